@@ -1,0 +1,58 @@
+"""Generate, validate, diff and smoke-train PaddlePaddle parameter-server descriptors.
+
+The names in `__all__` are the whole public API. Each is imported on first use, to keep start-up quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from psdesc._api.attach import attach
+    from psdesc._api.diff import diff
+    from psdesc._api.export import export
+    from psdesc._api.generate import generate
+    from psdesc._api.inputs import Generated
+    from psdesc._api.smoke import smoke
+    from psdesc._api.trainer_desc import create_trainer_desc
+    from psdesc._api.validate import validate
+    from psdesc._base.errors import CannotRunError, InputError, PsdescError
+    from psdesc._base.findings import Finding, Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "CannotRunError",
+    "Finding",
+    "Generated",
+    "InputError",
+    "PsdescError",
+    "Report",
+    "attach",
+    "create_trainer_desc",
+    "diff",
+    "export",
+    "generate",
+    "smoke",
+    "validate",
+]
+
+_HOMES = {
+    "CannotRunError": "_base.errors",
+    "InputError": "_base.errors",
+    "PsdescError": "_base.errors",
+    "Finding": "_base.findings",
+    "Report": "_base.findings",
+    "Generated": "_api.inputs",
+    "create_trainer_desc": "_api.trainer_desc",
+}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:  # so that type checkers still flag a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'psdesc' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"psdesc.{_HOMES.get(name, f'_api.{name}')}"), name)

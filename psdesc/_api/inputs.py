@@ -1,0 +1,82 @@
+"""Turning the arguments that several calls share into descriptors and a model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Finding, Location, Report
+from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.reader import read_descriptors
+from psdesc._program.model import Model
+from psdesc._program.reader import read_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generated(Report):
+    """Generated descriptors, with the findings of generating and validating them."""
+
+    files: Mapping[str, bytes] = field(repr=False)
+    """The content of each file, by name."""
+    _descriptors: Descriptors = field(repr=False)
+    _model: Model = field(repr=False)
+    _origins: Mapping[tuple[str, str], Location] = field(repr=False)
+    """For a document's `file` and a field path, the line of the strategy or the model behind it."""
+
+
+DescriptorSource = StrPath | Sequence[StrPath] | Generated
+"""A folder, a file, the files of one job, or what `generate` returned."""
+
+
+def load_descriptors(
+    source: DescriptorSource,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+) -> Descriptors:
+    if isinstance(source, Generated):
+        descriptors = source._descriptors
+    elif isinstance(source, str | os.PathLike):
+        descriptors = read_descriptors(source)
+    elif isinstance(source, Sequence) and source and all(isinstance(x, str | os.PathLike) for x in source):
+        descriptors = read_descriptors(*source)
+    else:
+        raise cannot_run(
+            f"Descriptors are given as a path or as the result of `generate`, not as {source!r}."
+        )
+    return descriptors.on_cluster(servers, trainers, heter_trainers)
+
+
+def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def load_model(
+    source: DescriptorSource,
+    descriptors: Descriptors,
+    program: object,
+    loss: str | Sequence[str] | None,
+    slots: Sequence[str] | None,
+) -> Model | None:
+    """The model to judge `source` against. The manifest fills in the losses and slots."""
+    if program is None and isinstance(source, Generated):
+        program = source._model
+    if program is None:
+        return None
+    manifest = descriptors.manifest
+    return read_model(
+        program,
+        losses=as_names(loss) or (manifest.losses if manifest else ()),
+        slots=as_names(slots) or (manifest.slots if manifest else ()),
+    )
+
+
+def at_origin(finding: Finding, source: DescriptorSource) -> Finding:
+    """Move a finding on a generated descriptor to the line of the user's that caused it."""
+    if not isinstance(source, Generated) or not finding.file:
+        return finding
+    path = finding.field or ""
+    while (origin := source._origins.get((finding.file, path))) is None and path:
+        path = path[: max(path.rfind("."), path.rfind("["), 0)]
+    return replace(finding, file=origin.file, line=origin.line) if origin else finding

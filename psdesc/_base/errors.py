@@ -1,0 +1,31 @@
+"""The errors that users see. Each knows its exit code and carries its findings."""
+
+from psdesc._base.findings import NOWHERE, Finding, Location
+from psdesc._base.rules import CANNOT_RUN
+
+
+class PsdescError(Exception):
+    """The base of every error that psdesc raises on purpose."""
+
+    exit_code = 2
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__(*findings)
+        self.findings = findings
+
+    def __str__(self) -> str:
+        return "\n".join(str(finding) for finding in self.findings if finding.severity == "error")
+
+
+class InputError(PsdescError):
+    """An input was read and is wrong."""
+
+    exit_code = 1
+
+
+class CannotRunError(PsdescError):
+    """Nothing was judged: a file, engine or device is missing, or the call is malformed."""
+
+
+def cannot_run(message: str, at: Location = NOWHERE, *, fix: str | None = None) -> CannotRunError:
+    return CannotRunError(CANNOT_RUN.finding(message, at, fix=fix))

@@ -1,0 +1,13 @@
+"""Bounds on input, well above real use, so that a wrong file is refused quickly."""
+
+MIB = 2**20
+
+YAML_BYTES = 16 * MIB
+DESCRIPTOR_BYTES = 64 * MIB
+PROGRAM_BYTES = 512 * MIB
+NESTING = 64
+YAML_VALUES = 1_000_000
+"""Counted after aliases are expanded."""
+TABLES = 10_000
+CLUSTER_ROLES = 100_000
+"""Of each kind: servers, trainers, heter trainers."""

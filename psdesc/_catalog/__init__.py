@@ -1,0 +1,1 @@
+"""What Paddle's classes and rules mean: widths, row layouts and shard arithmetic."""

@@ -1,0 +1,20 @@
+"""The Python optimizer of a training script."""
+
+from dataclasses import dataclass
+
+from psdesc._catalog.update_rules import ADAM_DEFAULTS
+
+OPTIMIZER_CLASSES = ("SGD", "Adam", "AdamW", "Adagrad", "Momentum", "RMSProp", "Adamax", "Adadelta", "Lamb")
+"""Each one's op has the same name in lower case."""
+SERVER_OPTIMIZERS = ("sgd", "adam")
+"""The ones that Paddle can turn into a server rule."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    kind: str
+    """The op type: `sgd`, `adam` and so on."""
+    learning_rate: float
+    beta1: float = ADAM_DEFAULTS["beta1"]
+    beta2: float = ADAM_DEFAULTS["beta2"]
+    epsilon: float = ADAM_DEFAULTS["epsilon"]

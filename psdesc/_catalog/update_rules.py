@@ -1,0 +1,100 @@
+"""The update rules of sparse and dense tables, and the state that each keeps."""
+
+from typing import Literal, NamedTuple
+
+from psdesc._catalog.classes import Dialect
+
+SparseFormula = Literal["naive", "adagrad", "adagrad_v2", "std_adagrad", "adam", "shared_adam"]
+DenseFormula = Literal["sgd", "sum", "summary", "adam", "adam_d2sum", "moving_average"]
+
+
+class SparseRuleKind(NamedTuple):
+    formula: SparseFormula
+    block: Literal["naive", "adagrad", "adam"]
+    """The field of the rule's message that holds its values."""
+    state_per_weight: tuple[str, ...] = ()
+    shared_state: tuple[str, ...] = ()
+    """One float each, stored after the per-weight state."""
+
+    def state(self, weights: int) -> list[tuple[str, int]]:
+        """Names and widths of the state kept for `weights` weights, in stored order."""
+        return [(name, weights) for name in self.state_per_weight] + [(name, 1) for name in self.shared_state]
+
+
+_POWERS = ("beta1_pow", "beta2_pow")
+NAIVE = SparseRuleKind("naive", "naive")
+ADAGRAD = SparseRuleKind("adagrad", "adagrad", (), ("g2sum",))
+ADAGRAD_V2 = SparseRuleKind("adagrad_v2", "adagrad", (), ("g2sum",))
+STD_ADAGRAD = SparseRuleKind("std_adagrad", "adagrad", ("g2sum",))
+ADAM = SparseRuleKind("adam", "adam", ("moment1", "moment2"), _POWERS)
+SHARED_ADAM = SparseRuleKind("shared_adam", "adam", (), ("moment1", "moment2", *_POWERS))
+
+SPARSE_RULES: dict[Dialect, dict[str, SparseRuleKind]] = {
+    "one_ps": {
+        "SparseNaiveSGDRule": NAIVE,
+        "SparseAdaGradSGDRule": ADAGRAD,
+        "SparseAdaGradV2SGDRule": ADAGRAD_V2,
+        "StdAdaGradSGDRule": STD_ADAGRAD,
+        "SparseAdamSGDRule": ADAM,
+        "SparseSharedAdamSGDRule": SHARED_ADAM,
+    },
+    "pslib": {"naive": NAIVE, "adagrad": ADAGRAD, "std_adagrad": STD_ADAGRAD, "adam": ADAM},
+}
+
+
+def sparse_rule_name(dialect: Dialect, kind: SparseRuleKind) -> str:
+    return next(name for name, entry in SPARSE_RULES[dialect].items() if entry == kind)
+
+
+class DenseRuleKind(NamedTuple):
+    formula: DenseFormula
+    vectors: tuple[str, ...] = ("Param",)
+    """The one-PS `common.params` that have one value per weight."""
+    scalars: tuple[str, ...] = ()
+    saved_columns: tuple[str, ...] = ("Param",)
+    """The columns of one line of a checkpoint."""
+
+    @property
+    def params(self) -> tuple[str, ...]:
+        return self.vectors + self.scalars
+
+
+_ADAM_VECTORS = ("Param", "Moment1", "Moment2")
+_SGD = DenseRuleKind("sgd", scalars=("LearningRate",))
+_SUMMARY = DenseRuleKind("summary", scalars=("SummaryDecayRate",))
+_ADAM_D2SUM = DenseRuleKind(
+    "adam_d2sum",
+    ("Param", "D2Sum", "G2Sum", "Moment"),
+    ("MomentDecayRate", "AdaDecayRate", "AdaEpsilon", "LearningRate"),
+    ("Param", "Average", "D2Sum", "G2Sum", "Moment"),
+)
+DENSE_RULES: dict[Dialect, dict[str, DenseRuleKind]] = {
+    "one_ps": {
+        "sgd": _SGD,
+        "adam": DenseRuleKind("adam", _ADAM_VECTORS, ("Beta1Pow", "Beta2Pow", "LearningRate"), _ADAM_VECTORS),
+        "adam_d2sum": _ADAM_D2SUM,
+        "sum": DenseRuleKind("sum"),
+        "summary": _SUMMARY,
+    },
+    "pslib": {
+        "adam": _ADAM_D2SUM,
+        "naive": _SGD,
+        "summary": _SUMMARY,
+        "moving_average": DenseRuleKind("moving_average", scalars=("Momentum",)),
+    },
+}
+
+PSLIB_DENSE_FIELDS = {
+    "LearningRate": "learning_rate",
+    "MomentDecayRate": "mom_decay_rate",
+    "AdaDecayRate": "ada_decay_rate",
+    "AdaEpsilon": "ada_epsilon",
+    "SummaryDecayRate": "summary_decay_rate",
+    "Momentum": "momentum",
+}
+"""Where PSLib keeps each scalar, inside the block that is named after the rule."""
+
+ADAM_DEFAULTS = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
+"""Also built into the servers' dense `adam`, which ignores `common.attr`."""
+SUMMARY_DECAY = 0.999999
+"""Built into the one-PS `summary` rule, which ignores its initializer."""

@@ -1,0 +1,43 @@
+"""The command line: argument parsing, and nothing else."""
+
+import importlib
+
+import click
+
+from psdesc import __version__
+from psdesc._base.suggest import suggest
+
+# Each is the `command` of the module of that name, imported only when it is used.
+COMMANDS = ("init", "generate", "validate", "diff", "accept", "smoke", "check", "explain", "export", "doctor")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"There is no command `{cmd_name}`. {suggest(cmd_name, COMMANDS)}")
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="psdesc %(version)s")
+def cli() -> None:
+    """Generate, validate, diff and smoke-train Paddle parameter-server descriptors.
+
+    Exit codes: 0 passed, 1 an error was found, 2 could not run.
+
+    \b
+    Examples:
+      psdesc init && psdesc accept && psdesc check
+      psdesc generate --program model/ --strategy config.yaml --out descriptors/
+      psdesc validate descriptors/ --program model/
+    """
+
+
+def main() -> None:
+    cli(prog_name="psdesc")

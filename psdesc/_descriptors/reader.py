@@ -1,0 +1,180 @@
+"""Descriptor files and folders, text or binary, from disk or from memory."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import get_args
+
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from psdesc._base.errors import InputError, cannot_run
+from psdesc._base.files import StrPath, as_text, read_bytes, unreadable
+from psdesc._base.findings import Finding, Location
+from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
+from psdesc._base.rules import OVER_LIMIT
+from psdesc._descriptors.document import SCHEMAS, Document, Role
+from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest, parse_manifest
+from psdesc._descriptors.tables import SERVER_TABLES, tables_of
+from psdesc._schema.messages import Message, is_repeated, new_message
+from psdesc._schema.parser import UnknownField, parse_text
+
+FILE_NAME = re.compile(r"(?P<role>worker|server|fleet|trainer)(?:\.(?P<program>\d+))?\.(?P<form>prototxt|pb)")
+
+
+def read_descriptors(*paths: StrPath) -> Descriptors:
+    """One folder, or files of any name that belong to one job."""
+    if len(paths) == 1 and Path(paths[0]).is_dir():
+        folder = Path(paths[0])
+        try:
+            names = [entry.name for entry in folder.iterdir()]
+        except OSError as error:
+            raise cannot_run(f"Cannot read this folder: {error.strerror}.", Location(str(folder))) from None
+        files = {name: read_bytes(folder / name, limit=DESCRIPTOR_BYTES) for name in wanted_files(names)}
+        return parse_folder(files, str(folder))
+    return _assemble([(str(path), read_bytes(Path(path), limit=DESCRIPTOR_BYTES)) for path in paths], None)
+
+
+def wanted_files(names: Sequence[str]) -> list[str]:
+    """Of a folder's files, those that `parse_folder` reads. Text wins over its binary twin."""
+    matches = [match for name in names if (match := FILE_NAME.fullmatch(name))]
+    kept = [m for m in matches if m["form"] == "prototxt" or f"{m[0][:-3]}.prototxt" not in names]
+    kept.sort(key=lambda match: (match["role"], int(match["program"] or 0)))
+    return [match[0] for match in kept] + [MANIFEST_FILE] * (MANIFEST_FILE in names)
+
+
+def parse_folder(files: Mapping[str, bytes], folder: str) -> Descriptors:
+    """A folder's content by file name. `folder` only goes into findings."""
+    names = wanted_files(list(files))
+    manifest = None
+    if MANIFEST_FILE in names:
+        names.remove(MANIFEST_FILE)
+        manifest = parse_manifest(as_text(files[MANIFEST_FILE]) or "", str(Path(folder, MANIFEST_FILE)))
+    if not names:
+        fix = "It should hold server.prototxt and worker.prototxt, or fleet.prototxt; or name a file."
+        raise cannot_run("There is no descriptor in this folder.", Location(folder), fix=fix)
+    return _assemble([(str(Path(folder, name)), files[name]) for name in names], manifest)
+
+
+def _assemble(files: Sequence[tuple[str, bytes]], manifest: Manifest | None) -> Descriptors:
+    documents: list[Document] = []
+    mistakes: list[Finding] = []
+    for file, data in files:
+        try:
+            documents.append(parse_document(data, file))
+        except InputError as error:
+            mistakes += error.findings
+    if mistakes:
+        raise InputError(*mistakes)
+    return bundle(documents, manifest)
+
+
+def bundle(documents: Sequence[Document], manifest: Manifest | None = None) -> Descriptors:
+    single: dict[Role, Document] = {}
+    for document in documents:
+        if document.role != "trainer" and single.setdefault(document.role, document) is not document:
+            message = f"This and {single[document.role].file} are both {document.role} descriptors."
+            raise cannot_run(message, Location(document.file), fix="Give the files of one job.")
+    if "fleet" in single and len(single) > 1:
+        message = "This PSLib descriptor lies beside one-PS descriptors."
+        raise unreadable(single["fleet"].file, message, "Keep one dialect to a folder.")
+    return Descriptors(
+        worker=single.get("worker"),
+        server=single.get("server"),
+        fleet=single.get("fleet"),
+        trainer_descs=tuple(document for document in documents if document.role == "trainer"),
+        manifest=manifest,
+        **(asdict(manifest.cluster) if manifest else {}),
+    )
+
+
+def parse_document(data: bytes, file: str, role: Role | None = None) -> Document:
+    """A standard file name gives the role; for any other, the content does."""
+    if role is None and (standard := FILE_NAME.fullmatch(Path(file).name)):
+        role = next(known for known in get_args(Role) if known == standard["role"])
+    text = as_text(data)
+    document = _parse_binary(data, file, role) if text is None else _parse_text(text, file, role)
+    if document.role != "trainer" and len(document.root.child(SERVER_TABLES).message) > TABLES:
+        raise InputError(OVER_LIMIT.finding(f"There are more than {TABLES:,} tables.", Location(file)))
+    return document
+
+
+def _parse_text(text: str, file: str, role: Role | None) -> Document:
+    seems = _role_of_text(text)
+    if role and seems and SCHEMAS[role] != SCHEMAS[seems]:
+        kinds = {"one_ps": "a one-PS descriptor", "pslib": "a PSLib descriptor", "trainer": "a TrainerDesc"}
+        message = f"This is {kinds[SCHEMAS[seems]]}, where {kinds[SCHEMAS[role]]} was expected."
+        raise unreadable(file, message, f"Name it {seems}.prototxt.")
+    role = role or seems or ("worker" if _mentions(text, "worker_param") else "server")
+    message, unknown, spellings = parse_text(text, new_message(SCHEMAS[role]), file=file)
+    if not message.ListFields() and not seems:
+        raise unreadable(file, "This file has no field of a descriptor.")
+    return Document(role=role, file=file, message=message, text=text, unknown=unknown, spellings=spellings)
+
+
+def _mentions(text: str, field: str) -> bool:
+    """Whether `field` is written outside comments and strings."""
+    return any(
+        re.fullmatch(
+            r"""(?:[^#"']|"[^"]*")*(?<!\w)""", text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
+        )
+        for found in re.finditer(rf"{field}\s*[:{{<]", text)
+    )
+
+
+def _role_of_text(text: str) -> Role | None:
+    if _mentions(text, "class_name") or _mentions(text, "device_worker_name"):
+        return "trainer"
+    if _mentions(text, "common"):
+        return "worker" if _mentions(text, "worker_param") else "server"
+    pslib_only = ("sparse_sgd_param", "dense_sgd_param", "downpour_accessor_param", "sparse_commonsgd_param")
+    if any(_mentions(text, field) for field in (*pslib_only, "trainer_param")):
+        return "fleet"
+    return None
+
+
+def _parse_binary(data: bytes, file: str, role: Role | None) -> Document:
+    """Field numbers overlap between the schemas, so take the one that leaves the least unexplained."""
+    candidates = []
+    roles: list[Role] = [role] if role else ["server", "fleet", "trainer"]
+    for tried in roles:
+        message = new_message(SCHEMAS[tried])
+        try:
+            message.ParseFromString(data)
+        except (DecodeError, UnicodeDecodeError):
+            continue
+        if not role and tried == "server" and message.HasField("worker_param"):
+            tried = "worker"
+        document = Document(
+            role=tried, file=file, message=message, unknown=tuple(_unknown_numbers(message, ""))
+        )
+        if _is_plausible(document):
+            candidates.append(document)
+    if not candidates:
+        raise unreadable(file, "This binary file is not a descriptor, or is cut short.")
+    return min(candidates, key=lambda document: len(document.unknown))
+
+
+def _is_plausible(document: Document) -> bool:
+    if document.role == "trainer":
+        name = document.message.class_name or document.message.device_worker_name
+        return isinstance(name, str) and name.isidentifier()
+    return any(table.kind for table in tables_of(document))
+
+
+def _unknown_numbers(message: Message, prefix: str) -> list[UnknownField]:
+    found = [
+        UnknownField(
+            f"{prefix}{entry.field_number}", None, str(entry.data) if entry.wire_type == 0 else "...", ()
+        )
+        for entry in UnknownFieldSet(message)  # type: ignore[attr-defined]
+    ]
+    for field, content in message.ListFields():
+        if field.message_type and is_repeated(field):
+            for index, item in enumerate(content):
+                found += _unknown_numbers(item, f"{prefix}{field.name}[{index}].")
+        elif field.message_type:
+            found += _unknown_numbers(content, f"{prefix}{field.name}.")
+    return found

@@ -1,0 +1,1 @@
+"""Comparing descriptors by meaning, and grading each change."""

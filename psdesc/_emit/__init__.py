@@ -1,0 +1,1 @@
+"""A plan to messages, with the origin of each field."""

@@ -1,0 +1,1 @@
+"""Program, strategy and cluster to the settings of each table."""

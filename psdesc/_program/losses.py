@@ -1,0 +1,66 @@
+"""Settling which variables are the losses."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.findings import Location
+from psdesc._base.suggest import nearest
+from psdesc._catalog.ops import LOSS, METRIC_OPS
+from psdesc._program.model import Program
+
+
+def with_losses(programs: Sequence[Program], arguments: Sequence[str]) -> tuple[Program, ...]:
+    """`arguments` are `NAME` or `INDEX:NAME`; a program that none of them names must show its loss."""
+    named: list[list[str]] = [[] for _ in programs]
+    for argument in arguments:
+        prefix, colon, name = argument.partition(":")
+        index, name = (int(prefix), name) if colon and prefix.isdecimal() else (0, argument)
+        if index >= len(programs):
+            raise cannot_run(
+                f"The loss `{argument}` is of program {index}, but the last is {len(programs) - 1}."
+            )
+        program = programs[index]
+        if name not in program.blocks[0].variables:
+            likely = nearest(name, _candidates(program), cutoff=0) or nearest(name, program.variables)
+            fix = f"Did you mean `{likely}`?" if likely else None
+            raise cannot_run(f"The program has no variable `{name}`.", Location(program.file), fix=fix)
+        if name not in named[index]:
+            named[index].append(name)
+    return tuple(
+        replace(program, losses=tuple(names or program.losses or _shown_losses(program)))
+        for program, names in zip(programs, named, strict=True)
+    )
+
+
+def _marked(program: Program) -> list[str]:
+    """`append_backward` marks the op that yields a loss, and starts from its gradient."""
+    ops = program.blocks[0].ops
+    seeds = [name for op in ops if op.role & LOSS and not op.is_forward for name in op.output_names]
+    names = (seed.rpartition("grad/")[2].partition("@")[0] for seed in seeds)
+    return [name for name in dict.fromkeys(names) if name in program.blocks[0].variables]
+
+
+def _candidates(program: Program) -> list[str]:
+    """Single numbers that nothing reads, and that give some parameter a gradient."""
+    ops = [
+        op for op in program.forward_ops if op.type not in METRIC_OPS and op.type not in ("fetch", "print")
+    ]
+    read = {name for op in ops for name in op.input_names}
+    last = (op for op in ops if read.isdisjoint(op.output_names))
+    ends = (program.variables.get(name) for op in last for name in op.output_names)
+    scalars = [
+        var.name for var in ends if var and var.size == 1 and -1 not in var.shape and "float" in var.dtype
+    ]
+    return _marked(program) or [name for name in dict.fromkeys(scalars) if program.parameters_of(name)]
+
+
+def _shown_losses(program: Program) -> list[str]:
+    if marked := _marked(program):
+        return marked
+    candidates = _candidates(program)
+    if len(candidates) == 1:
+        return candidates
+    among = f" It could be {' or '.join(f'`{name}`' for name in candidates[:6])}." if candidates else ""
+    message = f"The program does not show which variable is its loss.{among}"
+    raise cannot_run(message, Location(program.file), fix="Name it with `--loss`, or with `loss` in the job.")

@@ -1,0 +1,184 @@
+"""A model: one or more programs, with their losses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from psdesc._base.findings import Finding, Location
+from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, Initializer
+from psdesc._catalog.ops import LOOKUPS, OPTIMIZE
+from psdesc._catalog.optimizers import Optimizer
+from psdesc._program.gradients import reached_by_gradient
+from psdesc._program.graph import Block, Op, Variable, source_of
+from psdesc._schema.printer import float32
+
+
+class Lookup(NamedTuple):
+    """One use of an embedding, whether or not it becomes a sparse table."""
+
+    op: Op
+    table: str
+    ids: str
+    output: str
+
+
+class Serialized(NamedTuple):
+    """The `ProgramDesc` bytes that a program was read from."""
+
+    main: bytes
+    startup: bytes | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Program:
+    file: str
+    blocks: Sequence[Block]
+    startup: Block | None
+    losses: tuple[str, ...] = ()
+    serialized: Serialized | None = None
+    module: Any = None
+    """For a PyTorch model, what smoke runs in place of the ops."""
+    _reached: dict[str, set[str]] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """Of all blocks; the outermost declaration of a name wins."""
+        return {name: var for block in reversed(self.blocks) for name, var in block.variables.items()}
+
+    @cached_property
+    def forward_ops(self) -> list[Op]:
+        """Of block 0."""
+        return [op for op in self.blocks[0].ops if op.is_forward]
+
+    @property
+    def feeds(self) -> list[Variable]:
+        """In no meaningful order: see `Model.slots`."""
+        return [var for var in self.blocks[0].variables.values() if var.is_feed]
+
+    @cached_property
+    def lookups(self) -> list[Lookup]:
+        """Of block 0, in op order. Paddle's passes look at no other block."""
+        return [
+            Lookup(op, op.inputs["W"][0], ids, output)
+            for op in self.forward_ops
+            if op.type in LOOKUPS
+            for ids, output in zip(op.inputs["Ids"], op.outputs["Out"], strict=False)
+        ]
+
+    @cached_property
+    def lookups_by_table(self) -> dict[str, list[Lookup]]:
+        grouped: dict[str, list[Lookup]] = {}
+        for lookup in self.lookups:
+            grouped.setdefault(lookup.table, []).append(lookup)
+        return grouped
+
+    def reached_by(self, loss: str) -> set[str]:
+        """The variables that get a gradient from `loss`."""
+        if loss not in self._reached:
+            self._reached[loss] = reached_by_gradient(self.blocks, self.variables, loss)
+        return self._reached[loss]
+
+    def parameters_of(self, loss: str) -> list[str]:
+        """The parameters that get a gradient from `loss`, in name order."""
+        if len(self.losses) == 1 and self._given_a_gradient:
+            return sorted(self._given_a_gradient)
+        return sorted(name for name in self.reached_by(loss) if self.variables[name].is_parameter)
+
+    @cached_property
+    def _given_a_gradient(self) -> set[str]:
+        ops = (op for block in self.blocks for op in block.ops if not op.is_forward)
+        names = (name for op in ops for name in (op.attrs.get("op_role_var") or ())[::2])
+        return {name for name in names if name in self.variables}
+
+    @cached_property
+    def optimizer_ops(self) -> dict[str, Op]:
+        """The op that updates each parameter; empty before `minimize`."""
+        ops = (op for op in reversed(self.blocks[0].ops) if op.role == OPTIMIZE and op.input("Param"))
+        return {op.inputs["Param"][0]: op for op in ops}
+
+    @cached_property
+    def trained(self) -> list[str]:
+        """The trained parameters, in the order in which the one-PS generator meets them."""
+        if not self.optimizer_ops:
+            return list(dict.fromkeys(name for loss in self.losses for name in self.parameters_of(loss)))
+        mentions = (
+            name
+            for op in self.blocks[0].ops
+            if op.role == OPTIMIZE and "gradient_clip" not in op.attrs.get("op_namescope", "")
+            for name in (op.attrs.get("op_role_var") or ())[:1]
+        )
+        return [name for name in dict.fromkeys(mentions) if name in self.variables]
+
+    @cached_property
+    def startup_ops(self) -> dict[str, list[Op]]:
+        """The startup ops that write each variable."""
+        writers: dict[str, list[Op]] = {}
+        for op in self.startup.ops if self.startup else ():
+            for name in op.output_names:
+                writers.setdefault(name, []).append(op)
+        return writers
+
+    def initializer(self, name: str) -> Initializer | None:
+        """How `name` starts, if a server can be told. Without a startup program, Paddle's default."""
+        if self.startup is None:
+            return _default_initializer(self.variables[name])
+        for op in self.startup_ops.get(name, ()):
+            if op.type in INITIALIZER_ARGUMENTS:
+                return Initializer(
+                    op.type, tuple(str(op.attrs.get(a, 0)) for a in INITIALIZER_ARGUMENTS[op.type])
+                )
+        return None
+
+    @cached_property
+    def optimizer(self) -> Optimizer | None:
+        """What the optimizer ops apply. None without such ops, or without the startup program's rate."""
+        rates = sorted(name for name in self.startup_ops if name.startswith("learning_rate_"))
+        op = next(reversed(self.optimizer_ops.values()), None)
+        if op is None or not rates:
+            return None
+        start = self.initializer(used if (used := op.input("LearningRate") or "") in rates else rates[0])
+        if start is None or start.constant is None:
+            return None
+        moments = {
+            key: op.attrs[key] for key in ("beta1", "beta2", "epsilon") if type(op.attrs.get(key)) is float
+        }
+        return Optimizer(kind=op.type, learning_rate=start.constant, **moments)
+
+    @cached_property
+    def _first_readers(self) -> dict[str, Op]:
+        ops = (op for block in reversed(self.blocks) for op in reversed(block.ops))
+        return {name: op for op in ops if op.is_forward for name in op.input_names}
+
+    def source(self, what: Op | str) -> Location:
+        """The model's line for an op or for a variable's first use, or else the program file."""
+        ops = (
+            [what]
+            if isinstance(what, Op)
+            else [*self.startup_ops.get(what, ()), self._first_readers.get(what)]
+        )
+        return next((at for op in ops if op and (at := source_of(op))), Location(self.file))
+
+
+def _default_initializer(var: Variable) -> Initializer:
+    if len(var.shape) < 2 or not var.size:
+        return Initializer(CONSTANT, ("0.0",))
+    fans = (var.shape[0] + var.shape[1]) * math.prod(var.shape[2:])
+    bound = float32(math.sqrt(6 / fans))
+    return Initializer("uniform_random", ("0", str(-bound), str(bound)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model:
+    programs: tuple[Program, ...]
+    slots: tuple[str, ...] = ()
+    """The order of the feeds; empty where it is not known."""
+    findings: tuple[Finding, ...] = ()
+    """What the reader had to assume."""
+
+    @property
+    def loss_arguments(self) -> tuple[str, ...]:
+        """The losses as `--loss` takes them."""
+        prefix = "{}:" if len(self.programs) > 1 else ""
+        return tuple(prefix.format(i) + loss for i, p in enumerate(self.programs) for loss in p.losses)

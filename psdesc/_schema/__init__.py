@@ -1,0 +1,1 @@
+"""The compiled protos, and their text format with the line of each field."""

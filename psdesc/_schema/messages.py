@@ -1,0 +1,51 @@
+"""Message classes, from a descriptor set in a private pool.
+
+Generated `_pb2` code would refuse older protobuf runtimes, and the default pool is shared with Paddle.
+"""
+
+import functools
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+Message: TypeAlias = Any
+"""Classes that are built at run time have no static fields."""
+Schema = Literal["one_ps", "pslib", "trainer", "data_feed", "program"]
+
+ROOTS: dict[Schema, str] = {
+    "one_ps": "PSParameter",
+    "pslib": "PSParameter",
+    "trainer": "TrainerDesc",
+    "data_feed": "DataFeedDesc",
+    "program": "ProgramDesc",
+}
+
+
+@functools.cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    compiled = (Path(__file__).parent / "compiled" / "schemas.binpb").read_bytes()
+    pool = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
+        pool.Add(file)
+    return pool
+
+
+@functools.cache
+def message_class(schema: Schema, name: str | None = None) -> Any:
+    """The class of message `name`, by default the one that a whole file holds."""
+    descriptor = _pool().FindMessageTypeByName(f"psdesc.{schema}.{name or ROOTS[schema]}")
+    return message_factory.GetMessageClass(descriptor)
+
+
+def new_message(schema: Schema, name: str | None = None) -> Message:
+    return message_class(schema, name)()
+
+
+def is_repeated(field: Any) -> bool:
+    # protobuf 5 has only `label`, and protobuf 7 only `is_repeated`.
+    return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED)
+
+
+def is_required(field: Any) -> bool:
+    return bool(field.is_required if hasattr(field, "is_required") else field.label == field.LABEL_REQUIRED)

@@ -1,0 +1,1 @@
+"""A short distributed training run, driven by the descriptors."""

@@ -1,0 +1,1 @@
+"""The strategy YAML to typed settings, each with its line."""

@@ -1,0 +1,1 @@
+"""Checks of descriptors that need no training."""
