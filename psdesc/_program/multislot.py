@@ -1,0 +1,108 @@
+"""MultiSlot text: on each line, for each slot in order, a count and then that many values."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.files import unreadable
+from psdesc._base.findings import Finding, Location
+from psdesc._base.limits import MIB
+from psdesc._program.graph import Variable
+from psdesc._program.lines import first_lines
+from psdesc._program.multislot_rules import DATA_LINE
+
+LINE_BYTES = 16 * MIB
+SLOT_TYPES = ("int64", "float32")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
+_REAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_FLOAT32_MAX = 3.4028235e38
+
+
+class Sample(NamedTuple):
+    line: int
+    values: list[list[int] | list[float]]
+    """One list per slot. An id of 2**63 or more is negative, as in the int64 tensor that Paddle fills."""
+
+
+class _Misfit(Exception):
+    def __init__(self, message: str, slot: Variable | None = None, fix: str | None = None) -> None:
+        self.message, self.field, self.fix = message, slot.name if slot else None, fix
+
+
+def read_samples(path: Path, slots: Sequence[Variable], *, limit: int) -> Iterator[Sample | Finding]:
+    """The first `limit` lines; a finding in place of each line that does not fit `slots`."""
+    for slot in slots:
+        if slot.dtype not in SLOT_TYPES:
+            message = (
+                f"The feed `{slot.name}` is {slot.dtype}; Paddle's datasets read only int64 and float32."
+            )
+            raise cannot_run(message, Location(str(path)), fix="Declare it as one of those, and cast it.")
+    number = 0
+    for number, line in enumerate(first_lines(path, limit=limit, line_bytes=LINE_BYTES), 1):
+        try:
+            yield Sample(number, _read_line(line, slots))
+        except _Misfit as misfit:
+            yield DATA_LINE.finding(misfit.message, Location(str(path), number, misfit.field), fix=misfit.fix)
+    if limit and not number:
+        raise unreadable(path, "The file is empty.")
+
+
+def _read_line(line: str, slots: Sequence[Variable]) -> list[list[int] | list[float]]:
+    if line.startswith("\ufeff"):
+        raise _Misfit("The line starts with a byte-order mark, which Paddle reads as a count of 0.")
+    words, position = line.split(), 0
+    if not words:
+        raise _Misfit("The line is blank, which Paddle reads as a count of 0 and aborts on.")
+    values: list[list[int] | list[float]] = []
+    for index, slot in enumerate(slots):
+        where = f"slot `{slot.name}` ({index + 1} of {len(slots)})"
+        if position == len(words):
+            raise _Misfit(f"The line ends before {where}.", slot, "Pad an empty slot with `1 0`.")
+        count = _read_count(words[position], slot, where)
+        given = words[position + 1 : position + 1 + count]
+        if len(given) < count:
+            raise _Misfit(f"The count of {where} is {count}, but the line has only {len(given)} more.", slot)
+        if slot.dtype == "int64":
+            values.append([_read_id(word, slot, where) for word in given])
+        else:
+            values.append([_read_real(word, slot, where) for word in given])
+        position += 1 + count
+    if position < len(words):
+        message = f"The line goes on for {len(words) - position} more after the last of {len(slots)} slots."
+        raise _Misfit(message, fix="List every slot of the data, in its order.")
+    return values
+
+
+def _read_count(word: str, slot: Variable, where: str) -> int:
+    if not _INTEGER.fullmatch(word) or int(word) < 0:
+        raw = "This looks like raw data: give the output of `pipe_command`." if ":" in word else None
+        raise _Misfit(f"The count of {where} must be a whole number, not `{word[:40]}`.", slot, raw)
+    count = int(word)
+    if not count:
+        raise _Misfit(f"The count of {where} is 0, on which Paddle aborts.", slot, "Pad it with `1 0`.")
+    shape = slot.shape[1:]
+    if not slot.lod_level and -1 not in shape and count != math.prod(shape):
+        raise _Misfit(
+            f"The count of {where} is {count}, but its shape {list(slot.shape)} takes {math.prod(shape)}.",
+            slot,
+            "Check the order of the slots. A slot whose length varies needs `lod_level=1`.",
+        )
+    return count
+
+
+def _read_id(word: str, slot: Variable, where: str) -> int:
+    if not _INTEGER.fullmatch(word) or not -(2**63) <= int(word) < 2**64:
+        message = f"The values of {where} are 64-bit whole numbers, and `{word[:40]}` is not one."
+        raise _Misfit(message, slot, "Check the order of the slots.")
+    return (int(word) + 2**63) % 2**64 - 2**63
+
+
+def _read_real(word: str, slot: Variable, where: str) -> float:
+    if not _REAL.fullmatch(word) or abs(float(word)) > _FLOAT32_MAX:
+        raise _Misfit(
+            f"The values of {where} are finite float32 numbers, and `{word[:40]}` is not one.", slot
+        )
+    return float(word)
