@@ -1,23 +1,33 @@
 """How every command ends: the report on stdout, and the exit code."""
 
 import functools
-import json
+import os
 import sys
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NoReturn
 
 import click
 
 from psdesc._base.errors import PsdescError
 from psdesc._base.findings import Report
 from psdesc._base.rules import CANNOT_RUN
+from psdesc._report.formats import DESCRIBE_RULES, FORMATS, render
+from psdesc._report.outcome import Outcome
 
 
 def reporting(run: Callable[..., Report]) -> Callable[..., None]:
     """Make a command of a function that returns a `Report`; adds `--format` and `--strict`."""
 
-    @click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text")
+    @click.option(
+        "--format",
+        "output_format",
+        type=click.Choice(list(FORMATS)),
+        default="text",
+        metavar="FORMAT",
+        help=f"Of the report on stdout: {', '.join(FORMATS)}. [default: text]",
+    )
     @click.option("--strict", is_flag=True, help="Fail on warnings too.")
     @functools.wraps(run)
     def command(output_format: str, strict: bool, **arguments: Any) -> None:
@@ -25,17 +35,45 @@ def reporting(run: Callable[..., Report]) -> Callable[..., None]:
             report, code = run(**arguments), 0
         except PsdescError as error:
             report, code = Report(findings=error.findings), error.exit_code
-        failing = ("error", "warning") if strict else ("error",)
-        if any(finding.rule == CANNOT_RUN.id for finding in report.findings):
-            code = 2
-        code = code or int(any(finding.severity in failing for finding in report.findings))
-        if output_format == "json":
-            findings = [asdict(finding) for finding in report.findings]
-            click.echo(json.dumps({"format_version": 1, "findings": findings, **report.details}, indent=2))
-        else:
-            for finding in report.findings:
-                click.echo(f"{finding.severity}[{finding.rule}] {finding}")
-            click.echo(report.details.get("summary", ""))
-        sys.exit(code)
+        name = click.get_current_context().info_name or ""
+        _finish(Outcome(command=name, report=report, strict=strict, least_exit_code=code), output_format)
 
     return command
+
+
+def report_usage_error(error: click.UsageError, command: str, arguments: Sequence[str]) -> None:
+    """If `arguments` ask for a report that a program reads, give it one and exit."""
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    asked = [value for flag, value in pairwise(words) if flag == "--format"]
+    if asked and asked[-1] in FORMATS and asked[-1] != "text":
+        error.show()
+        finding = CANNOT_RUN.finding(error.format_message(), fix=f"See `psdesc {command} --help`.")
+        _finish(Outcome(command=command, report=Report(findings=(finding,))), asked[-1])
+
+
+def _finish(outcome: Outcome, output_format: str) -> NoReturn:
+    if output_format in DESCRIBE_RULES:
+        from psdesc._api.rules import all_rules
+
+        outcome = replace(outcome, rules=all_rules())
+    text = render(outcome, output_format)
+    if output_format == "text":
+        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        click.echo(_encodable(text), nl=False, color=False if plain else None)
+    else:
+        # These are UTF-8 whatever the locale.
+        click.echo(text.encode(), nl=False)
+    sys.exit(outcome.exit_code)
+
+
+def _encodable(text: str) -> str:
+    """`text` with a stand-in for each character that the terminal's encoding lacks."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        from psdesc._report.smoke import BLOCKS
+
+        text = text.translate(str.maketrans(BLOCKS, " __..::##"))
+        return text.encode(encoding, "backslashreplace").decode(encoding)
+    return text

@@ -1,0 +1,30 @@
+"""The report for programs."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from psdesc._report.outcome import Outcome
+
+FORMAT_VERSION = 1
+
+
+def render(outcome: Outcome) -> str:
+    document = {
+        "format_version": FORMAT_VERSION,
+        "passed": outcome.exit_code == 0,
+        "findings": [vars(finding) for finding in outcome.report.findings],
+    }
+    for key, value in outcome.report.details.items():
+        document.setdefault(key, _finite(value))
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
