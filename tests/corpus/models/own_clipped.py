@@ -1,0 +1,20 @@
+"""Gradients are clipped by their global norm."""
+
+import paddle
+import paddle.nn.functional as F
+from paddle.static import nn as snn
+
+
+def sparse(slot, table, width=8, **options):
+    ids = paddle.static.data(slot, [-1, 1], "int64")
+    return snn.sparse_embedding(ids, [100, width], param_attr=paddle.ParamAttr(name=table), **options)
+
+
+def squared_error(score):
+    return paddle.mean(F.square_error_cost(score, paddle.static.data("label", [-1, 1], "float32")))
+
+
+def build():
+    loss = squared_error(snn.fc(snn.fc(sparse("ids", "emb"), 3, name="z_first"), 1, name="a_last"))
+    paddle.nn.clip.set_gradient_clip(paddle.nn.ClipGradByGlobalNorm(1.0))
+    return loss

@@ -1,0 +1,32 @@
+"""No dense parameter outside the branches, one branch without any, and a table read in a branch."""
+
+import paddle
+import paddle.nn.functional as F
+from paddle.static import nn as snn
+
+
+def pooled(slot, table, width=5):
+    ids = paddle.static.data(slot, [-1, 1], "int64", lod_level=1)
+    rows = snn.sparse_embedding(ids, [100, width], param_attr=paddle.ParamAttr(name=table))
+    return snn.sequence_pool(rows, "sum")
+
+
+def log_loss(hidden, click, name):
+    score = snn.fc(hidden, 1, activation="sigmoid", name=name)
+    return paddle.mean(F.log_loss(score, paddle.cast(click, "float32")))
+
+
+def build():
+    click = paddle.static.data("click", [-1, 1], "int64")
+    tag = paddle.max(paddle.static.data("cond_tag", [-1, 1], "int64"))
+    x = pooled("101", "emb")
+    extra = paddle.static.data("102", [-1, 1], "int64")
+
+    def tag_is(value):
+        return paddle.equal(tag, paddle.full([], value, "int64"))
+
+    def enriched():
+        rows = snn.sparse_embedding(extra, [100, 5], param_attr=paddle.ParamAttr(name="emb"))
+        return log_loss(x + rows, click, "enriched")
+
+    return snn.cond(tag_is(4), enriched, lambda: paddle.mean(x))

@@ -1,0 +1,12 @@
+runner:
+  sync_mode: async
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: Adam
+    learning_rate: 0.01
+table_parameters:
+  emb:
+    accessor:
+      ctr_accessor_param:
+        load_filter_slots: 3

@@ -1,0 +1,8 @@
+runner:
+  sync_mode: geo
+  thread_num: 2
+  geo_step: null
+hyper_parameters:
+  optimizer:
+    class: Adam
+    learning_rate: 0.01

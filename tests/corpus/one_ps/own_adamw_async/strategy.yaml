@@ -1,0 +1,7 @@
+runner:
+  sync_mode: async
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: AdamW
+    learning_rate: 0.01

@@ -1,0 +1,7 @@
+runner:
+  sync_mode: sync
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: Adam
+    learning_rate: 0.01

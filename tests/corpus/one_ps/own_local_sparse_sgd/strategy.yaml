@@ -1,0 +1,12 @@
+runner:
+  sync_mode: geo
+  thread_num: 2
+  geo_step: 10
+  local_sparse:
+  - documents
+  remote_sparse:
+  - words
+hyper_parameters:
+  optimizer:
+    class: SGD
+    learning_rate: 0.01

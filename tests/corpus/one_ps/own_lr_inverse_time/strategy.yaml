@@ -1,0 +1,11 @@
+runner:
+  sync_mode: async
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: SGD
+    learning_rate: 0.01
+    lr_scheduler:
+      class: InverseTimeDecay
+      gamma: 0.5
+      last_epoch: 2

@@ -1,0 +1,10 @@
+runner:
+  sync_mode: async
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: SGD
+    learning_rate: 0.01
+    lr_scheduler:
+      class: LinearLR
+      total_steps: 10

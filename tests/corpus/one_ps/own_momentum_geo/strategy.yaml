@@ -1,0 +1,8 @@
+runner:
+  sync_mode: geo
+  thread_num: 2
+  geo_step: 10
+hyper_parameters:
+  optimizer:
+    class: Momentum
+    learning_rate: 0.01

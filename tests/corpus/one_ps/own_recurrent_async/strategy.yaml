@@ -1,0 +1,8 @@
+runner:
+  sync_mode: async
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: Adam
+    learning_rate: 0.01
+  adam_d2sum: false

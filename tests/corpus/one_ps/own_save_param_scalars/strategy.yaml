@@ -1,0 +1,14 @@
+runner:
+  sync_mode: async
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: Adam
+    learning_rate: 0.01
+table_parameters:
+  emb:
+    accessor:
+      table_accessor_save_param:
+        num: 2
+        param: 1
+        converter: gzip

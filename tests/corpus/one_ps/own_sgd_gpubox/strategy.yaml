@@ -1,0 +1,7 @@
+runner:
+  sync_mode: gpubox
+  thread_num: 2
+hyper_parameters:
+  optimizer:
+    class: SGD
+    learning_rate: 0.01
