@@ -1,0 +1,230 @@
+"""What each feed means, told from the operators that read it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from psdesc._catalog.differentiation import SLOTS_WITHOUT_GRADIENT
+from psdesc._catalog.ops import LOOKUPS
+from psdesc._program.dataflow import forward_ops
+from psdesc._program.graph import Op, Variable
+from psdesc._program.model import Program
+
+Kind = Literal[
+    "show_click", "show", "binary", "class", "distribution", "ids", "length", "tag", "target", "mask", "positive", "feature"
+]  # fmt: skip
+KINDS: tuple[Kind, ...] = Kind.__args__  # type: ignore[attr-defined]
+"""A feed with several uses is of the first kind that fits, since those values suit the later uses too."""
+
+_KEEP_VALUES = frozenset(
+    """assign cast concat expand expand_v2 expand_as_v2 flatten flatten2 flatten_contiguous_range flip
+    label_smooth lod_reset masked_select reduce_max reduce_min reshape reshape2 sequence_concat
+    sequence_expand sequence_expand_as sequence_pad sequence_reshape sequence_unpad share_data slice split
+    squeeze squeeze2 stack strided_slice tile transpose transpose2 unbind unsqueeze unsqueeze2 unstack
+    gather gather_nd index_select index_sample take_along_axis where""".split()  # noqa: SIM905
+)
+_BINARY_LOSSES = ("log_loss", "bce_loss", "sigmoid_cross_entropy_with_logits", "auc")
+_CLASS_LOSSES = ("softmax_with_cross_entropy", "cross_entropy", "cross_entropy2", "nll_loss")
+_LOGARITHMS = ("log", "logsigmoid", "log_softmax")
+_NEED_POSITIVE = ("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal", "pow", "elementwise_pow")
+_COMPARISONS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+_LABEL_NAME = re.compile(r"(^|[_.])(labels?|click|clk|ctr|cvr)(_?\d+)?$|^labels?_", re.IGNORECASE)
+
+
+@dataclass
+class Role:
+    kinds: set[Kind] = field(default_factory=set)
+    limit: int | None = None
+    """Values lie below this, wherever they are used."""
+    hashed_limit: int | None = None
+    """The declared rows of tables that, on a server, take any 64-bit id."""
+    computed: bool = False
+    """Whether the ids pass through arithmetic or a cast, which a large one would not survive."""
+    padding: set[int] = field(default_factory=set)
+    tags: list[int] = field(default_factory=list)
+    """Values that between them take every branch."""
+
+    @property
+    def kind(self) -> Kind:
+        return min(self.kinds, key=KINDS.index, default="feature")
+
+    def add(self, kind: Kind, limit: int | None = None) -> None:
+        self.kinds.add(kind)
+        if limit is not None and limit > 0:
+            self.limit = min(limit, self.limit or limit)
+
+
+def roles_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Role]:
+    graph = _Graph(program)
+    roles = {var.name: Role() for var in feeds}
+    for name, kind in graph.counters():
+        if name in roles:
+            roles[name].add(kind)
+    for var in feeds:
+        role = roles[var.name]
+        graph.follow(var, role)
+        # Names decide only what the operators leave open: a PSLib worker reads `click` by name.
+        if var.name == "show" and not role.kinds:
+            role.add("show")
+        elif _LABEL_NAME.search(var.name) and role.kinds <= {"tag", "positive"}:
+            role.add("binary")
+        elif var.dtype == "bool" or "mask" in var.name.lower():
+            role.add("mask")
+    return roles
+
+
+class _Graph:
+    def __init__(self, program: Program) -> None:
+        self.variables = program.variables
+        every_op = list(forward_ops(program.blocks))
+        self.ops = [op for op in every_op if "sub_block" not in op.attrs]
+        self.writer = {name: op for op in reversed(self.ops) for name in op.output_names}
+        self.readers: dict[str, list[tuple[Op, str]]] = {}
+        parameters = {name for name, var in self.variables.items() if var.is_parameter}
+        self.learned = set(parameters)
+        for op in self.ops:
+            for slot, names in op.inputs.items():
+                for name in names:
+                    self.readers.setdefault(name, []).append((op, slot))
+            if not self.learned.isdisjoint(op.input_names):
+                self.learned.update(op.output_names)
+        self.into_layers: set[str] = set()
+        self.into_branches = {name for op in every_op for name in op.inputs.get("Cond", ())}
+        for op in reversed(self.ops):
+            if not (parameters.isdisjoint(op.input_names) and self.into_layers.isdisjoint(op.output_names)):
+                inputs = (names for slot, names in op.inputs.items() if slot not in SLOTS_WITHOUT_GRADIENT)
+                self.into_layers.update(*inputs)
+            if not self.into_branches.isdisjoint(op.output_names):
+                self.into_branches.update(op.input_names)
+
+    def counters(self) -> Iterator[tuple[str, Kind]]:
+        """The variables that end up as a table's show and click."""
+        for op in self.ops:
+            columns: list[str] = []
+            entry = op.attrs.get("entry", "").split(":") if op.type in LOOKUPS else []
+            if op.type == "cvm":
+                columns = self._columns(op.input("CVM") or "")
+            elif entry[:1] == ["show_click_entry"]:
+                columns = [column for name in entry[1:] for column in self._columns(name)]
+            elif op.type in LOOKUPS and (click := op.attrs.get("CtrLabelName")):
+                yield click, "binary"
+            if len(columns) == 1:
+                yield columns[0], "show_click"
+            elif len(columns) == 2:
+                yield from ((columns[0], "show"), (columns[1], "binary"))
+
+    def _columns(self, name: str, depth: int = 16) -> list[str]:
+        op = self.writer.get(name)
+        if op is None or op.type not in _KEEP_VALUES or "X" not in op.inputs or not depth:
+            return [name]
+        return [column for source in op.inputs["X"] for column in self._columns(source, depth - 1)]
+
+    def follow(self, feed: Variable, role: Role) -> None:
+        """Through the ops that only move the feed's values about, to those that give them a meaning."""
+        # Each variable comes with what has been added to the feed's values on the way.
+        pending, seen = [(feed.name, 0)], {feed.name}
+        while pending:
+            name, offset = pending.pop()
+            for op, slot in self.readers.get(name, ()):
+                shift = self._shift(op, slot)
+                if shift is None:
+                    self._note(feed, role, op, slot, offset)
+                    continue
+                role.computed |= op.type == "cast" or op.type not in _KEEP_VALUES
+                pending += [(out, offset + shift) for out in op.output_names if out not in seen]
+                seen.update(op.output_names)
+
+    def _shift(self, op: Op, slot: str) -> int | None:
+        """The most that `op` adds to its input; None if it does more than add and rearrange."""
+        if op.type in _KEEP_VALUES:
+            return 0 if slot in ("X", "Input") or (op.type, slot) == ("where", "Y") else None
+        if op.type == "scale":
+            return max(0, int(op.attrs.get("bias", 0)))
+        if op.type in ("elementwise_add", "elementwise_sub") and (known := self._constants(op, slot)):
+            return max(0, int(max(known))) if op.type == "elementwise_add" else 0
+        return None
+
+    def _other(self, op: Op, slot: str) -> str:
+        return op.input("Y" if slot == "X" else "X") or ""
+
+    def _constants(self, op: Op, slot: str) -> list[float]:
+        """The values of a binary op's other operand, if the program spells them out."""
+        source = self.writer.get(self._columns(self._other(op, slot))[0])
+        if source is None or source.type not in ("fill_constant", "fill_any_like", "assign_value"):
+            return []
+        lists = (source.attrs.get(name) for name in ("values", "int64_values", "int32_values", "fp32_values"))
+        values = next((values for values in lists if values), None) or [source.attrs.get("value", 0)]
+        return [value for value in values if isinstance(value, int | float) and abs(value) < 2**62]
+
+    def _size(self, name: str | None, axis: int) -> int | None:
+        shape = self.variables[name].shape if name in self.variables else ()
+        return shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
+
+    def _comes_from(self, name: str, op_types: Sequence[str]) -> bool:
+        for _ in range(4):
+            if (op := self.writer.get(name)) is None:
+                return False
+            if op.type in op_types:
+                return True
+            if op.type not in _KEEP_VALUES and op.type not in ("scale", "clip"):
+                return False
+            name = op.input("X") or op.input("Input") or ""
+        return False
+
+    def _note(self, feed: Variable, role: Role, op: Op, slot: str, offset: int) -> None:
+        kind, attr, whole = op.type, op.attrs.get, "float" not in feed.dtype
+        is_input = feed.name in self.into_layers
+        if kind in LOOKUPS:
+            rows = max(1, (self._size(op.input("W"), 0) or 1) - offset)
+            role.padding.add(attr("padding_idx", -1))
+            if attr("is_distributed") and kind != "lookup_table_v2":
+                role.add("ids")
+                role.hashed_limit = min(rows, role.hashed_limit or rows)
+            else:
+                role.add("ids", rows)
+        elif slot in ("Label", "Labels") and kind in _BINARY_LOSSES:
+            role.add("binary")
+        elif slot == "Label" and kind in _CLASS_LOSSES:
+            classes = self._size(
+                op.input("Logits") or op.input("X"), attr("axis", 1 if kind == "nll_loss" else -1)
+            )
+            role.add("distribution" if attr("soft_label") and not whole else "class", classes)
+        elif slot == "Target" and kind == "kldiv_loss":
+            role.add("distribution")
+        elif slot == "X" and kind in ("one_hot", "one_hot_v2"):
+            role.add("ids" if is_input else "class", attr("depth", 2))
+        elif slot == "Index":
+            axis = 1 if kind == "index_sample" else attr("axis", attr("dim", attr("Axis", 0)))
+            size = self._size(op.input("X") or op.input("Input"), axis) or -1
+            # Along an axis of unknown size only the first position is sure to exist.
+            role.add("ids", max(1, size - offset))
+        elif (kind, slot) in (
+            ("sequence_mask", "X"),
+            ("sequence_unpad", "Length"),
+            ("rnn", "SequenceLength"),
+        ):
+            longest = {
+                "rnn": self._size(op.input("Input"), 0),
+                "sequence_unpad": self._size(op.input("X"), 1),
+            }
+            limit = longest.get(kind, attr("maxlen")) or -1
+            role.add("length", limit + 1 if limit > 0 else None)
+        elif kind in _COMPARISONS and not self.into_branches.isdisjoint(op.output_names):
+            for value in self._constants(op, slot)[:1]:
+                near = (0,) if kind in ("equal", "not_equal") else (-1, 0, 1)
+                role.tags += [int(value) + step for step in near if int(value) + step not in role.tags]
+                role.add("tag")
+        elif kind in ("elementwise_sub", "huber_loss") and self._other(op, slot) in self.learned:
+            if not is_input:
+                is_share = whole or self._comes_from(self._other(op, slot), ("sigmoid", "softmax"))
+                role.add("binary" if is_share else "target")
+        elif kind == "elementwise_mul" and not is_input and self._other(op, slot) in self.learned:
+            if not self._comes_from(self._other(op, slot), _LOGARITHMS):
+                role.add("positive")
+            else:
+                role.add(
+                    "distribution" if self._comes_from(self._other(op, slot), ("log_softmax",)) else "binary"
+                )
+        elif kind in _NEED_POSITIVE or (kind, slot) == ("elementwise_div", "Y") or slot == "pos_weight":
+            role.add("positive")

@@ -1,0 +1,62 @@
+"""A Paddle program, run op by op."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from psdesc._program.model import Program
+from psdesc._smoke.network import Feed, FetchRows
+from psdesc._smoke.networks.base import BaseNetwork, device_of
+from psdesc._smoke.networks.compiler import Compiler
+from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, LENGTHS, SEED, TRAINING, Scope
+from psdesc._smoke.networks.start_values import initial_values
+
+
+class OpNetwork(BaseNetwork):
+    def __init__(
+        self, program: Program, served: Collection[str], skip_ops: Sequence[str], watch: Collection[str]
+    ) -> None:
+        super().__init__(program, served, skip_ops, watch)
+        compiler = Compiler(program, self._needed, self._served, self._without_gradient)
+        compiler.ragged.update({var.name: var.name + LENGTHS for var in self._fed if var.lod_level})
+        self._run = compiler.block(0)
+        written = {name for op in self._needed.ops for name in op.output_names}
+        self._updated = [var.name for var in self._state if var.name in written]
+        self._frozen = [var.name for var in self._state if var.stop_gradient]
+
+    def initial_values(self, seed: int) -> dict[str, Tensor]:
+        return initial_values(self._program, self._state, seed)
+
+    def losses(
+        self,
+        feeds: Mapping[str, Feed],
+        values: dict[str, Tensor],
+        fetch_rows: FetchRows,
+        *,
+        training: bool = True,
+    ) -> list[Tensor]:
+        scope: Scope = {
+            **values,
+            DEVICE: device_of(feeds, values),
+            TRAINING: training,
+            FETCH_ROWS: fetch_rows,
+            SEED: getattr(feeds, "seed", 0),
+        }
+        for name, feed in feeds.items():
+            scope[name] = feed.values
+            if feed.lengths is not None:
+                scope[name + LENGTHS] = feed.lengths
+        for name in self._frozen:
+            scope[name] = values[name].detach()
+        for name in self._updated:
+            # The backward pass may need the value that is overwritten below.
+            scope[name] = scope[name].clone()
+        self._run(scope)
+        if training and self._updated:
+            with torch.no_grad():
+                for name in self._updated:
+                    values[name].copy_(scope[name].reshape(values[name].shape))
+        self.watched = {name: scope[name] for name in self._watch if name in scope}
+        # Paddle starts the backward pass from ones, whatever the loss's shape.
+        return [scope[name].sum().to(scope[DEVICE]) for name in self._program.losses]

@@ -1,0 +1,113 @@
+"""The values that a program's variables start from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from psdesc._base.errors import cannot_run
+from psdesc._catalog.initializers import CONSTANT, Initializer
+from psdesc._program.dataflow import forward_ops, needed_for
+from psdesc._program.graph import Variable
+from psdesc._program.model import Program
+from psdesc._smoke.networks.compiler import Compiler
+from psdesc._smoke.networks.node import CPU, DEVICE, SEED, TRAINING, Scope, mixed_seed
+from psdesc._smoke.networks.ops.creation import normal_from_uniform
+
+DENSE_VALUES_LIMIT = 2**28
+"""Every trainer holds these, with their gradients, and the servers hold their optimizer state."""
+
+_LAYER_DEFAULTS = {
+    ("batch_norm", "Scale"): 1.0,
+    ("batch_norm", "Variance"): 1.0,
+    ("layer_norm", "Scale"): 1.0,
+    ("data_norm", "BatchSize"): 1e4,
+    ("data_norm", "BatchSquareSum"): 1e4,
+    ("data_norm", "scale_w"): 1.0,
+    ("prelu", "Alpha"): 0.25,
+}
+"""Vectors that do not start at zero, for a program without its startup program."""
+
+
+def check_size(program: Program, variables: Sequence[Variable]) -> None:
+    if (total := sum(var.size for var in variables)) > DENSE_VALUES_LIMIT:
+        largest = max(variables, key=lambda var: var.size)
+        raise cannot_run(
+            f"Each trainer would hold {total:,} dense values, more than a smoke run's limit of "
+            f"{DENSE_VALUES_LIMIT:,}. The largest is `{largest.name}`, of shape {list(largest.shape)}.",
+            program.source(largest.name),
+            fix="If it is an embedding, make it a sparse table, which takes memory only for the ids seen.",
+        )
+
+
+def initial_values(program: Program, variables: Sequence[Variable], seed: int) -> dict[str, Tensor]:
+    """A value depends on the seed and its name, so programs that share a variable agree on it."""
+    check_size(program, variables)
+    scope = _run_startup(program, [var.name for var in variables], seed)
+    defaults = {
+        name: value
+        for op in forward_ops(program.blocks)
+        for slot, names in op.inputs.items()
+        if (value := _LAYER_DEFAULTS.get((op.type, slot)))
+        for name in names
+    }
+    values = {}
+    for var in variables:
+        if var.name in scope:
+            values[var.name] = scope[var.name].clone()
+        elif var.name in defaults:
+            values[var.name] = torch.full(var.shape, defaults[var.name])
+        elif var.dtype:
+            values[var.name] = drawn_value(replace(program, startup=None), var, seed)
+    return values
+
+
+def drawn_value(program: Program, var: Variable, seed: int) -> Tensor:
+    """From the initializer that the program gives `var`, without running its startup ops."""
+    generator = torch.Generator().manual_seed(mixed_seed(seed, var.name))
+    uniform = torch.rand([abs(size) for size in var.shape], generator=generator)
+    initializer = program.initializer(var.name) or Initializer(CONSTANT, ("0",))
+    return _drawn(initializer, uniform).to(getattr(torch, var.dtype))
+
+
+def _run_startup(program: Program, names: Sequence[str], seed: int) -> Scope:
+    scope: Scope = {DEVICE: CPU, TRAINING: True, SEED: seed}
+    if program.startup is not None:
+        # The startup ops of optimizer state have the optimizer's role.
+        ops = [replace(op, attrs={**op.attrs, "op_role": 0}) for op in program.startup.ops]
+        startup = Program(file=program.file, blocks=[program.startup._replace(ops=ops)], startup=None)
+        Compiler(startup, needed_for(startup.blocks, names)).block(0)(scope)
+    return scope
+
+
+def initial_rows(program: Program, table: str, ids: Tensor, seed: int) -> Tensor:
+    var, initializer = program.variables[table], program.initializer(table)
+    if initializer is None or len(program.startup_ops.get(table, ())) > 1:
+        whole = initial_values(program, [var], seed)[table]
+        return whole.to(ids.device)[ids % len(whole)]
+    return _drawn(initializer, _hashed_uniform(ids, var.shape[-1], mixed_seed(seed, table)))
+
+
+def _drawn(initializer: Initializer, uniform: Tensor) -> Tensor:
+    given = initializer.values or {}
+    if initializer.op == CONSTANT:
+        return torch.full_like(uniform, given.get("value", 0.0))
+    if initializer.op == "uniform_random":
+        return uniform * (given["max"] - given["min"]) + given["min"]
+    bound = 2.0 if initializer.op == "truncated_gaussian_random" else math.inf
+    return normal_from_uniform(uniform, bound) * given["std"] + given["mean"]
+
+
+def _hashed_uniform(ids: Tensor, width: int, seed: int) -> Tensor:
+    """[len(ids), width] in (0, 1), as a function of id, column and seed."""
+    cells = _scrambled(ids + seed).unsqueeze(1) + torch.arange(width, device=ids.device)
+    return ((_scrambled(cells) & (2**23 - 1)).float() + 0.5) / 2**23
+
+
+def _scrambled(bits: Tensor) -> Tensor:
+    """SplitMix64's finalizer. torch has only signed 64-bit arithmetic, which wraps the same way."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1)):
+        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * factor
+    return bits
