@@ -8,6 +8,8 @@ REDACTED = "<redacted>"
 # Loose on purpose: a misspelt key is just what a finding points at.
 _KEY = r"pas+_?wo?r?d|pwd|(?<![a-z])(?:pass(?=\W*:)|secret|ugi(?![a-z]))"
 _SECRET_NAME = re.compile(_KEY, re.I)
+# As in a block that the schema lacks, a `hadoop -D hadoop.job.ugi=...` command, or `afs://user:word@host`.
+_SECRET_INSIDE = re.compile(rf"(?:{_KEY})\w{{0,32}}\s*[:=]|://[^\s/:]+:[^\s/]+@", re.I)
 _NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
 _NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
 _PRINTED = re.compile(rb'^( *passwd: )".*"$', re.M)
@@ -15,19 +17,22 @@ _PRINTED_FLEET_DESC = re.compile(rb"^fleet_desc: .*", re.M)
 _PRINTED_IN_STRING = re.compile(rb'(\\n *passwd: )\\"(?:[^\\]|\\[^n])*')
 
 
-def names_secret(text: str) -> bool:
-    """Whether a field's name or path, or the text of a block, may stand for a password."""
-    return bool(_SECRET_NAME.search(text))
+def may_hold_secret(path: str, value: str) -> bool:
+    """Whether the value of the field at `path` must not be shown."""
+    return bool(_SECRET_NAME.search(path) or _SECRET_INSIDE.search(value))
 
 
 def without_passwords(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Descriptors as psdesc prints them, as they would be if the password were empty."""
+    """Descriptors as psdesc prints them, with the same bytes whatever the password is, even if empty."""
+    mark = REDACTED.encode()
 
-    def blank(data: bytes) -> bytes:
-        data = _PRINTED.sub(rb'\1""', data)
-        return _PRINTED_FLEET_DESC.sub(lambda line: _PRINTED_IN_STRING.sub(rb'\1\\"\\"', line[0]), data)
+    def in_string(line: re.Match[bytes]) -> bytes:
+        return _PRINTED_IN_STRING.sub(rb'\1\\"%b\\"' % mark, line[0])
 
-    return {name: blank(data) for name, data in files.items()}
+    return {
+        name: _PRINTED_FLEET_DESC.sub(in_string, _PRINTED.sub(rb'\1"%b"' % mark, data))
+        for name, data in files.items()
+    }
 
 
 def redacted_lines(text: str) -> list[str]:

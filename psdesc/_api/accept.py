@@ -1,0 +1,117 @@
+"""`accept`: making the jobs' current descriptors their baselines."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from psdesc._api.diff import diff_job, orphan_findings, orphaned_folders
+from psdesc._api.inputs import Generated
+from psdesc._api.projects import for_each_job, generate_job
+from psdesc._base.errors import InputError, PsdescError
+from psdesc._base.findings import Finding, Location, Report
+from psdesc._base.folders import replace_files
+from psdesc._descriptors.manifest import MANIFEST_FILE
+from psdesc._descriptors.secrets import without_passwords
+from psdesc._diff.baselines import stored_files
+from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED, BREAKS_CHECKPOINT, NOT_ACCEPTED
+from psdesc._project.jobs import Job, Project
+
+_FLAG = "--break-checkpoints"
+
+
+def accept(
+    project: Project,
+    names: Sequence[str] = (),
+    *,
+    break_checkpoints: bool = False,
+    prune: bool = False,
+    strict: bool = False,
+) -> Report:
+    """Write the baselines of the named jobs, or of all; or none, if one job cannot be accepted."""
+    jobs = project.select(names)
+    wanted: dict[Path, Mapping[str, bytes]] = {}
+
+    def review(job: Job) -> Report:
+        generated = generate_job(job)
+        wanted[job.baseline] = without_passwords(generated.files)
+        return Report(findings=(*generated.findings, *_changes(job, generated, break_checkpoints)))
+
+    report = for_each_job(jobs, review)
+    failing = ("error", "warning") if strict else ("error",)
+    if refusals := [finding for finding in report.findings if finding.severity in failing]:
+        return replace(report, findings=(*report.findings, _refusal(refusals, project)))
+    # Without a manifest, psdesc did not write the folder, and so does not remove it.
+    orphans = [f for f in orphaned_folders(project) if (f / MANIFEST_FILE).is_file()] if prune else []
+    wanted |= {folder: {} for folder in orphans}
+    before = _replace_all(wanted)
+    results = {job.name: {"summary": _result(job, before.get(job.baseline))} for job in jobs}
+    findings = (
+        [*report.findings, *_orphans(project, orphans, prune)] if prune or not names else report.findings
+    )
+    written = sum(job.baseline in before for job in jobs)
+    summary = (
+        f"Wrote {written} baseline{'s' * (written != 1)}." if written else "The baselines are up to date."
+    )
+    return Report(findings=tuple(findings), details={"jobs": results, "summary": summary})
+
+
+def _changes(job: Job, generated: Generated, break_checkpoints: bool) -> Iterator[Finding]:
+    """What accepting records. Only an unconfirmed break of checkpoints is an error."""
+    try:
+        findings = diff_job(job, generated).findings
+    except InputError as error:
+        first = error.findings[0]
+        message = f"The baseline is damaged, so a break of checkpoints cannot be ruled out: {first.message}"
+        at = Location(first.file, first.line)
+        findings = (BREAKS_CHECKPOINT.finding(message, at, fix="Restore it from version control."),)
+    for finding in findings:
+        if finding.rule == BREAKS_CHECKPOINT.id:
+            yield replace(finding, severity="note" if break_checkpoints else "error")
+        elif finding.rule != BASELINE_MISSING.id:
+            yield replace(finding, severity="note", fix=None)
+
+
+def _refusal(refusals: Sequence[Finding], project: Project) -> Finding:
+    if all(finding.rule == BREAKS_CHECKPOINT.id for finding in refusals):
+        message = "No baseline was written, because existing checkpoints would no longer load rightly."
+        fix = f"If you are ready to convert them or to train from scratch, add `{_FLAG}`."
+    else:
+        failed = ", ".join(dict.fromkeys(f"`{finding.job}`" for finding in refusals))
+        message = f"No baseline was written, because of the findings in {failed}."
+        fix = "Fix them, or name only the other jobs."
+    return NOT_ACCEPTED.finding(message, Location(str(project.file)), fix=fix)
+
+
+def _replace_all(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
+    """All or nothing. Returns what each folder that had to change held before."""
+    stale = {folder: held for folder in wanted if (held := stored_files(folder)) != wanted[folder]}
+    done = []
+    try:
+        for folder, held in stale.items():
+            replace_files(folder, wanted[folder], owned=held)
+            done.append(folder)
+    except BaseException:
+        for folder in done:
+            with contextlib.suppress(PsdescError):
+                replace_files(folder, stale[folder], owned=wanted[folder])
+        raise
+    finally:
+        for folder in reversed(done):
+            # Only a folder that is left empty goes.
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+    return stale
+
+
+def _result(job: Job, before: Mapping[str, bytes] | None) -> str:
+    return "Up to date." if before is None else f"{'Updated' if before else 'Created'} {job.baseline}."
+
+
+def _orphans(project: Project, pruned: Sequence[Path], prune: bool) -> Iterator[Finding]:
+    for folder in pruned:
+        message = "Removed this baseline, which no job used."
+        yield BASELINE_ORPHANED.finding(message, Location(str(folder)), severity="note")
+    for finding in orphan_findings(project):
+        by_hand = f"It has no {MANIFEST_FILE}, so psdesc did not write it. Move or remove it yourself."
+        yield replace(finding, severity="warning", fix=by_hand if prune else finding.fix)

@@ -1,0 +1,152 @@
+"""`diff`: two sets of descriptors, or a project's jobs and their baselines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors
+from psdesc._base.errors import cannot_run
+from psdesc._base.findings import Finding, Location, Report
+from psdesc._base.suggest import suggest
+from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.manifest import MANIFEST_FILE
+from psdesc._diff.baselines import AtCommit, Baselines, OnDisk
+from psdesc._diff.changes import CHECK_INTENT, RULES, SEVERITIES, FailOn, summarise
+from psdesc._diff.compare import compare
+from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED
+from psdesc._project.jobs import Job, Project
+
+
+def diff(
+    old: DescriptorSource,
+    new: DescriptorSource,
+    *,
+    fail_on: FailOn = "any",
+    old_servers: int | None = None,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+) -> Report:
+    """Compare two folders, files or results of `generate` by meaning.
+
+    Returns a finding for each change, whose `rule` is its grade: `breaks-checkpoint`, `changes-behaviour`
+    or `no-effect`. Those at or above `fail_on` are errors. The counts describe the new cluster, and
+    `old_servers` the one that saved the checkpoint; each defaults to what the files show.
+
+    Raises `InputError` if a descriptor does not parse, and `CannotRunError` if one is missing or the two
+    have no kind of file in common.
+    """
+    if fail_on not in get_args(FailOn):
+        raise cannot_run(f"`fail_on` cannot be {fail_on!r}.", fix=suggest(str(fail_on), get_args(FailOn)))
+    before = load_descriptors(old, old_servers)
+    after = load_descriptors(new, servers, trainers, heter_trainers)
+    if _is_whole_job(old) != _is_whole_job(new):
+        before, after = (
+            (_like(before, after), after) if _is_whole_job(old) else (before, _like(after, before))
+        )
+    return _report([at_origin(at_origin(f, new), old) for f in compare(before, after, fail_on)])
+
+
+def _is_whole_job(source: DescriptorSource) -> bool:
+    if isinstance(source, Generated):
+        return True
+    paths = [source] if isinstance(source, str) or not isinstance(source, Sequence) else source
+    return Path(paths[0]).is_dir()
+
+
+def _like(job: Descriptors, files: Descriptors) -> Descriptors:
+    """Against single files, the rest of a folder is not a change."""
+    absent = {role: None for role in ("worker", "server", "fleet") if getattr(files, role) is None}
+    part = replace(job, trainer_descs=job.trainer_descs[: len(files.trainer_descs)], **absent)  # type: ignore[arg-type]
+    return part if part.documents else job
+
+
+def _report(findings: Sequence[Finding]) -> Report:
+    return Report(findings=tuple(findings), details={"summary": summarise(findings)})
+
+
+def diff_job(
+    job: Job, generated: Generated, *, fail_on: FailOn = "any", baselines: Baselines | None = None
+) -> Report:
+    """The changes since the job's baseline, each at the line of the user's that lies behind it."""
+    baseline = (baselines or OnDisk()).read(job.baseline)
+    if baseline is None:
+        return Report(findings=(_missing(job, fail_on, baselines),), details={"summary": "No baseline."})
+    current = generated._descriptors
+    findings = compare(baseline, current, fail_on, passwords=False)
+    if baseline.manifest is None:
+        message = f"The baseline has no {MANIFEST_FILE}, so the mode, slots and optimizer were not compared."
+        severity = SEVERITIES[fail_on]["none"]
+        findings.append(RULES["none"].finding(message, job.at, fix="Run `psdesc accept`.", severity=severity))
+    # Generated files are not on disk. What no line of the strategy explains comes from the job's entry.
+    generated_files = {document.file for document in current.documents}
+    generated_files.add(str(Path(current.documents[0].file).with_name(MANIFEST_FILE)))
+    placed = (at_origin(finding, generated) for finding in findings)
+    moved = [
+        replace(f, file=job.at.file, line=job.at.line) if f.file in generated_files else f for f in placed
+    ]
+    return _report(job.own(_with_next_step(finding, job, baselines) for finding in moved))
+
+
+def _with_next_step(finding: Finding, job: Job, baselines: Baselines | None) -> Finding:
+    if isinstance(baselines, AtCommit) or finding.rule == RULES["checkpoint"].id:
+        return finding
+    if finding.rule in (RULES["behaviour"].id, RULES["none"].id) and finding.fix in (None, CHECK_INTENT):
+        return replace(finding, fix=f"If this is intended, run `psdesc accept {job.name}`.")
+    return finding
+
+
+def _missing(job: Job, fail_on: FailOn, baselines: Baselines | None) -> Finding:
+    if isinstance(baselines, AtCommit):
+        message = f"Job `{job.name}` is new: `{baselines.ref}` has no baseline in {job.baseline}."
+        fix = "If it was renamed, compare the two baseline folders with `psdesc diff OLD NEW`."
+        return BASELINE_MISSING.finding(message, job.at, fix=fix, severity=SEVERITIES[fail_on]["behaviour"])
+    message = f"Job `{job.name}` has no baseline in {job.baseline}."
+    fix = f"Run `psdesc accept {job.name}`. If the job was renamed, rename its baseline folder instead."
+    return BASELINE_MISSING.finding(message, job.at, fix=fix)
+
+
+def orphaned_folders(project: Project, baselines: Baselines | None = None) -> list[Path]:
+    """The baselines under the project's folder for them that no job uses."""
+    used = {job.baseline.resolve() for job in project.jobs}
+    folders = (baselines or OnDisk()).folders_under(project.baselines)
+    return [folder for folder in folders if folder.resolve() not in used]
+
+
+def orphan_findings(
+    project: Project, *, fail_on: FailOn = "any", baselines: Baselines | None = None
+) -> list[Finding]:
+    findings = []
+    for folder in orphaned_folders(project, baselines):
+        if isinstance(baselines, AtCommit):
+            message = f"The job whose baseline was {folder} at `{baselines.ref}` is gone."
+            severity = SEVERITIES[fail_on]["behaviour"]
+            findings.append(
+                BASELINE_ORPHANED.finding(message, Location(str(project.file)), severity=severity)
+            )
+        else:
+            message = f"No job of {project.file} uses this baseline."
+            fix = "If its job was renamed, rename the folder; otherwise run `psdesc accept --prune`."
+            findings.append(BASELINE_ORPHANED.finding(message, Location(str(folder)), fix=fix))
+    return findings
+
+
+def diff_project(
+    project: Project, names: Sequence[str] = (), *, fail_on: FailOn = "any", against: str | None = None
+) -> Report:
+    """Generate the named jobs, or all, and compare each with its baseline: on disk, or at a git commit."""
+    from psdesc._api.projects import for_each_job, generate_job
+
+    jobs = project.select(names)
+    baselines = OnDisk() if against is None else AtCommit(against, project.file.parent)
+
+    def run(job: Job) -> Report:
+        generated = generate_job(job)
+        report = diff_job(job, generated, fail_on=fail_on, baselines=baselines)
+        errors = (finding for finding in generated.findings if finding.severity == "error")
+        return replace(report, findings=(*errors, *report.findings))
+
+    report = for_each_job(jobs, run)
+    orphans = () if names else orphan_findings(project, fail_on=fail_on, baselines=baselines)
+    return replace(report, findings=(*report.findings, *orphans))

@@ -1,0 +1,115 @@
+"""A graded change, and how changes become findings."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from psdesc._base.findings import Finding, Location, Severity
+from psdesc._descriptors.document import Document
+from psdesc._descriptors.tables import Table
+from psdesc._diff.rules import BREAKS_CHECKPOINT, CHANGES_BEHAVIOUR, NO_EFFECT
+
+Grade = Literal["checkpoint", "behaviour", "none"]
+FailOn = Literal["any", "behaviour", "checkpoint"]
+
+RULES = {"checkpoint": BREAKS_CHECKPOINT, "behaviour": CHANGES_BEHAVIOUR, "none": NO_EFFECT}
+"""By grade, gravest first."""
+SEVERITIES: dict[FailOn, dict[Grade, Severity]] = {
+    "any": {"checkpoint": "error", "behaviour": "error", "none": "error"},
+    "behaviour": {"checkpoint": "error", "behaviour": "error", "none": "note"},
+    "checkpoint": {"checkpoint": "error", "behaviour": "warning", "none": "note"},
+}
+MOST_LISTED = 8
+"""Longer lists are cut short, and a change made to more tables than this is reported once."""
+CHECK_INTENT = "Check that this is intended."
+_DEFAULT_FIXES: dict[Grade, str | None] = {
+    "checkpoint": "Undo the change, convert the checkpoint, or train from scratch.",
+    "behaviour": CHECK_INTENT,
+    "none": None,
+}
+
+
+class Effect(NamedTuple):
+    grade: Grade
+    reason: str
+    fix: str | None = None
+    inferred: bool = False
+    """The grade was not observed on a running server."""
+
+
+class Place(NamedTuple):
+    """Finding a line means reading the file again, so that waits until the change is reported."""
+
+    document: Document
+    path: str
+
+
+class Change(NamedTuple):
+    what: str
+    """A clause such as "`shard_num` 6 -> 12"."""
+    effect: Effect
+    place: Place | Location
+    table: Table | None = None
+    table_name: str | None = None
+    """Its own, or the one that the manifest gives a PSLib table."""
+
+    @property
+    def subject(self) -> str:
+        if self.table is None:
+            return ""
+        return f"`{self.table_name}` (id {self.table.id})" if self.table_name else str(self.table.id)
+
+
+def listed(items: Sequence[str]) -> str:
+    more = f" and {len(items) - MOST_LISTED:,} more" if len(items) > MOST_LISTED else ""
+    return ", ".join(items[:MOST_LISTED]) + more
+
+
+def to_findings(changes: Iterable[Change], fail_on: FailOn) -> list[Finding]:
+    """Gravest first."""
+    alike: dict[tuple[str, Effect, bool], list[Change]] = {}
+    for change in changes:
+        alike.setdefault((change.what, change.effect, change.table is None), []).append(change)
+    groups = [
+        part for group in alike.values() for part in ([group] if _is_many(group) else [[c] for c in group])
+    ]
+    groups.sort(key=lambda group: list(RULES).index(group[0].effect.grade))
+    return [_finding(group, fail_on) for group in groups]
+
+
+def _is_many(group: Sequence[Change]) -> bool:
+    return len(group) > MOST_LISTED
+
+
+def _finding(group: Sequence[Change], fail_on: FailOn) -> Finding:
+    what, effect, place, table, table_name = group[0]
+    key = None
+    if table is None:
+        opening = what[0].upper() + what[1:]
+    elif _is_many(group):
+        opening = f"Each of {len(group):,} tables, {listed([change.subject for change in group])}: {what}"
+    else:
+        opening, key = f"Table {group[0].subject}: {what}", table_name or table.key
+    inferred = ""
+    if effect.inferred:
+        closed = table is not None and table.dialect == "pslib"
+        inferred = f" This grade is inferred{': the PSLib server is closed' if closed else ', not observed'}."
+    return RULES[effect.grade].finding(
+        f"{opening}. {effect.reason}{inferred}",
+        place.document.locate(place.path) if isinstance(place, Place) else place,
+        fix=effect.fix or _DEFAULT_FIXES[effect.grade],
+        table=key,
+        severity=SEVERITIES[fail_on][effect.grade],
+    )
+
+
+def summarise(findings: Sequence[Finding]) -> str:
+    """As in "3 changes: 1 breaks checkpoints, 2 have no effect."."""
+    verbs = {
+        BREAKS_CHECKPOINT.id: ("breaks checkpoints", "break checkpoints"),
+        CHANGES_BEHAVIOUR.id: ("changes behaviour", "change behaviour"),
+        NO_EFFECT.id: ("has no effect", "have no effect"),
+    }
+    counts = {rule: sum(finding.rule == rule for finding in findings) for rule in verbs}
+    total = sum(counts.values())
+    parts = [f"{count:,} {verbs[rule][count > 1]}" for rule, count in counts.items() if count]
+    return f"{total:,} change{'s' * (total > 1)}: {', '.join(parts)}." if total else "No changes."

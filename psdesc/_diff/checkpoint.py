@@ -1,0 +1,126 @@
+"""What a new table makes of the files that an old one saved. None means that it reads them rightly."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from psdesc._catalog.classes import TABLE_CLASSES
+from psdesc._catalog.loading import DENSE_SCALARS, Meaning, dense_columns, is_lone, row_meaning
+from psdesc._descriptors.tables import Table
+from psdesc._diff.changes import Effect
+from psdesc._diff.matching import Known
+
+UNKNOWN_LAYOUT = Effect(
+    "checkpoint", "psdesc does not know how such a table is stored, so it assumes the worst.", inferred=True
+)
+
+
+def is_saved(known: Known) -> bool:
+    return known.table.kind != "geo" and known.family != "barrier"
+
+
+def no_folder(new: Known) -> str:
+    """What happens to a table that finds nothing under its id."""
+    if new.family == "dense":
+        return "a dense table that finds no files kills the server"
+    return "the server rejects a table without files and skips the rest, and `load_model` only logs it"
+
+
+def class_change(old: Known, new: Known) -> Effect | None:
+    before, after = old.table, new.table
+    if before.kind is None or after.kind is None:
+        return UNKNOWN_LAYOUT
+    if not is_saved(new):
+        reason = f"A {after.kind} table ignores a load, so the saved rows are lost without an error."
+        return Effect("checkpoint", reason) if is_saved(old) else None
+    if not is_saved(old):
+        return Effect("checkpoint", f"A {before.kind} table saves nothing, and {no_folder(new)}.")
+    if before.kind == after.kind and TABLE_CLASSES[after.table_class].on_disk and after.dialect == "one_ps":
+        return Effect("checkpoint", "The SSD table aborts the server on a checkpoint of a memory table.")
+    return Effect("checkpoint", "The two classes are not known to share a file format.", inferred=True)
+
+
+def shard_change(old: Table, new: Table) -> Effect:
+    reason = (
+        f"The checkpoint has {old.shard_num:,} files where {new.shard_num:,} are required. The server "
+        "rejects the table, but `load_model` only logs that, and training goes on with the table empty."
+    )
+    return Effect("checkpoint", reason, f"Keep `shard_num: {old.shard_num}`; it need not follow the servers.")
+
+
+def sparse_row(table: Table, *, rules_of: Sequence[Table] = ()) -> list[Meaning] | None:
+    """`rules_of` swaps in the embed rule of one table and the embedx rule of another."""
+    first, last = rules_of or (table, table)
+    if not (table.accessor and first.sparse_rules and last.sparse_rules):
+        return None
+    embed, embedx = first.sparse_rules[0].kind, last.sparse_rules[-1].kind
+    return row_meaning(table.accessor, table.embedx_dim, embed, embedx) if embed and embedx else None
+
+
+def row_change(saved: list[Meaning] | None, read: list[Meaning] | None) -> Effect | None:
+    if saved is None or read is None:
+        return UNKNOWN_LAYOUT
+    if saved == read:
+        return None
+    had, has = (sum(width for _, width in row) for row in (saved, read))
+    misread = _first_misread(saved, read)
+    if had > has:
+        reason = f"Saved rows of {had:,} numbers overrun the new rows of {has:,}, and can crash the server"
+    elif had < has:
+        reason = f"Saved rows of {had:,} numbers load without an error into rows of {has:,}"
+    else:
+        reason = f"Rows keep their {has:,} numbers, so they load without an error"
+    return Effect("checkpoint", f"{reason}: {misread}.")
+
+
+def _first_misread(saved: list[Meaning], read: list[Meaning]) -> str:
+    runs = list(zip_longest(saved, read, fillvalue=("", 0)))
+    index = next(index for index, (was, now) in enumerate(runs) if was != now)
+    (was, had), (now, has) = runs[index]
+    if was == now:
+        following_was, following_now = runs[index + 1] if index + 1 < len(runs) else (("", 0), ("", 0))
+        was, now = (was, following_now[0]) if had > has else (following_was[0], now)
+    if was and now:
+        return f"`{was}` is read as `{now}`"
+    return f"`{was}` has no place" if was else f"`{now}` is left undefined"
+
+
+def dense_size_change() -> Effect:
+    reason = "The saved vector is loaded by position without an error, so values land in the wrong variables."
+    return Effect("checkpoint", reason, "Keep the dense layers as they were, or train them from scratch.")
+
+
+def dense_line_change(old: Table, new: Table, servers: tuple[int, int] | None = None) -> Effect | None:
+    """Compares full slices; or with the old and new `servers`, the slices that hold a single value."""
+    size = new.fea_dim
+    for position in (0, size - 1) if servers else (0,):
+        lone = [size > 0 and is_lone(position, size, count) for count in servers] if servers else [False] * 2
+        saved, read = _dense_line(old, lone[0], saving=True), _dense_line(new, lone[1], saving=False)
+        if saved is None or read is None:
+            return None if servers else UNKNOWN_LAYOUT
+        if saved == read:
+            continue
+        lines = f"Saved lines hold `{' '.join(saved)}` where `{' '.join(read)}` is expected"
+        ending = "the server aborts during the load" if len(saved) != len(read) else "they are misread"
+        if not servers:
+            return Effect("checkpoint", f"{lines}, so {ending}.")
+        cause = f"A server that holds just one of the {size:,} values has the rule's scalars as columns too."
+        fix = "Keep the old number of servers."
+        return Effect(
+            "checkpoint", f"{cause} {lines}, so {ending}.", fix if servers[0] != servers[1] else None
+        )
+    return None
+
+
+def _dense_line(table: Table, lone: bool, *, saving: bool) -> list[str] | None:
+    rule = table.dense_rule
+    if rule.kind is None:
+        return None
+    if table.dialect == "pslib":
+        return list(rule.kind.saved_columns)
+    common = rule.node.message
+    dims = dict(zip(common.params, common.dims, strict=False))
+    length = dims.get("Param", 0)
+    # In a slice of one value or none, the dims cannot tell a vector from a scalar.
+    vectors = [p for p in common.params if (dims.get(p) == length if length > 1 else p not in DENSE_SCALARS)]
+    scalars = [param for param in common.params if param not in vectors]
+    return dense_columns(rule.kind, vectors or rule.kind.vectors, scalars, lone=lone, saving=saving)

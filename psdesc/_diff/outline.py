@@ -1,0 +1,174 @@
+"""A message as nested dicts of what it means, so that equal meanings compare equal.
+
+Defaults are filled in, packed strings are unpacked, and repeated blocks are keyed by what identifies them.
+"""
+
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from psdesc._catalog.initializers import INITIALIZER_ARGUMENTS, Initializer, unpack_attr
+from psdesc._descriptors.document import Document, Node
+from psdesc._schema.messages import is_repeated
+from psdesc._schema.printer import float32, shortest_float32
+
+Key = tuple[str, ...]
+"""Field names from the top of an outline. The key of one item of a repeated field is in brackets."""
+UNKNOWN = "?"
+"""Leads the name of a field that the schema lacks."""
+
+TABLE_ID_LIST = re.compile(r"(push|pull)_(sparse|dense)_table_id")
+_IDENTIFIED_BY = ("table_id", "program_id", "param", "key")
+
+
+class Entry(NamedTuple):
+    path: str
+    """Where it is written."""
+    value: Any
+    """None for a block, and a list for a repeated field."""
+    field: Any = None
+    """None where `value` is already text to show."""
+
+
+class UnknownFields:
+    """Those of one document, by the path of the block that holds them."""
+
+    def __init__(self, document: Document) -> None:
+        self._is_binary = document.text is None and document.container is None
+        self._by_block: dict[str, dict[str, list[str]]] = {}
+        for unknown in document.unknown:
+            block, _, name = unknown.path.rpartition(".")
+            words = " ".join(map(_number, unknown.text.split(" ")))
+            self._by_block.setdefault(block, {}).setdefault(name, []).append(words)
+
+    def of(self, node: Node) -> dict[str, list[str]]:
+        fields = self._by_block.get(node.path, {})
+        return _wire_fields(UnknownFieldSet(node.message)) if fields and self._is_binary else fields
+
+
+class Outline:
+    """`table_ids` gives the identity that a table id stands for; None leaves that table out."""
+
+    def __init__(
+        self,
+        node: Node,
+        unknown: UnknownFields,
+        *,
+        without: Collection[str] = (),
+        table_ids: Mapping[int, int | None] | None = None,
+    ) -> None:
+        self.document = node.document
+        self.entries: dict[Key, Entry] = {}
+        self._unknown = unknown
+        self._without = without
+        self._table_ids = table_ids or {}
+        self.tree = self._block(node, ())
+
+    def _block(self, node: Node, key: Key) -> dict[str, Any]:
+        self.entries[key] = Entry(node.path, None)
+        prefix = f"{node.path}." if node.path else ""
+        tree: dict[str, Any] = {}
+        for field, name, repeated, is_block in _fields(node.message.DESCRIPTOR):
+            if prefix + name in self._without:
+                continue
+            if is_block and repeated:
+                tree[name] = self._items(node.children(name), (*key, name))
+            elif is_block:
+                tree[name] = self._block(node.child(name), (*key, name))
+            else:
+                value = list(getattr(node.message, name)) if repeated else getattr(node.message, name)
+                self.entries[(*key, name)] = Entry(prefix + name, value, field)
+                tree[name] = self._comparable(name, value)
+        if node.message.DESCRIPTOR.name == "CommonAccessorParameter":
+            self._unpack_common(node, key, tree)
+        for name, texts in self._unknown.of(node).items():
+            tree[UNKNOWN + name] = self._leaf((*key, UNKNOWN + name), prefix + name, ", ".join(texts))
+        return tree
+
+    def _leaf(self, key: Key, path: str, text: str) -> str:
+        self.entries[key] = Entry(path, text)
+        return text
+
+    def _comparable(self, name: str, value: Any) -> str:
+        if name == "table_id":
+            value = self._table_ids.get(value, value)
+        elif type(value) is list and TABLE_ID_LIST.fullmatch(name):
+            value = sorted(id for id in (self._table_ids.get(id, id) for id in value) if id is not None)
+        # As text, a list is one value and NaN equals itself. Adding zero turns -0.0 into 0.0.
+        return repr([x + 0 if type(x) is float else x for x in (value if type(value) is list else [value])])
+
+    def _items(self, nodes: Sequence[Node], key: Key) -> dict[str, Any]:
+        tree: dict[str, Any] = {}
+        for index, node in enumerate(nodes):
+            known = node.message.DESCRIPTOR.fields_by_name
+            by = next((name for name in _IDENTIFIED_BY if name in known), None)
+            identity = getattr(node.message, by) if by else index
+            if by == "table_id" and (identity := self._table_ids.get(identity, identity)) is None:
+                continue
+            step = f"[{identity}]" if f"[{identity}]" not in tree else f"[{identity}, item {index}]"
+            tree[step] = self._block(node, (*key, step))
+        return tree
+
+    def _unpack_common(self, node: Node, key: Key, tree: dict[str, Any]) -> None:
+        """`dims` and `initializers` run parallel to `params`, and `attr` packs names with values."""
+        common = node.message
+        params = list(common.params)
+        named = params if len(set(params)) == len(params) else []
+        for field, texts in (
+            ("dims", map(str, common.dims)),
+            ("initializers", map(_initializer, common.initializers)),
+        ):
+            tree[field] = {}
+            for index, text in enumerate(texts):
+                step = f"[{named[index] if index < len(named) else index}]"
+                tree[field][step] = self._leaf((*key, field, step), f"{node.path}.{field}[{index}]", text)
+        tree["attr"] = {
+            f"[{name}]": self._leaf((*key, "attr", f"[{name}]"), f"{node.path}.attr", _number(text))
+            for name, text in unpack_attr(common.attr).items()
+        }
+
+
+@functools.cache
+def _fields(descriptor: Any) -> list[tuple[Any, str, bool, bool]]:
+    return [(f, f.name, is_repeated(f), f.message_type is not None) for f in descriptor.fields]
+
+
+def _number(text: str) -> str:
+    """One spelling for each number. Servers read packed ones as float32."""
+    try:
+        value = float(text)
+    except ValueError:
+        return text
+    return (
+        str(int(value))
+        if value.is_integer() and abs(value) < 1e16
+        else repr(shortest_float32(float32(value)))
+    )
+
+
+def _initializer(text: str) -> str:
+    initializer = Initializer.unpack(text)
+    numbers = [_number(argument) for argument in initializer.arguments]
+    names = INITIALIZER_ARGUMENTS.get(initializer.op, ())
+    if initializer.values is None or len(numbers) != len(names):
+        return f"`{initializer._replace(arguments=tuple(numbers)).pack()}`" if text else '""'
+    if initializer.constant is not None:
+        return numbers[0]
+    return f"{initializer.op}({', '.join(map(' '.join, zip(names, numbers, strict=True)))})"
+
+
+def _wire_fields(fields: Any) -> dict[str, list[str]]:
+    """A binary file has only numbers for names. Bytes may be a password, so a digest stands for them."""
+    import hashlib
+
+    found: dict[str, list[str]] = {}
+    for field in fields:
+        data = field.data
+        if not isinstance(data, int):
+            content = data if isinstance(data, bytes) else repr(_wire_fields(data)).encode()
+            data = f"bytes with digest {hashlib.sha256(content).hexdigest()[:6]}"
+        found.setdefault(str(field.field_number), []).append(str(data))
+    return found
