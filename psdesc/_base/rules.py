@@ -28,3 +28,16 @@ OVER_LIMIT = Rule(
     "An input is past one of psdesc's size limits.",
     "The limits lie well above real use, so the input is most likely the wrong file or has a typo.",
 )
+WRONG_VALUE = Rule(
+    "wrong-value",
+    "error",
+    "A key of a YAML file is missing, or has a value that it cannot take.",
+    "Numbers may be quoted or written as `5e-6`, switches as `true`, `yes` or `1`, and names in any case. "
+    "What could be read in two ways, such as `0,5`, is refused.",
+)
+DUPLICATE_KEY = Rule(
+    "duplicate-key",
+    "error",
+    "A key of a YAML file is given twice, with different content.",
+    "A YAML loader keeps the last one and drops the first without a word, a whole section included.",
+)

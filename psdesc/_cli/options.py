@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from psdesc._schema.versions import TARGETS
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -34,6 +36,15 @@ program_options = _together(
     ),
     click.option("--loss", multiple=True, metavar="[INDEX:]NAME", help="A loss variable; repeatable."),
     click.option("--slots", callback=_split, metavar="A,B,...", help="The feeds, in the data's order."),
+)
+generator_options = _together(
+    click.option("--strategy", type=click.Path(readable=False), metavar="FILE", help="The strategy YAML."),
+    click.option(
+        "--target", type=click.Choice(TARGETS), help="The Paddle release to write for. [default: 2.6]"
+    ),
+    click.option(
+        "--as-written", is_flag=True, help="Write what the strategy asks for, even where Paddle would not."
+    ),
 )
 project_options = _together(
     click.option(

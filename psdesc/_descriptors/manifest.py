@@ -50,9 +50,12 @@ def parse_manifest(text: str, file: str) -> Manifest:
         raise InputError(SYNTAX.finding(f"Not valid JSON: {getattr(error, 'msg', error)}.", at)) from None
     version = data.get("format_version") if isinstance(data, dict) else None
     if version != FORMAT_VERSION:
-        newer = type(version) is int and version > FORMAT_VERSION
-        fix = "Upgrade psdesc." if newer else "Generate the folder again."
-        raise unreadable(file, f"The manifest has format version {version}, not {FORMAT_VERSION}.", fix)
+        if type(version) is int and version > FORMAT_VERSION:
+            message = f"The manifest has format version {version}; this psdesc reads {FORMAT_VERSION}."
+            raise unreadable(file, message, "Upgrade psdesc.")
+        raise unreadable(
+            file, "This is not a manifest of psdesc's.", "Keep descriptors in a folder of their own."
+        )
     try:
         return _from_json(data)
     except (TypeError, ValueError, KeyError, CannotRunError) as error:

@@ -1,6 +1,7 @@
 """Whatever `--program` names, to a `Model`."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from psdesc._program.rules import PROGRAM_ASSUMPTION
 MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
 SLOTS_FILE = "slots.txt"
 """The feeds in order, one to a line, beside the programs."""
+_TORCH_FILE = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w+))?")
 
 
 def read_model(
@@ -34,8 +36,17 @@ def read_model(
 
 
 def _read_source(source: object, strategy: object) -> Model:
+    # The readers that run the user's code are loaded only when they are needed.
+    if isinstance(source, tuple) and len(source) == 2 and hasattr(source[0], "named_parameters"):
+        from psdesc._program.torch_module import read_torch_module
+
+        return read_torch_module(*source)
     if not isinstance(source, str | os.PathLike):
-        raise cannot_run(f"A program is a path, not a {type(source).__name__}.")
+        raise cannot_run(f"A program is a path or a (module, inputs) pair, not a {type(source).__name__}.")
+    if in_python := _TORCH_FILE.fullmatch(os.fspath(source)):
+        from psdesc._program.torch_module import read_torch_file
+
+        return read_torch_file(Path(in_python["file"]), in_python["function"] or "build")
     return read_saved(Path(source))
 
 

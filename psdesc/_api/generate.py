@@ -1,0 +1,82 @@
+"""A program and a strategy to descriptors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from psdesc._api.inputs import Generated, as_names, at_origin
+from psdesc._base.cluster import Cluster
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Finding
+from psdesc._descriptors.writer import write_folder
+from psdesc._emit.job import emit
+from psdesc._plan.plan import Plan, Request
+from psdesc._plan.planner import make_plan
+from psdesc._program.model import Model
+from psdesc._program.reader import read_model
+from psdesc._schema.versions import Target
+from psdesc._strategy.reader import read_strategy
+from psdesc._validate.checks import check_descriptors
+
+
+def generate(
+    program: object,
+    strategy: object,
+    *,
+    servers: int = 1,
+    trainers: int = 1,
+    heter_trainers: int = 0,
+    rank: int = 0,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    target: Target = "2.6",
+    as_written: bool = False,
+    binary: bool = False,
+    data_feed: bool = False,
+    out: StrPath | None = None,
+    force: bool = False,
+) -> Generated:
+    """The descriptors that Paddle generates for a program and a strategy, validated.
+
+    `program` is what `--program` takes, a `(torch module, example inputs)` pair, or a live Paddle `Program`.
+    `strategy` is the path of a YAML file, a dict of the same shape, or a live `DistributedStrategy`.
+
+    With `out`, the files are written there, unless a finding is an error and `force` is off: see `passed`.
+    Raises `InputError` where Paddle would refuse, and `CannotRunError` for a missing file.
+    """
+    request = Request(
+        cluster=Cluster(servers=servers, trainers=trainers, heter_trainers=heter_trainers),
+        strategy=read_strategy(strategy, needs_password=True),
+        model=read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=strategy),
+        rank=rank,
+        target=target,
+        as_written=as_written,
+    )
+    generated = carry_out(make_plan(request), request.model, binary=binary, data_feed=data_feed)
+    return generated if out is None else write_generated(generated, Path(out), force=force)
+
+
+def carry_out(plan: Plan, model: Model | None, *, binary: bool = False, data_feed: bool = False) -> Generated:
+    """Emit `plan`, and validate the result against `model`."""
+    files, descriptors, origins = emit(plan, binary=binary, data_feed=data_feed)
+    generated = Generated(files=files, _descriptors=descriptors, _model=plan.request.model, _origins=origins)
+    checked = [at_origin(finding, generated) for finding in check_descriptors(descriptors, model)]
+    return replace(generated, findings=_one_per_cause(plan.request.remarks.findings, checked))
+
+
+def _one_per_cause(planned: list[Finding], checked: list[Finding]) -> tuple[Finding, ...]:
+    """Where the generator has named a line as an error, what validation sees there is its consequence."""
+    explained = {(f.file, f.line, f.line or f.field) for f in planned if f.severity == "error"}
+    rest = (f for f in checked if (f.file, f.line, f.line or f.field) not in explained and f not in planned)
+    return (*planned, *dict.fromkeys(rest))
+
+
+def write_generated(generated: Generated, folder: Path, *, force: bool) -> Generated:
+    if not generated.passed and not force:
+        summary = "Nothing was written; `--force` writes despite these errors."
+        return replace(generated, details={"summary": summary, "written": []})
+    write_folder(folder, generated.files)
+    summary = f"Wrote {', '.join(generated.files)} to {folder}."
+    return replace(
+        generated, details={"summary": summary, "written": [str(folder / name) for name in generated.files]}
+    )

@@ -1,0 +1,81 @@
+"""Working through the jobs of a project."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from psdesc._api.generate import carry_out
+from psdesc._api.inputs import Generated
+from psdesc._base.errors import InputError, PsdescError
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Finding, Report
+from psdesc._base.rules import CANNOT_RUN, WRONG_VALUE
+from psdesc._base.suggest import suggest
+from psdesc._plan.plan import Plan, Request
+from psdesc._plan.planner import make_plan
+from psdesc._program.reader import read_model
+from psdesc._project.jobs import Job, Project
+from psdesc._project.reader import find_project, read_project
+from psdesc._strategy.reader import read_strategy
+
+
+def load_project(path: StrPath | None = None) -> Project:
+    project = read_project(find_project(path))
+    if ignored := [entry for job in project.jobs for entry in job.ignore]:
+        from psdesc._api.rules import all_rules
+
+        valid = [rule for rule in all_rules() if rule != CANNOT_RUN.id]
+        unknown = dict.fromkeys(
+            WRONG_VALUE.finding(
+                f"`{entry.rule}` is no rule that can be ignored.", entry.at, fix=suggest(entry.rule, valid)
+            )
+            for entry in ignored
+            if entry.rule not in valid
+        )
+        if unknown:
+            raise InputError(*unknown)
+    return project
+
+
+def plan_job(job: Job, *, rank: int = 0, needs_password: bool = False) -> Plan:
+    request = Request(
+        strategy=read_strategy(job.strategy, needs_password=needs_password),
+        model=read_model(job.program, losses=job.losses, slots=job.slots, strategy=job.strategy),
+        cluster=job.cluster,
+        rank=rank,
+        target=job.target,
+        as_written=job.as_written,
+    )
+    return make_plan(request)
+
+
+def generate_job(
+    job: Job, *, rank: int = 0, needs_password: bool = False, binary: bool = False, data_feed: bool = False
+) -> Generated:
+    plan = plan_job(job, rank=rank, needs_password=needs_password)
+    generated = carry_out(plan, plan.request.model, binary=binary, data_feed=data_feed)
+    # A table may be named by its parameter or by its id, and findings know only one of the two.
+    twins = {
+        str(table.id): table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo")
+    }
+    twins |= {name: table_id for table_id, name in twins.items()}
+    twins |= {str(table.id): "MergedDense" for table in plan.tables if table.kind in ("dense", "data_norm")}
+    also = tuple(entry._replace(table=twins[entry.table]) for entry in job.ignore if entry.table in twins)
+    return replace(generated, findings=tuple(replace(job, ignore=job.ignore + also).own(generated.findings)))
+
+
+def for_each_job(jobs: Iterable[Job], run: Callable[[Job], Report]) -> Report:
+    """One job's failure does not keep the others from running."""
+    findings: list[Finding] = []
+    details: dict[str, Any] = {}
+    for job in jobs:
+        try:
+            report = run(job)
+        except PsdescError as error:
+            # What stopped a job cannot be ignored: it would pass without having run.
+            findings += [replace(finding, job=job.name) for finding in error.findings]
+            details[job.name] = {}
+        else:
+            findings += job.own(report.findings)
+            details[job.name] = dict(report.details)
+    return Report(findings=tuple(findings), details={"jobs": details})

@@ -1,0 +1,26 @@
+import functools
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from psdesc._base.findings import Rule
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+@functools.cache
+def all_rules() -> dict[str, Rule]:
+    """Every kind of finding, by id: the `Rule` constants of modules and packages named `rules` or `*_rules`."""
+    modules = map(importlib.import_module, _rule_modules(_PACKAGE, "psdesc"))
+    found = {rule for module in modules for rule in vars(module).values() if isinstance(rule, Rule)}
+    return {rule.id: rule for rule in sorted(found)}
+
+
+def _rule_modules(folder: Path, package: str) -> Iterator[str]:
+    for module in pkgutil.iter_modules([str(folder)]):
+        name = f"{package}.{module.name}"
+        if module.ispkg:
+            yield from _rule_modules(folder / module.name, name)
+        if module.name.endswith("rules") or package.endswith(".rules"):
+            yield name

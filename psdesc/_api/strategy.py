@@ -1,0 +1,92 @@
+"""Judging a strategy file: generate in memory, and validate the result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from psdesc._api.generate import carry_out
+from psdesc._api.inputs import as_names
+from psdesc._base.cluster import Cluster
+from psdesc._base.errors import InputError
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Finding, Report
+from psdesc._base.settings import Values
+from psdesc._catalog.accessors import ACCESSORS, COUNTER_COLUMNS
+from psdesc._catalog.pslib_defaults import DEFAULT_ACCESSOR, DEFAULT_EMBEDX_DIM
+from psdesc._plan import rules
+from psdesc._plan.one_ps_sparse import default_accessor, dims_for
+from psdesc._plan.plan import Request
+from psdesc._plan.planner import make_plan
+from psdesc._program.reader import read_model
+from psdesc._program.sketch import SKETCH_FILE, sketch_model
+from psdesc._strategy.reader import Strategy, read_strategy
+
+_USUAL_WIDTH = 11
+_ONLY_A_PROGRAM_CONFIRMS = (rules.SEED_AS_RATE.id, rules.WIDTH_UNCHECKED.id)
+
+
+def check_strategy(
+    path: StrPath,
+    *,
+    program: object = None,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+) -> Report:
+    """Without a program, a sketch of one stands in, with the tables that the strategy speaks of."""
+    try:
+        strategy = read_strategy(path)
+        if heter_trainers is None:
+            heter_trainers = int(strategy.values.value("runner.sync_mode") == "heter")
+        cluster = Cluster(servers=servers or 1, trainers=trainers or 1, heter_trainers=heter_trainers)
+        if program is None:
+            model = sketch_model(_tables_spoken_of(strategy))
+        else:
+            model = read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=path)
+        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster))
+        findings = carry_out(plan, None if program is None else model).findings
+    except InputError as error:
+        findings = error.findings
+    if program is None:
+        findings = tuple(_hedged(finding) for finding in findings if _is_about_the_strategy(finding))
+    return Report(findings=findings)
+
+
+def _tables_spoken_of(strategy: Strategy) -> dict[str, int]:
+    names = [
+        *strategy.values.value("runner.local_sparse", ()),
+        *strategy.values.value("runner.remote_sparse", ()),
+    ]
+    widths = dict.fromkeys(names, _USUAL_WIDTH)
+    widths |= {name: _implied_width(strategy, section) for name, section in strategy.tables.items()}
+    if strategy.values.value("runner.local_sparse") and widths.keys() <= {
+        *strategy.values.value("runner.local_sparse")
+    }:
+        widths["any other table"] = _USUAL_WIDTH
+    return widths or {"any table": _USUAL_WIDTH}
+
+
+def _implied_width(strategy: Strategy, section: Values) -> int:
+    if strategy.dialect == "pslib":
+        accessor = ACCESSORS[section.value("sparse_accessor_class", DEFAULT_ACCESSOR)]
+        whole = strategy.values.value("pslib.use_cvm") or not accessor.counters
+        return accessor.pull_width(
+            section.value("sparse_embedx_dim", DEFAULT_EMBEDX_DIM)
+        ) - COUNTER_COLUMNS * (not whole)
+    mode = strategy.values.value("runner.sync_mode")
+    usual = dims_for(section.value("accessor.accessor_class", default_accessor(mode)), _USUAL_WIDTH)
+    key = "embedx_dim" if "accessor.embedx_dim" in section.settings else "fea_dim"
+    return max(1, int(_USUAL_WIDTH + section.value(f"accessor.{key}", usual[key]) - usual[key]))
+
+
+def _is_about_the_strategy(finding: Finding) -> bool:
+    return finding.file != SKETCH_FILE and finding.rule != rules.INITIALIZER_LOST.id
+
+
+def _hedged(finding: Finding) -> Finding:
+    if finding.rule not in _ONLY_A_PROGRAM_CONFIRMS:
+        return finding
+    return replace(
+        finding, severity="warning", message=f"{finding.message} Only `--program` can confirm this."
+    )

@@ -1,0 +1,188 @@
+"""YAML to a tree of untyped text with line numbers.
+
+Only PyYAML's parser is used. Nothing is constructed, so no tag runs code, and a value gets its type from
+the key that reads it rather than from YAML 1.1's guesses (to which `5e-6` is text and `0123` is 83).
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import yaml
+
+from psdesc._base.errors import InputError
+from psdesc._base.files import read_text, unreadable
+from psdesc._base.findings import Location
+from psdesc._base.limits import NESTING, YAML_BYTES, YAML_VALUES
+from psdesc._base.rules import OVER_LIMIT, SYNTAX
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+
+
+class Node(NamedTuple):
+    kind: Literal["null", "text", "list", "map", "tagged"]
+    content: Any
+    """A string, a list of nodes, or nodes by key. A dotted key is spread over nested maps."""
+    line: int | None
+    """Of its key, where it has one."""
+    size: int = 1
+    """How many values it stands for once aliases are expanded."""
+    joined: bool = False
+    """Its key was the tail of a dotted one."""
+    repeats: int | None = None
+    """The line that gave this key another value before."""
+
+
+EMPTY = Node("map", {}, None)
+
+
+def read_yaml(path: Path) -> Node:
+    """The top-level mapping of a file. Raises `InputError` with the line and the cause."""
+    file, text = str(path), read_text(path, limit=YAML_BYTES)
+    try:
+        root = _Builder(text, file).document()
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, file) from None
+    if root.kind != "map":
+        what = "has no settings" if root.kind == "null" else "is not a mapping of `key: value` lines"
+        raise unreadable(file, f"This YAML file {what}.")
+    return root
+
+
+def from_python(value: object) -> Node:
+    """The tree of settings that were never in a file."""
+    if isinstance(value, dict):
+        children: dict[str, Node] = {}
+        for key, item in value.items():
+            _add(children, str(key), from_python(item))
+        return Node("map", children, None)
+    if isinstance(value, list | tuple):
+        return Node("list", [from_python(item) for item in value], None)
+    return Node("null", None, None) if value is None else Node("text", str(value), None)
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, file: str) -> InputError:
+    """PyYAML's own text quotes the line, which may hold a password."""
+    mark = getattr(error, "problem_mark", None)
+    lines = text.split("\n")
+    index = min(mark.line, len(lines) - 1) if mark else 0
+    context = getattr(error, "context_mark", None)
+    if context and "quoted" in str(getattr(error, "context", "")):
+        index, cause, fix = context.line, "a quote is never closed, or holds a bad escape", None
+    elif "\t" in lines[index][: len(lines[index]) - len(lines[index].lstrip())]:
+        cause, fix = "this line is indented with a tab", "Indent with spaces."
+    else:
+        cause = str(getattr(error, "problem", None) or getattr(error, "reason", "it does not parse"))
+        fix = "Check the indentation, and put quotes around a value that holds `: ` or starts with a symbol."
+    return InputError(SYNTAX.finding(f"Not valid YAML: {cause}.", Location(file, index + 1), fix=fix))
+
+
+class _Builder:
+    def __init__(self, text: str, file: str) -> None:
+        self.file = file
+        self.events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        self.anchors: dict[str, Node] = {}
+
+    def document(self) -> Node:
+        root = Node("null", None, None)
+        for event in self.events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self._node(next(self.events), 0)
+                if node.kind != "null" and root.kind != "null":
+                    raise self._mistake(
+                        node.line, "The file holds a second YAML document.", "Remove the `---`."
+                    )
+                root = root if node.kind == "null" else node
+        return root
+
+    def _mistake(self, line: int | None, message: str, fix: str | None = None) -> InputError:
+        return InputError(SYNTAX.finding(message, Location(self.file, line), fix=fix))
+
+    def _check(self, line: int, depth: int, size: int) -> None:
+        if depth > NESTING or size > YAML_VALUES:
+            excess = f"nested more than {NESTING} deep" if depth > NESTING else f"over {YAML_VALUES:,} values"
+            message = f"With its aliases expanded, the file is {excess}."
+            raise InputError(OVER_LIMIT.finding(message, Location(self.file, line)))
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        self._check(line, depth, 0)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                fix = "Define the anchor above; put quotes around a value that only starts with `*`."
+                raise self._mistake(line, "This alias names no anchor.", fix)
+            return self.anchors[event.anchor or ""]
+        if isinstance(event, yaml.ScalarEvent):
+            null = not event.style and event.value in _NULLS and event.tag is None
+            node = Node("null", None, line) if null else Node("text", event.value, line)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            items, size = [], 1
+            while not isinstance(inner := next(self.events), yaml.SequenceEndEvent):
+                items.append(self._node(inner, depth + 1))
+                self._check(line, depth, size := size + items[-1].size)
+            node = Node("list", items, line, size)
+        else:
+            node = self._mapping(line, depth)
+        if event.tag is not None and event.tag not in _PLAIN_TAGS:
+            node = Node("tagged", None, line)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def _mapping(self, line: int, depth: int) -> Node:
+        children: dict[str, Node] = {}
+        inherited: list[Node] = []
+        written: dict[str, Node] = {}
+        size = 1
+        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
+            key = self._node(event, depth + 1)
+            value = self._node(next(self.events), depth + 1)._replace(line=key.line)
+            name = key.content.strip() if key.kind == "text" else f"({key.kind} key)"
+            self._check(key.line or line, depth + name.count("."), size := size + value.size)
+            if name == "<<":
+                inherited += value.content if value.kind == "list" else [value]
+            elif name in written and not _same(written[name], value):
+                # YAML loaders keep the last one whole, which is seldom what was meant.
+                _add(children, name, value._replace(repeats=written[name].line), overwrite=True)
+            else:
+                _add(children, name, value)
+            written[name] = value
+        for source in inherited:
+            if source.kind != "map":
+                raise self._mistake(source.line, "`<<` takes a mapping, or a list of them.")
+            children |= {name: node for name, node in source.content.items() if name not in children}
+        return Node("map", children, line, size)
+
+
+def _same(one: Node, other: Node) -> bool:
+    if one.kind != other.kind or one.kind not in ("list", "map"):
+        return one[:2] == other[:2]
+    if one.kind == "list":
+        return len(one.content) == len(other.content) and all(map(_same, one.content, other.content))
+    return one.content.keys() == other.content.keys() and all(
+        _same(node, other.content[name]) for name, node in one.content.items()
+    )
+
+
+def _add(children: dict[str, Node], key: str, value: Node, *, overwrite: bool = False) -> None:
+    name, dot, rest = key.partition(".")
+    old = children.get(name)
+    if dot:
+        # An aliased map is shared, so it is copied before it grows.
+        inner = dict(old.content) if old and old.kind == "map" else {}
+        _add(inner, rest, value._replace(joined=True), overwrite=overwrite)
+        if old and old.kind == "map":
+            children[name] = old._replace(content=inner)
+        else:
+            clash = old.line if old and old.kind != "null" else None
+            children[name] = Node("map", inner, value.line, joined=value.joined, repeats=clash)
+    elif old is None or overwrite or old.kind == "null":
+        children[name] = value
+    elif old.kind == value.kind == "map":
+        merged = dict(old.content)
+        for inner_key, node in value.content.items():
+            _add(merged, inner_key, node)
+        children[name] = old._replace(content=merged)
+    elif value.kind != "null" and not _same(old, value):
+        children[name] = value._replace(repeats=old.line)

@@ -1,0 +1,219 @@
+"""The part of a TrainerDesc that depends on the device worker."""
+
+from google.protobuf.message import DecodeError
+
+from psdesc._catalog import factory
+from psdesc._catalog.accessors import downpour_emb_dim
+from psdesc._catalog.pslib_defaults import LABEL
+from psdesc._emit.opt_info import OptInfo
+from psdesc._emit.rules import TRAINER_BROKEN
+from psdesc._schema.messages import Message
+from psdesc._schema.versions import Target
+
+_SGD, _OPT = "DownpourSGD", "DownpourSGDOPT"
+_TABLE_LISTS = ("push_sparse", "push_dense", "pull_sparse", "pull_dense")
+
+
+def fill_device_worker(
+    info: OptInfo, desc: Message, kind: str, fleet: Message, program_id: str, *, infer: bool, target: Target
+) -> None:
+    values = info.values
+    desc.device_worker_name = factory.WORKER_NAMES[kind]
+    if kind not in factory.TABLE_WORKERS:
+        _fill_section(info, desc, kind)
+        return
+    # The Downpour workers push by themselves; the others run push ops, which inference skips.
+    pushes = kind in (_SGD, _OPT)
+    skipping = desc.hogwild_param if kind == "Hogwild" else desc.downpour_param
+    if infer and not pushes:
+        fewer = kind == "Hogwild" and target == "3.3"
+        skipping.skip_ops.extend(
+            op for op in factory.SKIPPED_IN_INFERENCE if not (fewer and op == "push_sparse")
+        )
+    if names := values.get("stat_var_names"):
+        info.assign(desc.downpour_param, "stat_var_names", names)
+        if kind == "Hogwild":
+            desc.hogwild_param.stat_var_names.extend(desc.downpour_param.stat_var_names)
+    _choose_class(info, desc, kind)
+    if pushes or fleet is not None or "program_configs" in values:
+        desc.pull_dense_param.device_num = desc.thread_num
+        dense_ids = _fill_program_config(info, desc, kind, program_id)
+        if pushes or values.get("program_id_to_worker") is not None:
+            worker = _worker(info, fleet, program_id)
+            _fill_sparse_tables(info, desc, kind, worker, fleet)
+            _fill_dense_tables(desc, worker, dense_ids)
+            if worker.skip_op:
+                skipping.skip_ops.extend(worker.skip_op)
+        else:
+            _fill_pulled_tables(info, desc)
+        _add_skipped_ops(info, skipping)
+        if infer and pushes:
+            desc.downpour_param.push_dense = desc.downpour_param.push_sparse = False
+        elif infer:
+            skipping.skip_ops.extend(factory.PUSH_OPS)
+    else:
+        _add_skipped_ops(info, skipping)
+    _mark_tables(info, desc, kind)
+    if kind == _OPT and not desc.loss_names:
+        message = (
+            "DownpourSGDOPT runs only the ops that lead to `loss_names`, and there are none: it runs no ops."
+        )
+        info.say("loss_names", message, "List the losses in `loss_names`.", TRAINER_BROKEN)
+
+
+def _choose_class(info: OptInfo, desc: Message, kind: str) -> None:
+    asked = info.values.get("worker_class")
+    if asked is None or asked == desc.device_worker_name:
+        return
+    if kind == _SGD:
+        info.assign(desc, "device_worker_name", asked, "worker_class")
+    elif asked != factory.WORKER_NAMES[_SGD] or "worker_class" in info.lines:
+        message = f"{kind} ignores `worker_class` and starts {desc.device_worker_name}."
+        info.say("worker_class", message, "Remove it, or use DownpourSGD.")
+
+
+def _fill_program_config(info: OptInfo, desc: Message, kind: str, program_id: str) -> set[int]:
+    """Returns the ids of the dense tables that the program pulls or pushes."""
+    key = "program_configs"
+    configs = {str(name): config for name, config in info.mapping(key, info.values.get(key)).items()}
+    if program_id not in configs:
+        message = f"Program {program_id} is not in `{key}`, so the worker gets no `program_config` and no dense tables."
+        info.say(key, message, f"Its keys are {', '.join(configs) or 'none'}.", TRAINER_BROKEN)
+        return set()
+    given = info.mapping(key, configs[program_id])
+    config = desc.downpour_param.program_config.add(program_id=program_id)
+    for name in _TABLE_LISTS:
+        info.assign(config, f"{name}_table_id", given.get(name, ()), key)
+    tags = info.mapping(key, given.get("cond2denseid"))
+    if tags and kind != _SGD and not (info.as_written and kind == _OPT):
+        message = f"{kind} gets no map from `cond_tag` to tables, so it pushes the tables of branches that did not run."
+        info.say(key, message, "Use DownpourSGD.")
+        tags = {}
+    for tag, table_id in tags.items():
+        entry = config.partial_pushdense_condtable_map.add()
+        info.assign(entry, "key", tag, key)
+        info.assign(entry, "value", table_id, key)
+    return {*config.push_dense_table_id, *config.pull_dense_table_id}
+
+
+def _worker(info: OptInfo, fleet: Message, program_id: str) -> Message:
+    key = "program_id_to_worker"
+    workers = {str(name): worker for name, worker in info.mapping(key, info.values.get(key)).items()}
+    worker = workers.get(program_id)
+    if worker is None:
+        fix = f"Give `{key}`: {{{program_id!r}: 0}}, an index into `fleet_desc.trainer_param`."
+        raise info.refusal(key, f"`{key}` has no entry for program {program_id}.", fix)
+    if not isinstance(worker, int):
+        return info.own_copy(
+            key, worker.get_desc() if hasattr(worker, "get_desc") else worker, "DownpourTrainerParameter"
+        )
+    count = len(fleet.trainer_param) if fleet is not None else 0
+    if not 0 <= worker < count:
+        raise info.refusal(key, f"`{key}` names `trainer_param` {worker}, but `fleet_desc` has {count}.")
+    return fleet.trainer_param[worker]
+
+
+def _fill_sparse_tables(info: OptInfo, desc: Message, kind: str, worker: Message, fleet: Message) -> None:
+    servers = fleet.server_param.downpour_server_param.downpour_table_param if fleet is not None else ()
+    if len(servers) < len(worker.sparse_table):
+        message = f"The worker has {len(worker.sparse_table)} sparse tables, but `fleet_desc` has {len(servers)} tables."
+        raise info.refusal("fleet_desc", message)
+    by_id = {table.table_id: table.accessor.fea_dim for table in reversed(servers)}
+    for source, at_position in zip(worker.sparse_table, servers, strict=False):
+        fea_dim = at_position.accessor.fea_dim
+        if (right := by_id.get(source.table_id, fea_dim)) != fea_dim and not info.as_written:
+            message = (
+                f"Sparse table {source.table_id} gets `fea_dim` {fea_dim} from table {at_position.table_id}, which "
+                f"stands at its position; its own is {right}."
+            )
+            info.say(
+                "fleet_desc",
+                message,
+                "List the tables in the same order, or use `as_written`.",
+                TRAINER_BROKEN,
+            )
+        fea_dim = right if info.as_written else fea_dim
+        table = desc.downpour_param.sparse_table.add(
+            sparse_key_name=source.slot_key, emb_dim=-1, label_var_name=""
+        )
+        info.assign(table, "table_id", source.table_id, "fleet_desc")
+        info.assign(table, "fea_dim", fea_dim, "fleet_desc")
+        table.sparse_value_name.extend(source.slot_value)
+        table.sparse_grad_name.extend(source.slot_gradient)
+        if kind in (_SGD, _OPT):
+            table.emb_dim = downpour_emb_dim(fea_dim, use_cvm=desc.use_cvm, no_cvm=desc.no_cvm)
+            table.label_var_name = LABEL
+
+
+def _fill_dense_tables(desc: Message, worker: Message, ids: set[int]) -> None:
+    for source in worker.dense_table:
+        if source.table_id in ids and source.table_id >= 0:
+            names = {"table_id": source.table_id, "dense_value_name": source.dense_variable_name}
+            desc.pull_dense_param.dense_table.add(**names)
+            desc.downpour_param.dense_table.add(**names, dense_grad_name=source.dense_gradient_variable_name)
+
+
+def _fill_pulled_tables(info: OptInfo, desc: Message) -> None:
+    key = "dense_table_config"
+    if info.values.get(key) is None:
+        raise info.refusal(key, f"The worker needs its tables, from `program_id_to_worker` or `{key}`.")
+    for table_id, names in info.mapping(key, info.values[key]).items():
+        table = desc.pull_dense_param.dense_table.add()
+        info.assign(table, "table_id", table_id, key)
+        info.assign(table, "dense_value_name", names, key)
+
+
+def _add_skipped_ops(info: OptInfo, skipping: Message) -> None:
+    key = "worker_skipped_ops"
+    asked = info.values.get(key) or ()
+    extra = info.convert(
+        key,
+        lambda: [op for op in ([asked] if isinstance(asked, str) else asked) if op not in skipping.skip_ops],
+    )
+    if extra and info.as_written:
+        info.assign(skipping, "skip_ops", extra, key)
+    elif extra:
+        info.say(
+            key, f"Paddle never reads `{key}`, so {', '.join(map(str, extra))} will run.", "Use `as_written`."
+        )
+
+
+def _mark_tables(info: OptInfo, desc: Message, kind: str) -> None:
+    tables = list(desc.downpour_param.sparse_table) if kind == _OPT else []
+    markable = {table.table_id: table for table in (tables if info.as_written else tables[-1:])}
+    for key, flag in (("local_tables", "is_local"), ("async_tables", "is_async")):
+        for table_id in info.convert(key, lambda key=key: list(map(int, info.values.get(key) or ()))):  # type: ignore[misc]
+            if table_id in markable:
+                setattr(markable[table_id], flag, True)
+            elif kind != _OPT:
+                info.say(key, f"Table {table_id} in `{key}` is ignored by {kind}.", "Use DownpourSGDOPT.")
+            else:
+                message = f"Table {table_id} in `{key}` is ignored: Paddle marks only the program's last sparse table."
+                info.say(key, message, "Use `as_written`.")
+
+
+def _fill_section(info: OptInfo, desc: Message, kind: str) -> None:
+    """For a pipeline, Paddle passes the program's pipeline options as `opt_info`."""
+    values, heter = info.values, kind == "HeterSection"
+    section = desc.heter_section_param if heter else desc.section_param
+    fields = ["num_microbatches", "pipeline_stage", "num_pipeline_stages"] + ["start_cpu_core_id"] * (
+        not heter
+    )
+    for key in (*fields, "section_program", *(() if heter else ("schedule_mode", "place_id"))):
+        if values.get(key) is None:
+            raise info.refusal(key, f"The {kind} worker needs `{key}`.")
+    for key in fields:
+        info.assign(section, key, values[key])
+    program = values["section_program"]
+    data = program.desc.serialize_to_string() if hasattr(program, "desc") else program
+    try:
+        section.section_config.program_desc.MergeFromString(data)
+    except (TypeError, DecodeError):
+        raise info.refusal(
+            "section_program", "`section_program` takes a Paddle program or its bytes."
+        ) from None
+    if not heter:
+        modes = ["F-then-B", "1F1B"]
+        section.schedule_mode = modes.index(info.choice("schedule_mode", modes[0], modes))
+        section.section_config.place = "CUDAPlace"
+        info.assign(section.section_config, "place_id", values["place_id"])

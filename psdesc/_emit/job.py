@@ -1,0 +1,153 @@
+"""A plan to the files of a descriptor folder."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from psdesc._base.findings import Location
+from psdesc._catalog.optimizers import Optimizer
+from psdesc._descriptors.document import Document, Role
+from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
+from psdesc._descriptors.reader import bundle
+from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
+from psdesc._emit.data_feed import data_feed_desc
+from psdesc._emit.fields import Origins
+from psdesc._emit.opt_info import OptInfo
+from psdesc._emit.ps_parameter import server_parameter, worker_parameter
+from psdesc._emit.rules import TRAINER_BROKEN
+from psdesc._emit.trainer import build_trainer_desc
+from psdesc._plan.plan import Plan
+from psdesc._schema.messages import Message
+from psdesc._schema.printer import shortest_float32, to_text
+
+_OPTION_FIELDS = {
+    "trainer": ("class_name",),
+    "worker_class": ("device_worker_name",),
+    "adjust_ins_weight": ("adjust_ins_weight_config",),
+    "copy_table": ("copy_table_config",),
+    "stat_var_names": ("downpour_param.stat_var_names", "hogwild_param.stat_var_names"),
+    "worker_skipped_ops": ("downpour_param.skip_ops", "hogwild_param.skip_ops"),
+}
+"""Where an option goes, if not to the field of its own name."""
+
+
+class Emitted(NamedTuple):
+    files: dict[str, bytes]
+    descriptors: Descriptors
+    origins: dict[tuple[str, str], Location]
+
+
+def emit(plan: Plan, *, binary: bool = False, data_feed: bool = False) -> Emitted:
+    """The trainer factory's findings are added to the plan's remarks."""
+    request = plan.request
+    server, origins = server_parameter(plan)
+    parts: dict[str, tuple[Role, Message, Origins]] = {}
+    if plan.dialect == "pslib":
+        parts["fleet"] = ("fleet", server, origins)
+    else:
+        copies = {path.replace(SERVER_TABLES, WORKER_TABLES): at for path, at in origins.items()}
+        parts["server"] = ("server", server, origins)
+        parts["worker"] = ("worker", worker_parameter(server), origins | copies)
+    suffixes = [f".{index}" for index in range(len(plan.trainers))] if len(plan.trainers) > 1 else [""]
+    for index, suffix in enumerate(suffixes):
+        parts[f"trainer{suffix}"] = ("trainer", *_trainer_desc(plan, index, server, origins))
+    messages = {stem: message for stem, (_, message, _) in parts.items()}
+    for program, suffix in zip(request.model.programs, suffixes, strict=True) if data_feed else ():
+        messages[f"data_feed{suffix}"] = data_feed_desc(request, program)
+
+    texts = {
+        f"{stem}.prototxt": to_text(message, target=request.target) for stem, message in messages.items()
+    }
+    files = {name: text.encode() for name, text in texts.items()}
+    if binary:
+        files |= {
+            f"{stem}.pb": m.SerializePartialToString(deterministic=True) for stem, m in messages.items()
+        }
+    manifest = _manifest(plan, sorted(files))
+    files[MANIFEST_FILE] = manifest.to_text().encode()
+    documents = [
+        Document(role=role, file=f"{stem}.prototxt", message=message, text=texts[f"{stem}.prototxt"])
+        for stem, (role, message, _) in parts.items()
+    ]
+    located = {
+        (f"{stem}.prototxt", path): at for stem, (_, _, lines) in parts.items() for path, at in lines.items()
+    }
+    located |= {(MANIFEST_FILE, path): at for path, at in _manifest_origins(plan).items()}
+    return Emitted(files, bundle(documents, manifest), located)
+
+
+def _trainer_desc(
+    plan: Plan, index: int, server: Message, server_origins: Origins
+) -> tuple[Message, Origins]:
+    request, trainer, program_id = plan.request, plan.trainers[index], str(index)
+    values: dict[str, Any] = {key: setting.value for key, setting in trainer.options.items()}
+    if trainer.tables is not None:
+        values["program_configs"] = {program_id: trainer.tables}
+    if trainer.worker is not None:
+        values |= {"fleet_desc": server, "program_id_to_worker": {program_id: trainer.worker}}
+    values["dense_table_config"] = trainer.dense_names
+    lines = {key: setting.at for key, setting in trainer.options.items() if setting.at.file}
+    info = OptInfo(values, as_written=request.as_written, lines={"device_worker": plan.at, **lines})
+    threads = request.strategy.thread_num
+    desc = build_trainer_desc(
+        info, program_id=program_id, thread_num=threads.value, infer=False, target=request.target
+    )
+    for finding in info.findings:
+        # Validation sees a broken worker in the descriptor itself.
+        if finding.rule != TRAINER_BROKEN.id:
+            request.remarks.add(finding)
+    # What the executor adds before it starts the trainer.
+    desc.debug = desc.thread_barrier = False
+    desc.fetch_config.print_period = 100
+
+    origins = {field: at for key, at in lines.items() for field in _OPTION_FIELDS.get(key, (key,))}
+    origins[""] = plan.at
+    if threads.at.file:
+        origins["thread_num"] = origins["pull_dense_param.device_num"] = threads.at
+    if trainer.worker is not None:
+        origins |= {f"fleet_desc.{path}": at for path, at in server_origins.items()}
+        tables = {table.id: table for table in plan.tables}
+        program = request.model.programs[index]
+        for position, entry in enumerate(desc.downpour_param.sparse_table):
+            if table := tables.get(entry.table_id):
+                path = f"downpour_param.sparse_table[{position}]"
+                dims = table.fields.get("accessor.embedx_dim")
+                origins[path] = dims.at if dims and dims.at.file else table.at
+                origins[f"{path}.sparse_key_name"] = program.source(table.parameters[0].name)
+    return desc, origins
+
+
+def _manifest(plan: Plan, files: list[str]) -> Manifest:
+    request, optimizer = plan.request, None
+    if plan.optimizer and plan.mode in ("geo", "gpubox"):
+        numbers = {
+            key: shortest_float32(value) for key, value in asdict(plan.optimizer).items() if key != "kind"
+        }
+        optimizer = Optimizer(kind=plan.optimizer.kind, **numbers)
+    return Manifest(
+        dialect=plan.dialect,
+        target=request.target,
+        cluster=request.cluster,
+        rank=request.rank,
+        mode=plan.mode,
+        geo_step=plan.geo_step,
+        losses=request.model.loss_arguments,
+        slots=request.model.slots,
+        optimizer=optimizer,
+        table_names=tuple(
+            table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo")
+        ),
+        files=tuple(files),
+    )
+
+
+def _manifest_origins(plan: Plan) -> Origins:
+    values, optimizer = plan.request.strategy.values, "hyper_parameters.optimizer"
+    origins = {
+        "mode": plan.at,
+        "geo_step": values.where("runner.geo_step"),
+        "dialect": values.where("runner.dialect"),
+    }
+    origins |= {"optimizer": values.where(optimizer), "optimizer.kind": values.where(f"{optimizer}.class")}
+    numbers = ("learning_rate", "beta1", "beta2", "epsilon")
+    return origins | {f"optimizer.{key}": values.where(f"{optimizer}.{key}") for key in numbers}

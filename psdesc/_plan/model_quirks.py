@@ -1,0 +1,159 @@
+"""What the one-PS generator makes of the model itself: refusals, crashes, and options that it loses."""
+
+from psdesc._catalog.classes import Mode
+from psdesc._catalog.ops import LOOKUPS, OPTIMIZE
+from psdesc._plan import rules
+from psdesc._plan.optimizer import Choice
+from psdesc._plan.plan import Request
+from psdesc._plan.remarks import listing
+from psdesc._program.model import Lookup, Program
+from psdesc._program.one_ps_layout import TableGroup, remote_lookups
+from psdesc._schema.printer import shortest_float32
+
+
+def rate_factor(program: Program, name: str) -> float:
+    """`ParamAttr(learning_rate=...)`, which shows as a scaled copy of the optimizer's rate."""
+    update = program.optimizer_ops.get(name)
+    rate = update and update.input("LearningRate")
+    if not rate or rate in program.startup_ops:
+        return 1.0
+    ops = (op for op in program.blocks[0].ops if op.type == "scale" and op.output("Out") == rate)
+    return next((factor for op in ops if isinstance(factor := op.attrs.get("scale"), float)), 1.0)
+
+
+def check_model(
+    request: Request, mode: Mode, groups: list[TableGroup], served: set[str], choice: Choice
+) -> None:
+    """`served` are the sparse tables whose rows trainers pull for each batch."""
+    for program in request.model.programs:
+        _check_lookups(request, mode, program, served)
+        _note_dense_embeddings(request, program, {lookup.table for lookup in remote_lookups(program)})
+        if mode != "geo":
+            _note_lost_options(request, program, served)
+        if request.cluster.heter_trainers and mode not in ("geo", "gpubox"):
+            _check_heter_stages(request, program)
+    _check_several_programs(request, mode, choice)
+    for group in groups:
+        if group.kind == "dense" and mode != "geo":
+            _note_dense_initializers(request, group)
+
+
+def _check_lookups(request: Request, mode: Mode, program: Program, served: set[str]) -> None:
+    remarks, trained = request.remarks, set(program.trained)
+    federated = bool(request.strategy.values.value("runner.local_sparse"))
+    for lookup in remote_lookups(program):
+        ids, table = program.variables[lookup.ids], lookup.table
+        if table not in trained and (mode != "geo" or federated):
+            message = (
+                f"The sparse table `{table}` gets no gradient, and Paddle's trainer stops with a KeyError."
+            )
+            fix = "Train it, or make it an ordinary embedding (`sparse=False`)."
+            remarks.say(rules.GENERATOR_CRASH, program.source(table), message, fix, table=table)
+        elif table in served and mode == "gpubox":
+            _check_gpubox_slot(request, program, lookup)
+        elif table in served and len(ids.shape) != 2:
+            message = f"Paddle refuses the ids `{ids.name}` of shape {list(ids.shape)}: a sparse table takes rank 2."
+            fix = "Reshape them to [-1, n] before the lookup."
+            remarks.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=table)
+
+
+def _check_gpubox_slot(request: Request, program: Program, lookup: Lookup) -> None:
+    if not program.variables[lookup.ids].is_feed:
+        message, fix = f"gpubox refuses ids that an op computes, as `{lookup.ids}`.", "Feed the ids directly."
+    elif not lookup.ids.strip().lstrip("+-").isdecimal():
+        message, fix = (
+            f"gpubox refuses the slot name `{lookup.ids}`: it must be a number.",
+            'Name it like "101".',
+        )
+    else:
+        return
+    request.remarks.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=lookup.table)
+
+
+def note_dense_embedding(request: Request, program: Program, lookup: Lookup) -> None:
+    request.remarks.say(
+        rules.EMBEDDING_IS_DENSE,
+        program.source(lookup.op),
+        f"`{lookup.table}` is marked `is_distributed`, but this `{lookup.op.type}` makes no sparse table: its "
+        f"{program.variables[lookup.table].size:,} values go into the dense table.",
+        "Use `paddle.static.nn.sparse_embedding`.",
+    )
+
+
+def _note_dense_embeddings(request: Request, program: Program, sparse: set[str]) -> None:
+    for table, lookups in program.lookups_by_table.items():
+        if table not in sparse and lookups[0].op.attrs.get("is_distributed"):
+            note_dense_embedding(request, program, lookups[0])
+
+
+def _note_lost_options(request: Request, program: Program, served: set[str]) -> None:
+    if not program.optimizer_ops:
+        return
+    ops = (op for op in program.blocks[0].ops if op.role == OPTIMIZE and not op.input("Param"))
+    penalties = (op for op in ops if "regularization" in op.attrs.get("op_namescope", ""))
+    if regularized := sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]}):
+        message = f"The regularizer of {listing(regularized)} is lost: servers apply the bare gradient."
+        fix = "Add the penalty to the loss instead."
+        request.remarks.say(rules.PARAMETER_OPTION_LOST, program.source(regularized[0]), message, fix)
+    for name in program.trained:
+        factor = rate_factor(program, name)
+        if factor != 1 and not (request.as_written and name in served):
+            message = (
+                f"The learning-rate factor {shortest_float32(factor)} of `{name}` is lost: servers use 1."
+            )
+            fix = (
+                "Write `learning_rate` in the table's rules."
+                if name in served
+                else "Scale its output instead."
+            )
+            request.remarks.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, fix)
+
+
+def _check_heter_stages(request: Request, program: Program) -> None:
+    trained = set(program.trained)
+    for op in program.forward_ops:
+        if str(op.attrs.get("op_device", "")).startswith(("gpu", "xpu")) and op.type not in LOOKUPS:
+            for name in trained.intersection(op.input_names):
+                message = (
+                    f"The parameter `{name}` is used on the heter stage, which crashes Paddle's trainer."
+                )
+                fix = 'Keep every parameter under `device_guard("cpu")`.'
+                request.remarks.say(rules.GENERATOR_CRASH, program.source(op), message, fix)
+                return
+
+
+def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> None:
+    programs = request.model.programs
+    if len(programs) < 2:
+        return
+    trained = [set(program.trained) for program in programs]
+    shared = sorted(
+        {name for index, names in enumerate(trained) for other in trained[:index] for name in names & other}
+    )
+    if shared and choice.optimizer.kind != "sgd" and request.target == "2.6":
+        message = f"Paddle 2.6 crashes on {choice.optimizer.kind} for {listing(shared)}, which several programs train."
+        request.remarks.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD, or Paddle 3.3.")
+    tables = [{lookup.table for lookup in remote_lookups(program)} for program in programs]
+    uneven = sorted(set().union(*tables) - set.intersection(*tables))
+    if uneven and mode != "geo":
+        at = next(program.source(uneven[0]) for program in programs if uneven[0] in program.variables)
+        message = (
+            f"Paddle crashes unless all programs use the same sparse tables; not all use {listing(uneven)}."
+        )
+        request.remarks.say(rules.GENERATOR_CRASH, at, message, "Look every table up in every program.")
+
+
+def _note_dense_initializers(request: Request, group: TableGroup) -> None:
+    program = request.model.programs[group.program]
+    if program.startup is None or len(group.parameters) < 2:
+        return
+    first = program.initializer(group.name)
+    other = next((p.name for p in group.parameters if program.initializer(p.name) != first), None)
+    if other:
+        request.remarks.say(
+            rules.INITIALIZER_LOST,
+            program.source(other),
+            f"Dense table {group.id} records only the initializer of `{group.name}`, not that of `{other}`. "
+            "Trainer 0 uploads the real start values.",
+            severity="note",
+        )

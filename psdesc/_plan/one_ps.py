@@ -1,0 +1,236 @@
+"""The plan of a one-PS job."""
+
+from psdesc._base.findings import Location
+from psdesc._base.rules import WRONG_VALUE
+from psdesc._base.settings import Setting
+from psdesc._catalog.accessors import DENSE_ACCESSORS
+from psdesc._catalog.classes import (
+    BRPC_SERVICE,
+    LOCAL_SERVICE,
+    TABLE_TYPES,
+    Mode,
+    TableKind,
+    default_table_class,
+)
+from psdesc._plan import rules
+from psdesc._plan.model_quirks import check_model
+from psdesc._plan.one_ps_common import common_fields
+from psdesc._plan.one_ps_sparse import SparseTable
+from psdesc._plan.optimizer import Choice, choose_optimizer
+from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
+from psdesc._plan.sections import drop_unmatched_sections, name_list, not_a_table
+from psdesc._program.one_ps_layout import TableGroup, one_ps_tables
+
+MODE = "runner.sync_mode"
+_ASSUMED_GEO_STEP = 100
+_FS_CLIENT = {"uri": "", "user": "", "passwd": "", "hadoop_bin": "hadoop"}
+
+
+def plan_one_ps(request: Request) -> Plan:
+    mode, geo_step = _mode(request)
+    heter = bool(request.cluster.heter_trainers) and mode != "gpubox"
+    groups = one_ps_tables(request.model, "heter" if heter else mode)
+    sparse = dict.fromkeys(group.name for group in groups if group.kind == "sparse")
+    served = set(sparse) - _geo_tables(request, mode, sparse)
+    on_servers = mode != "geo" or bool(served)
+    choices = [
+        choose_optimizer(request, program, on_servers=on_servers) for program in request.model.programs
+    ]
+    under_cvm = [any(op.type == "cvm" for op in program.forward_ops) for program in request.model.programs]
+    check_model(request, mode, groups, served, choices[0])
+    drop_unmatched_sections(request, sparse)
+    at = request.strategy.values.where(MODE)
+
+    tables = []
+    for group in groups:
+        if group.kind == "sparse" and group.name in served:
+            tables.append(
+                _sparse_table(request, mode, group, choices[group.program], under_cvm[group.program])
+            )
+        else:
+            tables.append(_merged_table(request, mode, group, choices[group.program], at))
+    tables.append(_barrier_table(request, mode, len(tables), at))
+    if request.rank >= request.cluster.servers and any(group.kind != "sparse" for group in groups):
+        message = f"Rank {request.rank} is past the last of {request.cluster.servers} servers, so dense `dims` are 0."
+        request.remarks.say(
+            rules.RANK_PAST_SERVERS, at, message, "Use only the worker and trainer files of this rank."
+        )
+    return Plan(
+        request=request,
+        dialect="one_ps",
+        mode=mode,
+        tables=tables,
+        shared=service_fields(LOCAL_SERVICE if mode == "gpubox" else BRPC_SERVICE) | _file_system(request),
+        trainers=[_trainer(request, mode, groups, index) for index in range(len(choices))],
+        at=at,
+        geo_step=geo_step,
+        optimizer=choices[0].optimizer,
+    )
+
+
+def _mode(request: Request) -> tuple[Mode, int]:
+    values, remarks = request.strategy.values, request.remarks
+    mode: Mode = values.value(MODE, "async")
+    at, heter_trainers = values.where(MODE), request.cluster.heter_trainers
+    if MODE not in values.settings:
+        remarks.refuse(WRONG_VALUE, at, f"`{MODE}` is missing.", "Add `sync_mode: async` under `runner`.")
+    step = values.get("runner.geo_step", _ASSUMED_GEO_STEP)
+    if mode == "geo" and step.origin == "default":
+        message = (
+            f"Geo mode has no `geo_step`, so {step.value} is assumed. Paddle needs one: with 0 it runs async."
+        )
+        remarks.say(rules.MODE_CHANGED, at, message, f"Add `geo_step: {step.value}`.")
+    if mode == "geo" and step.value == 0:
+        remarks.say(
+            rules.MODE_CHANGED, step.at, "With `geo_step` 0 Paddle runs async, not geo.", "Use 1 or more."
+        )
+        mode = "async"
+    elif mode == "heter" and not heter_trainers:
+        message = "Without heter trainers Paddle runs async, not heter."
+        remarks.say(rules.MODE_CHANGED, at, message, "Give `--heter-trainers` (in a job, `heter_trainers`).")
+        mode = "async"
+    if mode == "async" and heter_trainers:
+        remarks.say(
+            rules.MODE_CHANGED, at, "With heter trainers Paddle runs heter, not async.", "Write `heter`."
+        )
+        mode = "heter"
+    return mode, step.value if mode == "geo" else 0
+
+
+def _geo_tables(request: Request, mode: Mode, sparse: dict[str, None]) -> set[str]:
+    local = name_list(request, "runner.local_sparse")
+    if local.value and mode != "geo":
+        message = (
+            f"`local_sparse` changes no descriptor in {mode} mode, while trainers stop pulling those tables."
+        )
+        request.remarks.say(rules.KEY_DROPPED, local.at, message, "Use geo mode, or remove it.")
+    if mode != "geo":
+        return set()
+    for setting in (local, name_list(request, "runner.remote_sparse")):
+        for name in setting.value:
+            if name not in sparse and len(name) > 1:
+                cause, fix = not_a_table(request, name, sparse)
+                request.remarks.say(
+                    rules.KEY_DROPPED, setting.at, f"{cause}, so the name has no effect.", fix
+                )
+    return set(local.value or sparse)
+
+
+def _sparse_table(
+    request: Request, mode: Mode, group: TableGroup, choice: Choice, under_cvm: bool
+) -> TablePlan:
+    section = request.strategy.tables.get(group.name)
+    if section and "." in group.name and not request.as_written:
+        message = f"Paddle cuts table names at the first dot, so the section of `{group.name}` is dropped."
+        fix = "Give the parameter a name without a dot, or use `--as-written`."
+        request.remarks.say(rules.SECTION_DROPPED, section.at, message, fix, table=group.name)
+        section = None
+    common = common_fields(request, mode, group, choice)
+    own = SparseTable(request, mode, group, section).fill(common, choice, under_cvm=under_cvm)
+    fields = {
+        "table_id": derived(group.id, "the order of parameters"),
+        "type": Setting(TABLE_TYPES["sparse"]),
+    }
+    at = section.at if section else request.strategy.values.where(MODE)
+    return TablePlan(group.id, "sparse", group.parameters, fields | own | common, at)
+
+
+def _fixed_fields(table_id: int, kind: TableKind, fea_dim: int, embedx_dim: int) -> Fields:
+    return {
+        "table_id": derived(table_id, "the order of parameters"),
+        "table_class": Setting(default_table_class("one_ps", kind)),
+        "type": Setting(TABLE_TYPES[kind]),
+        "shard_num": Setting(256),
+        "accessor.accessor_class": Setting(DENSE_ACCESSORS["one_ps"]),
+        "accessor.fea_dim": derived(fea_dim, "the shapes"),
+        "accessor.embedx_dim": derived(embedx_dim, "the shapes"),
+    }
+
+
+def _merged_table(request: Request, mode: Mode, group: TableGroup, choice: Choice, at: Location) -> TablePlan:
+    """A dense or a geo table, neither of which the strategy can configure."""
+    if not group.parameters:
+        # With data_norm statistics as the only dense parameters, Paddle leaves this table blank.
+        return TablePlan(group.id, "dense", (), {}, at)
+    common = common_fields(request, mode, group, choice)
+    rows, width = common["common.table_num"].value, common["common.table_dim"].value
+    if rows >= 2**32:
+        program = request.model.programs[group.program]
+        message = (
+            f"Table {group.id} would hold {rows:,} rows or values, and a descriptor holds less than 2^32."
+        )
+        fix = "Make large embeddings sparse tables with `sparse_embedding`."
+        request.remarks.refuse(rules.REFUSED_MODEL, program.source(group.name), message, fix)
+    geo = group.kind == "sparse"
+    if geo and (section := request.strategy.tables.get(group.name)) and section.settings:
+        message = f"`{group.name}` is a geo table, which has no settings, so this section is dropped."
+        request.remarks.say(
+            rules.SECTION_DROPPED, section.at, message, "Remove it, or use async mode.", table=group.name
+        )
+    fields = _fixed_fields(group.id, "geo" if geo else "dense", rows, width) | common
+    return TablePlan(group.id, "geo" if geo else group.kind, group.parameters, fields, at)
+
+
+def _barrier_table(request: Request, mode: Mode, table_id: int, at: Location) -> TablePlan:
+    cluster = request.cluster
+    fields = _fixed_fields(table_id, "barrier", 0, 0) | {
+        "common.name": Setting(""),
+        "common.table_name": Setting("barrier_table"),
+        "common.entry": Setting("none"),
+        "common.trainer_num": derived(cluster.trainers + cluster.heter_trainers, "the cluster"),
+        "common.sync": derived(mode == "sync", "the mode"),
+    }
+    return TablePlan(table_id, "barrier", (), fields, at)
+
+
+def _file_system(request: Request) -> Fields:
+    values = request.strategy.values
+    given = {key: values.get(f"runner.fs_client.{key}", default) for key, default in _FS_CLIENT.items()}
+    if all(setting.origin == "default" for setting in given.values()):
+        return {}
+    if given["uri"].origin == "default" and not request.as_written:
+        at = values.where("runner.fs_client")
+        request.remarks.say(rules.KEY_DROPPED, at, "Without a `uri`, `fs_client` is dropped.", "Add `uri`.")
+        return {}
+    return {f"fs_client_param.{key}": setting for key, setting in given.items()}
+
+
+def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int) -> TrainerPlan:
+    values = request.strategy.values
+    asked = {
+        "dump_fields_path": values.get("runner.dump_fields_path", ""),
+        "dump_fields": name_list(request, "runner.dump_fields"),
+        "dump_param": name_list(request, "runner.dump_param"),
+        "stat_var_names": name_list(request, "stat_var_names"),
+    }
+    if request.cluster.heter_trainers and mode not in ("geo", "gpubox"):
+        for key, setting in asked.items():
+            if setting.value:
+                message = (
+                    f"With heter trainers `{key}` goes to a copy of the program, not to this TrainerDesc."
+                )
+                request.remarks.say(rules.KEY_DROPPED, setting.at, message, severity="note")
+        return TrainerPlan({})
+    options = asked | {
+        "mpi_rank": derived(request.rank, "the rank"),
+        "mpi_size": derived(request.cluster.trainers, "the cluster"),
+    }
+    # Paddle 2.6 marks only the first program.
+    if mode == "gpubox" and (index == 0 or request.target == "3.3"):
+        options |= {"use_ps_gpu": derived(True, "gpubox mode"), "worker_places": Setting([0])}
+        if request.target == "3.3":
+            options["use_gpu_graph"] = values.get("runner.use_gpu_graph", False)
+    if values.value("runner.use_gpu_graph") and "use_gpu_graph" not in options:
+        message = "`use_gpu_graph` is dropped: it needs gpubox mode and `--target 3.3`."
+        request.remarks.say(rules.KEY_DROPPED, values.where("runner.use_gpu_graph"), message)
+    if mode != "async":
+        return TrainerPlan(options)
+    options |= {
+        "trainer": derived("DistMultiTrainer", "async mode"),
+        "device_worker": derived("DownpourLite", "async mode"),
+    }
+    dense = {
+        g.id: [p.name for p in g.parameters] for g in groups if g.kind != "sparse" and g.program == index
+    }
+    tables = {"pull_dense": list(dense), "push_dense": list(dense), "pull_sparse": [], "push_sparse": []}
+    return TrainerPlan(options, tables, dense)

@@ -1,0 +1,184 @@
+"""An ordinary one-PS sparse table: the user's section, with the gaps filled as Paddle fills them."""
+
+from psdesc._base.findings import Location, Rule
+from psdesc._base.rules import WRONG_VALUE
+from psdesc._base.settings import Setting, Values
+from psdesc._catalog.accessors import ACCESSORS
+from psdesc._catalog.classes import TABLE_CLASSES, Mode, default_table_class
+from psdesc._plan import rules
+from psdesc._plan.one_ps_update_rule import RuleFiller
+from psdesc._plan.optimizer import Choice
+from psdesc._plan.plan import Fields, Request, derived
+from psdesc._plan.remarks import TABLES
+from psdesc._program.one_ps_layout import TableGroup
+from psdesc._strategy.keys import SAVE_PARAMS
+from psdesc._strategy.reader import unknown_key
+
+PLAIN_ACCESSOR, CTR_ACCESSOR, GPU_ACCESSOR = "SparseAccessor", "CtrCommonAccessor", "CtrDymfAccessor"
+_ZERO_INIT = "accessor.ctr_accessor_param.zero_init"
+_CACHE_FILES = 16
+_DEFAULTS: Fields = {
+    "table_class": Setting(default_table_class("one_ps", "sparse")),
+    "accessor.embedx_threshold": Setting(0),
+    "accessor.graph_sgd_param.nodeid_slot": Setting(9008),
+    "accessor.graph_sgd_param.feature_learning_rate": Setting(0.05),
+    **{
+        f"accessor.ctr_accessor_param.{name}": Setting(value)
+        for name, value in {
+            "nonclk_coeff": 0.1,
+            "click_coeff": 1,
+            "base_threshold": 0,
+            "delta_threshold": 0,
+            "delta_keep_days": 16,
+            "show_click_decay_rate": 1,
+            "delete_threshold": 0,
+            "delete_after_unseen_days": 30,
+            "ssd_unseenday_threshold": 1,
+        }.items()
+    },
+}
+
+
+def dims_for(accessor_class: str, width: int) -> dict[str, int]:
+    """Any name but the plain one, a misspelt one too, gets the dims of a CTR accessor."""
+    accessor = ACCESSORS[PLAIN_ACCESSOR if accessor_class == PLAIN_ACCESSOR else CTR_ACCESSOR]
+    embedx_dim = accessor.embedx_dim_for(width)
+    return {"fea_dim": accessor.fea_dim_for(embedx_dim), "embedx_dim": embedx_dim}
+
+
+def default_accessor(mode: Mode) -> str:
+    return GPU_ACCESSOR if mode == "gpubox" else PLAIN_ACCESSOR
+
+
+class SparseTable:
+    def __init__(self, request: Request, mode: Mode, group: TableGroup, section: Values | None) -> None:
+        self.request, self.mode, self.group, self.section = request, mode, group, section
+        self.program = request.model.programs[group.program]
+        self.fields: Fields = dict(section.settings) if section else {}
+
+    def fill(self, common: Fields, choice: Choice, *, under_cvm: bool) -> Fields:
+        fields, servers = self.fields, self.request.cluster.servers
+        if self.section:
+            self._drop_unread(self.section)
+            self._spread_save_params(self.section)
+        self._apply_model_options(under_cvm=under_cvm)
+        fields.setdefault("accessor.accessor_class", Setting(default_accessor(self.mode)))
+        fields.setdefault("shard_num", Setting(37 if self.mode == "gpubox" else 1000))
+        if servers < _CACHE_FILES:
+            fields.setdefault("sparse_table_cache_file_num", derived(servers, "the number of servers"))
+        self._settle_dims()
+        self._settle_zero_init()
+        for part in ("embed", "embedx"):
+            RuleFiller(self.request, self.group, fields, part).fill(common, choice)
+        return _DEFAULTS | fields
+
+    def _say(self, rule: Rule, at: Location, message: str, fix: str) -> None:
+        self.request.remarks.say(rule, at, message, fix, table=self.group.name)
+
+    def _drop_unread(self, section: Values) -> None:
+        for key in section.unknown:
+            if finding := unknown_key(key, self.group.name):
+                self.request.remarks.add(finding)
+        unread = {"table_id": ("Paddle numbers the tables itself", "Remove it.")}
+        unread["type"] = ("the type follows from the parameter", "Remove it.")
+        if not self.request.as_written:
+            unread["compress_in_save"] = ("saves are always compressed", "Use `--as-written`.")
+        if self.request.target == "2.6":
+            unread["use_gpu_graph"] = ("Paddle 2.6 has no such field", "Use `--target 3.3`.")
+        for key, (cause, fix) in unread.items():
+            setting = self.fields.pop(key, None)
+            if setting and (key, setting.value) not in (
+                ("table_id", self.group.id),
+                ("compress_in_save", True),
+            ):
+                self._say(rules.KEY_DROPPED, setting.at, f"`{key}` is dropped: {cause}.", fix)
+
+    def _spread_save_params(self, section: Values) -> None:
+        given = {key: self.fields.pop(key) for key in list(self.fields) if key.startswith(f"{SAVE_PARAMS}.")}
+        count = given.pop(f"{SAVE_PARAMS}.num", None)
+        if given and count is None:
+            message = "Without `num`, `table_accessor_save_param` is dropped."
+            self._say(rules.KEY_DROPPED, section.where(SAVE_PARAMS), message, "Add `num`: how many entries.")
+        for index in range(count.value if count else 0):
+            self.fields[f"{SAVE_PARAMS}[{index}]"] = Setting(None, "written", section.where(SAVE_PARAMS))
+        for key, setting in given.items() if count else ():
+            name, entries = key.rpartition(".")[2], count.value if count else 0
+            items = setting.value * entries if key in section.single else setting.value
+            message = f"`{name}` has {len(items)} values for {entries} entries"
+            if len(items) < entries:
+                self.request.remarks.refuse(
+                    WRONG_VALUE, setting.at, f"{message}.", "Give one for each, or one in all."
+                )
+            elif len(items) > entries:
+                self._say(rules.KEY_DROPPED, setting.at, f"{message}; the rest are dropped.", "Raise `num`.")
+            for index, item in enumerate(items[:entries]):
+                self.fields[f"{SAVE_PARAMS}[{index}].{name}"] = setting._replace(value=item)
+
+    def _apply_model_options(self, *, under_cvm: bool) -> None:
+        op = self.program.lookups_by_table[self.group.name][0].op
+        asked = op.attrs.get("table_class", "none")
+        if asked not in ("none", _DEFAULTS["table_class"].value) and "table_class" not in self.fields:
+            at = self.program.source(op)
+            if self.request.as_written and asked in TABLE_CLASSES:
+                self.fields["table_class"] = Setting(asked, "written", at)
+            else:
+                message = f"`table_class={asked}` is ignored: {TABLES} is a {_DEFAULTS['table_class'].value}."
+                self._say(
+                    rules.PARAMETER_OPTION_LOST, at, message, "Set `table_class` in `table_parameters`."
+                )
+        if "accessor.accessor_class" in self.fields or self.mode == "gpubox":
+            return
+        if under_cvm and self.request.as_written:
+            self.fields["accessor.accessor_class"] = derived(CTR_ACCESSOR, "the `cvm` op")
+        elif under_cvm:
+            # Validation says what this does, at the line that is set here.
+            self.fields["accessor.accessor_class"] = Setting(PLAIN_ACCESSOR, at=self.program.source(op))
+        elif op.attrs.get("entry", "").startswith("show_click_entry"):
+            self.request.remarks.say(
+                rules.PARAMETER_OPTION_LOST,
+                self.program.source(op),
+                f"A `ShowClickEntry` does not choose the accessor: {TABLES} gets {PLAIN_ACCESSOR}, which counts "
+                "shows and clicks but does not return them.",
+                f"Set `accessor_class: {CTR_ACCESSOR}` if the model needs them.",
+                table=self.group.name,
+                severity="note",
+            )
+
+    def _settle_dims(self) -> None:
+        name, width = self.group.name, self.group.width
+        accessor = self.fields["accessor.accessor_class"]
+        needed = dims_for(accessor.value, width)
+        given = {key: self.fields[f"accessor.{key}"] for key in needed if f"accessor.{key}" in self.fields}
+        wrong = {key: setting for key, setting in given.items() if setting.value != needed[key]}
+        if needed["embedx_dim"] < 0:
+            least = width - needed["embedx_dim"]
+            self.request.remarks.refuse(
+                rules.REFUSED_DIMS,
+                accessor.at if accessor.at.line else self.program.source(name),
+                f"{accessor.value} needs rows at least {least} wide, but `{name}` is {width} wide.",
+                f"Use {PLAIN_ACCESSOR}, or widen the table.",
+                table=name,
+            )
+        elif wrong:
+            written = " and ".join(f"`{key}` {setting.value}" for key, setting in wrong.items())
+            fitting = " and ".join(f"`{key}: {value}`" for key, value in needed.items())
+            fix = f"Write {fitting}, or leave both out."
+            other = CTR_ACCESSOR if accessor.value == PLAIN_ACCESSOR else PLAIN_ACCESSOR
+            if all(dims_for(other, width)[key] == setting.value for key, setting in given.items()):
+                fix += f" The values as they are fit `accessor_class: {other}`."
+            message = f"Paddle refuses {written}: rows {width} wide under {accessor.value} need {fitting}."
+            self.request.remarks.refuse(
+                rules.REFUSED_DIMS, next(iter(wrong.values())).at, message, fix, table=name
+            )
+        for key, value in needed.items():
+            self.fields.setdefault(f"accessor.{key}", derived(value, f"the width, {width}", accessor.at))
+
+    def _settle_zero_init(self) -> None:
+        given = self.fields.get(_ZERO_INIT)
+        if self.fields["accessor.embedx_dim"].value == 0 and not (given and self.request.as_written):
+            if given and given.value:
+                message = f"`zero_init` becomes false, since {TABLES} has only one weight per row."
+                self._say(rules.KEY_DROPPED, given.at, message, "Use `--as-written`, or `initial_range: 0`.")
+            self.fields[_ZERO_INIT] = derived(False, "`embedx_dim` 0")
+        elif self.request.target == "3.3":
+            self.fields.setdefault(_ZERO_INIT, Setting(True))

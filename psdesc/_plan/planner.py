@@ -1,0 +1,34 @@
+from psdesc._base.errors import InputError, cannot_run
+from psdesc._base.findings import Location
+from psdesc._base.limits import TABLES
+from psdesc._base.rules import OVER_LIMIT
+from psdesc._plan.plan import Plan, Request
+from psdesc._schema.versions import TARGETS
+
+
+def make_plan(request: Request) -> Plan:
+    """Raises `InputError` where Paddle would refuse. Other findings are left in `request.remarks`."""
+    cluster, remarks = request.cluster, request.remarks
+    ranks = max(cluster.servers, cluster.trainers)
+    if type(request.rank) is not int or not 0 <= request.rank < ranks:
+        raise cannot_run(f"The rank must be from 0 to {ranks - 1} on this cluster, not {request.rank!r}.")
+    if request.target not in TARGETS:
+        raise cannot_run(f"The target must be {' or '.join(map(repr, TARGETS))}, not {request.target!r}.")
+    for program in request.model.programs:
+        if len(program.lookups_by_table) > TABLES:
+            raise InputError(
+                OVER_LIMIT.finding(f"There are more than {TABLES:,} tables.", Location(program.file))
+            )
+    for finding in (*request.model.findings, *request.strategy.findings):
+        if finding.severity == "error":
+            remarks.add_refusal(finding)
+        else:
+            remarks.add(finding)
+    # Only the dialect in use is loaded.
+    if request.strategy.dialect == "pslib":
+        from psdesc._plan.pslib import plan_pslib as plan_dialect
+    else:
+        from psdesc._plan.one_ps import plan_one_ps as plan_dialect
+    plan = plan_dialect(request)
+    remarks.stop_if_refused()
+    return plan

@@ -1,0 +1,247 @@
+"""The plan of a PSLib (Downpour) job."""
+
+from typing import Any
+
+from psdesc._base.findings import Location
+from psdesc._base.settings import Setting
+from psdesc._catalog import factory
+from psdesc._catalog import pslib_defaults as defaults
+from psdesc._catalog.accessors import ACCESSORS
+from psdesc._catalog.classes import PSLIB_SERVICE, TABLE_TYPES
+from psdesc._catalog.ops import PULL_SPARSE_OPS
+from psdesc._plan import rules
+from psdesc._plan.optimizer import OPTIMIZER
+from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
+from psdesc._plan.pslib_fleet_file import FLEET_FILE, read_fleet_file, worker_of
+from psdesc._plan.pslib_quirks import check_model, first_table_flags
+from psdesc._plan.pslib_sparse import SparseTable
+from psdesc._plan.sections import drop_unmatched_sections, name_list
+from psdesc._program.pslib_layout import DenseGroup, ProgramTables, pslib_tables
+from psdesc._schema.messages import Message
+
+_NAME_LISTS = ("dump_fields", "dump_param", "stat_var_names", "check_nan_var_names", "loss_names")
+
+
+def plan_pslib(request: Request) -> Plan:
+    values = request.strategy.values
+    layouts = pslib_tables(request.model)
+    pulled_by_ops = any(
+        x.op.type in PULL_SPARSE_OPS for program in request.model.programs for x in program.lookups
+    )
+    worker = _device_worker(request, pulled_by_ops=pulled_by_ops)
+    at = worker.at if worker.at.line else values.where("runner.dialect")
+    base = read_fleet_file(request)
+    check_model(request, layouts)
+
+    uses = {use.parameter.name: use for layout in layouts for use in layout.sparse}
+    drop_unmatched_sections(
+        request, uses, ("dense_table", "datanorm_table", "copy_table", "adjust_ins_weight")
+    )
+    tables = []
+    for name, use in uses.items():
+        table = SparseTable(request, use.parameter, pulled_by_ops=pulled_by_ops)
+        tables.append(
+            TablePlan(
+                use.id,
+                "sparse",
+                (use.parameter,),
+                table.fill(use.id),
+                table.section.at if table.section else at,
+            )
+        )
+    tables += [
+        _dense_table(request, group, at) for layout in layouts for group in _on_servers(request, layout)
+    ]
+    if base:
+        tables = _keep_from_file(request, tables, base)
+    if not tables:
+        request.remarks.refuse(
+            rules.REFUSED_MODEL, Location(request.model.programs[0].file), "The model trains nothing."
+        )
+        request.remarks.stop_if_refused()
+
+    listed = base.server_param.downpour_server_param.downpour_table_param if base else ()
+    first = listed[0].accessor.accessor_class if listed else tables[0].fields["accessor.accessor_class"].value
+    options = _options(request, worker) | first_table_flags(request, ACCESSORS.get(first), tables)
+    trainers = []
+    for index, layout in enumerate(layouts):
+        own = dict(options)
+        if request.as_written and worker.value == "DownpourSGDOPT" and not options["loss_names"].value:
+            own["loss_names"] = derived(list(request.model.programs[index].losses), "the program's losses")
+        trainers.append(
+            TrainerPlan(own, _program_config(layout), worker=worker_of(request, layout, index, base))
+        )
+    shared = _file_system(request, base) | ({} if base else service_fields(PSLIB_SERVICE))
+    return Plan(
+        request=request,
+        dialect="pslib",
+        mode="async",
+        tables=tables,
+        shared=shared,
+        trainers=trainers,
+        at=at,
+        base=base,
+    )
+
+
+def _device_worker(request: Request, *, pulled_by_ops: bool) -> Setting:
+    values = request.strategy.values
+    inner = values.get("pslib.device_worker", "DownpourSGD")
+    worker = values.settings.get("runner.device_worker", inner)
+    if inner.origin == "written" and inner.value != worker.value:
+        message = f"`runner.device_worker`, {worker.value}, wins over this."
+        request.remarks.say(rules.KEY_DROPPED, inner.at, message, "Keep one of the two.")
+    if not pulled_by_ops or worker.value == "Hogwild":
+        return worker
+    if worker.origin == "written":
+        message = f"The model has `pull_sparse` ops, so Paddle runs Hogwild, not {worker.value}."
+        request.remarks.say(rules.KEY_DROPPED, worker.at, message, "Write `Hogwild`.")
+    return derived("Hogwild", "the `pull_sparse` ops", worker.at)
+
+
+def _on_servers(request: Request, layout: ProgramTables) -> list[DenseGroup]:
+    """Without a `dense_table` section, servers get one table for a loss, however many its branches have."""
+    if "pslib.dense_table" in request.strategy.values.sections or request.as_written:
+        return layout.dense
+    merged: dict[tuple[str, str], DenseGroup] = {}
+    for group in layout.dense:
+        whole = merged.setdefault((group.loss, group.kind), group._replace(parameters=()))
+        merged[group.loss, group.kind] = whole._replace(parameters=whole.parameters + group.parameters)
+    return list(merged.values())
+
+
+def _dense_table(request: Request, group: DenseGroup, at: Location) -> TablePlan:
+    values, remarks = request.strategy.values, request.remarks
+    dense = group.kind == "dense"
+    section, keys = (
+        ("pslib.dense_table", defaults.DENSE_TABLE)
+        if dense
+        else ("pslib.datanorm_table", defaults.DATA_NORM_TABLE)
+    )
+    given = {key: values.get(f"{section}.{key}", default) for key, (_, default) in keys.items()}
+    rule = given["dense_optimizer" if dense else "datanorm_operation"]
+    rate = given.get("dense_learning_rate", Setting(None))
+    if (
+        request.as_written
+        and rule.value == "naive"
+        and rate.at.field
+        and not given["dense_naive_lr"].at.field
+    ):
+        given["dense_naive_lr"] = given.pop("dense_learning_rate")
+    blocks = {key: path.split(".")[2] for key, (path, _) in keys.items() if path.count(".") == 3}
+    if rule.value in blocks.values():
+        for key, block in blocks.items():
+            if block != rule.value and key in given and given[key].origin == "written":
+                rate_key = next((k for k, b in blocks.items() if b == rule.value), "")
+                message = f"`{key}` feeds only the `{block}` rule, and this table runs `{rule.value}`."
+                remarks.say(rules.KEY_DROPPED, given[key].at, message, f"Its learning rate is `{rate_key}`.")
+    elif rule.value in ("adam", "naive", "summary", "moving_average"):
+        message = (
+            f"Paddle writes no values for `{rule.value}` on this table, so it runs on the schema's defaults."
+        )
+        remarks.say(rules.RULE_UNFILLED, rule.at, message, "Give the table in a `fleet_desc_file`.")
+    if group.size >= 2**32:
+        message = (
+            f"Dense table {group.id} would hold {group.size:,} values, and a descriptor holds less than 2^32."
+        )
+        remarks.refuse(
+            rules.REFUSED_MODEL, at, message, "Make large embeddings sparse tables with `sparse_embedding`."
+        )
+    fields = {path: given.get(key, Setting(default)) for key, (path, default) in keys.items()}
+    fields |= {"table_id": derived(group.id, "the order of losses"), "type": Setting(TABLE_TYPES["dense"])}
+    fields["accessor.fea_dim"] = derived(group.size, "the shapes")
+    return TablePlan(group.id, group.kind, group.parameters, fields, values.sections.get(section, at))
+
+
+def _keep_from_file(request: Request, tables: list[TablePlan], base: Message) -> list[TablePlan]:
+    """A table that the file has stays as it is, but for a dense `fea_dim`."""
+    at = request.strategy.values.where(FLEET_FILE)
+    written = {
+        table.table_id: table
+        for table in reversed(base.server_param.downpour_server_param.downpour_table_param)
+    }
+    kept = []
+    for table in tables:
+        if table.id in written:
+            wanted = table.fields["type"].value
+            if (
+                written[table.id].DESCRIPTOR.fields_by_name["type"].enum_type.values_by_name[wanted].number
+                != written[table.id].type
+            ):
+                message = (
+                    f"Paddle refuses the file's table {table.id}: for this program it must be a {wanted}."
+                )
+                request.remarks.refuse(
+                    rules.REFUSED_FLEET_FILE, at, message, "Sparse tables take the first ids."
+                )
+            if any(setting.origin == "written" for setting in table.fields.values()):
+                message = f"Table {table.id} is in `fleet_desc_file`, which wins, so this section is dropped for it."
+                request.remarks.say(rules.SECTION_DROPPED, table.at, message, "Change the file instead.")
+            fields = {} if table.kind == "sparse" else {"accessor.fea_dim": table.fields["accessor.fea_dim"]}
+            table = table._replace(fields=fields, at=at)
+        kept.append(table)
+    return kept
+
+
+def _file_system(request: Request, base: Message) -> Fields:
+    fields = {}
+    for key, (field, placeholder) in defaults.FILE_SYSTEM.items():
+        setting = request.strategy.values.get(f"pslib.{key}", placeholder)
+        if setting.origin == "written" or not (base and getattr(base.fs_client_param, field)):
+            fields[f"fs_client_param.{field}"] = setting
+    return fields
+
+
+def _options(request: Request, worker: Setting) -> Fields:
+    values, remarks = request.strategy.values, request.remarks
+    options = {key: values.get(f"pslib.{key}", default) for key, default in factory.PSLIB_COPIED.items()}
+    options |= {key: name_list(request, f"pslib.{key}") for key in _NAME_LISTS}
+    options |= {"device_worker": worker, "dump_converter": Setting(""), "worker_places": Setting([0])}
+    options |= {
+        "mpi_rank": derived(request.rank, "the rank"),
+        "mpi_size": derived(request.cluster.trainers, "the cluster"),
+    }
+    for section in ("adjust_ins_weight", "copy_table"):
+        prefix = f"pslib.{section}."
+        given = {
+            key.removeprefix(prefix): s.value for key, s in values.settings.items() if key.startswith(prefix)
+        }
+        options[section] = Setting(given, "written" if given else "default", values.where(prefix[:-1]))
+    for key in factory.PSLIB_IGNORED:
+        setting = values.settings.get(f"pslib.{key}")
+        if setting and request.as_written:
+            options[key] = setting
+        elif setting and key != "dump_slot":
+            remarks.say(
+                rules.KEY_DROPPED,
+                setting.at,
+                f"Paddle never reads `{key}` from a strategy.",
+                "Use `--as-written`.",
+            )
+    if options["use_ps_gpu"].value and request.target == "2.6":
+        message = "With `use_ps_gpu`, Paddle 2.6 stops in `minimize` with an AttributeError."
+        remarks.say(
+            rules.GENERATOR_CRASH, options["use_ps_gpu"].at, message, "Use the one-PS dialect's gpubox mode."
+        )
+    if rate := values.settings.get(f"{OPTIMIZER}.learning_rate"):
+        message = "In the PSLib dialect the optimizer and its learning rate reach no table."
+        remarks.say(
+            rules.KEY_DROPPED,
+            rate.at,
+            message,
+            "Write `dense_learning_rate` and `sparse_learning_rate` under `pslib`.",
+        )
+    return options
+
+
+def _program_config(layout: ProgramTables) -> dict[str, Any]:
+    sparse, dense = [use.id for use in layout.sparse], [group.id for group in layout.dense]
+    config: dict[str, Any] = {
+        "pull_sparse": sparse,
+        "push_sparse": sparse,
+        "pull_dense": dense,
+        "push_dense": dense,
+    }
+    if tags := {group.tag: group.id for group in layout.dense if group.tag is not None}:
+        config["cond2denseid"] = tags
+    return config

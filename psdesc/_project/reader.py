@@ -1,0 +1,117 @@
+"""Finding and reading the project file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from psdesc._base.cluster import Cluster
+from psdesc._base.errors import InputError, cannot_run
+from psdesc._base.files import StrPath, unreadable
+from psdesc._base.findings import Finding, Location
+from psdesc._base.rules import WRONG_VALUE
+from psdesc._base.settings import Setting, Values
+from psdesc._base.suggest import suggest
+from psdesc._base.yaml_tree import read_yaml
+from psdesc._project.jobs import PROJECT_FILE, Ignore, Job, Project
+from psdesc._project.keys import FORMAT_VERSION, PROJECT_KEYS
+
+JOB_NAME = re.compile(r"\w[\w.-]*")
+"""It names a folder."""
+
+
+def find_project(path: StrPath | None) -> Path:
+    if path is not None:
+        return Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path)
+    for depth in range(len(Path.cwd().parts)):
+        if (candidate := Path(*[os.pardir] * depth, PROJECT_FILE)).is_file():
+            return candidate
+    fix = "Run `psdesc init`, or name the files to work on: see `--help`."
+    raise cannot_run(f"There is no {PROJECT_FILE} here or in a folder above.", fix=fix)
+
+
+def read_project(file: Path) -> Project:
+    """Raises `InputError` with every mistake in the file."""
+    root = read_yaml(file)
+    if "runner" in root.content and "jobs" not in root.content:
+        raise unreadable(file, "This is a strategy, where a project file was expected.")
+    values = Values(root, PROJECT_KEYS, Location(str(file)))
+    if (version := values.get("format_version", FORMAT_VERSION)).value > FORMAT_VERSION:
+        message = f"The file has format version {version.value}; this psdesc reads {FORMAT_VERSION}."
+        raise cannot_run(message, version.at, fix="Upgrade psdesc.")
+    sections = values.named.get("jobs", {})
+    mistakes = list(values.mistakes)
+    for key in (*values.unknown, *(key for section in sections.values() for key in section.unknown)):
+        # A top-level key may exist only to hold an anchor.
+        if not (key.section is PROJECT_KEYS and key.name.startswith(("x-", "_"))):
+            fix = suggest(key.name, key.section.keys)
+            mistakes.append(WRONG_VALUE.finding(f"There is no key `{key.name}` here.", key.at, fix=fix))
+    if not sections and not mistakes:
+        fix = "Add one under `jobs`, with a `program` and a `strategy`."
+        mistakes.append(WRONG_VALUE.finding("The project has no jobs.", values.where("jobs"), fix=fix))
+    if mistakes:
+        raise InputError(*dict.fromkeys(mistakes))
+    baselines = _resolve(file, values.value("baselines", "baselines"))
+    defaults = {
+        k.removeprefix("defaults."): v for k, v in values.settings.items() if k.startswith("defaults.")
+    }
+    jobs = [
+        _job(name, defaults | job.settings, job.at, file, baselines, mistakes)
+        for name, job in sections.items()
+    ]
+    owners: dict[str, Job] = {}
+    for job in jobs:
+        if (owner := owners.setdefault(os.path.normpath(job.baseline).lower(), job)) is not job:
+            message = f"The jobs `{owner.name}` and `{job.name}` share the baseline folder {job.baseline}."
+            mistakes.append(WRONG_VALUE.finding(message, job.at, fix="Give each its own."))
+    if mistakes:
+        raise InputError(*mistakes)
+    return Project(file=file, jobs=tuple(jobs), baselines=baselines)
+
+
+def _resolve(file: Path, path: str) -> Path:
+    """Backslashes, as Windows users write them, separate folders everywhere."""
+    return file.parent / os.path.expanduser(path.strip().replace("\\", "/"))  # noqa: PTH111 (it never raises)
+
+
+def _job(
+    name: str, given: dict[str, Setting], at: Location, file: Path, baselines: Path, mistakes: list[Finding]
+) -> Job:
+    def value(key: str, default: Any = None) -> Any:
+        return given[key].value if key in given else default
+
+    if not JOB_NAME.fullmatch(name):
+        message = f"The job name `{name}` also names a folder, so it can hold only letters, digits, `_`, `-` and `.`."
+        mistakes.append(WRONG_VALUE.finding(message, at))
+    for key in ("program", "strategy"):
+        if not value(key):
+            mistakes.append(
+                WRONG_VALUE.finding(f"The job `{name}` has no `{key}`.", at, fix=f"Add `{key}: PATH`.")
+            )
+    for key in ("program", "strategy", "baseline", "data"):
+        if "\0" in value(key, ""):
+            mistakes.append(WRONG_VALUE.finding(f"`{key}` is not a path.", given.pop(key).at))
+    entries = (entry.partition(":") for entry in value("ignore", ()))
+    return Job(
+        name=name,
+        program=str(_resolve(file, value("program", ""))),
+        strategy=_resolve(file, value("strategy", "")),
+        baseline=_resolve(file, value("baseline")) if value("baseline") else baselines / name,
+        cluster=Cluster(
+            servers=value("servers", 1),
+            trainers=value("trainers", 1),
+            heter_trainers=value("heter_trainers", 0),
+        ),
+        losses=tuple(value("loss", ())),
+        slots=tuple(
+            slot for entry in value("slots", ()) for part in entry.split(",") if (slot := part.strip())
+        ),
+        target=value("target", "2.6"),
+        as_written=value("as_written", False),
+        ignore=tuple(
+            Ignore(rule.strip(), table.strip() or None, given["ignore"].at) for rule, _, table in entries
+        ),
+        smoke=value("smoke", True),
+        data=_resolve(file, value("data")) if value("data") else None,
+        at=at,
+    )
