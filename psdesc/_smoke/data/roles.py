@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from psdesc._catalog.differentiation import SLOTS_WITHOUT_GRADIENT
 from psdesc._catalog.ops import LOOKUPS
@@ -12,9 +12,10 @@ from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
 
 Kind = Literal[
-    "show_click", "show", "binary", "class", "distribution", "ids", "length", "tag", "target", "mask", "positive", "feature"
+    "show_click", "show", "binary", "class", "distribution",
+    "ids", "length", "tag", "target", "mask", "positive", "feature",
 ]  # fmt: skip
-KINDS: tuple[Kind, ...] = Kind.__args__  # type: ignore[attr-defined]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 """A feed with several uses is of the first kind that fits, since those values suit the later uses too."""
 
 _KEEP_VALUES = frozenset(
@@ -77,6 +78,7 @@ def roles_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Role]:
 class _Graph:
     def __init__(self, program: Program) -> None:
         self.variables = program.variables
+        self.tables = program.lookups_by_table
         every_op = list(forward_ops(program.blocks))
         self.ops = [op for op in every_op if "sub_block" not in op.attrs]
         self.writer = {name: op for op in reversed(self.ops) for name in op.output_names}
@@ -178,7 +180,7 @@ class _Graph:
         if kind in LOOKUPS:
             rows = max(1, (self._size(op.input("W"), 0) or 1) - offset)
             role.padding.add(attr("padding_idx", -1))
-            if attr("is_distributed") and kind != "lookup_table_v2":
+            if attr("is_distributed") and kind != "lookup_table_v2" and op.input("W") in self.tables:
                 role.add("ids")
                 role.hashed_limit = min(rows, role.hashed_limit or rows)
             else:
@@ -211,7 +213,8 @@ class _Graph:
             limit = longest.get(kind, attr("maxlen")) or -1
             role.add("length", limit + 1 if limit > 0 else None)
         elif kind in _COMPARISONS and not self.into_branches.isdisjoint(op.output_names):
-            for value in self._constants(op, slot)[:1]:
+            # Against another feed, which is most likely a label, 0 and 1 go both ways.
+            for value in self._constants(op, slot)[:1] or [0, 1] * (feed.name == "cond_tag"):
                 near = (0,) if kind in ("equal", "not_equal") else (-1, 0, 1)
                 role.tags += [int(value) + step for step in near if int(value) + step not in role.tags]
                 role.add("tag")

@@ -78,7 +78,7 @@ def _describe(var: Variable, role: Role, sequences: Sequences | None) -> _Feed:
 
 
 def _choose_ids(feeds: Sequence[_Feed], roles: dict[str, Role], seed: int, within_rows: bool) -> None:
-    """Spread over the whole range, so that every server gets some; no two slots share one if there is room."""
+    """Spread over the whole range, so that every server gets some. Slots share none, if there is room."""
     by_limit: dict[int, list[_Feed]] = {}
     for feed in feeds:
         role = roles[feed.name]

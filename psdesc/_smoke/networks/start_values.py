@@ -23,6 +23,9 @@ _LAYER_DEFAULTS = {
     ("batch_norm", "Scale"): 1.0,
     ("batch_norm", "Variance"): 1.0,
     ("layer_norm", "Scale"): 1.0,
+    ("group_norm", "Scale"): 1.0,
+    ("spectral_norm", "U"): 1.0,
+    ("spectral_norm", "V"): 1.0,
     ("data_norm", "BatchSize"): 1e4,
     ("data_norm", "BatchSquareSum"): 1e4,
     ("data_norm", "scale_w"): 1.0,
@@ -84,6 +87,9 @@ def _run_startup(program: Program, names: Sequence[str], seed: int) -> Scope:
 
 def initial_rows(program: Program, table: str, ids: Tensor, seed: int) -> Tensor:
     var, initializer = program.variables[table], program.initializer(table)
+    if table not in program.startup_ops and initializer is None:
+        # A `pull_sparse` op's table exists only on the servers.
+        return torch.zeros(len(ids), var.shape[-1], device=ids.device)
     if initializer is None or len(program.startup_ops.get(table, ())) > 1:
         whole = initial_values(program, [var], seed)[table]
         return whole.to(ids.device)[ids % len(whole)]

@@ -1,4 +1,4 @@
-"""Plain training in one process, with tables in dictionaries: the networks and their data, without a cluster."""
+"""Plain training in one process: the networks and their data, without a cluster."""
 
 import torch
 

@@ -110,6 +110,14 @@ def _multinomial(node: Node) -> Step:
     return node.call(draw, "X", node.generator())
 
 
+@kernel("bernoulli")
+def _bernoulli(node: Node) -> Step:
+    def draw(chance: Tensor, generator: torch.Generator) -> Tensor:
+        return (torch.rand(chance.shape, generator=generator).to(chance.device) < chance).to(chance.dtype)
+
+    return node.call(draw, "X", node.generator())
+
+
 @kernel("dropout")
 def _dropout(node: Node) -> Step:
     upscale = node.attr("dropout_implementation") == "upscale_in_train"

@@ -44,6 +44,32 @@ def _batch_norm(node: Node) -> Step:
     return node.call(batch_norm, *inputs, node.training, out="Y MeanOut VarianceOut")
 
 
+@kernel("group_norm")
+def _group_norm(node: Node) -> Step:
+    groups, epsilon = node.op.attrs["groups"], node.attr("epsilon", 1e-5)
+    channel = -1 if node.attr("data_layout") == "NHWC" else 1
+
+    def group_norm(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+        return torch.group_norm(x.movedim(channel, 1), groups, scale, bias, epsilon).movedim(1, channel)
+
+    return node.call(group_norm, "X", "Scale?", "Bias?", out="Y")
+
+
+@kernel("spectral_norm")
+def _spectral_norm(node: Node) -> Step:
+    axis, rounds, epsilon = node.attr("dim", 0), node.attr("power_iters", 1), node.attr("eps", 1e-12)
+
+    def spectral_norm(weight: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        matrix = weight.movedim(axis, 0).flatten(1)
+        with torch.no_grad():
+            for _ in range(rounds):
+                v = functional.normalize(matrix.T @ u, dim=0, eps=epsilon)
+                u = functional.normalize(matrix @ v, dim=0, eps=epsilon)
+        return weight / (u @ matrix @ v)
+
+    return node.call(spectral_norm, "Weight", "U", "V")
+
+
 class _Window:
     """The strides and padding of a convolution or a pooling, over the last two axes."""
 

@@ -61,7 +61,7 @@ def _rnn(node: Node) -> Step:
         training: bool,
         generator: torch.Generator,
     ) -> tuple[Tensor, list[Tensor]]:
-        """`x` is time-major. `weights` holds two matrices per direction of each layer, then as many biases."""
+        """`x` is time-major. `weights` has two matrices per layer and direction, then as many biases."""
         live = (
             None
             if lengths is None
