@@ -11,7 +11,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 @functools.cache
 def all_rules() -> dict[str, Rule]:
-    """Every kind of finding, by id: the `Rule` constants of modules and packages named `rules` or `*_rules`."""
+    """Every kind of finding, by id: the `Rule` constants of modules named `rules` or `*_rules`."""
     modules = map(importlib.import_module, _rule_modules(_PACKAGE, "psdesc"))
     found = {rule for module in modules for rule in vars(module).values() if isinstance(rule, Rule)}
     return {rule.id: rule for rule in sorted(found)}

@@ -21,7 +21,7 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes], *, owned: Iterable[str] = ()) -> None:
-    """Write all of `files` or none, and remove the `owned` names that are not among them. Other files stay."""
+    """Write all of `files` or none. Of the other files, only the `owned` ones are removed."""
     stale = set(owned) - set(files)
     with _reporting(folder):
         folder = folder.resolve()

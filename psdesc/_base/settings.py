@@ -67,6 +67,10 @@ class Values:
         self.sections: dict[str, Location] = {}
         self.single: set[str] = set()
         """List keys that were given one bare value."""
+        self.nulls: set[str] = set()
+        """Keys that were written with no value."""
+        self.without_point: set[str] = set()
+        """Number keys that were written as a whole number."""
         self.named: dict[str, dict[str, Values]] = {}
         self.unknown: list[Unknown] = []
         self.mistakes: list[Finding] = []
@@ -108,6 +112,8 @@ class Values:
                 self._read(child, definition, inner)
             elif definition:
                 self._read_key(child, definition, inner)
+            elif section.named and section.keys and child.kind == "null":
+                continue
             elif section.named and (child.kind == "map" or not section.keys):
                 self._read_named(child, section.named, path, name)
             else:
@@ -136,7 +142,10 @@ class Values:
 
     def _read_key(self, node: Node, key: Key, path: str) -> None:
         at = self._at(path, node.line)
-        if self._is_repeated(node, at) or node.kind == "null":
+        if self._is_repeated(node, at):
+            return
+        if node.kind == "null":
+            self.nulls.add(path)
             return
         try:
             if key.type == "id_map":
@@ -151,6 +160,8 @@ class Values:
             return
         if key.many and node.kind != "list":
             self.single.add(path)
+        if key.type == "number" and node.kind == "text" and node.content.isdigit():
+            self.without_point.add(path)
         self.settings[path] = Setting(value, "written", at)
 
 

@@ -27,7 +27,21 @@ def _warmup(step: int, rate: float, warmup_steps: float, start_lr: float, end_lr
 
 
 def _cosine(step: int, rate: float, T_max: float, eta_min: float = 0) -> float:
-    return eta_min + (rate - eta_min) * (1 + math.cos(math.pi * step / T_max)) / 2
+    """Paddle steps from the previous rate, which for a new scheduler is the base rate at any step."""
+    if step == 0:
+        return rate
+    if (step - 1 - T_max) % (2 * T_max) == 0:
+        return rate + (rate - eta_min) * (1 - _cosine_share(1 / T_max))
+    return eta_min + (rate - eta_min) * _cosine_share(step / T_max) / _cosine_share((step - 1) / T_max)
+
+
+def _warm_restarts(step: int, rate: float, T_0: float, T_mult: float = 1, eta_min: float = 0) -> float:
+    position, period = (step, T_0) if step < T_0 else (step - T_0, T_0 * T_mult)
+    return eta_min + (rate - eta_min) * _cosine_share(position / period)
+
+
+def _cosine_share(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
 
 
 SCHEDULERS: dict[str, Rate] = {
@@ -36,6 +50,7 @@ SCHEDULERS: dict[str, Rate] = {
     "PolynomialDecay": _polynomial,
     "LinearWarmup": _warmup,
     "CosineAnnealingDecay": _cosine,
+    "CosineAnnealingWarmRestarts": _warm_restarts,
     "NaturalExpDecay": lambda step, rate, gamma: rate * math.exp(-gamma * step),
     "InverseTimeDecay": lambda step, rate, gamma: rate / (1 + gamma * step),
     "ExponentialDecay": lambda step, rate, gamma: rate * gamma**step,
@@ -47,7 +62,6 @@ SCHEDULERS: dict[str, Rate] = {
 FIRST_STEP_ONLY: dict[str, Rate] = {
     "ReduceOnPlateau": lambda step, rate: rate,
     "MultiplicativeDecay": lambda step, rate: rate,
-    "CosineAnnealingWarmRestarts": lambda step, rate, T_0: rate,
     "LinearLR": lambda step, rate, total_steps, start_factor=1 / 3: rate * start_factor,
     "OneCycleLR": lambda step, rate, max_learning_rate, divide_factor=25: max_learning_rate / divide_factor,
     "CyclicLR": lambda step, rate, base_learning_rate: base_learning_rate,

@@ -77,7 +77,10 @@ def _fill_program_config(info: OptInfo, desc: Message, kind: str, program_id: st
     key = "program_configs"
     configs = {str(name): config for name, config in info.mapping(key, info.values.get(key)).items()}
     if program_id not in configs:
-        message = f"Program {program_id} is not in `{key}`, so the worker gets no `program_config` and no dense tables."
+        message = (
+            f"Program {program_id} is not in `{key}`, so the worker gets no `program_config` and "
+            "no dense tables."
+        )
         info.say(key, message, f"Its keys are {', '.join(configs) or 'none'}.", TRAINER_BROKEN)
         return set()
     given = info.mapping(key, configs[program_id])
@@ -86,7 +89,10 @@ def _fill_program_config(info: OptInfo, desc: Message, kind: str, program_id: st
         info.assign(config, f"{name}_table_id", given.get(name, ()), key)
     tags = info.mapping(key, given.get("cond2denseid"))
     if tags and kind != _SGD and not (info.as_written and kind == _OPT):
-        message = f"{kind} gets no map from `cond_tag` to tables, so it pushes the tables of branches that did not run."
+        message = (
+            f"{kind} gets no map from `cond_tag` to tables, so it pushes the tables of branches "
+            "that did not run."
+        )
         info.say(key, message, "Use DownpourSGD.")
         tags = {}
     for tag, table_id in tags.items():
@@ -116,14 +122,18 @@ def _worker(info: OptInfo, fleet: Message, program_id: str) -> Message:
 def _fill_sparse_tables(info: OptInfo, desc: Message, kind: str, worker: Message, fleet: Message) -> None:
     servers = fleet.server_param.downpour_server_param.downpour_table_param if fleet is not None else ()
     if len(servers) < len(worker.sparse_table):
-        message = f"The worker has {len(worker.sparse_table)} sparse tables, but `fleet_desc` has {len(servers)} tables."
+        message = (
+            f"The worker has {len(worker.sparse_table)} sparse tables, but `fleet_desc` has "
+            f"{len(servers)} tables."
+        )
         raise info.refusal("fleet_desc", message)
     by_id = {table.table_id: table.accessor.fea_dim for table in reversed(servers)}
     for source, at_position in zip(worker.sparse_table, servers, strict=False):
         fea_dim = at_position.accessor.fea_dim
         if (right := by_id.get(source.table_id, fea_dim)) != fea_dim and not info.as_written:
             message = (
-                f"Sparse table {source.table_id} gets `fea_dim` {fea_dim} from table {at_position.table_id}, which "
+                f"Sparse table {source.table_id} gets `fea_dim` {fea_dim} from table "
+                f"{at_position.table_id}, which "
                 f"stands at its position; its own is {right}."
             )
             info.say(
@@ -188,7 +198,10 @@ def _mark_tables(info: OptInfo, desc: Message, kind: str) -> None:
             elif kind != _OPT:
                 info.say(key, f"Table {table_id} in `{key}` is ignored by {kind}.", "Use DownpourSGDOPT.")
             else:
-                message = f"Table {table_id} in `{key}` is ignored: Paddle marks only the program's last sparse table."
+                message = (
+                    f"Table {table_id} in `{key}` is ignored: Paddle marks only the program's "
+                    "last sparse table."
+                )
                 info.say(key, message, "Use `as_written`.")
 
 

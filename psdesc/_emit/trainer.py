@@ -79,7 +79,10 @@ def _fill_copy_table(info: OptInfo, config: Message) -> None:
     for names in factory.COPY_TABLE_PAIRS:
         sources, destinations = (as_list(given.get(name, [])) for name in names)
         if len(sources) != len(destinations):
-            message = f"Paddle refuses `{names[0]}` of length {len(sources)} with `{names[1]}` of length {len(destinations)}."
+            message = (
+                f"Paddle refuses `{names[0]}` of length {len(sources)} with `{names[1]}` of length "
+                f"{len(destinations)}."
+            )
             raise info.refusal(key, message, "Give one destination for each source.")
         info.assign(config, names[0], sources, key)
         info.assign(config, names[1], destinations, key)

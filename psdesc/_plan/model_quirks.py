@@ -32,7 +32,15 @@ def check_model(
             _note_lost_options(request, program, served)
         if request.cluster.heter_trainers and mode not in ("geo", "gpubox"):
             _check_heter_stages(request, program)
+        _check_sub_blocks(request, program)
     _check_several_programs(request, mode, choice)
+    if mode == "geo" and request.cluster.heter_trainers:
+        at = request.strategy.values.where("runner.sync_mode")
+        message = "Paddle's trainer crashes in geo mode when there are heter trainers."
+        request.remarks.say(rules.GENERATOR_CRASH, at, message, "Use `heter` mode, or no heter trainers.")
+    if mode == "gpubox" and choice.optimizer.kind in ("momentum", "adagrad") and served:
+        message = f"Paddle's `minimize` crashes on {choice.optimizer.kind} with a `sparse_embedding`."
+        request.remarks.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use Adam or SGD.")
     for group in groups:
         if group.kind == "dense" and mode != "geo":
             _note_dense_initializers(request, group)
@@ -52,7 +60,10 @@ def _check_lookups(request: Request, mode: Mode, program: Program, served: set[s
         elif table in served and mode == "gpubox":
             _check_gpubox_slot(request, program, lookup)
         elif table in served and len(ids.shape) != 2:
-            message = f"Paddle refuses the ids `{ids.name}` of shape {list(ids.shape)}: a sparse table takes rank 2."
+            message = (
+                f"Paddle refuses the ids `{ids.name}` of shape {list(ids.shape)}: a sparse "
+                "table takes rank 2."
+            )
             fix = "Reshape them to [-1, n] before the lookup."
             remarks.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=table)
 
@@ -74,7 +85,8 @@ def note_dense_embedding(request: Request, program: Program, lookup: Lookup) -> 
     request.remarks.say(
         rules.EMBEDDING_IS_DENSE,
         program.source(lookup.op),
-        f"`{lookup.table}` is marked `is_distributed`, but this `{lookup.op.type}` makes no sparse table: its "
+        f"`{lookup.table}` is marked `is_distributed`, but this `{lookup.op.type}` makes no "
+        "sparse table: its "
         f"{program.variables[lookup.table].size:,} values go into the dense table.",
         "Use `paddle.static.nn.sparse_embedding`.",
     )
@@ -109,6 +121,17 @@ def _note_lost_options(request: Request, program: Program, served: set[str]) -> 
             request.remarks.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, fix)
 
 
+def _check_sub_blocks(request: Request, program: Program) -> None:
+    branching = (op for op in program.forward_ops if len(program.blocks) > 1 and "sub_block" in op.attrs)
+    if op := next(branching, None):
+        message = (
+            "Paddle's servers stop in `minimize` with an AssertionError on any sub-block, as of "
+            f"this `{op.type}`."
+        )
+        fix = "Compute both branches and choose with `paddle.where`, or use the PSLib dialect."
+        request.remarks.say(rules.GENERATOR_CRASH, program.source(op), message, fix)
+
+
 def _check_heter_stages(request: Request, program: Program) -> None:
     trained = set(program.trained)
     for op in program.forward_ops:
@@ -131,7 +154,10 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
         {name for index, names in enumerate(trained) for other in trained[:index] for name in names & other}
     )
     if shared and choice.optimizer.kind != "sgd" and request.target == "2.6":
-        message = f"Paddle 2.6 crashes on {choice.optimizer.kind} for {listing(shared)}, which several programs train."
+        message = (
+            f"Paddle 2.6 crashes on {choice.optimizer.kind} for {listing(shared)}, which several "
+            "programs train."
+        )
         request.remarks.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD, or Paddle 3.3.")
     tables = [{lookup.table for lookup in remote_lookups(program)} for program in programs]
     uneven = sorted(set().union(*tables) - set.intersection(*tables))

@@ -51,7 +51,10 @@ def plan_one_ps(request: Request) -> Plan:
             tables.append(_merged_table(request, mode, group, choices[group.program], at))
     tables.append(_barrier_table(request, mode, len(tables), at))
     if request.rank >= request.cluster.servers and any(group.kind != "sparse" for group in groups):
-        message = f"Rank {request.rank} is past the last of {request.cluster.servers} servers, so dense `dims` are 0."
+        message = (
+            f"Rank {request.rank} is past the last of {request.cluster.servers} servers, so "
+            "dense `dims` are 0."
+        )
         request.remarks.say(
             rules.RANK_PAST_SERVERS, at, message, "Use only the worker and trainer files of this rank."
         )
@@ -218,11 +221,12 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
     # Paddle 2.6 marks only the first program.
     if mode == "gpubox" and (index == 0 or request.target == "3.3"):
         options |= {"use_ps_gpu": derived(True, "gpubox mode"), "worker_places": Setting([0])}
-        if request.target == "3.3":
-            options["use_gpu_graph"] = values.get("runner.use_gpu_graph", False)
-    if values.value("runner.use_gpu_graph") and "use_gpu_graph" not in options:
-        message = "`use_gpu_graph` is dropped: it needs gpubox mode and `--target 3.3`."
-        request.remarks.say(rules.KEY_DROPPED, values.where("runner.use_gpu_graph"), message)
+    graph = values.get("runner.use_gpu_graph")
+    if graph.value and request.target == "3.3":
+        options["use_gpu_graph"] = graph
+    elif graph.value:
+        message = "`use_gpu_graph` is dropped: Paddle 2.6 has no such field."
+        request.remarks.say(rules.KEY_DROPPED, graph.at, message, "Use `--target 3.3`.")
     if mode != "async":
         return TrainerPlan(options)
     options |= {
@@ -232,5 +236,8 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
     dense = {
         g.id: [p.name for p in g.parameters] for g in groups if g.kind != "sparse" and g.program == index
     }
+    if len(request.model.programs[index].losses) > 1:
+        # Paddle rewrites the program once per loss, and the last copy no longer finds its tables.
+        dense = {}
     tables = {"pull_dense": list(dense), "push_dense": list(dense), "pull_sparse": [], "push_sparse": []}
     return TrainerPlan(options, tables, dense)

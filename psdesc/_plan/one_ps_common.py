@@ -117,7 +117,8 @@ def _dense_moments(request: Request, choice: Choice, *, d2sum: bool) -> dict[str
         request.remarks.say(
             rules.BETAS_LOST,
             choice.lines[key],
-            f"`{key}` {shortest_float32(getattr(choice.optimizer, key))} does not reach the dense parameters: "
+            f"`{key}` {shortest_float32(getattr(choice.optimizer, key))} does not reach the "
+            "dense parameters: "
             f"{instead if d2sum else f'the servers have {ADAM_DEFAULTS[key]} built in'}.",
             "Use `--as-written`." if d2sum else "Turn `adam_d2sum` on and use `--as-written`.",
         )

@@ -137,7 +137,8 @@ class SparseTable:
             self.request.remarks.say(
                 rules.PARAMETER_OPTION_LOST,
                 self.program.source(op),
-                f"A `ShowClickEntry` does not choose the accessor: {TABLES} gets {PLAIN_ACCESSOR}, which counts "
+                f"A `ShowClickEntry` does not choose the accessor: {TABLES} gets "
+                f"{PLAIN_ACCESSOR}, which counts "
                 "shows and clicks but does not return them.",
                 f"Set `accessor_class: {CTR_ACCESSOR}` if the model needs them.",
                 table=self.group.name,

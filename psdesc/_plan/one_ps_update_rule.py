@@ -106,7 +106,10 @@ class RuleFiller:
         if kind.block == "adagrad" and not (self.request.as_written and values):
             used = RULE_BLOCKS["adagrad"]["initial_range"]
             if self.starts_rows and float32(used) != values.get("max"):
-                message = f"With an AdaGrad rule the initializer is not used: rows of {TABLES} start within ±{used}."
+                message = (
+                    f"With an AdaGrad rule the initializer is not used: rows of {TABLES} start "
+                    f"within ±{used}."
+                )
                 self._say(rules.INITIALIZER_LOST, name.at, message, fix, "note")
             return
         if initializer is None or not values:
@@ -132,7 +135,8 @@ class RuleFiller:
             rate = next(iter(((initializer and initializer.values) or {}).values()), 0.0)
             at = self.request.strategy.values.where("runner.local_sparse")
             message = (
-                f"With `local_sparse`, Paddle gives {TABLES} the first number of its initializer as the learning "
+                f"With `local_sparse`, Paddle gives {TABLES} the first number of its initializer "
+                "as the learning "
                 f"rate: {shortest_float32(rate)}, not {shortest_float32(choice.optimizer.learning_rate)}."
             )
             self._say(

@@ -73,12 +73,23 @@ def choose_optimizer(request: Request, program: Program, *, on_servers: bool) ->
         remarks.stop_if_refused()
 
     rate = found["learning_rate"]
+    if (
+        rate
+        and not scheduler
+        and not program.optimizer
+        and f"{OPTIMIZER}.learning_rate" in values.without_point
+    ):
+        message = (
+            f"Paddle's optimizers refuse the learning rate {rate:.0f}, since YAML reads it as an integer."
+        )
+        remarks.say(WRONG_VALUE, lines["learning_rate"], message, f"Write {rate:.1f}.")
     if scheduler and on_servers:
         effect = "nothing learns" if rate == 0 else "it never changes"
         remarks.say(
             rules.SCHEDULER_FROZEN,
             lines["learning_rate"],
-            f"Servers get {scheduler}'s first learning rate, {shortest_float32(rate)}, as a constant: {effect}.",
+            f"Servers get {scheduler}'s first learning rate, {shortest_float32(rate)}, as a "
+            f"constant: {effect}.",
             "Remove `lr_scheduler` and give the rate to train at.",
             severity="error" if rate == 0 else None,
         )

@@ -38,7 +38,7 @@ def plan_pslib(request: Request) -> Plan:
         request, uses, ("dense_table", "datanorm_table", "copy_table", "adjust_ins_weight")
     )
     tables = []
-    for name, use in uses.items():
+    for use in uses.values():
         table = SparseTable(request, use.parameter, pulled_by_ops=pulled_by_ops)
         tables.append(
             TablePlan(
@@ -175,7 +175,10 @@ def _keep_from_file(request: Request, tables: list[TablePlan], base: Message) ->
                     rules.REFUSED_FLEET_FILE, at, message, "Sparse tables take the first ids."
                 )
             if any(setting.origin == "written" for setting in table.fields.values()):
-                message = f"Table {table.id} is in `fleet_desc_file`, which wins, so this section is dropped for it."
+                message = (
+                    f"Table {table.id} is in `fleet_desc_file`, which wins, so this section is "
+                    "dropped for it."
+                )
                 request.remarks.say(rules.SECTION_DROPPED, table.at, message, "Change the file instead.")
             fields = {} if table.kind == "sparse" else {"accessor.fea_dim": table.fields["accessor.fea_dim"]}
             table = table._replace(fields=fields, at=at)
@@ -195,6 +198,7 @@ def _file_system(request: Request, base: Message) -> Fields:
 def _options(request: Request, worker: Setting) -> Fields:
     values, remarks = request.strategy.values, request.remarks
     options = {key: values.get(f"pslib.{key}", default) for key, default in factory.PSLIB_COPIED.items()}
+    options |= {key: Setting(None) for key in options if f"pslib.{key}" in values.nulls and key != "trainer"}
     options |= {key: name_list(request, f"pslib.{key}") for key in _NAME_LISTS}
     options |= {"device_worker": worker, "dump_converter": Setting(""), "worker_places": Setting([0])}
     options |= {

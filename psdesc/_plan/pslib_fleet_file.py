@@ -40,7 +40,10 @@ def read_fleet_file(request: Request) -> Message:
         )
     programs, given = len(request.model.programs), len(base.trainer_param)
     if given not in (1, programs):
-        message = f"Paddle refuses a file with {given} `trainer_param` blocks for {programs} program{'s' * (programs > 1)}."
+        message = (
+            f"Paddle refuses a file with {given} `trainer_param` blocks for {programs} "
+            f"program{'s' * (programs > 1)}."
+        )
         request.remarks.refuse(
             rules.REFUSED_FLEET_FILE, setting.at, message, "Give it one; an empty one will do."
         )
@@ -91,11 +94,15 @@ def worker_of(request: Request, layout: ProgramTables, index: int, base: Message
             list(group.gradients),
         ):
             refuse(
-                f"Paddle refuses the file's dense table {group.id}: it must list the program's variables and gradients."
+                f"Paddle refuses the file's dense table {group.id}: it must list the program's "
+                "variables and gradients."
             )
     if not worker.skip_op:
         worker.skip_op.extend(SKIPPED_OPS)
     if written and (written.sparse_table or written.dense_table) and written != worker:
-        message = "The file's `trainer_param` is written out as it is, but the TrainerDesc uses the program's tables."
+        message = (
+            "The file's `trainer_param` is written out as it is, but the TrainerDesc uses the "
+            "program's tables."
+        )
         request.remarks.say(rules.KEY_DROPPED, at, message, "Leave the tables out of its `trainer_param`.")
     return worker

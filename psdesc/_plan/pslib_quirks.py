@@ -49,7 +49,10 @@ def _check_slots(request: Request, program: Program, use: SparseUse) -> None:
     op, section = use.slots[0].op, request.strategy.tables.get(name)
     chosen = section.get("sparse_accessor_class") if section else Setting(None)
     if op.type in PULL_SPARSE_OPS and chosen.value not in (None, op.attrs.get("AccessorClass")):
-        message = f"{chosen.value} reaches the pull ops of {TABLES}, but its push ops keep {op.attrs.get('AccessorClass')}."
+        message = (
+            f"{chosen.value} reaches the pull ops of {TABLES}, but its push ops keep "
+            f"{op.attrs.get('AccessorClass')}."
+        )
         request.remarks.say(
             rules.KEY_DROPPED, chosen.at, message, "Leave the accessor at its default.", table=name
         )

@@ -143,7 +143,8 @@ class SparseTable:
             at,
             f"{cause}: {TABLES} gets `embedx_dim` {used}, "
             + ("which happens to fit." if used == right else f"where rows {self.width} wide need {right}."),
-            f"Write `sparse_embedx_dim: {right}`{'' if 'Accessor' in cause else ', or say `use_cvm: false`'}.",
+            "Write `sparse_embedx_dim: "
+            f"{right}`{'' if 'Accessor' in cause else ', or say `use_cvm: false`'}.",
             table=self.name,
             severity="note" if used == right else "error",
         )
@@ -161,7 +162,10 @@ class SparseTable:
             )
             kind = SPARSE_RULES["pslib"].get(name.value)
             if kind == STD_ADAGRAD and values_only and not self.request.as_written:
-                message = f"Paddle writes no values for `std_adagrad` under this accessor, so {TABLES} has no bounds."
+                message = (
+                    "Paddle writes no values for `std_adagrad` under this accessor, so "
+                    f"{TABLES} has no bounds."
+                )
                 self.request.remarks.say(
                     rules.RULE_UNFILLED, name.at, message, "Use `adagrad`.", table=self.name
                 )

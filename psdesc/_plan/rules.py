@@ -105,7 +105,8 @@ KEY_DROPPED = Rule(
     "key-dropped",
     "warning",
     "A valid key has no effect here, or Paddle writes another value.",
-    "The message says what Paddle does instead. Where the servers could do as asked, `--as-written` writes it.",
+    "The message says what Paddle does instead. Where the servers could do as asked, "
+    "`--as-written` writes it.",
 )
 TEXT_AS_LIST = Rule(
     "text-as-list",

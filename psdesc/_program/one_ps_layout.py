@@ -47,7 +47,10 @@ def one_ps_tables(model: Model, mode: Mode = "async") -> list[TableGroup]:
             if name in sparse[index] and name not in numbered:
                 numbered.add(name)
                 tables.append(TableGroup(len(tables), "sparse", (program.variables[name],), index))
-    for index, program in enumerate(model.programs if mode != "gpubox" else ()):
+    # Paddle takes a program once for each of its losses.
+    for index, program in [
+        (i, p) for i, p in enumerate(model.programs) for _ in p.losses if mode != "gpubox"
+    ]:
         dense = [program.variables[name] for name in program.trained if name not in sparse[index]]
         if mode == "heter":
             for parameter in dense:

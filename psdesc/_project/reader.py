@@ -81,7 +81,10 @@ def _job(
         return given[key].value if key in given else default
 
     if not JOB_NAME.fullmatch(name):
-        message = f"The job name `{name}` also names a folder, so it can hold only letters, digits, `_`, `-` and `.`."
+        message = (
+            f"The job name `{name}` also names a folder, so it can hold only letters, digits, "
+            "`_`, `-` and `.`."
+        )
         mistakes.append(WRONG_VALUE.finding(message, at))
     for key in ("program", "strategy"):
         if not value(key):

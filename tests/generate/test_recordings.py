@@ -12,7 +12,9 @@ from tests.support import CORPUS, cases, cluster_flags, loss_flags, read_case, r
 
 SCHEMAS = {"worker": "one_ps", "server": "one_ps", "fleet": "pslib", "trainer": "trainer"}
 # Paddle refuses these only because YAML 1.1 reads 5e-6 as text.
-TAKEN_ANYWAY = {"refused_lr_string", "refused_table_value_string"}
+TAKEN_ANYWAY = ("refused_lr_string", "refused_table_value_string")
+# Paddle trips over a key with no value, or one value for a list. What was meant is plain.
+TAKEN_ANYWAY += ("crash_own_null_*", "crash_own_filter_slots_scalar")
 
 
 def canonical(text, role):
@@ -30,17 +32,26 @@ def stages():
         for case in cases(suite):
             folder = case.values[0]
             for stage in ("program", "forward"):
-                if (folder / stage).exists() and not (stage == "forward" and read_case(folder).get("needs_program")):
+                if (folder / stage).exists() and not (
+                    stage == "forward" and read_case(folder).get("needs_program")
+                ):
                     yield pytest.param(folder, stage, id=f"{suite}-{folder.name}-{stage}")
 
 
 @pytest.mark.parametrize(("folder", "stage"), list(stages()))
 def test_descriptors_equal_paddles(folder, stage, tmp_path):
     case = read_case(folder)
-    flags = ["--program", folder / stage, "--strategy", folder / "strategy.yaml", *loss_flags(case), *cluster_flags(case)]
+    flags = [
+        "--program",
+        folder / stage,
+        "--strategy",
+        folder / "strategy.yaml",
+        *loss_flags(case),
+        *cluster_flags(case),
+    ]
     if (folder / "expected/error.txt").exists():
         done = run_json("generate", *flags, "--out", tmp_path / "out")
-        taken = folder.name in TAKEN_ANYWAY
+        taken = any(fnmatch(folder.name, pattern) for pattern in TAKEN_ANYWAY)
         assert (done.code, (tmp_path / "out").exists()) == (0 if taken else 1, taken), done.stdout
         assert all(error["file"] and error["fix"] for error in done.errors), done.stdout
         return
@@ -67,7 +78,9 @@ def read_opt_info(folder):
     return opt_info
 
 
-@pytest.mark.parametrize("folder", [case for case in cases("trainer_factory") if not fnmatch(case.id, "crash_*")])
+@pytest.mark.parametrize(
+    "folder", [case for case in cases("trainer_factory") if not fnmatch(case.id, "crash_*")]
+)
 def test_trainer_factory_equals_paddles(folder):
     case = read_case(folder)
     arguments = {"program_id": "0", "thread_num": case["thread_num"], "infer": case["infer"]}
@@ -80,7 +93,12 @@ def test_trainer_factory_equals_paddles(folder):
     assert canonical(text_format.MessageToString(desc), "trainer") == canonical(expected, "trainer")
 
 
-@pytest.mark.parametrize("name", ["crash_no_stat_var_names", "crash_opt_no_sparse_table"])
-def test_trainer_factory_gives_a_result_where_paddle_crashes_by_accident(name):
-    desc = psdesc.create_trainer_desc(read_opt_info(CORPUS / "trainer_factory" / name), program_id="0", thread_num=3)
-    assert (desc.thread_num, len(desc.downpour_param.program_config)) == (3, 1)
+@pytest.mark.parametrize(
+    ("name", "worker"),
+    [("crash_no_stat_var_names", "HogwildWorker"), ("crash_opt_no_sparse_table", "DownpourWorkerOpt")],
+)
+def test_trainer_factory_gives_a_result_where_paddle_crashes_by_accident(name, worker):
+    desc = psdesc.create_trainer_desc(
+        read_opt_info(CORPUS / "trainer_factory" / name), program_id="0", thread_num=3
+    )
+    assert (desc.thread_num, desc.device_worker_name) == (3, worker)
