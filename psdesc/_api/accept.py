@@ -13,6 +13,7 @@ from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.folders import replace_files
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.secrets import without_passwords
+from psdesc._descriptors.writer import written_files
 from psdesc._diff.baselines import stored_files
 from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED, BREAKS_CHECKPOINT, NOT_ACCEPTED
 from psdesc._project.jobs import Job, Project
@@ -34,6 +35,7 @@ def accept(
 
     def review(job: Job) -> Report:
         generated = generate_job(job)
+        written_files(job.baseline)  # refuses a manifest.json that is someone else's
         wanted[job.baseline] = without_passwords(generated.files)
         return Report(findings=(*generated.findings, *_changes(job, generated, break_checkpoints)))
 
@@ -41,8 +43,7 @@ def accept(
     failing = ("error", "warning") if strict else ("error",)
     if refusals := [finding for finding in report.findings if finding.severity in failing]:
         return replace(report, findings=(*report.findings, _refusal(refusals, project)))
-    # Without a manifest, psdesc did not write the folder, and so does not remove it.
-    orphans = [f for f in orphaned_folders(project) if (f / MANIFEST_FILE).is_file()] if prune else []
+    orphans = [folder for folder in orphaned_folders(project) if _is_all_ours(folder)] if prune else []
     wanted |= {folder: {} for folder in orphans}
     before = _replace_all(wanted)
     results = {job.name: {"summary": _result(job, before.get(job.baseline))} for job in jobs}
@@ -83,6 +84,14 @@ def _refusal(refusals: Sequence[Finding], project: Project) -> Finding:
     return NOT_ACCEPTED.finding(message, Location(str(project.file)), fix=fix)
 
 
+def _is_all_ours(folder: Path) -> bool:
+    """Descriptors that psdesc did not write are not its to remove."""
+    try:
+        return set(stored_files(folder)) <= {MANIFEST_FILE, *written_files(folder)}
+    except InputError:
+        return False
+
+
 def _replace_all(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
     """All or nothing. Returns what each folder that had to change held before."""
     stale = {folder: held for folder in wanted if (held := stored_files(folder)) != wanted[folder]}
@@ -113,5 +122,5 @@ def _orphans(project: Project, pruned: Sequence[Path], prune: bool) -> Iterator[
         message = "Removed this baseline, which no job used."
         yield BASELINE_ORPHANED.finding(message, Location(str(folder)), severity="note")
     for finding in orphan_findings(project):
-        by_hand = f"It has no {MANIFEST_FILE}, so psdesc did not write it. Move or remove it yourself."
+        by_hand = "It holds descriptors that psdesc did not write. Move or remove it yourself."
         yield replace(finding, severity="warning", fix=by_hand if prune else finding.fix)

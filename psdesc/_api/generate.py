@@ -44,16 +44,43 @@ def generate(
     With `out`, the files are written there, unless a finding is an error and `force` is off: see `passed`.
     Raises `InputError` where Paddle would refuse, and `CannotRunError` for a missing file.
     """
+    cluster = {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers}
+    plan = plan_for(
+        program,
+        strategy,
+        rank=rank,
+        loss=loss,
+        slots=slots,
+        target=target,
+        as_written=as_written,
+        needs_password=True,
+        **cluster,
+    )
+    generated = carry_out(plan, plan.request.model, binary=binary, data_feed=data_feed)
+    return generated if out is None else write_generated(generated, Path(out), force=force)
+
+
+def plan_for(
+    program: object,
+    strategy: object,
+    *,
+    rank: int = 0,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    target: Target = "2.6",
+    as_written: bool = False,
+    needs_password: bool = False,
+    **cluster: int,
+) -> Plan:
     request = Request(
-        cluster=Cluster(servers=servers, trainers=trainers, heter_trainers=heter_trainers),
-        strategy=read_strategy(strategy, needs_password=True),
+        cluster=Cluster(**cluster),
+        strategy=read_strategy(strategy, needs_password=needs_password),
         model=read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=strategy),
         rank=rank,
         target=target,
         as_written=as_written,
     )
-    generated = carry_out(make_plan(request), request.model, binary=binary, data_feed=data_feed)
-    return generated if out is None else write_generated(generated, Path(out), force=force)
+    return make_plan(request)
 
 
 def carry_out(plan: Plan, model: Model | None, *, binary: bool = False, data_feed: bool = False) -> Generated:

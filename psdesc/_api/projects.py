@@ -1,22 +1,19 @@
 """Working through the jobs of a project."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
-from psdesc._api.generate import carry_out
+from psdesc._api.generate import carry_out, plan_for
 from psdesc._api.inputs import Generated
 from psdesc._base.errors import InputError, PsdescError
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Report
 from psdesc._base.rules import CANNOT_RUN, WRONG_VALUE
 from psdesc._base.suggest import suggest
-from psdesc._plan.plan import Plan, Request
-from psdesc._plan.planner import make_plan
-from psdesc._program.reader import read_model
+from psdesc._plan.plan import Plan
 from psdesc._project.jobs import Job, Project
 from psdesc._project.reader import find_project, read_project
-from psdesc._strategy.reader import read_strategy
 
 
 def load_project(path: StrPath | None = None) -> Project:
@@ -38,15 +35,17 @@ def load_project(path: StrPath | None = None) -> Project:
 
 
 def plan_job(job: Job, *, rank: int = 0, needs_password: bool = False) -> Plan:
-    request = Request(
-        strategy=read_strategy(job.strategy, needs_password=needs_password),
-        model=read_model(job.program, losses=job.losses, slots=job.slots, strategy=job.strategy),
-        cluster=job.cluster,
+    return plan_for(
+        job.program,
+        job.strategy,
         rank=rank,
+        loss=job.losses,
+        slots=job.slots,
         target=job.target,
         as_written=job.as_written,
+        needs_password=needs_password,
+        **asdict(job.cluster),
     )
-    return make_plan(request)
 
 
 def generate_job(

@@ -1,16 +1,46 @@
-"""Which inputs of an operator receive a gradient."""
+"""Which slots of an operator carry a gradient, as Paddle's gradient makers have it.
 
-from psdesc._catalog.ops import METRIC_OPS
+`gradient_slots.json` is recorded by `tools/record_gradients.py`. An operator that it lacks, a custom one
+included, is taken as differentiable in every slot.
+"""
 
-WITHOUT_GRADIENT = METRIC_OPS | frozenset(
-    """equal not_equal less_than less_equal greater_than greater_equal logical_and logical_or logical_not
-    logical_xor arg_max arg_min shape size fill_any_like fill_zeros_like fill_constant
-    fill_constant_batch_size_like one_hot one_hot_v2 sequence_mask range""".split()  # noqa: SIM905
-)
+import functools
+import json
+from pathlib import Path
+
 SLOTS_WITHOUT_GRADIENT = frozenset(
     {"Label", "Labels", "CVM", "Ids", "Mean", "Variance", "Cond", "Condition", "Mask"}
 )
+"""The usual names of such inputs, whatever the operator. `passes_gradient` has the exact answer."""
+
+_EVERY_SLOT: list[list[str]] = [[], []]
+_CONTROL_FLOW = {
+    "conditional_block": [["Cond"], ["Scope"]],
+    "while": [["Condition"], ["StepScopes"]],
+    "recurrent": [[], ["step_scopes"]],
+    "pylayer": [[], ["Scope"]],
+}
+
+
+@functools.cache
+def _blocked_slots() -> dict[str, list[list[str]] | None]:
+    recorded: dict[str, list[list[str]] | None] = json.loads(
+        Path(__file__).with_name("gradient_slots.json").read_bytes()
+    )
+    return recorded | _CONTROL_FLOW
+
+
+def has_gradient(op_type: str) -> bool:
+    return _blocked_slots().get(op_type, _EVERY_SLOT) is not None
 
 
 def passes_gradient(op_type: str, input_slot: str) -> bool:
-    return op_type not in WITHOUT_GRADIENT and input_slot not in SLOTS_WITHOUT_GRADIENT
+    """Whether the variables in this input receive a gradient."""
+    blocked = _blocked_slots().get(op_type, _EVERY_SLOT)
+    return blocked is not None and input_slot not in blocked[0]
+
+
+def takes_gradient(op_type: str, output_slot: str) -> bool:
+    """Whether the gradient of this output flows back. That of indices, masks and statistics does not."""
+    blocked = _blocked_slots().get(op_type, _EVERY_SLOT)
+    return blocked is not None and output_slot not in blocked[1]

@@ -8,7 +8,19 @@ from psdesc import __version__
 from psdesc._base.suggest import suggest
 
 # Each is the `command` of the module of that name, imported only when it is used.
-COMMANDS = ("init", "generate", "validate", "diff", "accept", "smoke", "check", "explain", "export", "doctor")
+COMMANDS = (
+    "init",
+    "generate",
+    "validate",
+    "diff",
+    "accept",
+    "smoke",
+    "check",
+    "explain",
+    "export",
+    "doctor",
+    "schema",
+)
 
 
 class _Commands(click.Group):

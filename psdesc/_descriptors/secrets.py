@@ -6,7 +6,7 @@ from collections.abc import Mapping
 REDACTED = "<redacted>"
 
 # Loose on purpose: a misspelt key is just what a finding points at.
-_KEY = r"pas+_?wo?r?d|pwd|(?<![a-z])(?:pass(?=\W*:)|secret|ugi(?![a-z]))"
+_KEY = r"pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass|pw|ugi)(?![a-z_]))"
 _SECRET_NAME = re.compile(_KEY, re.I)
 # As in a block that the schema lacks, a `hadoop -D hadoop.job.ugi=...` command, or `afs://user:word@host`.
 _SECRET_INSIDE = re.compile(rf"(?:{_KEY})\w{{0,32}}\s*[:=]|://[^\s/:]+:[^\s/]+@", re.I)

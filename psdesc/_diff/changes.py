@@ -42,6 +42,11 @@ class Place(NamedTuple):
     document: Document
     path: str
 
+    def locate(self) -> Location:
+        at = self.document.locate(self.path)
+        lines = (unknown.line for unknown in self.document.unknown if unknown.path == self.path)
+        return at._replace(line=next(lines, at.line))
+
 
 class Change(NamedTuple):
     what: str
@@ -95,7 +100,7 @@ def _finding(group: Sequence[Change], fail_on: FailOn) -> Finding:
         inferred = f" This grade is inferred{': the PSLib server is closed' if closed else ', not observed'}."
     return RULES[effect.grade].finding(
         f"{opening}. {effect.reason}{inferred}",
-        place.document.locate(place.path) if isinstance(place, Place) else place,
+        place.locate() if isinstance(place, Place) else place,
         fix=effect.fix or _DEFAULT_FIXES[effect.grade],
         table=key,
         severity=SEVERITIES[fail_on][effect.grade],

@@ -40,6 +40,8 @@ class Delta(NamedTuple):
         hidden = any(
             entry.value is None or may_hold_secret(entry.path, str(entry.value)) for entry in present
         )
+        # Whatever the schema lacks there is most likely the password, misspelt.
+        hidden |= self.is_unknown and self.within("fs_client_param")
         if self.old is None or self.new is None:
             value = "" if hidden else f" ({_shown(present[0])})"
             return f"{label}{value} is {'added' if self.new else 'removed'}"

@@ -2,17 +2,21 @@
 
 from typing import Literal, NamedTuple
 
+from psdesc._base.errors import InputError
 from psdesc._catalog.ops import (
     DATA_NORM_SUFFIXES,
     GRADIENT_SUFFIX,
     PSLIB_LOOKUPS,
     PSLIB_LOOKUPS_WITH_SLOT_GRADIENTS,
+    PULL_SPARSE_OPS,
 )
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Lookup, Model, Program
+from psdesc._program.pslib_rules import MULTI_TASK_REFUSED
 
 OTHER_BRANCH = -1
 """The tag of a branch that is not chosen by comparing with a constant."""
+_TAG_THE_BRANCHES = "Use one `case`, with conditions such as `equal(tag, full([], 3, 'int64'))` that all differ, and a default."
 
 
 class SparseUse(NamedTuple):
@@ -45,19 +49,28 @@ class ProgramTables(NamedTuple):
     dense: list[DenseGroup]
 
 
+class _Branches(NamedTuple):
+    parameters: dict[int, list[str]]
+    """By tag, those that the last branch with that tag reads."""
+    displaced: dict[str, int]
+    """Those of a branch whose tag a later one took, with the tag."""
+
+
 def pslib_sparse_ids(model: Model) -> dict[str, int]:
     names = dict.fromkeys(name for program in model.programs for name in _distributed_tables(program))
     return {name: table_id for table_id, name in enumerate(names)}
 
 
 def pslib_tables(model: Model) -> list[ProgramTables]:
-    """The tables of each program."""
+    """The tables of each program. Raises `InputError` for branches on which Paddle's generator stops."""
+    # Paddle keeps only what it found for the last loss, and splits every program by it.
+    branches = [_branches(program) for program in model.programs][-1]
     sparse_ids = pslib_sparse_ids(model)
     next_id = len(sparse_ids)
     layouts = []
     for program in model.programs:
         names = _distributed_tables(program)
-        dense = _dense_groups(program, set(names), next_id)
+        dense = _dense_groups(program, set(names), next_id, branches)
         next_id += len(dense)
         layouts.append(ProgramTables([_sparse_use(program, name, sparse_ids[name]) for name in names], dense))
     return layouts
@@ -73,10 +86,11 @@ def _sparse_use(program: Program, name: str, table_id: int) -> SparseUse:
     reached = program.reached_by(program.losses[0])
 
     def has_gradient(lookup: Lookup) -> bool:
+        # A pull op has one gradient op for all its slots, and that gives the table itself no gradient.
         return (
             lookup.op.type in PSLIB_LOOKUPS_WITH_SLOT_GRADIENTS
-            and lookup.output in reached
-            and name in reached
+            and not reached.isdisjoint(lookup.op.output_names)
+            and (name in reached or lookup.op.type in PULL_SPARSE_OPS)
         )
 
     lookups = [lookup for lookup in program.lookups_by_table[name] if lookup.op.type in PSLIB_LOOKUPS]
@@ -85,63 +99,96 @@ def _sparse_use(program: Program, name: str, table_id: int) -> SparseUse:
     return SparseUse(table_id, program.variables[name], slots, gradients)
 
 
-def _dense_groups(program: Program, sparse: set[str], first_id: int) -> list[DenseGroup]:
+def _dense_groups(
+    program: Program, sparse: set[str], first_id: int, branches: _Branches | None
+) -> list[DenseGroup]:
     groups: list[DenseGroup] = []
-    branches = _branches(program)
-    # A parameter that several branches read goes to the last of them.
-    owner = {name: tag for tag, names in branches.items() for name in names}
     earlier: set[str] = set()
+    sparse_gradients = {name + GRADIENT_SUFFIX for name in sparse}
 
     def add(kind: Literal["dense", "data_norm"], names: list[str], tag: int | None = None) -> None:
         prefix = "grad/" * (1 + program.losses.index(loss))
         gradients = {(prefix if name in earlier else "") + name + GRADIENT_SUFFIX for name in names}
-        gradients -= {name + GRADIENT_SUFFIX for name in sparse}
         parameters = tuple(program.variables[name] for name in names if name not in sparse)
-        groups.append(
-            DenseGroup(first_id + len(groups), kind, parameters, tuple(sorted(gradients)), loss, tag)
-        )
+        listed = tuple(sorted(gradients - sparse_gradients))
+        groups.append(DenseGroup(first_id + len(groups), kind, parameters, listed, loss, tag))
 
     for loss in program.losses:
         trained = program.parameters_of(loss)
         weights = [name for name in trained if not name.endswith(DATA_NORM_SUFFIXES)]
-        if not branches:
+        if branches is None:
             add("dense", weights)
-        elif shared := [name for name in weights if name not in owner and name not in sparse]:
-            add("dense", shared)
-        for tag in branches:
-            add("dense", [name for name in weights if owner.get(name) == tag], tag)
+        else:
+            by_tag = _split_by_branch(program, weights, branches, earlier)
+            if shared := [name for name in by_tag.pop(None) if name not in sparse]:
+                add("dense", shared)
+            for tag, names in by_tag.items():
+                add("dense", names, tag)
         if statistics := [name for name in trained if name.endswith(DATA_NORM_SUFFIXES)]:
             add("data_norm", statistics)
         earlier.update(trained)
     return groups
 
 
-def _branches(program: Program) -> dict[int, list[str]]:
-    """The parameters of each multi-task branch, by tag."""
+def _split_by_branch(
+    program: Program, weights: list[str], branches: _Branches, earlier: set[str]
+) -> dict[int | None, list[str]]:
+    """By tag, with None for the weights outside every branch."""
+    # A parameter that several branches read goes to the last of them.
+    owner = {name: tag for tag, names in branches.parameters.items() for name in names}
+    by_tag: dict[int | None, list[str]] = {tag: [] for tag in (None, *branches.parameters)}
+    for name in weights:
+        if name in earlier:
+            message = f"Two losses train `{name}`, which Paddle cannot lay out in a job with branches."
+            raise _refusal(program, name, message, "Add the losses up into one.")
+        if name not in owner and name in branches.displaced:
+            tag = branches.displaced[name]
+            both = "have no constant as their tag" if tag == OTHER_BRANCH else f"have the tag {tag}"
+            message = f"Two branches {both}, so Paddle finds no table for `{name}` and stops with a KeyError."
+            raise _refusal(program, name, message, _TAG_THE_BRANCHES)
+        by_tag[owner.get(name)].append(name)
+    return by_tag
+
+
+def _refusal(program: Program, what: Op | str, message: str, fix: str) -> InputError:
+    return InputError(MULTI_TASK_REFUSED.finding(message, program.source(what), fix=fix))
+
+
+def _branches(program: Program) -> _Branches | None:
+    """None for a program that is not multi-task."""
     constants: dict[str | None, int] = {}
     compared: dict[str | None, str | None] = {}
-    branches: dict[int, list[str]] = {}
+    branches = _Branches({}, {})
+
+    def tag_of(op: Op) -> int:
+        condition = op.input("Cond") or ""
+        if not condition.startswith("equal"):
+            return OTHER_BRANCH
+        if condition not in compared or compared[condition] not in constants:
+            message = "This branch compares its tag with no constant, so Paddle stops with a KeyError."
+            raise _refusal(program, op, message, _TAG_THE_BRANCHES)
+        return constants[compared[condition]]
 
     def visit(op: Op) -> None:
-        inputs, condition = op.inputs.get("Input", ()), op.input("Cond") or ""
+        inputs = op.inputs.get("Input", ())
         if any(name in compared for name in inputs) and "sub_block" in op.attrs:
             for inner in program.blocks[op.attrs["sub_block"]].ops:
-                if inner.type == "conditional_block":
+                if inner.type == "conditional_block" and inner.is_forward:
                     visit(inner)
             return
-        keyed = condition.startswith("equal")
-        tag = constants.get(compared.get(condition), OTHER_BRANCH) if keyed else OTHER_BRANCH
-        branches[tag] = [
+        tag = tag_of(op)
+        branches.displaced.update(dict.fromkeys(branches.parameters.get(tag, ()), tag))
+        branches.parameters[tag] = [
             name for name in inputs if name in program.variables and program.variables[name].is_parameter
         ]
 
+    if not any(op.type == "conditional_block" for op in program.forward_ops):
+        return None
     for op in program.forward_ops:
-        if (
-            op.type == "fill_constant"
-            and isinstance(value := op.attrs.get("value"), float)
-            and abs(value) < 2**31
-        ):
-            constants[op.output("Out")] = int(value)
+        if op.type == "fill_constant":
+            value = op.attrs.get("value")
+            if isinstance(value, int | float) and abs(value) < 2**31:
+                constants[op.output("Out")] = int(value)
         elif op.type == "equal":
             compared[op.output("Out")] = op.input("Y")
         elif op.type == "conditional_block":

@@ -86,8 +86,8 @@ def data_norm(
         shown = (x[:, ::slot_width].abs() >= 1e-7).repeat_interleave(slot_width, 1)[:, : x.shape[1]]
     result: Tensor = _DataNorm.apply(x, size, total, squares, shown, epsilon)
     if scale is not None and bias is not None:
-        result = result * scale + bias
+        return result * scale + bias if shown is None else (result * scale + bias) * shown
     if shown is None:
         return result
-    # The gradient ignores the zeroing, as Paddle's does.
+    # Without a scale, Paddle's gradient ignores the zeroing.
     return result - (result * ~shown).detach()

@@ -4,21 +4,25 @@ protobuf's own parser keeps no line numbers, stops at the first unknown field, k
 name, and quotes the source line (a password, it may be) in its errors.
 """
 
-import functools
 import re
-from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import NESTING
 from psdesc._base.rules import OVER_LIMIT, SYNTAX
-from psdesc._schema.messages import Message, is_repeated
-from psdesc._schema.scalars import WrongLiteral, converter
-from psdesc._schema.versions import FIELDS_RENAMED_IN_3
+from psdesc._schema.fields import Field, fields_of
+from psdesc._schema.messages import Message
+from psdesc._schema.printed import NotAsPrinted, printed_lines, read_printed
+from psdesc._schema.scalars import WrongLiteral, is_string
 
-_TOKEN = re.compile(r"""\s*(?:#.*\s*)*([\w.+-]+|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|\S|\Z)""")
+# A string without its closing quote is one token too: trying each later quote would take quadratic time.
+_STRING = "|".join(rf"{quote}[^{quote}\\\n]*(?:\\.[^{quote}\\\n]*)*{quote}?" for quote in "\"'")
+_TOKEN = re.compile(rf"\s*(?:#.*\s*)*([\w.+-]+|{_STRING}|\S|\Z)", re.ASCII)
+_QUOTES = ('"', "'")
+_SECRET = re.compile(r"pas+w|pwd|secret|fs_?client|ugi", re.IGNORECASE)
 _CLOSERS = {"{": "}", "<": ">"}
 _END = ""
 
@@ -29,7 +33,7 @@ class UnknownField(NamedTuple):
     path: str
     line: int | None
     text: str
-    """Its value, with uniform spacing."""
+    """Its value, with uniform spacing; hidden where it may hold a password."""
     known: tuple[str, ...]
     """The names that are valid in its place."""
 
@@ -41,27 +45,14 @@ class Parsed(NamedTuple):
     """For each field that Paddle 3 renamed, the spellings found and the line of the first of each."""
 
 
-class _Field(NamedTuple):
-    name: str
-    repeated: bool
-    convert: Callable[[str], Any] | None
-    """None for a message."""
-    renamed: bool
+def parse_text(text: str, message: Message, *, file: str, merge: bool = False) -> Parsed:
+    """Fill `message` from `text`. Raises `InputError` with every mistake but unknown fields.
 
-
-@functools.cache
-def _fields(descriptor: Any) -> dict[str, _Field]:
-    fields = {}
-    for field in descriptor.fields:
-        convert = None if field.message_type else converter(field)
-        entry = _Field(field.name, is_repeated(field), convert, field.name in FIELDS_RENAMED_IN_3)
-        fields[field.name] = fields[FIELDS_RENAMED_IN_3.get(field.name, field.name)] = entry
-    return fields
-
-
-def parse_text(text: str, message: Message, *, file: str) -> Parsed:
-    """Fill `message` from `text`. Raises `InputError` with every mistake but unknown fields."""
-    parser = _Parser(text, file, positions=None)
+    With `merge`, as in protobuf's `Merge`, a field may be given again: the last value wins.
+    """
+    with suppress(NotAsPrinted):
+        return Parsed(message, (), read_printed(text, message))
+    parser = _Parser(text, file, positions=None, merge=merge)
     parser.read_file(message)
     unknown = tuple(field._replace(line=parser.line(index)) for index, field in parser.unknown)
     return Parsed(message, unknown, {name: parser.line(index) for name, index in parser.spellings.items()})
@@ -69,14 +60,17 @@ def parse_text(text: str, message: Message, *, file: str) -> Parsed:
 
 def field_lines(text: str, empty: Message) -> dict[str, int]:
     """The line of every field path in a text that parses."""
+    with suppress(NotAsPrinted):
+        return printed_lines(text, empty)
     positions: dict[str, int] = {}
-    parser = _Parser(text, "", positions)
+    parser = _Parser(text, "", positions, merge=True)
     parser.read_file(empty)
     return {path: parser.line(index) for path, index in positions.items()}
 
 
 class _Parser:
-    def __init__(self, text: str, file: str, positions: dict[str, int] | None) -> None:
+    def __init__(self, text: str, file: str, positions: dict[str, int] | None, *, merge: bool) -> None:
+        self.merge = merge
         self.text = text
         self.file = file
         self.tokens: list[str] = [*_TOKEN.findall(text), _END, _END, _END]
@@ -112,7 +106,7 @@ class _Parser:
 
     def _read_fields(self, message: Message, prefix: str, index: int, closer: str) -> int:
         """Read up to `closer`; return the index after it."""
-        tokens, fields, seen = self.tokens, _fields(message.DESCRIPTOR), set()
+        tokens, fields, seen = self.tokens, fields_of(message.DESCRIPTOR), set()
         while (name := tokens[index]) != closer:
             start = index
             colon = tokens[index + 1] == ":"
@@ -123,7 +117,7 @@ class _Parser:
             else:
                 if field.renamed and name not in self.spellings:
                     self.spellings[name] = start
-                if not field.repeated:
+                if not field.repeated and not self.merge:
                     if field.name in seen:
                         self._mistake(start, prefix + name, f"`{name}` is given twice.", "Keep one of them.")
                     seen.add(field.name)
@@ -137,7 +131,7 @@ class _Parser:
                 index += 1
         return index + 1
 
-    def _read_list(self, message: Message, field: _Field, prefix: str, index: int) -> int:
+    def _read_list(self, message: Message, field: Field, prefix: str, index: int) -> int:
         if self.tokens[index] == "]":
             return index + 1
         while True:
@@ -147,7 +141,7 @@ class _Parser:
             if self.tokens[index - 1] != ",":
                 raise self._give_up(index - 1, prefix + field.name, "A list needs `,` or `]` here.")
 
-    def _read_value(self, message: Message, field: _Field, prefix: str, start: int, index: int) -> int:
+    def _read_value(self, message: Message, field: Field, prefix: str, start: int, index: int) -> int:
         name, repeated, convert, _ = field
         token = self.tokens[index]
         if convert is None or self.positions is not None:
@@ -163,21 +157,31 @@ class _Parser:
             return self._read_fields(child, path + ".", index + 1, _CLOSERS[token])
         try:
             value = convert(token)
-            while type(value) is str and self.tokens[index + 1][:1] in ('"', "'"):
+            while type(value) is str and self.tokens[index + 1][:1] in _QUOTES:
                 index += 1
                 value += convert(self.tokens[index])
         except WrongLiteral as wanted:
-            # Only words and numbers are quoted back, and only for fields that hold no text.
-            shown = "" if "text" in str(wanted) or not token[:1].isalnum() else f", not `{token[:40]}`"
-            if not token[:1].isalnum() and len(token) < 2:
-                raise self._give_up(index, prefix + name, f"`{name}` takes {wanted}.") from None
-            self._mistake(index, prefix + name, f"`{name}` takes {wanted}{shown}.")
+            self._wrong_literal(message, prefix, name, index, str(wanted))
             return index + 1
         if repeated:
             getattr(message, name).append(value)
         else:
             setattr(message, name, value)
         return index + 1
+
+    def _wrong_literal(self, message: Message, prefix: str, name: str, index: int, wanted: str) -> None:
+        token, after = self.tokens[index : index + 2]
+        # Only words and numbers are quoted back, and only for fields that hold no text.
+        shown = f", not `{token[:40]}`" if "text" not in wanted and token[:1].isalnum() else ""
+        fix = "Add the closing quote." if token[:1] in _QUOTES and not is_string(token) else None
+        self._mistake(index, prefix + name, f"`{name}` takes {wanted}{shown}.", fix)
+        # Go on only where the value clearly ends here: the rest of a password must not pass for a field.
+        ends = after in (_END, "}", ">") or (
+            after in fields_of(message.DESCRIPTOR)
+            and ("text" not in wanted or self.line(index + 1) > self.line(index))
+        )
+        if not ends or (len(token) < 2 and not token.isalnum()):
+            raise InputError(*self.mistakes)
 
     def _skip_unknown(self, message: Message, prefix: str, start: int, index: int) -> int:
         tokens, name = self.tokens, self.tokens[start]
@@ -186,10 +190,21 @@ class _Parser:
         if name.isdigit() and tokens[start - 1] == ",":
             raise self._give_up(start, prefix, "This number has a comma in it.", "Write 0.5, or 1000.")
         if not name.isidentifier() or (tokens[start + 1] != ":" and tokens[index] not in _CLOSERS):
-            found = f", not `{name}`" if len(name) == 1 else ""
+            # What follows a string on its line may be the rest of a password that has a quote in it.
+            in_text = tokens[start - 1][:1] in _QUOTES and self.line(start - 1) == self.line(start)
+            shown = (
+                f"`{name}`"
+                if name.isascii() and name.isprintable()
+                else f"the character U+{ord(name[0]):04X}"
+            )
+            found = f", not {shown}" if len(name) == 1 and not in_text else ""
             raise self._give_up(start, prefix, f"A field such as `name: value` is expected here{found}.")
         first, depth = index, 0
-        while index == first or depth > 0:
+        while (
+            index == first or depth > 0 or (tokens[index][:1] in _QUOTES and tokens[index - 1][:1] in _QUOTES)
+        ):
+            if tokens[index][:1] in _QUOTES and not is_string(tokens[index]):
+                raise self._give_up(index, prefix, "This text has no closing quote.", "Add it.")
             if tokens[index] == _END:
                 raise self._give_up(index, prefix, "The file ends in the middle of a field.")
             depth += (tokens[index] in ("{", "<", "[")) - (tokens[index] in ("}", ">", "]"))
@@ -198,5 +213,7 @@ class _Parser:
                 raise InputError(OVER_LIMIT.finding(f"Blocks are nested more than {NESTING} deep.", at))
             index += 1
         known = tuple(field.name for field in message.DESCRIPTOR.fields)
-        self.unknown.append((start, UnknownField(prefix + name, None, " ".join(tokens[first:index]), known)))
+        value = " ".join(tokens[first:index])
+        value = "(hidden)" if _SECRET.search(f"{prefix}{name} {value}") else value
+        self.unknown.append((start, UnknownField(prefix + name, None, value, known)))
         return index

@@ -54,18 +54,31 @@ def format_value(field: Any, value: Any) -> str:
 
 def to_text(message: Message, *, target: Target = "2.6") -> str:
     """The same bytes for the same message, on every protobuf release."""
-    lines: list[str] = []
-    _print(message, "", FIELDS_RENAMED_IN_3 if target == "3.3" else {}, lines)
-    return "".join(lines)
+    return _Printer(FIELDS_RENAMED_IN_3 if target == "3.3" else {}).body(message, "")
 
 
-def _print(message: Message, indent: str, renamed: dict[str, str], lines: list[str]) -> None:
-    for field, content in message.ListFields():
-        name = renamed.get(field.name, field.name)
-        for value in content if is_repeated(field) else (content,):
-            if field.type == FieldDescriptor.TYPE_MESSAGE:
-                lines.append(f"{indent}{name} {{\n")
-                _print(value, indent + "  ", renamed, lines)
-                lines.append(f"{indent}}}\n")
-            else:
-                lines.append(f"{indent}{name}: {format_value(field, value)}\n")
+class _Printer:
+    def __init__(self, renamed: dict[str, str]) -> None:
+        self.renamed = renamed
+        # Most tables share their accessor and rules, which are then printed once.
+        self.blocks: dict[tuple[Any, str, bytes], str] = {}
+
+    def body(self, message: Message, indent: str) -> str:
+        lines = []
+        for field, content in message.ListFields():
+            name, repeated, is_block = _shape(field)
+            start = indent + self.renamed.get(name, name)
+            for value in content if repeated else (content,):
+                if not is_block:
+                    lines.append(f"{start}: {format_value(field, value)}\n")
+                    continue
+                key = (field, indent, value.SerializePartialToString())
+                if key not in self.blocks:
+                    self.blocks[key] = f"{start} {{\n{self.body(value, indent + '  ')}{indent}}}\n"
+                lines.append(self.blocks[key])
+        return "".join(lines)
+
+
+@functools.cache
+def _shape(field: Any) -> tuple[str, bool, bool]:
+    return field.name, is_repeated(field), field.type == FieldDescriptor.TYPE_MESSAGE

@@ -4,14 +4,20 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from google.protobuf import text_encoding
 from google.protobuf.descriptor import FieldDescriptor
 
 from psdesc._schema.printer import float32
 from psdesc._schema.versions import ENUM_VALUES_RENAMED_IN_3
 
 _INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]{1,32}|0[0-7]{0,32}|[1-9][0-9]{0,32})")
-_REAL = re.compile(r"-?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?f?|inf|infinity|nan)", re.I)
+_REAL = re.compile(
+    r"-?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?f?|inf|infinity|nan)", re.I | re.A
+)
+_STRING = re.compile(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
+_ESCAPE = re.compile(rb"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
+_LETTER_ESCAPES = {
+    bytes([a]): bytes([b]) for a, b in zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True)
+}
 _BOOLEANS = {"true": True, "True": True, "t": True, "1": True}
 _BOOLEANS |= {"false": False, "False": False, "f": False, "0": False}
 _RANGES = {
@@ -65,26 +71,27 @@ def _boolean(literal: str) -> bool:
     return _BOOLEANS[literal]
 
 
+def is_string(literal: str) -> bool:
+    """Whether it is in quotes, the closing one included."""
+    return bool(_STRING.fullmatch(literal))
+
+
 def _string(literal: str) -> str:
-    if len(literal) < 2 or literal[0] not in "\"'":
+    if not is_string(literal):
         raise WrongLiteral("text in quotes")
-    if "\\" not in literal:
-        return literal[1:-1]
     try:
-        return text_encoding.CUnescape(re.sub(_ESCAPE, _known_escape, literal[1:-1])).decode()
-    except UnicodeError:
+        return _ESCAPE.sub(_unescaped, literal[1:-1].encode()).decode()
+    except (ValueError, OverflowError):
         raise WrongLiteral("UTF-8 text with valid escapes") from None
 
 
-_ESCAPE = re.compile(r"\\([4-7][0-7]{2}|.)")
-
-
-def _known_escape(escape: re.Match[str]) -> str:
-    if escape[1] == "?":
-        return "?"
-    if len(escape[1]) > 1 or escape[1] not in "abfnrtvxuU01234567\\'\"":
-        raise UnicodeError
-    return escape[0]
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    escape = match[1]
+    if escape in _LETTER_ESCAPES:
+        return _LETTER_ESCAPES[escape]
+    if escape[:1] in (b"u", b"U"):
+        return chr(int(escape[1:], 16)).encode()
+    return bytes([int(escape[1:], 16) if escape[:1] == b"x" else int(escape, 8)])
 
 
 def _enum_converter(enum: Any) -> Callable[[str], int]:

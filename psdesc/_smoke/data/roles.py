@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from psdesc._catalog.differentiation import SLOTS_WITHOUT_GRADIENT
+from psdesc._catalog.differentiation import passes_gradient
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.dataflow import forward_ops
 from psdesc._program.graph import Op, Variable
@@ -75,6 +75,11 @@ def roles_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Role]:
     return roles
 
 
+def _is_signal(op: Op, slot: str) -> bool:
+    """Whether the op's output carries this input on, as opposed to being steered or judged by it."""
+    return passes_gradient(op.type, slot) or op.type in ("one_hot", "one_hot_v2", "share_data")
+
+
 class _Graph:
     def __init__(self, program: Program) -> None:
         self.variables = program.variables
@@ -95,7 +100,7 @@ class _Graph:
         self.into_branches = {name for op in every_op for name in op.inputs.get("Cond", ())}
         for op in reversed(self.ops):
             if not (parameters.isdisjoint(op.input_names) and self.into_layers.isdisjoint(op.output_names)):
-                inputs = (names for slot, names in op.inputs.items() if slot not in SLOTS_WITHOUT_GRADIENT)
+                inputs = (names for slot, names in op.inputs.items() if _is_signal(op, slot))
                 self.into_layers.update(*inputs)
             if not self.into_branches.isdisjoint(op.output_names):
                 self.into_branches.update(op.input_names)

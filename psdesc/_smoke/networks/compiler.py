@@ -6,6 +6,7 @@ from itertools import groupby
 from torch import Tensor
 
 from psdesc._base.errors import PsdescError, cannot_run
+from psdesc._catalog.differentiation import takes_gradient
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.dataflow import Needed, forward_ops, reads
 from psdesc._program.graph import Op
@@ -106,13 +107,15 @@ class Compiler:
         """The outputs from which no gradient flows back."""
         variables = self.program.variables
         frozen_table = self._is_served(op) and variables[op.inputs["W"][0]].stop_gradient
+        stopped = frozen_table or op in self._without_gradient
         return [
             name
-            for name in op.output_names
+            for slot, names in op.outputs.items()
+            for name in names
             if name in self.needed.names
             and (var := variables.get(name))
             and "float" in var.dtype
-            and (var.stop_gradient or frozen_table or op in self._without_gradient)
+            and (var.stop_gradient or stopped or not takes_gradient(op.type, slot))
         ]
 
     def _failure(self, op: Op, scope: Scope, error: Exception) -> PsdescError:

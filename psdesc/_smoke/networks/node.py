@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from psdesc._base.errors import PsdescError, cannot_run
-from psdesc._catalog.differentiation import SLOTS_WITHOUT_GRADIENT
+from psdesc._catalog.differentiation import has_gradient, passes_gradient
 from psdesc._program.dataflow import attribute_variables
 from psdesc._program.graph import Op
 
@@ -101,7 +101,8 @@ class Node:
             raise ValueError(f"it has no input `{slot}`")
         reader = self.variable(names[0])
         var = self.compiler.program.variables.get(names[0])
-        if bare in SLOTS_WITHOUT_GRADIENT and var and "float" in var.dtype and not var.is_feed:
+        blocked = has_gradient(self.op.type) and not passes_gradient(self.op.type, bare)
+        if blocked and var and "float" in var.dtype:
             return lambda scope: reader(scope).detach()
         return reader
 

@@ -49,7 +49,7 @@ _WITH_ATTRIBUTES: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "elu": (functional.elu, {"alpha": 1.0}),
     "gelu": (lambda x, tanh: functional.gelu(x, approximate="tanh" if tanh else "none"), {"approximate": 0}),
     "hard_sigmoid": (lambda x, a, b: functional.hardtanh(x * a + b, 0, 1), {"slope": 0.2, "offset": 0.5}),
-    "leaky_relu": (functional.leaky_relu, {"alpha": 0.02}),
+    "leaky_relu": (lambda x, slope: torch.where(x < 0, x * slope, x), {"alpha": 0.02}),
     "log_softmax": (torch.log_softmax, {"axis": -1}),
     "selu": (lambda x, scale, alpha: scale * functional.elu(x, alpha), {"scale": 1.0507, "alpha": 1.67326}),
     "softmax": (torch.softmax, {"axis": -1}),
@@ -102,6 +102,8 @@ def _clip(node: Node) -> Step:
         if not x.is_floating_point():
             limits = torch.iinfo(x.dtype)
             return x.clamp(max(int(low), limits.min), min(int(high), limits.max))
+        if low >= high:
+            return x.detach().clamp(low, high)
         # Unlike `clamp`, and like Paddle, this gives a value on a bound no gradient.
         return functional.hardtanh(x, low, high)
 

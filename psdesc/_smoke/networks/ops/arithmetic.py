@@ -15,7 +15,7 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "elementwise_sub": torch.sub,
     "elementwise_mul": torch.mul,
     "elementwise_div": lambda x, y: torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc"),
-    "elementwise_floordiv": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
+    "elementwise_floordiv": torch.floor_divide,
     "elementwise_mod": torch.remainder,
     "elementwise_pow": torch.pow,
     # On a tie the whole gradient goes to Y, where torch would halve it.
@@ -112,8 +112,3 @@ def _bilinear(node: Node) -> Step:
         return product if bias is None else product + bias
 
     return node.call(bilinear, "X", "Y", "Weight", "Bias?")
-
-
-@kernel("cos_sim")
-def _cosine(node: Node) -> Step:
-    return node.call(lambda x, y: torch.cosine_similarity(x.flatten(1), y.flatten(1)).unsqueeze(1), "X", "Y")

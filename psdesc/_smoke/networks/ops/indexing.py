@@ -17,7 +17,8 @@ def _bounds(node: Node, stride: str, stride_slot: str) -> list[Read]:
 
 def _sliced(x: Tensor, axes: Sequence[int], starts: list[int], ends: list[int], strides: list[int]) -> Tensor:
     for axis, start, end, stride in zip(axes, starts, ends, strides or [1] * len(axes), strict=True):
-        picked = range(x.shape[axis])[start:end:stride]
+        # Going backwards, an end of -1 lies before the first element.
+        picked = range(x.shape[axis])[start : None if stride < 0 and end == -1 else end : stride]
         if stride == 1:
             x = x.narrow(axis, picked.start, len(picked))
         else:

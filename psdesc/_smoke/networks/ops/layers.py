@@ -65,6 +65,7 @@ def _spectral_norm(node: Node) -> Step:
             for _ in range(rounds):
                 v = functional.normalize(matrix.T @ u, dim=0, eps=epsilon)
                 u = functional.normalize(matrix @ v, dim=0, eps=epsilon)
+        # The true gradient; Paddle's is an approximation of it.
         return weight / (u @ matrix @ v)
 
     return node.call(spectral_norm, "Weight", "U", "V")

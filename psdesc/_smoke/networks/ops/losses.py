@@ -45,13 +45,12 @@ def _sigmoid_cross_entropy(node: Node) -> Step:
 
     def cross_entropy(x: Tensor, label: Tensor, weight: Tensor | None) -> Tensor:
         counted = label != ignored
-        if weight is None:
-            loss = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
-        else:
-            # Paddle weights only the smooth term, and then scales the whole gradient.
-            plain = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
-            extra = (weight - 1) * functional.softplus(-x.abs())
-            loss = (plain + extra).detach() + (plain - plain.detach()) * weight
+        loss = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
+        if weight is not None:
+            # As Paddle 2.6 has it: `weight` scales the smooth term of the loss, but all of the sigmoid in
+            # the gradient.
+            lift = functional.softplus(x)
+            loss = loss + (weight.detach() - 1) * (lift - (lift - functional.softplus(-x.abs())).detach())
         loss = loss * counted
         return loss / counted.sum().clamp(min=1e-5) if normalize else loss
 

@@ -10,9 +10,14 @@ from torch.nn import functional
 from psdesc._smoke.networks.node import Node, Step, kernel
 
 
-@kernel("assign", "share_data", "memcpy")
+@kernel("assign")
 def _assign(node: Node) -> Step:
     return node.call(lambda x: x, "X")
+
+
+@kernel("share_data")
+def _detach(node: Node) -> Step:
+    return node.call(Tensor.detach, "X")
 
 
 @kernel("print")
@@ -40,18 +45,18 @@ def _flatten_range(node: Node) -> Step:
     return node.call(lambda x: x.flatten(first, last), "X")
 
 
-@kernel("flatten", "flatten2")
+@kernel("flatten2")
 def _flatten(node: Node) -> Step:
     axis = node.attr("axis", 1)
     return node.call(lambda x: x.reshape(math.prod(x.shape[:axis]), -1), "X")
 
 
-@kernel("squeeze", "squeeze2")
+@kernel("squeeze2")
 def _squeeze(node: Node) -> Step:
     return node.call(lambda x, axes: x.squeeze(axes) if axes else x.squeeze(), "X", node.integers("axes"))
 
 
-@kernel("unsqueeze", "unsqueeze2")
+@kernel("unsqueeze2")
 def _unsqueeze(node: Node) -> Step:
     def unsqueeze(x: Tensor, axes: list[int]) -> Tensor:
         for axis in axes:

@@ -1,0 +1,107 @@
+"""`init`: the files of a new project."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import get_args
+
+import jinja2
+
+from psdesc._api.generate import carry_out, plan_for
+from psdesc._api.schemas import FileKind, schema_text
+from psdesc._base.cluster import Cluster
+from psdesc._base.errors import PsdescError, cannot_run
+from psdesc._base.findings import Finding, Location, Report
+from psdesc._base.folders import write_file
+from psdesc._base.templates import templates_folder
+from psdesc._catalog.classes import Dialect, Mode
+from psdesc._project.jobs import PROJECT_FILE
+from psdesc._project.keys import FORMAT_VERSION
+
+WORKFLOW_FILE = ".github/workflows/psdesc.yml"
+_MODEL_FILE, _STRATEGY_FILE = "model.py", "strategy.yaml"
+
+
+def init(
+    folder: Path,
+    *,
+    dialect: Dialect,
+    mode: Mode,
+    cluster: Cluster,
+    program: str | None = None,
+    strategy: str | None = None,
+    loss: Sequence[str] = (),
+    slots: Sequence[str] = (),
+    workflow: bool = False,
+) -> Report:
+    """Write a project with an example model, or one that adopts `program`. Nothing is overwritten."""
+    templates = templates_folder() / "init"
+    files = {WORKFLOW_FILE: (templates / "github-workflow.yml").read_text("utf-8")} if workflow else {}
+    if workflow and os.path.lexists(folder / PROJECT_FILE):
+        _write_new(folder, files)
+        return Report(details={"summary": f"Wrote {WORKFLOW_FILE}.", "written": [WORKFLOW_FILE]})
+
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(templates),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    pages.filters["yaml"] = _as_yaml
+    findings: tuple[Finding, ...] = ()
+    if program and strategy:
+        plan = plan_for(program, strategy, loss=loss, slots=slots, **asdict(cluster))
+        findings = carry_out(plan, plan.request.model).findings
+    if not program:
+        files[_MODEL_FILE] = (templates / _MODEL_FILE).read_text("utf-8")
+    elif not os.path.lexists(re.sub(r"(?<=\.py):\w+$", "", program)):
+        raise cannot_run("There is no such program.", Location(program))
+    if not strategy:
+        files[_STRATEGY_FILE] = pages.get_template("strategy.yaml.j2").render(dialect=dialect, mode=mode)
+    job = {
+        "program": _seen_from(folder, program) if program else f"{_MODEL_FILE}:build",
+        "strategy": _seen_from(folder, strategy) if strategy else _STRATEGY_FILE,
+        **{role: count for role, count in asdict(cluster).items() if count},
+        **{key: list(names) for key, names in (("loss", loss), ("slots", slots)) if names},
+    }
+    files[PROJECT_FILE] = pages.get_template("psdesc.yaml.j2").render(version=FORMAT_VERSION, job=job)
+    schemas = {f".psdesc/{kind}.schema.json": schema_text(kind) for kind in get_args(FileKind)}
+    files |= {name: text for name, text in schemas.items() if not os.path.lexists(folder / name)}
+    _write_new(folder, files)
+    offer = "" if workflow else " For GitHub Actions: `psdesc init --github-workflow`."
+    summary = f"Wrote {', '.join(files)}. Next: `psdesc accept`, then `psdesc check`.{offer}"
+    return Report(findings=findings, details={"summary": summary, "written": list(files)})
+
+
+def _as_yaml(value: object) -> str:
+    """JSON is YAML, so only what could be misread gets quotes."""
+    plain = isinstance(value, str) and re.fullmatch(r"[\w./-]+(:\w+)?", value) and value.lower() != "null"
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)
+
+
+def _seen_from(folder: Path, path: str) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def _write_new(folder: Path, files: Mapping[str, str]) -> None:
+    if taken := [name for name in (PROJECT_FILE, *files) if name in files and os.path.lexists(folder / name)]:
+        fix = "Edit it instead."
+        if taken[0] in (_MODEL_FILE, _STRATEGY_FILE):
+            fix = "Adopt your own files with `--program` and `--strategy`, or use an empty folder."
+        raise cannot_run(
+            "This file exists, and `init` overwrites nothing.", Location(str(folder / taken[0])), fix=fix
+        )
+    written = []
+    try:
+        for name, text in files.items():
+            write_file(folder / name, text.encode())
+            written.append(folder / name)
+    except PsdescError:
+        for path in written:
+            with contextlib.suppress(OSError):
+                path.unlink()
+        raise

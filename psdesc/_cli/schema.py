@@ -1,0 +1,17 @@
+from typing import get_args
+
+import click
+
+from psdesc._api.schemas import FileKind, schema_text
+
+
+@click.command("schema")
+@click.argument("kind", type=click.Choice(get_args(FileKind)))
+def command(kind: FileKind) -> None:
+    """Print the JSON Schema of the project file or of a strategy, for completion in editors.
+
+    \b
+    Examples:
+      psdesc schema strategy > .psdesc/strategy.schema.json
+    """
+    click.echo(schema_text(kind), nl=False)

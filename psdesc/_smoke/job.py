@@ -1,0 +1,61 @@
+"""One smoke run, as every engine is given it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from psdesc._base.cluster import Cluster
+from psdesc._catalog.optimizers import Optimizer
+from psdesc._descriptors.job import Descriptors
+from psdesc._program.model import Model
+from psdesc._smoke.network import Data
+
+OnProgress = Callable[[str, int, int], None]
+"""Called with the phase, the steps done and the steps planned."""
+
+DEFAULT_PROCESSES = 2
+"""Of each role. A larger job has several servers or trainers to a process."""
+DEFAULT_STEPS = 60
+DEFAULT_BATCH_SIZE = 64
+DEFAULT_TIMEOUT_S = 300.0
+ASSUMED_OPTIMIZER = Optimizer(kind="sgd", learning_rate=0.01)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmokeJob:
+    descriptors: Descriptors
+    model: Model
+    data: tuple[Data, ...]
+    """One per program."""
+    cluster: Cluster
+    """The job's own shape, whatever the number of processes."""
+    device: str = "auto"
+    seed: int = 0
+    steps: int | None = None
+    """None leaves it to the engine."""
+    batch_size: int = DEFAULT_BATCH_SIZE
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    save: Path | None = None
+    """An empty folder for the final checkpoint; the caller moves it into place."""
+    load: Path | None = None
+    paddle_python: str | None = None
+    allow_open_ports: bool = False
+    start_values: Mapping[str, list[float]] = field(default_factory=dict)
+    """Flat values that replace the seeded ones, for comparing engines."""
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        """What trainers apply themselves in geo and gpubox modes, if the inputs say."""
+        manifest = self.descriptors.manifest
+        return self.model.programs[0].optimizer or (manifest.optimizer if manifest else None)
+
+
+def cluster_of(descriptors: Descriptors) -> Cluster:
+    """The job's shape; where neither the user nor the files tell the number of servers, the default."""
+    cluster = descriptors.cluster
+    shown = descriptors.dialect == "one_ps" and any(table.kind == "dense" for table in descriptors.tables)
+    if descriptors.servers or shown:
+        return cluster
+    return Cluster(
+        servers=DEFAULT_PROCESSES, trainers=cluster.trainers, heter_trainers=cluster.heter_trainers
+    )

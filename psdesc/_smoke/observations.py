@@ -1,0 +1,80 @@
+"""What an engine saw, in plain Python, for the judge in `verdict`."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Part = Literal["dense", "embed", "embedx", "rows"]
+"""`rows` are those of a geo table, or of an accessor without an `embed_w`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Movement:
+    """How some values of one table moved."""
+
+    label: str
+    """A noun phrase: "`fc.w_0` on server 1"."""
+    table_id: int | None
+    part: Part
+    values: int
+    """How many were looked at."""
+    evidence: Literal["training", "probe"] = "training"
+    """A probe is a known gradient, pushed on purpose."""
+    still: int = 0
+    """Those that had to move, and did not."""
+    uphill: int = 0
+    cause: str | None = None
+    """A clause that says why, where the engine knows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Two sets of values that must be equal."""
+
+    label: str
+    table_id: int | None
+    values: int
+    different: int
+
+
+@dataclass(kw_only=True)
+class Observations:
+    """A list that is None was not looked at; `skipped` may say why, by the name of the check."""
+
+    device: str
+    processes: tuple[int, int]
+    """Servers and trainers."""
+    losses: list[float]
+    """The curve."""
+    loss_before: float
+    loss_after: float
+    """Both on the same batches."""
+    not_finite: list[str] = field(default_factory=list)
+    """The labels of parameters with a NaN or an infinity."""
+    movements: list[Movement] = field(default_factory=list)
+    untrained: list[Movement] = field(default_factory=list)
+    """Parts that the run never reached, each with its `cause`; warnings."""
+    used_tables: list[int] = field(default_factory=list)
+    frozen: list[Comparison] | None = None
+    """Frozen parameters, against their start values."""
+    copies: list[Comparison] | None = None
+    """Trainers' copies, against the servers."""
+    loaded: list[Comparison] | None = None
+    """Values after a load, against the saved ones."""
+    resumed: list[Comparison] | None = None
+    """The end of a resumed run, against that of an unbroken one."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    examples_per_s: float = 0.0
+    """Of all trainers together, while training."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Observations":
+        values = {**data, "processes": tuple(data["processes"])}
+        for key in ("movements", "untrained"):
+            values[key] = [Movement(**entry) for entry in data.get(key, ())]
+        for key in ("frozen", "copies", "loaded", "resumed"):
+            if data.get(key) is not None:
+                values[key] = [Comparison(**entry) for entry in data[key]]
+        return cls(**values)

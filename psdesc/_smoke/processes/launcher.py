@@ -1,0 +1,137 @@
+"""The process that imports a framework once and forks the roles from it.
+
+It reads one request a line on stdin. When stdin closes, its parent is gone, and it takes every role with it.
+"""
+
+import contextlib
+import ctypes
+import gc
+import json
+import os
+import resource
+import select
+import shutil
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+from psdesc._base.errors import PsdescError
+from psdesc._smoke.processes.roles import Reporter, RoleError, emit, role_file
+
+RunRole = Callable[[Reporter], object]
+"""Plays `reporter.role`, with the inputs in `reporter.folder`. Its result must be JSON-ready."""
+
+EVENTS_VARIABLE = "PSDESC_EVENTS_FD"
+_PR_SET_PDEATHSIG = 1
+_SLACK_S = 30
+
+
+def serve(run_role: RunRole) -> NoReturn:
+    """Call it before any thread or CUDA context exists."""
+    pipe = int(os.environ.pop(EVENTS_VARIABLE))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.freeze()
+    gc.enable()
+    child_changed, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    children: dict[int, str] = {}
+    folder, unread = None, b""
+    try:
+        while True:
+            ready, _, _ = select.select([0, child_changed], [], [])
+            if child_changed in ready:
+                os.read(child_changed, 4096)
+                _report_changes(children, pipe)
+            if 0 not in ready:
+                continue
+            if not (received := os.read(0, 65536)):
+                break
+            *lines, unread = (unread + received).split(b"\n")
+            for request in map(json.loads, lines):
+                _kill(children)
+                folder = request.get("folder")
+                for role in request.get("roles", ()):
+                    children[_fork(run_role, role, request, pipe)] = role
+                emit(pipe, "started" if folder else "cleared")
+    except BrokenPipeError:
+        pass
+    finally:
+        _kill(children)
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)  # whatever the roles started, and this process
+    raise SystemExit
+
+
+def _report_changes(children: dict[int, str], pipe: int) -> None:
+    for pid, role in list(children.items()):
+        changed, status = os.waitpid(pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+        if not changed:
+            continue
+        if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+            emit(pipe, "suspended", role=role, suspended=os.WIFSTOPPED(status))
+        else:
+            del children[pid]
+            emit(pipe, "exited", role=role, code=os.waitstatus_to_exitcode(status))
+
+
+def _kill(children: dict[int, str]) -> None:
+    for pid in children:
+        os.kill(pid, signal.SIGKILL)
+    for pid in children:
+        os.waitpid(pid, 0)
+    children.clear()
+
+
+def _fork(run_role: RunRole, role: str, request: dict[str, Any], pipe: int) -> int:
+    launcher = os.getpid()
+    if pid := os.fork():
+        return pid
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _end_with(launcher, request["timeout_s"])
+        folder = Path(request["folder"])
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        log = os.open(role_file(folder, role, "log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        with contextlib.suppress(OSError):
+            os.chdir(request["cwd"])
+        _play(run_role, Reporter(role, folder, pipe))
+        while True:  # leaving now would look like a death to the peers that are still at work
+            signal.pause()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _end_with(launcher: int, timeout_s: float) -> None:
+    """For the case that the launcher and its parent are both killed."""
+    signal.alarm(min(int(timeout_s) + _SLACK_S, 2**31 - 1))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != launcher:
+        os._exit(1)
+
+
+def _play(run_role: RunRole, reporter: Reporter) -> None:
+    try:
+        reporter.finish("done", run_role(reporter))
+    except PsdescError as error:
+        findings = [asdict(finding) for finding in error.findings]
+        reporter.finish("refused", {"findings": findings, "exit_code": error.exit_code})
+    except RoleError as error:
+        reporter.finish("failed", {**vars(error), "kind": type(error).__name__})
+    except Exception as error:
+        traceback.print_exc()
+        first_line = next(iter(str(error).strip().splitlines()), "")[:300].rstrip(".")
+        cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+        reporter.finish("failed", {**vars(RoleError(cause)), "kind": RoleError.__name__})

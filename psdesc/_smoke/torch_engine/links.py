@@ -1,0 +1,132 @@
+"""How processes talk: rounds between trainers and servers, and collectives among trainers."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from psdesc._smoke.processes.roles import LostContactError
+from psdesc._smoke.torch_engine import wire
+from psdesc._smoke.torch_engine.server import Request, Server
+
+_HEAD_BYTES = 16384
+"""A receiver must know the length beforehand, so a message is a head of this size and, if needed, the rest."""
+
+
+class Link(Protocol):
+    """A trainer's view of the cluster. Every call is collective: all trainers make it, in the same order."""
+
+    rank: int
+    trainers: int
+    servers: int
+    """Processes, all three."""
+
+    def exchange(self, by_server: Sequence[Sequence[Request]]) -> list[list[Any]]:
+        """One round. Each server answers once it has heard from every trainer: a fan-in barrier."""
+
+    def all_gather(self, value: Any) -> list[Any]: ...
+
+    def all_reduce(self, values: Tensor) -> Tensor:
+        """The sum over the trainers, on the device of `values`."""
+
+
+class LocalLink:
+    """One trainer, with all servers in its own process."""
+
+    rank, trainers, servers = 0, 1, 1
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+
+    def exchange(self, by_server: Sequence[Sequence[Request]]) -> list[list[Any]]:
+        return self.server.serve_round(by_server)
+
+    def all_gather(self, value: Any) -> list[Any]:
+        return [value]
+
+    def all_reduce(self, values: Tensor) -> Tensor:
+        return values
+
+
+class ClusterLink:
+    """In the process group, the trainers come first and the servers after them."""
+
+    def __init__(self, servers: int, trainers: int, waiting: Callable[[bool], None], *, nccl: bool) -> None:
+        self.rank, self.servers, self.trainers, self._waiting = dist.get_rank(), servers, trainers, waiting
+        self.backend = "nccl" if nccl else "gloo"
+        with self._talking():
+            self._group = dist.new_group(list(range(trainers)), backend=self.backend) if trainers > 1 else None
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        self._waiting(True)
+        try:
+            yield
+        except RuntimeError as error:
+            raise LostContactError("it lost contact with another process") from error
+        self._waiting(False)
+
+    def _talk(self, outgoing: Mapping[int, object], sources: Sequence[int]) -> list[Any]:
+        frames = [
+            (peer, torch.frombuffer(wire.encode(value, at_least=_HEAD_BYTES), dtype=torch.uint8))
+            for peer, value in outgoing.items()
+        ]
+        pieces = [(peer, part) for peer, frame in frames for part in (frame[:_HEAD_BYTES], frame[_HEAD_BYTES:])]
+        heads = [bytearray(_HEAD_BYTES) for _ in sources]
+        with self._talking():
+            arriving = [_receive(head, 0, peer) for head, peer in zip(heads, sources, strict=True)]
+            pending = [dist.isend(part, peer) for peer, part in pieces if len(part)]
+            buffers = []
+            for peer, head, arrival in zip(sources, heads, arriving, strict=True):
+                arrival.wait()
+                length, _ = wire.PREFIX.unpack_from(head)
+                buffers.append(bytearray(length) if length > _HEAD_BYTES else head)
+                if length > _HEAD_BYTES:
+                    buffers[-1][:_HEAD_BYTES] = head
+                    pending.append(_receive(buffers[-1], _HEAD_BYTES, peer))
+            for work in filter(None, pending):
+                work.wait()
+        return [wire.decode(buffer) for buffer in buffers]
+
+    def exchange(self, by_server: Sequence[Sequence[Request]]) -> list[list[Any]]:
+        peers = range(self.trainers, self.trainers + self.servers)
+        return self._talk(dict(zip(peers, by_server, strict=True)), peers)
+
+    def all_gather(self, value: Any) -> list[Any]:
+        others = [peer for peer in range(self.trainers) if peer != self.rank]
+        values = self._talk(dict.fromkeys(others, value), others)
+        return [*values[: self.rank], value, *values[self.rank :]]
+
+    def all_reduce(self, values: Tensor) -> Tensor:
+        if self.trainers == 1:
+            return values
+        total = (values if self.backend == "nccl" else values.cpu()).clone()
+        with self._talking():
+            dist.all_reduce(total, group=self._group)
+        return total.to(values.device)
+
+    def serve(self, server: Server, on_round: Callable[[Sequence[Request]], None]) -> None:
+        """A server's whole life. `on_round` sees the first trainer's requests before they are served."""
+        trainers, replies = range(self.trainers), {}
+        while server.running:
+            requests = self._talk(replies, trainers)
+            on_round(requests[0])
+            replies = dict(enumerate(server.serve_round(requests)))
+        self._talk(replies, ())
+
+    def share_result(self, result: object) -> Any:
+        """The first trainer's result, for every process. None of them leaves before all have it."""
+        if self.rank:
+            (result,) = self._talk({}, [0])
+        else:
+            self._talk(dict.fromkeys(range(1, self.trainers + self.servers), result), ())
+        with contextlib.suppress(RuntimeError):  # the quickest may be gone already
+            dist.barrier()
+        return result
+
+
+def _receive(buffer: bytearray, offset: int, peer: int) -> Any:
+    return dist.irecv(torch.frombuffer(buffer, dtype=torch.uint8, offset=offset), peer)

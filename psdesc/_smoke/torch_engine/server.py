@@ -1,0 +1,144 @@
+"""A server process: the tables of some servers, built from the server's descriptor and nothing else."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.suggest import suggest
+from psdesc._catalog.checkpoints import table_folder
+from psdesc._catalog.classes import BRPC_SERVICE, LOCAL_SERVICE, PSLIB_SERVICE, TABLE_CLASSES
+from psdesc._descriptors.document import Document
+from psdesc._descriptors.tables import SERVICE, Table, tables_of
+from psdesc._smoke.processes.roles import EndlessWaitError, RoleError
+from psdesc._smoke.torch_engine.tables.base import (
+    Extra,
+    Placement,
+    ServerTable,
+    build_accessor,
+    require_known_fields,
+    table_error,
+)
+from psdesc._smoke.torch_engine.tables.dense import DenseTable
+from psdesc._smoke.torch_engine.tables.geo import GeoTable
+from psdesc._smoke.torch_engine.tables.sparse import SparseTable
+from psdesc._smoke.torch_engine.tables.text import Files
+
+Request = Sequence[Any]
+"""An operation, a table's id (None for the server itself), and the arguments."""
+
+_WRITES = {"push_sparse": "sparse", "set_dense": "dense", "push_dense": "dense", "add_rows": "geo"}
+_READS = {
+    "pull_sparse": "sparse",
+    "pull_start": "sparse",
+    "pull_dense": "dense",
+    "read_rows": "geo",
+    "gather_rows": "geo",
+}
+"""Each with the kind of table that it needs."""
+_KINDS: dict[str, type[ServerTable]] = {
+    "sparse": SparseTable,
+    "dense": DenseTable,
+    "geo": GeoTable,
+    "barrier": ServerTable,
+    "graph": ServerTable,
+}
+
+
+def require_service(document: Document, fields: Sequence[str], *, gpubox: bool) -> None:
+    """The classes of `service_param` must be the ones that this kind of job talks through."""
+    if not document.message.HasField("server_param"):
+        fix = "Clients, too, read their tables and service from `server_param`."
+        raise RoleError("its descriptor has no `server_param`", document.locate("server_param"), fix=fix)
+    needed = PSLIB_SERVICE if document.role == "fleet" else LOCAL_SERVICE if gpubox else BRPC_SERVICE
+    service = document.root.child(SERVICE)
+    if not document.message.server_param.downpour_server_param.HasField("service_param"):
+        raise RoleError("its descriptor has no `service_param`", service.at())
+    for field in fields:
+        name, wanted = getattr(service.message, field), getattr(needed, field)
+        if wanted and name != wanted:
+            cause = f"`{field}` is `{name}`, which cannot serve this job"
+            raise RoleError(cause, service.at(field), fix=f"Use `{wanted}`.")
+
+
+class Server:
+    def __init__(self, document: Document, place: Placement) -> None:
+        require_known_fields(document)
+        require_service(document, ("server_class", "service_class"), gpubox=place.gpubox)
+        self.document, self.place = document, place
+        self.running = True
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget everything. Of two tables with one id, the later one stays."""
+        self.tables = {table.id: self._build(table) for table in tables_of(self.document)}
+
+    def stop(self) -> None:
+        self.running = False
+
+    def _build(self, table: Table) -> ServerTable:
+        if table.kind is None:
+            known = [name for name, entry in TABLE_CLASSES.items() if entry.dialect == table.dialect]
+            cause = f"{table.label} has the class `{table.table_class}`, which is not registered"
+            raise table_error(table, cause, "table_class", fix=suggest(table.table_class, known))
+        build_accessor(table)
+        return _KINDS[table.kind](table, self.place)
+
+    def serve_round(self, by_trainer: Sequence[Sequence[Request]]) -> list[list[Any]]:
+        """Every trainer's writes, one after another; then the barrier; then every read.
+
+        The fixed order makes a run depend on its seed alone, and not on the machine's load.
+        """
+        arrivals: Counter[int] = Counter()
+        for requests in by_trainer:
+            for operation, table_id, *arguments in requests:
+                if operation == "barrier":
+                    arrivals[table_id] += arguments[0]
+                elif operation in _WRITES:
+                    getattr(self._table(table_id, _WRITES[operation]), operation)(*arguments)
+        for table_id, count in arrivals.items():
+            self._release(self._table(table_id, "barrier").table, count)
+        return [[self._answer(*request) for request in requests] for requests in by_trainer]
+
+    def _answer(self, operation: str, table_id: int, *arguments: Any) -> Any:
+        if operation in _READS:
+            return getattr(self._table(table_id, _READS[operation]), operation)(*arguments)
+        if operation in ("restart", "stop", "save", "load"):
+            return getattr(self, operation)(*arguments)
+        return None
+
+    def _table(self, table_id: int, kind: str) -> ServerTable:
+        found = self.tables.get(table_id)
+        if found is None:
+            at = self.document.locate(SERVICE.rpartition(".")[0])
+            cause = f"a trainer asked for the {kind} table {table_id}, and no table has that id"
+            raise RoleError(cause, at, table=str(table_id), fix="Give both files the same tables.")
+        table = found.table
+        if table.kind == "graph":
+            raise cannot_run("Graph tables cannot be smoke-trained.", table.node.at("table_class"))
+        if table.kind != kind:
+            cause = f"a trainer uses {table.label} as a {kind} table, but it is a `{table.table_class}`"
+            if (table.kind, kind) == ("geo", "sparse"):
+                cause += ", which would add the gradients to the weights"
+            raise table_error(table, cause, "table_class")
+        return found
+
+    def _release(self, barrier: Table, arrived: int) -> None:
+        expected = barrier.node.message.common.trainer_num
+        if expected < 0 or (expected and arrived % expected):
+            raise EndlessWaitError(
+                f"{barrier.label} waits for {expected} trainers, and the job has {arrived}",
+                barrier.node.at("common.trainer_num"),
+                table=barrier.key,
+                fix=f"Set it to {arrived}.",
+            )
+        for table in self.tables.values():
+            if isinstance(table, DenseTable):
+                table.pour()
+
+    def save(self, settle: bool) -> dict[str, tuple[Files, Extra]]:
+        return {table_folder(key): table.save(settle=settle) for key, table in self.tables.items()}
+
+    def load(self, folders: dict[str, Files], extras: dict[str, list[Extra]]) -> None:
+        for key, table in self.tables.items():
+            table.load(folders.get(table_folder(key), {}), extras.get(table_folder(key), []))

@@ -1,0 +1,229 @@
+"""A sparse table: rows that a first push creates, with their statistics and optimizer state."""
+
+from collections import defaultdict
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from psdesc._catalog.accessors import COUNTER_COLUMNS
+from psdesc._catalog.checkpoints import part_file, table_folder
+from psdesc._catalog.sharding import shards_per_server, sparse_shards
+from psdesc._descriptors.tables import Table
+from psdesc._smoke.torch_engine.tables import text
+from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable, build_accessor
+from psdesc._smoke.torch_engine.tables.rows import RowStore, key_mod, keyed_uniform, signed
+from psdesc._smoke.torch_engine.tables.sparse_rules import RowRule
+
+_HAS_EMBEDX, _SERVER = -2, -1
+"""Two columns of our own follow Paddle's. A row holds its embedx from the start, hidden until it is due."""
+
+
+class SparseTable(ServerTable):
+    def __init__(self, table: Table, place: Placement) -> None:
+        super().__init__(table, place)
+        rules, layout = build_accessor(table), table.row_layout
+        if table.accessor is None or layout is None:
+            cause = f"{table.label} is sparse, but its accessor `{table.accessor_class}` has no rows"
+            raise self.error(cause, "accessor.accessor_class")
+        self.accessor = table.accessor
+        self.rules = {"embed": rules[0], "embedx": rules[-1]}
+        if not self.accessor.has_embed_w:
+            del self.rules["embed"]
+        ends = list(accumulate(column.width for column in layout))
+        self.columns = {c.name: slice(end - c.width, end) for c, end in zip(layout, ends, strict=True)}
+        self.width = ends[-1]
+        self.embedx_from = sum(column.width for column in layout if column.part != "embedx")
+        self.store = RowStore(self.width + 2, place.device)
+        self.statistics = table.statistics.message
+        self.threshold = table.accessor_node.message.embedx_threshold
+        self.divides_by_show = self.accessor.has_embed_w and (
+            not self.accessor.counters or getattr(self.statistics, "show_scale", True)
+        )
+        # This accessor's rows are made for the GPU: a CPU server never gives them an embedx.
+        self.creates_embedx = table.accessor_class != "CtrDymfAccessor" or place.gpubox
+
+    def pull_sparse(self, keys: Tensor, servers: Tensor) -> Tensor:
+        """An unknown key reads as zeros, and so does a missing embedx."""
+        self._local_shards(keys, servers)
+        return self._select(self._read(keys, servers))
+
+    def pull_start(self, keys: Tensor, servers: Tensor) -> Tensor:
+        """The rows with today's counters, and the weights that they were created with."""
+        rows, start = self._read(keys, servers), self._new_rows(keys, servers).to(self.place.device)
+        known = self.store.find(keys).to(rows.device)[:, None] > 0
+        for part in self.rules:
+            rows[:, self.columns[f"{part}_w"]] = start[:, self.columns[f"{part}_w"]] * known
+        return self._select(rows)
+
+    def push_sparse(self, keys: Tensor, servers: Tensor, records: Tensor) -> None:
+        """One update for each of the distinct `keys`."""
+        dim, width = self.table.embedx_dim, self.accessor.push_width(self.table.embedx_dim)
+        if records.shape[1] != width:
+            cause = f"{self.table.label} reads {width} floats a key, and was pushed {records.shape[1]}"
+            raise self.error(cause, "accessor.embedx_dim", fix="Give both files the same accessor.")
+        self._local_shards(keys, servers)
+        slots = self.store.find_or_add(keys, lambda absent: self._new_rows(keys[absent], servers[absent]))
+        rows, records = self.store.rows.index_select(0, slots), records.to(self.place.device)
+        show = None
+        if self.accessor.has_embed_w:
+            show = self._count(rows, records)
+            self._update("embed", rows, records[:, width - dim - 1 : width - dim], show)
+        if dim:
+            updated = rows.clone()
+            self._update("embedx", updated, records[:, width - dim :], show)
+            rows = torch.where(rows[:, _HAS_EMBEDX, None] > 0, updated, rows)
+        if self.creates_embedx:
+            rows[:, _HAS_EMBEDX] = (rows[:, _HAS_EMBEDX] > 0) | self._is_due(rows)
+        self.store.rows.index_copy_(0, slots, rows)
+
+    def _count(self, rows: Tensor, records: Tensor) -> Tensor | None:
+        first = int(self.accessor.pushes_slot)
+        show, click = records[:, first : first + COUNTER_COLUMNS].split(1, dim=1)
+        if self.accessor.pushes_slot:
+            rows[:, self.columns["slot"]] = records[:, :1]
+        rows[:, self.columns["show"]].add_(show)
+        rows[:, self.columns["click"]].add_(click)
+        rows[:, self.columns["delta_score"]].add_(self._score(show, click))
+        rows[:, self.columns["unseen_days"]].zero_()
+        return show if self.divides_by_show else None
+
+    def _score(self, show: Tensor, click: Tensor) -> Tensor:
+        score: Tensor = (show - click) * self.statistics.nonclk_coeff + click * self.statistics.click_coeff
+        return score
+
+    def _is_due(self, rows: Tensor) -> Tensor:
+        if not self.accessor.has_embed_w:
+            return torch.ones(len(rows), dtype=torch.bool, device=rows.device)
+        score = self._score(rows[:, self.columns["show"].start], rows[:, self.columns["click"].start])
+        return score.ge(self.threshold)
+
+    def _update(self, part: str, rows: Tensor, gradient: Tensor, show: Tensor | None) -> None:
+        rule, state = self.rules[part], {}
+        for name, width in rule.kind.state(gradient.shape[1]):
+            where = self.columns.get(f"{part}_{name}")
+            if where is None or where.stop - where.start != width:
+                raise self._no_room(rule)
+            state[name] = rows[:, where]
+        rule.update(rows[:, self.columns[f"{part}_w"]], state, gradient, show)
+
+    def _no_room(self, rule: RowRule) -> Exception:
+        cause = (
+            f"`{self.table.accessor_class}` keeps one state float a part, so `{rule.source.name}` of "
+            f"{self.table.label} writes its state over the weights"
+        )
+        error = self.error(cause, fix="Use `CtrCommonAccessor`, or an AdaGrad or naive rule.")
+        error.at = rule.source.node.at("name")
+        return error
+
+    def _new_rows(self, keys: Tensor, servers: Tensor) -> Tensor:
+        rows = torch.zeros(len(keys), self.width + 2)
+        uniform = keyed_uniform(keys, 1 + self.table.embedx_dim, self.place.seed * 65537 + self.table.id)
+        for part, rule in self.rules.items():
+            if part == "embedx":
+                rows[:, self.columns["embedx_w"]] = rule.start_weights(uniform[:, 1:])
+            elif not getattr(self.statistics, "zero_init", True):
+                rows[:, self.columns["embed_w"]] = rule.start_weights(uniform[:, :1])
+            for name in rule.kind.shared_state:
+                if f"{part}_{name}" in self.columns:
+                    rows[:, self.columns[f"{part}_{name}"]] = rule.start_state(name)
+        rows[:, _HAS_EMBEDX] = not self.accessor.has_embed_w
+        rows[:, _SERVER] = servers
+        return rows
+
+    def _read(self, keys: Tensor, servers: Tensor) -> Tensor:
+        """A row is found only on the server that holds it, though that may share this process."""
+        rows = self.store.read(keys)
+        if len(self.place.ranks) == 1:
+            return rows
+        return torch.where((rows[:, _SERVER] == servers.to(rows.device))[:, None], rows, 0.0)
+
+    def _select(self, rows: Tensor) -> Tensor:
+        names = ["show", "click"][: self.accessor.counters] + ["embed_w"] * self.accessor.has_embed_w
+        embedx = torch.where(rows[:, _HAS_EMBEDX, None] > 0, rows[:, self.columns["embedx_w"]], 0.0)
+        return torch.cat([*(rows[:, self.columns[name]] for name in names), embedx], dim=1)
+
+    def _local_shards(self, keys: Tensor, servers: Tensor) -> Tensor:
+        """A server trusts the client's choice, and only folds the key into its own shards."""
+        count, label = self.table.shard_num, self.table.label
+        if not count:
+            raise self.error(f"{label} has `shard_num` 0, which it divides by", "shard_num")
+        each = shards_per_server(count, self.place.servers)
+        local = key_mod(keys, count) % each
+        if (servers * each + local >= count).any():
+            cause = f"it was sent a key of {label} for a shard that it does not have, of {count} in all"
+            raise self.error(cause, "shard_num", fix="Give both files the same `shard_num`.")
+        return local
+
+    def save(self, *, settle: bool) -> tuple[text.Files, Extra]:
+        keys, rows = self.store.keys, self.store.rows[self.store.slots].cpu()
+        has_embedx, servers = rows[:, _HAS_EMBEDX] > 0, rows[:, _SERVER].long()
+        whole = has_embedx & self._is_due(rows)
+        each = shards_per_server(self.table.shard_num, self.place.servers)
+        shards = servers * each + self._local_shards(keys, servers) if len(keys) else keys
+        lines: dict[int, list[str]] = defaultdict(list)
+        for chosen, width in ((whole, self.width), (~whole, self.embedx_from)):
+            if not chosen.any():
+                continue
+            written = text.format_lines(rows[chosen, :width]).splitlines(keepends=True)
+            for key, shard, line in zip(keys[chosen].tolist(), shards[chosen].tolist(), written, strict=True):
+                lines[shard].append(f"{key % 2**64} {line}")
+            if settle:
+                rows[chosen, :width] = text.at_file_precision(rows[chosen, :width])
+        if settle:
+            self.store.write(keys, rows)
+        compress = self.table.node.message.compress_in_save
+        empty = text.pack("", compress=compress)
+        files = {
+            part_file(rank, shard, gzip=compress): (
+                text.pack("".join(lines[shard]), compress=compress) if shard in lines else empty
+            )
+            for rank in self.place.ranks
+            for shard in sparse_shards(self.table.shard_num, self.place.servers, rank)
+        }
+        omitted = has_embedx & ~whole
+        extra = {"keys": keys[omitted], "embedx": rows[omitted, self.embedx_from : self.width]}
+        return files, extra if omitted.any() else {}
+
+    def load(self, files: text.Files, extras: list[Extra]) -> None:
+        count, names = self.table.shard_num, sorted(files)
+        if len(names) != count:
+            cause = (
+                f"the checkpoint has {len(names)} files for {self.table.label}, whose `shard_num` is {count}; "
+                "Paddle only logs that, and trains on an empty table"
+            )
+            raise self.error(cause, "shard_num", fix="Keep the `shard_num` that the checkpoint was saved with.")
+        for rank in self.place.ranks:
+            by_width: dict[int, list[list[str]]] = defaultdict(list)
+            for shard in sparse_shards(count, self.place.servers, rank):
+                file = f"{table_folder(self.table.id)}/{names[shard]}"
+                for number, line in enumerate(text.unpack(file, files[names[shard]], file), 1):
+                    words = line.split()
+                    self._check_line(words, f"line {number} of {file}")
+                    by_width[len(words) - 1].append(words)
+            for width, lines in by_width.items():
+                self._restore(lines, width, rank)
+        for extra in extras:
+            slots = self.store.find(extra["keys"])
+            if extra["embedx"].shape[1] == self.width - self.embedx_from:
+                embedx = extra["embedx"][slots > 0].to(self.place.device)
+                self.store.rows[slots[slots > 0], self.embedx_from : self.width] = embedx
+                self.store.rows[slots[slots > 0], _HAS_EMBEDX] = 1
+
+    def _check_line(self, words: list[str], where: str) -> None:
+        if len(words) - 1 not in (self.width, self.embedx_from or self.width) or not words[0].isdecimal():
+            cause = (
+                f"{where} is not a key and the {self.width} columns of {self.table.label}, but "
+                f"{len(words)} words; Paddle misreads such a line without a word"
+            )
+            fix = "Keep the accessor, `embedx_dim` and rules that the checkpoint was saved with."
+            raise self.error(cause, "accessor", fix=fix)
+
+    def _restore(self, lines: list[list[str]], width: int, rank: int) -> None:
+        by_key = {signed(int(words[0])): words for words in lines}
+        keys = torch.tensor(list(by_key))
+        rows = self._new_rows(keys, torch.full_like(keys, rank))
+        numbers = (word for words in by_key.values() for word in words[1:])
+        rows[:, :width] = text.parse_numbers(numbers, width, f"the checkpoint of {self.table.label}")
+        rows[:, _HAS_EMBEDX] = width == self.width
+        self.store.write(keys, rows)

@@ -1,0 +1,79 @@
+"""The update rules of sparse rows. Each works in place on many rows at once."""
+
+import torch
+from torch import Tensor
+
+from psdesc._base.suggest import suggest
+from psdesc._catalog.update_rules import SPARSE_RULES
+from psdesc._descriptors.tables import SparseRule, Table
+from psdesc._smoke.processes.roles import RoleError
+
+_LARGEST = torch.finfo(torch.float32).max
+_ADAGRAD_V2_EPSILON = 1e-8
+
+
+class RowRule:
+    def __init__(self, table: Table, rule: SparseRule) -> None:
+        if rule.kind is None or rule.values is None:
+            raise RoleError(
+                f"{table.label} names the rule `{rule.name}`, which is not registered",
+                rule.node.at("name"),
+                table=table.key,
+                fix=suggest(rule.name, SPARSE_RULES[table.dialect]),
+            )
+        self.kind, self.source, self.values = rule.kind, rule, rule.values.message
+        bounds = list(self.values.weight_bounds) or [-_LARGEST, _LARGEST]
+        if len(bounds) < 2:
+            raise RoleError(
+                f"`weight_bounds` of {table.label} has one value, and two are read",
+                rule.values.at("weight_bounds", 0),
+                table=table.key,
+                fix="Give a lower and an upper bound, or neither.",
+            )
+        self.lowest, self.highest = bounds[:2]
+
+    def start_weights(self, uniform: Tensor) -> Tensor:
+        return self.clip(uniform * self.values.initial_range)
+
+    def start_state(self, name: str) -> float:
+        powers = {"beta1_pow": "beta1_decay_rate", "beta2_pow": "beta2_decay_rate"}
+        return float(getattr(self.values, powers[name])) if name in powers else 0.0
+
+    def clip(self, weights: Tensor) -> Tensor:
+        """As Paddle compares: NaN becomes the lower bound, and reversed bounds pin a weight to either."""
+        inside = torch.where(weights <= self.highest, weights, self.highest)
+        return torch.where(weights >= self.lowest, inside, self.lowest)
+
+    def update(self, weights: Tensor, state: dict[str, Tensor], gradient: Tensor, show: Tensor | None) -> None:
+        """`show` divides the gradient of the AdaGrad family."""
+        if self.kind.block == "naive":
+            step = gradient
+        elif self.kind.block == "adam":
+            step = self._adam(state, gradient)
+        else:
+            step = self._adagrad(state["g2sum"], gradient if show is None else gradient / show)
+        weights.copy_(self.clip(weights - self.values.learning_rate * step))
+
+    def _adagrad(self, total: Tensor, gradient: Tensor) -> Tensor:
+        squares = gradient * gradient
+        if self.kind.formula != "std_adagrad":
+            squares = squares.mean(1, keepdim=True)
+        if self.kind.formula == "adagrad_v2":
+            return gradient / (total.add_(squares).sqrt() + _ADAGRAD_V2_EPSILON)
+        start = self.values.initial_g2sum
+        step: Tensor = gradient * (start / (start + total)).sqrt()
+        total.add_(squares)
+        return step
+
+    def _adam(self, state: dict[str, Tensor], gradient: Tensor) -> Tensor:
+        beta1, beta2 = self.values.beta1_decay_rate, self.values.beta2_decay_rate
+        first = torch.add(state["moment1"] * beta1, gradient, alpha=1 - beta1)
+        second = torch.addcmul(state["moment2"] * beta2, gradient, gradient, value=1 - beta2)
+        correction = (1 - state["beta2_pow"]).sqrt() / (1 - state["beta1_pow"])
+        shared = self.kind.formula == "shared_adam"
+        state["moment1"].copy_(first.mean(1, keepdim=True) if shared else first)
+        state["moment2"].copy_(second.mean(1, keepdim=True) if shared else second)
+        state["beta1_pow"].mul_(beta1)
+        state["beta2_pow"].mul_(beta2)
+        step: Tensor = correction * first / (second.sqrt() + self.values.ada_epsilon)
+        return step

@@ -1,0 +1,242 @@
+"""The judge that all engines share: observations in, named checks and findings out."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from psdesc._base.findings import Finding, Report, Rule
+from psdesc._descriptors.tables import Table
+from psdesc._smoke import rules
+from psdesc._smoke.job import ASSUMED_OPTIMIZER, SmokeJob
+from psdesc._smoke.observations import Comparison, Movement, Observations
+from psdesc._smoke.suspects import Suspect, copy_suspect, rate_suspect, table_suspect
+
+CHECKS = (
+    "cluster",
+    "finite",
+    "loss-falls",
+    "dense-moves",
+    "sparse-moves",
+    "frozen-stays",
+    "copies-follow",
+    "save-load",
+    "resume",
+)
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str
+    findings: Sequence[Finding] = ()
+
+
+def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str, stand_in: bool) -> Report:
+    """`outcome` is a finding when the cluster did not get to the end."""
+    if isinstance(outcome, Finding):
+        checks = [Check("cluster", "failed", outcome.message, [outcome])]
+        checks += [Check(name, "skipped", "the cluster did not finish") for name in CHECKS[1:]]
+        remarks: list[Finding] = []
+    else:
+        checks = _Judge(job, outcome).checks()
+        remarks = [*_untrained(job, outcome), *_unsaved_state(job)]
+    remarks += _caveats(job, engine, stand_in)
+    losses = [] if isinstance(outcome, Finding) else outcome.losses
+    verdict: dict[str, Any] = {
+        "engine": engine,
+        "device": job.device if isinstance(outcome, Finding) else outcome.device,
+        "servers": job.cluster.servers,
+        "trainers": job.cluster.trainers,
+        "mode": job.descriptors.mode,
+        "inferred": _is_inferred(job),
+        "stand_in": stand_in,
+        "checks": [{"name": c.name, "status": c.status, "detail": c.detail} for c in checks],
+        "losses": [loss if math.isfinite(loss) else None for loss in losses],
+    }
+    findings = [finding for check in checks for finding in check.findings]
+    return Report(findings=(*findings, *remarks), details={"smoke": verdict})
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def _and_others(entries: Sequence[object]) -> str:
+    return f" So it is with {_count(len(entries) - 1, 'other')}." if len(entries) > 1 else ""
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+class _Judge:
+    def __init__(self, job: SmokeJob, seen: Observations) -> None:
+        self.job, self.seen = job, seen
+        self.tables = {table.id: table for table in job.descriptors.tables}
+
+    def checks(self) -> list[Check]:
+        seen, finite = self.seen, self._finite()
+        if finite.status == "failed":
+            rest = (Check(name, "skipped", "the values are not finite") for name in CHECKS[2:])
+            return [self._cluster(), finite, *rest]
+        dense = self._moves("dense-moves", [entry for entry in seen.movements if entry.part == "dense"])
+        sparse = self._moves("sparse-moves", [entry for entry in seen.movements if entry.part != "dense"])
+        copies = self._equal("copies-follow", seen.copies, rules.STALE_COPY, "the servers'")
+        explained = any(check.status == "failed" for check in (dense, sparse, copies))
+        return [
+            self._cluster(),
+            finite,
+            self._loss(explained),
+            dense,
+            sparse,
+            self._equal("frozen-stays", seen.frozen, rules.FROZEN_MOVED, "their start values"),
+            copies,
+            self._equal("save-load", seen.loaded, rules.CHECKPOINT, "the saved ones"),
+            self._equal("resume", seen.resumed, rules.CHECKPOINT, "those of the unbroken run"),
+        ]
+
+    def _table(self, table_id: int | None) -> Table | None:
+        return None if table_id is None else self.tables.get(table_id)
+
+    def _finding(self, rule: Rule, message: str, suspect: Suspect, table_id: int | None = None) -> Finding:
+        table = self._table(table_id)
+        return rule.finding(message, suspect.at, fix=suspect.fix, table=table.key if table else None)
+
+    def _cluster(self) -> Check:
+        servers, trainers = self.seen.processes
+        detail = f"{_count(servers, 'server process')} and {_count(trainers, 'trainer process')}"
+        cluster = self.job.cluster
+        if (cluster.servers, cluster.trainers) != (servers, trainers):
+            detail += f", for {_count(cluster.servers, 'server')} and {_count(cluster.trainers, 'trainer')}"
+        return Check("cluster", "passed", detail)
+
+    def _finite(self) -> Check:
+        seen = self.seen
+        broken = seen.not_finite
+        if not broken and all(map(math.isfinite, [*seen.losses, seen.loss_before, seen.loss_after])):
+            return Check("finite", "passed", "no NaN or infinity in the loss or the parameters")
+        step = next((n for n, loss in enumerate(seen.losses, 1) if not math.isfinite(loss)), None)
+        places = [f"the loss from step {step}"] if step else []
+        places += [*broken[:3], *([_count(len(broken) - 3, "other")] if len(broken) > 3 else [])]
+        detail = f"NaN or infinity in {', '.join(places) or 'the loss'}"
+        suspect = rate_suspect(self.job.descriptors)
+        suspect = suspect._replace(fix=f"{suspect.fix} Also check how the optimizer's state starts.")
+        return Check("finite", "failed", detail, [self._finding(rules.NOT_FINITE, f"{detail}.", suspect)])
+
+    def _loss(self, explained: bool) -> Check:
+        before, after = self.seen.loss_before, self.seen.loss_after
+        digits = next((n for n in range(4, 10) if f"{before:.{n}g}" != f"{after:.{n}g}"), 4)
+        change = f"from {before:.{digits}g} to {after:.{digits}g}"
+        if after < before:
+            return Check("loss-falls", "passed", change)
+        message = f"The loss did not fall: on the same batches it went {change}."
+        suspect = Suspect() if explained else rate_suspect(self.job.descriptors)
+        return Check("loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, suspect)])
+
+    def _moves(self, name: str, movements: list[Movement]) -> Check:
+        if not movements:
+            return Check(name, "skipped", self.seen.skipped.get(name, "the model trains no such parameter"))
+        wrong: dict[tuple[int | None, str], list[Movement]] = {}
+        for entry in movements:
+            if entry.still or entry.uphill:
+                wrong.setdefault((entry.table_id, entry.part), []).append(entry)
+        findings = [self._movement_finding(entries) for entries in wrong.values()]
+        if findings:
+            return Check(name, "failed", findings[0].message.rstrip("."), findings)
+        parts = len({entry.label for entry in movements})
+        return Check(name, "passed", f"{_count(parts, 'slice' if name == 'dense-moves' else 'part')}, downhill")
+
+    def _movement_finding(self, entries: list[Movement]) -> Finding:
+        """One for each part of a table. A probe that failed tells more than training does."""
+        probed = [entry for entry in entries if entry.evidence == "probe"]
+        entries = probed or entries
+        first = entries[0]
+        rule, count, verb = (
+            (rules.UPHILL, first.uphill, "moved the wrong way")
+            if first.uphill
+            else (rules.NOT_MOVING, first.still, "did not move")
+        )
+        when = "on a known gradient" if probed else "in training"
+        cause = f": {first.cause}" if first.cause else ""
+        message = f"{count:,} of {_count(first.values, 'value')} of {first.label} {verb} {when}{cause}."
+        table = self._table(first.table_id)
+        suspect = table_suspect(self.job.descriptors, table, first.part, probed=bool(probed) or not cause)
+        return self._finding(rule, message + _and_others(entries), suspect, first.table_id)
+
+    def _equal(self, name: str, comparisons: list[Comparison] | None, rule: Rule, others: str) -> Check:
+        if not comparisons:
+            return Check(name, "skipped", self.seen.skipped.get(name, "there is nothing to compare"))
+        wrong = [entry for entry in comparisons if entry.different]
+        if not wrong:
+            total = sum(entry.values for entry in comparisons)
+            return Check(name, "passed", f"{_count(total, 'value')} equal to {others}")
+        first, table = wrong[0], self._table(wrong[0].table_id)
+        detail = f"{first.different:,} of {_count(first.values, 'value')} of {first.label} differ from {others}"
+        if rule is rules.CHECKPOINT:
+            suspect = Suspect(table.node.at()) if table else Suspect()
+        else:
+            suspect = copy_suspect(self.job.descriptors)
+        finding = self._finding(rule, _sentence(detail) + _and_others(wrong), suspect, first.table_id)
+        return Check(name, "failed", detail, [finding])
+
+
+def _untrained(job: SmokeJob, seen: Observations) -> Iterator[Finding]:
+    tables = {table.id: table for table in job.descriptors.tables}
+    for table in tables.values():
+        if table.kind != "barrier" and table.id not in seen.used_tables:
+            yield rules.UNTRAINED.finding(
+                f"No program uses {table.label}.", table.node.at(), fix="Remove the table.", table=table.key
+            )
+    for entry in seen.untrained:
+        message = _sentence(f"{entry.label} was not trained: {entry.cause}")
+        if entry.table_id in tables:
+            table = tables[entry.table_id]
+            yield rules.UNTRAINED.finding(message, table.node.at(), table=table.key)
+        else:
+            yield rules.UNTRAINED.finding(message)
+
+
+def _unsaved_state(job: SmokeJob) -> Iterator[Finding]:
+    tables = job.descriptors.tables
+    lost = []
+    if any(t.kind == "dense" and t.dialect == "one_ps" and t.dense_rule.name == "adam" for t in tables):
+        lost.append("dense Adam's beta powers")
+    if any(table.kind == "geo" for table in tables):
+        lost.append("every row of the geo tables")
+    if any(t.accessor and t.accessor.has_embed_w and t.accessor_node.message.embedx_threshold for t in tables):
+        lost.append("the embedx of rows whose score has fallen under `embedx_threshold`")
+    if job.descriptors.mode == "gpubox":
+        lost.append("the dense parameters, which only the trainers hold")
+    if lost:
+        yield rules.STATE_NOT_SAVED.finding(f"Paddle's checkpoint of these tables omits {'; '.join(lost)}.")
+
+
+def _is_inferred(job: SmokeJob) -> bool:
+    """Whether some of what the run imitates was never seen on a running Paddle."""
+    descriptors = job.descriptors
+    unobserved = descriptors.dialect == "pslib" or descriptors.mode in ("gpubox", "heter", "sync")
+    return unobserved or any(table.accessor and table.accessor.inferred for table in descriptors.tables)
+
+
+def _caveats(job: SmokeJob, engine: str, stand_in: bool) -> Iterator[Finding]:
+    descriptors = job.descriptors
+    if descriptors.mode == "sync" and engine != "paddle":
+        yield rules.SYNC_MODE.finding(
+            "This run follows what sync mode is meant to do; Paddle 2.6.2's CPU wheel segfaults in it.",
+            fix="Use async or geo mode on that wheel.",
+        )
+    if stand_in:
+        yield rules.ASSUMPTION.finding(
+            "There is no program, so a stand-in model shaped from the descriptors was trained.",
+            fix="Give `--program` to prove that the descriptors fit your model.",
+        )
+    if not descriptors.trainer_descs:
+        yield rules.ASSUMPTION.finding(
+            "There is no TrainerDesc, so the trainers ran as Paddle would set them up.",
+            fix="Put trainer.prototxt beside the other files.",
+        )
+    if descriptors.mode in ("geo", "gpubox") and job.optimizer is None:
+        yield rules.ASSUMPTION.finding(
+            f"Nothing names the trainers' optimizer, so SGD at {ASSUMED_OPTIMIZER.learning_rate} was assumed.",
+            fix="Give a program that was saved after `minimize`, or a folder that psdesc generated.",
+        )

@@ -1,0 +1,68 @@
+"""A sample of MultiSlot text, against the program's slots."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from psdesc._base.findings import Finding, Location
+from psdesc._program.model import Model
+from psdesc._program.multislot import Sample, read_samples
+from psdesc._program.reader import ordered_slots
+from psdesc._validate import rules
+from psdesc._validate.wording import counted, listed
+
+SAMPLED_LINES = 1000
+
+
+def check_data(path: Path, model: Model, *, local_tables: Collection[str] = ()) -> list[Finding]:
+    """One finding for each slot that goes wrong, at its first line. `local_tables` are the geo tables."""
+    names = ordered_slots(model, "Checking data")
+    feeds = {var.name: var for program in model.programs for var in program.feeds}
+    limits = _row_limits(model, local_tables)
+    by_cause: dict[tuple[str, str | None], list[Finding]] = {}
+    for item in read_samples(path, [feeds[name] for name in names], limit=SAMPLED_LINES):
+        for finding in _ids_out_of_range(item, names, limits, path) if isinstance(item, Sample) else [item]:
+            by_cause.setdefault((finding.rule, finding.field), []).append(finding)
+    findings = list(_slots_left_out(model, path))
+    for first, *later in by_cause.values():
+        lines = listed((finding.line for finding in later), quote="")
+        more = f" The same goes for {counted(len(later), 'more sampled line')}: {lines}." if later else ""
+        findings.append(replace(first, message=first.message + more))
+    return findings
+
+
+def _slots_left_out(model: Model, path: Path) -> Iterator[Finding]:
+    read = {name for program in model.programs for op in program.forward_ops for name in op.input_names}
+    feeds = dict.fromkeys(var.name for program in model.programs for var in program.feeds)
+    given = set(model.slots)
+    if missing := [name for name in feeds if name in read and name not in given]:
+        message = f"The program reads {listed(missing)}, which no slot of the data fills."
+        yield rules.DATA_LINE.finding(message, Location(str(path)), fix="List every feed in `--slots`.")
+
+
+def _row_limits(model: Model, local_tables: Collection[str]) -> dict[str, tuple[str, int]]:
+    """For each id slot, the smallest embedding that trainers index directly, and its rows."""
+    limits: dict[str, tuple[str, int]] = {}
+    for program in model.programs:
+        for lookup in program.lookups:
+            hashed = lookup.op.attrs.get("remote_prefetch") or lookup.op.attrs.get("is_distributed")
+            rows = program.variables[lookup.table].shape[0]
+            local = not hashed or lookup.table in local_tables
+            if local and (lookup.ids not in limits or rows < limits[lookup.ids][1]):
+                limits[lookup.ids] = lookup.table, rows
+    return limits
+
+
+def _ids_out_of_range(
+    sample: Sample, names: tuple[str, ...], limits: dict[str, tuple[str, int]], path: Path
+) -> Iterator[Finding]:
+    for name, values in zip(names, sample.values, strict=True):
+        if name in limits:
+            table, rows = limits[name]
+            if wrong := [value for value in values if not 0 <= value < rows]:
+                yield rules.DATA_ID_RANGE.finding(
+                    f"Slot `{name}` has the id {wrong[0]}, but `{table}` has only {counted(rows, 'row')}. "
+                    "The lookup raises an error.",
+                    Location(str(path), sample.line, name),
+                    fix=f"Keep its ids from 0 to {rows - 1}, or enlarge the embedding.",
+                )

@@ -1,0 +1,81 @@
+"""Fields that Paddle's parser would stop at."""
+
+from collections.abc import Iterator
+
+from psdesc._base.findings import Finding, Location
+from psdesc._base.suggest import nearest, suggest
+from psdesc._descriptors.document import Document
+from psdesc._descriptors.tables import SERVER_TABLES, tables_of
+from psdesc._schema.parser import UnknownField
+from psdesc._schema.versions import FIELDS_NEW_IN_3, FIELDS_RENAMED_IN_3, Target
+from psdesc._validate import rules
+from psdesc._validate.wording import elsewhere
+
+
+def unknown_fields(documents: list[Document]) -> Iterator[Finding]:
+    """One finding for each wrong name, however often it is written."""
+    places: dict[tuple[str, tuple[str, ...]], list[tuple[Document, UnknownField]]] = {}
+    for document in documents:
+        for field in document.unknown:
+            places.setdefault((field.path.rpartition(".")[2], field.known), []).append((document, field))
+    for (name, known), ((document, field), *others) in places.items():
+        at = document.locate(field.path)._replace(line=field.line)
+        also = elsewhere([Location(other.file, entry.line) for other, entry in others])
+        if not known:
+            message = f"Paddle has no field number {name} here, and ignores it.{also}"
+            yield rules.UNKNOWN_FIELD.finding(message, at, severity="warning")
+            continue
+        meant = f" (the nearest is `{likely}`)" if (likely := nearest(name, known)) else ""
+        outcome = "refuses the file" if document.role == "trainer" else "drops the rest of the file and crashes"
+        message = f"There is no field `{name}` here{meant}, so Paddle {outcome}.{also}"
+        yield rules.UNKNOWN_FIELD.finding(message, at, fix=suggest(name, known))
+
+
+def misspelt_paths(documents: list[Document]) -> set[str]:
+    """The fields that unknown ones stand for. That they are absent is no second mistake."""
+    meant = {(field.path.rpartition(".")[2], field.known) for doc in documents for field in doc.unknown}
+    names = {key: nearest(*key) for key in meant}
+    return {
+        f"{block}{dot}{name}"
+        for document in documents
+        for field in document.unknown
+        for block, dot, written in [field.path.rpartition(".")]
+        if (name := names[written, field.known])
+    }
+
+
+def missing_required_fields(document: Document) -> Iterator[Finding]:
+    for path in document.message.FindInitializationErrors():
+        name = path.rpartition(".")[2]
+        message = f"`{name}` is required, and Paddle cannot pass on a message that lacks it."
+        yield rules.MISSING_FIELD.finding(message, document.locate(path), fix=f"Add `{name}`.")
+
+
+def fields_of_other_release(documents: list[Document], target: Target | None) -> Iterator[Finding]:
+    """Without a `target`, what only Paddle 3 parses is a warning."""
+    severity = None if target else rules.WARNING
+    for document in documents:
+        for old, new in FIELDS_RENAMED_IN_3.items():
+            wrong, right = (old, new) if target == "3.3" else (new, old)
+            if wrong in document.spellings:
+                yield rules.OTHER_RELEASE.finding(
+                    f"Paddle {target or '2.6'} does not parse `{wrong}`: it spells that field `{right}`.",
+                    Location(document.file, document.spellings[wrong], wrong),
+                    fix=f"Write `{right}`, or generate the files for the other target.",
+                    severity=severity,
+                )
+    for name in sorted(FIELDS_NEW_IN_3) if target != "3.3" else ():
+        if places := [place for document in documents for place in _places_of(name, document)]:
+            yield rules.OTHER_RELEASE.finding(
+                f"`{name}` is new in Paddle 3, and 2.6 does not parse a file that has it.{elsewhere(places[1:])}",
+                places[0],
+                fix="Remove it, or generate the files for target 3.3.",
+                severity=severity,
+            )
+
+
+def _places_of(name: str, document: Document) -> list[Location]:
+    nodes = [document.root]
+    if document.role != "trainer":
+        nodes = [table.node for table in tables_of(document, SERVER_TABLES)]
+    return [n.at(name) for n in nodes if name in n.message.DESCRIPTOR.fields_by_name and n.has(name)]

@@ -1,0 +1,34 @@
+"""Phrases that many findings share."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+from psdesc._base.findings import Location
+
+_SHOWN = 4
+
+
+def listed(items: Iterable[object], quote: str = "`") -> str:
+    """ "`a`, `b` and `c`"; a long list is cut short."""
+    words = [f"{quote}{item}{quote}" for item in items]
+    if len(words) > _SHOWN + 1:
+        words[_SHOWN:] = [f"{len(words) - _SHOWN} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def file_name(file: str | None) -> str:
+    return PurePath(file or "").name
+
+
+def elsewhere(places: Sequence[Location]) -> str:
+    """A closing sentence on where else the same mistake is written."""
+    names = (file_name(at.file) + (f":{at.line}" if at.line else "") for at in places)
+    return f" The same is in {listed(dict.fromkeys(names), quote='')}." if places else ""
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

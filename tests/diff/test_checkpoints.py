@@ -1,0 +1,26 @@
+"""Grades, against what real Paddle did with a checkpoint."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.diff.helpers import BREAKS
+from tests.support import cases, read_case, run_json
+
+MORE = [pytest.param(f.parent, id=f.parent.name) for f in sorted(Path(__file__).parent.glob("pairs/*/case.json"))]
+
+
+@pytest.mark.parametrize("folder", cases("checkpoint_pairs") + MORE)
+def test_a_change_breaks_checkpoints_exactly_when_it_did_on_paddle(folder):
+    case = read_case(folder)
+    done = run_json(
+        *("diff", folder / "before", folder / "after", "--fail-on", "checkpoint"),
+        *("--old-servers", case["servers_before"], "--servers", case["servers_after"]),
+    )
+    if folder.name.endswith("unchanged"):
+        assert (done.code, done.findings) == (0, [])
+        return
+    unsafe = case["paddle"] != "loads_same" or case["resume"] != "normal"
+    assert done.findings
+    assert done.code == int(unsafe)
+    assert all(error["rule"] == BREAKS and error["line"] and error["fix"] for error in done.errors)

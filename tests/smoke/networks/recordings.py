@@ -1,0 +1,52 @@
+"""The operators' recordings, from tools/record_ops.py."""
+
+import base64
+import json
+import zlib
+
+import torch
+
+from psdesc._program.program_desc import read_program
+from psdesc._smoke.network import Feed
+from psdesc._smoke.networks import build_network
+from tests.support import CORPUS
+
+RECORDINGS = {
+    recording["name"]: recording
+    for recording in map(json.loads, (CORPUS / "ops/recordings.jsonl").read_text().splitlines())
+}
+EXACT = [name for name, recording in RECORDINGS.items() if "outputs" in recording]
+
+
+def program_of(recording):
+    main, startup = (zlib.decompress(base64.b64decode(recording[key])) for key in ("main", "startup"))
+    return read_program(main, "main.pb", startup, "startup.pb")[0]
+
+
+def tensor(recorded, device="cpu"):
+    dtype = getattr(torch, recorded["dtype"])
+    return torch.tensor(recorded["values"], dtype=dtype).reshape(recorded["shape"]).to(device)
+
+
+def replay(recording, device="cpu"):
+    """The outputs, the gradients, and the values after one training step."""
+    program = program_of(recording)
+    network = build_network(program, (), watch=list(recording["outputs"]))
+    values = {name: x.to(device) for name, x in network.initial_values(0).items()}
+    values |= {name: tensor(recorded, device) for name, recorded in recording["values"].items()}
+    feeds = {
+        name: Feed(tensor(feed, device), feed["lengths"] and torch.tensor(feed["lengths"]).to(device))
+        for name, feed in recording["feeds"].items()
+    }
+    inputs = values | {name: feed.values for name, feed in feeds.items() if not program.variables[name].stop_gradient}
+    leaves = {name: x.requires_grad_() for name, x in inputs.items() if x.dtype == torch.float32}
+    network.losses(feeds, values, fetch_rows=None)
+    outputs = network.watched
+    terms = [
+        (x.reshape(-1) * (torch.arange(x.numel(), device=device).cos() + 0.5)).sum()
+        for x in outputs.values()
+        if x.requires_grad
+    ]
+    if terms:
+        sum(terms).backward()
+    return outputs, {name: x.grad for name, x in leaves.items()}, values
