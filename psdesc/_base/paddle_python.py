@@ -1,0 +1,88 @@
+"""The interpreter that has Paddle. It may hold nothing else, so what runs there is a stand-alone script."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.files import StrPath
+
+ENVIRONMENT_VARIABLE = "PSDESC_PADDLE_PYTHON"
+
+_PROBE_SECONDS = 60
+_ANSWER = "paddle is in: "
+# Importing Paddle takes seconds; finding it does not. A folder that is merely named `paddle` has no origin.
+_PROBE = f"""
+import importlib.util
+spec = importlib.util.find_spec("paddle")
+print({_ANSWER!r} + (spec and spec.origin or ""))
+"""
+# Neither the working folder nor the script's may shadow a module of Paddle's or of the user's.
+_WITHOUT_WORKING_FOLDER = "import sys; sys.path[:] = filter(None, sys.path)\n"
+_RUN_SCRIPT = "import runpy; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+_HOW_TO_GET = (
+    "Run `pip install 'psdesc[paddle]'`, or name an interpreter that has Paddle "
+    f"in {ENVIRONMENT_VARIABLE} (for `smoke` and `export`, also with `--paddle-python`)."
+)
+
+
+@dataclass(frozen=True)
+class PaddlePython:
+    executable: str
+    """Absolute, with links left alone: resolving one would leave its virtual environment."""
+
+    def command(self, script: Path, *arguments: StrPath) -> list[str]:
+        """Runs `script`, which can count on Paddle and the standard library only."""
+        code = _WITHOUT_WORKING_FOLDER + _RUN_SCRIPT
+        return [self.executable, "-c", code, str(script), *map(os.fspath, arguments)]
+
+    def environment(self) -> dict[str, str]:
+        # Paddle 3 builds a `ProgramDesc`, the form that the parameter server runs, only with PIR off.
+        environment = {**os.environ, "FLAGS_enable_pir_api": "0", "PYTHONIOENCODING": "utf-8"}
+        if self.executable != sys.executable:
+            environment.pop("PYTHONHOME", None)
+        return environment
+
+
+def find_paddle_python(given: StrPath | None = None, *, purpose: str) -> PaddlePython:
+    """`given`, else the environment variable's, else this interpreter.
+
+    Raises `CannotRunError` unless it starts and has Paddle. `purpose` begins that message.
+    """
+    named = os.fspath(given) if given else os.environ.get(ENVIRONMENT_VARIABLE, "")
+    python = PaddlePython(_executable(named) if named else sys.executable)
+    if problem := _problem(python):
+        origin = "this interpreter" if not named else "as given" if given else f"from {ENVIRONMENT_VARIABLE}"
+        message = f"{purpose} needs Paddle, but {named or sys.executable} ({origin}) {problem}."
+        raise cannot_run(message, fix=_HOW_TO_GET)
+    return python
+
+
+def _executable(named: str) -> str:
+    """Of a path, a name on PATH, or the folder of a virtual environment."""
+    path = os.path.expanduser(named)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    found = shutil.which(path) or shutil.which(str(Path(path, "bin", "python")))
+    return str(Path(found or path).absolute())
+
+
+def _problem(python: PaddlePython) -> str | None:
+    try:
+        probe = subprocess.run(
+            [python.executable, "-c", _WITHOUT_WORKING_FOLDER + _PROBE],
+            env=python.environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_SECONDS,
+            check=False,
+        )
+    except OSError as error:
+        return f"cannot be started: {error.strerror}"
+    except subprocess.TimeoutExpired:
+        return f"did not answer within {_PROBE_SECONDS} s"
+    _, answered, origin = probe.stdout.decode(errors="replace").rpartition(_ANSWER)
+    if probe.returncode or not answered:
+        return "is not a working Python 3 interpreter"
+    return None if origin.strip() else "has no Paddle installed"
