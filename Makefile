@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Paddle 2.6.2 has a wheel with servers only here. Elsewhere the tests that need it are skipped.
+HAS_PADDLE := $(shell $(PYTHON) -c 'import platform as p, sys; \
+	print(p.system() == "Linux" and p.machine() == "x86_64" and sys.version_info < (3, 13))')
+PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.3/installed)
+
+.PHONY: demo test lint bench paddle generated
+
+demo: .venv/installed
+	$(BIN)/psdesc check
+
+test: lint paddle
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed paddle
+	$(BIN)/python -m benchmarks $(ARGS)
+
+paddle: $(PADDLE)
+
+# The committed files that are made from others. Tests fail when one is out of date.
+generated: .venv/installed
+	$(BIN)/python tools/compile_protos.py
+	$(BIN)/python tools/write_reference.py
+
+.venv/installed: pyproject.toml requirements/base.txt requirements/dev.txt requirements/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+.venv-paddle-%/installed: requirements/paddle-%.txt requirements/base.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -r $<
+	touch $@
