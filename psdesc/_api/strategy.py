@@ -21,6 +21,8 @@ from psdesc._program.sketch import SKETCH_FILE, sketch_model
 from psdesc._strategy.reader import Strategy, read_strategy
 
 _USUAL_WIDTH = 11
+_ANY, _ANY_OTHER = "each sparse table", "each other sparse table"
+"""Names for the tables that the strategy does not name."""
 _ONLY_A_PROGRAM_CONFIRMS = (rules.SEED_AS_RATE.id, rules.WIDTH_UNCHECKED.id)
 
 
@@ -63,8 +65,8 @@ def _tables_spoken_of(strategy: Strategy) -> dict[str, int]:
     if strategy.values.value("runner.local_sparse") and widths.keys() <= {
         *strategy.values.value("runner.local_sparse")
     }:
-        widths["any other table"] = _USUAL_WIDTH
-    return widths or {"any table": _USUAL_WIDTH}
+        widths[_ANY_OTHER] = _USUAL_WIDTH
+    return widths or {_ANY: _USUAL_WIDTH}
 
 
 def _implied_width(strategy: Strategy, section: Values) -> int:
@@ -85,6 +87,9 @@ def _is_about_the_strategy(finding: Finding) -> bool:
 
 
 def _hedged(finding: Finding) -> Finding:
+    for name in (_ANY, _ANY_OTHER):
+        message = finding.message.replace(f"table `{name}`", name).replace(f"`{name}`", name)
+        finding = replace(finding, message=message, table=None if finding.table == name else finding.table)
     if finding.rule not in _ONLY_A_PROGRAM_CONFIRMS:
         return finding
     return replace(

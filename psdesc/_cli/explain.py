@@ -70,7 +70,7 @@ def command(
     details = {}
     for job in load_project(project).select(jobs + ((name,) if name else ())):
         details[job.name] = dict(explain_plan(plan_job(job), keys=keys).details)
-        show(describe_job(job.name, details[job.name]) + "\n")
+        show(describe_job(job.name, details[job.name]))
     return Report(details={"jobs": details})
 
 

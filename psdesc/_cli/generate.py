@@ -51,7 +51,7 @@ def command(
       psdesc generate --program model/ --strategy config.yaml --servers 2 --trainers 2 --out descriptors/
       psdesc generate --job criteo_async
     """
-    extras = {"rank": rank, "binary": binary, "data_feed": data_feed}
+    extras: dict[str, Any] = {"rank": rank, "binary": binary, "data_feed": data_feed}
     if program is None and strategy is None:
         from psdesc._api.projects import for_each_job, generate_job, load_project
 

@@ -16,6 +16,13 @@ from psdesc._base.rules import CANNOT_RUN
 from psdesc._report.formats import DESCRIBE_RULES, FORMATS, render
 from psdesc._report.outcome import Outcome
 
+_ANSWER = "psdesc.answer"
+
+
+def show(text: str) -> None:
+    """In a terminal, print `text` in place of the closing line. Other formats carry the report's details."""
+    click.get_current_context().meta[_ANSWER].append(text)
+
 
 def reporting(run: Callable[..., Report]) -> Callable[..., None]:
     """Make a command of a function that returns a `Report`; adds `--format` and `--strict`."""
@@ -31,11 +38,17 @@ def reporting(run: Callable[..., Report]) -> Callable[..., None]:
     @click.option("--strict", is_flag=True, help="Fail on warnings too.")
     @functools.wraps(run)
     def command(output_format: str, strict: bool, **arguments: Any) -> None:
+        context = click.get_current_context()
+        answer: list[str] = context.meta.setdefault(_ANSWER, [])
         try:
             report, code = run(**arguments), 0
         except PsdescError as error:
             report, code = Report(findings=error.findings), error.exit_code
-        name = click.get_current_context().info_name or ""
+        if answer and output_format == "text":
+            _print_text("\n\n".join(answer) + "\n")
+            if not report.findings:
+                return
+        name = context.info_name or ""
         _finish(Outcome(command=name, report=report, strict=strict, least_exit_code=code), output_format)
 
     return command
@@ -58,12 +71,16 @@ def _finish(outcome: Outcome, output_format: str) -> NoReturn:
         outcome = replace(outcome, rules=all_rules())
     text = render(outcome, output_format)
     if output_format == "text":
-        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-        click.echo(_encodable(text), nl=False, color=False if plain else None)
+        _print_text(text)
     else:
         # These are UTF-8 whatever the locale.
         click.echo(text.encode(), nl=False)
     sys.exit(outcome.exit_code)
+
+
+def _print_text(text: str) -> None:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    click.echo(_encodable(text), nl=False, color=False if plain else None)
 
 
 def _encodable(text: str) -> str:

@@ -76,8 +76,8 @@ class SparseTable:
         self.request.remarks.say(rule, at, message, fix, table=self.group.name)
 
     def _drop_unread(self, section: Values) -> None:
-        for key in section.unknown:
-            if finding := unknown_key(key, self.group.name):
+        for unknown in section.unknown:
+            if finding := unknown_key(unknown, self.group.name):
                 self.request.remarks.add(finding)
         unread = {"table_id": ("Paddle numbers the tables itself", "Remove it.")}
         unread["type"] = ("the type follows from the parameter", "Remove it.")

@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 
 
 def choose_optimizer(request: Request, program: Program, *, on_servers: bool) -> Choice:
-    """Raises `InputError` where neither source names one."""
+    """Raises `InputError` where neither source gives a learning rate."""
     values, remarks = request.strategy.values, request.remarks
     lines = {key: values.where(f"{OPTIMIZER}.{key}") for key in ("class", "learning_rate", *ADAM_DEFAULTS)}
     stated = {key: values.value(f"{OPTIMIZER}.{key}") for key in lines}
@@ -60,16 +60,19 @@ def choose_optimizer(request: Request, program: Program, *, on_servers: bool) ->
         _compare(request, stated, in_ops, lines)
         lines |= {key: program.source(op) for key, value in in_ops.items() if stated[key] != value}
         found |= in_ops
-    for key, example in (("class", "Adam"), ("learning_rate", "0.001")):
-        if found[key] is None and not (key == "learning_rate" and SCHEDULER in values.sections):
-            message = f"`{OPTIMIZER}.{key}` is missing, and the program does not show it."
-            remarks.refuse(WRONG_VALUE, lines[key], message, f"Add `{key}: {example}`.")
+    if found["learning_rate"] is None and SCHEDULER not in values.sections:
+        message = f"`{OPTIMIZER}.learning_rate` is missing, and the program does not show it."
+        remarks.refuse(WRONG_VALUE, lines["learning_rate"], message, "Add `learning_rate: 0.001`.")
+    if found["class"] is None:
+        found["class"] = "adam"
+        message = f"`{OPTIMIZER}.class` is missing, and no optimizer ops show it, so Adam is assumed."
+        remarks.say(rules.OPTIMIZER_ASSUMED, lines["class"], message, "Add `class: Adam`, or what you use.")
     for key in ADAM_DEFAULTS if found["class"] in ("adam", "adamw") else ():
         if found[key] is not None and (found[key] < 0 or (key != "epsilon" and found[key] >= 1)):
             wanted = "0 or more" if key == "epsilon" else "at least 0 and below 1"
             message = f"Paddle refuses `{key}` {shortest_float32(found[key])}: it must be {wanted}."
             remarks.refuse(WRONG_VALUE, lines[key], message, f"The usual value is {ADAM_DEFAULTS[key]}.")
-    if found["class"] is None or found["learning_rate"] is None:
+    if found["learning_rate"] is None:
         remarks.stop_if_refused()
 
     rate = found["learning_rate"]

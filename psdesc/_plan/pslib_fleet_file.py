@@ -24,7 +24,7 @@ def read_fleet_file(request: Request) -> Message:
         return None
     path = request.strategy.folder / setting.value
     base, unknown, _ = parse_text(
-        read_text(path, limit=DESCRIPTOR_BYTES), new_message("pslib"), file=str(path)
+        read_text(path, limit=DESCRIPTOR_BYTES), new_message("pslib"), file=str(path), merge=True
     )
     if unknown:
         names = [field.path.rpartition(".")[2] for field in unknown]

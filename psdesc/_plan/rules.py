@@ -43,6 +43,13 @@ OPTIMIZER_DISAGREES = Rule(
     "Paddle reads the ops, so they win. Change the script and save the program again, or give a "
     "forward-only program so that the strategy decides.",
 )
+OPTIMIZER_ASSUMED = Rule(
+    "optimizer-assumed",
+    "warning",
+    "Neither the strategy nor the program names the optimizer.",
+    "Some models choose it in their own code. psdesc assumes Adam; if the code builds another, Paddle's "
+    "descriptors differ from these. Name the class, or give the program as it is after `minimize`.",
+)
 SCHEDULER_FROZEN = Rule(
     "scheduler-frozen",
     "warning",

@@ -15,7 +15,8 @@ _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 def describe_rule(rule: Rule) -> str:
-    return f"{style(rule.id, bold=True)} ({rule.severity})\n\n{rule.summary}\n\n{textwrap.fill(rule.detail, 100)}"
+    title = f"{style(rule.id, bold=True)} ({rule.severity})"
+    return "\n\n".join((title, rule.summary, textwrap.fill(rule.detail, 100)))
 
 
 def describe_job(name: str | None, job: Mapping[str, Any]) -> str:
@@ -75,7 +76,8 @@ def _setting_lines(settings: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         origin = style(
             f"{setting['origin']:<7}", fg={"written": "green", "derived": "cyan"}.get(setting["origin"])
         )
-        yield f"    {origin}  {setting['field']} = {printable(value)}  {style(printable(source), dim=True) if source else ''}".rstrip()
+        remark = f"  {style(printable(source), dim=True)}" if source else ""
+        yield f"    {origin}  {setting['field']} = {printable(value)}{remark}"
 
 
 def _size(count: int) -> str:
