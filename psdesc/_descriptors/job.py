@@ -6,11 +6,12 @@ from functools import cached_property
 
 from psdesc._base.cluster import Cluster
 from psdesc._base.limits import CLUSTER_ROLES
-from psdesc._catalog.classes import LOCAL_SERVICE, Dialect, Mode
+from psdesc._catalog.classes import Dialect, Mode
 from psdesc._catalog.sharding import dense_block
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.manifest import Manifest
-from psdesc._descriptors.tables import SERVICE, Table, tables_of
+from psdesc._descriptors.mode import likely_mode
+from psdesc._descriptors.tables import Table, tables_of
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,29 +71,14 @@ class Descriptors:
 
     @cached_property
     def mode(self) -> Mode:
-        """The manifest's, or else what the files look like. The TrainerDesc outvotes a stray table."""
+        """The manifest's, or else what the files look like."""
         if self.manifest:
             return self.manifest.mode
         if self.dialect == "pslib":
             return "async"
         trainer = self.trainer_descs[0].message if self.trainer_descs else None
-        document = self.server or self.worker
-        local = document and document.root.child(SERVICE).message.server_class == LOCAL_SERVICE.server_class
-        if trainer.use_ps_gpu if trainer else local:
-            return "gpubox"
-        if self.heter_trainers:
-            return "heter"
-        if trainer and trainer.class_name == "DistMultiTrainer":
-            return "async"
-        if any(
-            table.kind == "geo" or (table.kind == "dense" and table.dense_rule.name == "sum")
-            for table in self.tables
-        ):
-            return "geo"
-        barriers = [table for table in self.tables if table.kind == "barrier"]
-        if any(table.node.message.common.sync for table in barriers):
-            return "sync"
-        return "heter" if self.cluster.heter_trainers else "async"
+        heter = self.cluster.heter_trainers
+        return likely_mode(self.tables, self.server or self.worker, trainer, heter_trainers=heter)
 
     @cached_property
     def cluster(self) -> Cluster:

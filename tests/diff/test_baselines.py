@@ -60,7 +60,14 @@ class Folder:
         return {f.relative_to(self.path).as_posix(): f.is_file() and f.read_bytes() for f in files}
 
     def git(self, *arguments):
-        identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+        identity = (
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.invalid",
+            "-c",
+            "commit.gpgsign=false",
+        )
         subprocess.run(["git", *identity, *arguments], cwd=self.path.parent, check=True, capture_output=True)
 
 
@@ -285,7 +292,9 @@ def test_the_pre_commit_hooks_pass_on_a_clean_project(project):
 
 
 def test_the_workflows_summary_step_reports_a_break(committed):
-    steps = yaml.safe_load((ROOT / "templates/init/github-workflow.yml").read_text())["jobs"]["check"]["steps"]
+    steps = yaml.safe_load((ROOT / "templates/init/github-workflow.yml").read_text())["jobs"]["check"][
+        "steps"
+    ]
     command = steps[-1]["run"].partition("\\")[0].replace('"$BASE"', "start").split()
     committed.edit("ads.yaml", "shard_num: 10", "shard_num: 20")
     done = run(*command[1:])

@@ -102,7 +102,10 @@ def test_severity_follows_fail_on(pair, severities):
 def test_a_rename_that_renumbers_names_both_tables():
     folder = PAIRS / "table_renamed_reorders"
     item, renamed = psdesc.diff(folder / "before", folder / "after").findings
-    assert "`item` (id 0): moves from id 1 to id 0. Your checkpoint will load into the wrong table" in item.message
+    assert (
+        "`item` (id 0): moves from id 1 to id 0. Your checkpoint will load into the wrong table"
+        in item.message
+    )
     assert "is renamed from `emb` and moves from id 0 to id 1" in renamed.message
     assert "`001` to `000`" in item.fix
 
@@ -245,7 +248,9 @@ def test_a_new_rule_is_compared_with_the_values_that_were_in_force(one_ps):
 
 def test_each_rule_gets_its_own_grade(one_ps):
     def to_std(tables):
-        tables[1].accessor.embed_sgd_param.name = tables[1].accessor.embedx_sgd_param.name = "StdAdaGradSGDRule"
+        tables[1].accessor.embed_sgd_param.name = tables[1].accessor.embedx_sgd_param.name = (
+            "StdAdaGradSGDRule"
+        )
 
     edit_tables(one_ps, to_std)
     graded = {re.search(r"embedx? rule", message)[0]: rule for rule, message in changes(ONE_PS, one_ps)}
@@ -292,7 +297,9 @@ def test_one_change_to_many_tables_is_one_finding(one_ps):
     edit_tables(one_ps, multiply)
     other = copy_of(one_ps, one_ps.with_name("other"))
     substitute(other, "embedx_threshold: 0", "embedx_threshold: 5")
-    assert re.match(r"Each of 22 tables, .* and 14 more: `embedx_threshold` 0 -> 5", only_change(one_ps, other).message)
+    assert re.match(
+        r"Each of 22 tables, .* and 14 more: `embedx_threshold` 0 -> 5", only_change(one_ps, other).message
+    )
 
 
 def test_unknown_fields_are_shown(one_ps):

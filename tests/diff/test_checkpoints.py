@@ -1,16 +1,12 @@
 """Grades, against what real Paddle did with a checkpoint."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.diff.helpers import BREAKS
 from tests.support import cases, read_case, run_json
 
-MORE = [pytest.param(f.parent, id=f.parent.name) for f in sorted(Path(__file__).parent.glob("pairs/*/case.json"))]
 
-
-@pytest.mark.parametrize("folder", cases("checkpoint_pairs") + MORE)
+@pytest.mark.parametrize("folder", cases("checkpoint_pairs"))
 def test_a_change_breaks_checkpoints_exactly_when_it_did_on_paddle(folder):
     case = read_case(folder)
     done = run_json(

@@ -152,7 +152,9 @@ def test_spelling_out_every_default_is_not_a_change(file, tmp_path):
     assert diff_of(tmp_path, file.name, file.read_text(), to_text(message)).findings == ()
 
 
-RECORDED = sorted(file for suite in ("one_ps", "pslib") for file in CORPUS.glob(f"{suite}/*/expected/*.prototxt"))
+RECORDED = sorted(
+    file for suite in ("one_ps", "pslib") for file in CORPUS.glob(f"{suite}/*/expected/*.prototxt")
+)
 
 
 @settings(derandomize=True, max_examples=120, deadline=None, database=None)

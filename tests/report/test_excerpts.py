@@ -52,7 +52,9 @@ def test_no_line_shows_the_password(show, text):
         assert "thread_num: 4" in shown
 
 
-@pytest.mark.parametrize("line", ["passwd: ${FS_PASSWD}", 'fs_passwd: ""', "fleet_desc_file: a.txt", "pass_num: 3"])
+@pytest.mark.parametrize(
+    "line", ["passwd: ${FS_PASSWD}", 'fs_passwd: ""', "fleet_desc_file: a.txt", "pass_num: 3"]
+)
 def test_what_is_no_secret_is_shown(show, line):
     Path("input").write_text(line)
     assert f"1 | {line}\n" in show("text", at(1)).stdout
@@ -83,7 +85,14 @@ def test_what_cannot_be_quoted_is_left_out(show):
     Path("binary").write_bytes(b"\x01\x02\xff")
     Path("short").write_text("one line")
     os.mkfifo("pipe")
-    findings = [at(1, "binary"), at(9, "short"), at(1, "pipe"), at(1, "main:absent"), at(1, "."), at(1, "x" * 999)]
+    findings = [
+        at(1, "binary"),
+        at(9, "short"),
+        at(1, "pipe"),
+        at(1, "main:absent"),
+        at(1, "."),
+        at(1, "x" * 999),
+    ]
     text = show("text", *findings).stdout
     assert text.count("-->") == len(findings)
     assert " | " not in text

@@ -1,9 +1,9 @@
-"""Record what real Paddle 2.6.2 does with a checkpoint after a change, in `pairs/`.
+"""Record what real Paddle 2.6.2 does with a checkpoint after a change.
 
-    .venv-paddle-2.6/bin/python tests/diff/record_pairs.py [NAME...]
+    .venv-paddle-2.6/bin/python tools/record_checkpoint_pairs.py [NAME...]
 
 Each pair trains the first job and saves, then starts the second, loads, compares what it pulls, saves again
-and trains three more steps. The keys of `case.json` are those of `tests/corpus/checkpoint_pairs`.
+and trains three more steps. It goes to `tests/corpus/checkpoint_pairs/own_NAME`.
 """
 
 import gzip
@@ -117,7 +117,9 @@ def train(job, work, stage):
         values = {"w": np.array(scope.find_var("w").get_tensor()).tolist()} if job["dense"] else {}
         pulled = executor.run(feed={"ids": ids}, fetch_list=list(rows.values()), return_numpy=False)
         runtime._worker.client_flush()
-        return values | {name: np.array(x)[:, counters:].tolist() for name, x in zip(rows, pulled, strict=True)}
+        return values | {
+            name: np.array(x)[:, counters:].tolist() for name, x in zip(rows, pulled, strict=True)
+        }
 
     if stage == "before":
         for _ in range(4):
@@ -186,7 +188,8 @@ def saved_lines(folder):
 def verdict(work):
     (saved, _), (loaded, last) = (json.loads((work / f"{s}.json").read_text()) for s in ("before", "after"))
     same = all(
-        np.shape(values) == np.shape(saved.get(name)) and np.allclose(values, saved[name], rtol=1e-4, atol=1e-7)
+        np.shape(values) == np.shape(saved.get(name))
+        and np.allclose(values, saved[name], rtol=1e-4, atol=1e-7)
         for name, values in loaded.items()
     )
     normal = all(np.abs(values).max() < 1 for name, values in last.items() if name != "w")
@@ -199,7 +202,7 @@ def verdict(work):
 
 def record(name):
     before, after = (JOB | changes for changes in PAIRS[name])
-    folder = Path(__file__).parent / "pairs" / name
+    folder = Path(__file__).resolve().parent.parent / f"tests/corpus/checkpoint_pairs/own_{name}"
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         if not run_cluster(before, work, "before", folder / "before"):
