@@ -11,6 +11,7 @@ demo: .venv/installed
 	$(BIN)/psdesc check
 
 test: lint paddle
+	$(BIN)/python -m compileall -q psdesc
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed

@@ -37,6 +37,11 @@ def read_bytes(path: Path, *, limit: int) -> bytes:
         raise cannot_run(f"Cannot read this file: {error.strerror}.", at) from None
     if max(size, len(data)) > limit:
         raise InputError(OVER_LIMIT.finding(f"The file is larger than the limit of {limit // MIB} MiB.", at))
+    return checked_content(data, path)
+
+
+def checked_content(data: bytes, path: StrPath) -> bytes:
+    """`data`, unless it is empty or only stands in for the content."""
     if not data.strip():
         raise unreadable(path, "The file is empty.")
     if data.startswith(_LFS_POINTER):

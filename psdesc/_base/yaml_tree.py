@@ -4,6 +4,8 @@ Only PyYAML's parser is used. Nothing is constructed, so no tag runs code, and a
 the key that reads it rather than from YAML 1.1's guesses (to which `5e-6` is text and `0123` is 83).
 """
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -18,6 +20,9 @@ from psdesc._base.rules import OVER_LIMIT, SYNTAX
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+_LOOKALIKE = re.compile(r"^ *(?:[\w.-]+:)?([\xa0\u3000])(?![^\S\n]*(?:#|$))|^ *[\w.-]+(\uff1a)", re.MULTILINE)
+"""What a web page or a Chinese keyboard puts in place of a space or a colon."""
+_BLOCK_TEXT = re.compile(r": +[|>][-+\d]* *$", re.MULTILINE)
 
 
 class Node(NamedTuple):
@@ -40,6 +45,7 @@ EMPTY = Node("map", {}, None)
 def read_yaml(path: Path) -> Node:
     """The top-level mapping of a file. Raises `InputError` with the line and the cause."""
     file, text = str(path), read_text(path, limit=YAML_BYTES)
+    _refuse_lookalikes(text, file)
     try:
         root = _Builder(text, file).document()
     except yaml.YAMLError as error:
@@ -62,16 +68,32 @@ def from_python(value: object) -> Node:
     return Node("null", None, None) if value is None else Node("text", str(value), None)
 
 
+def _refuse_lookalikes(text: str, file: str) -> None:
+    """A loader fails on a later line, or files the key under the wrong section without a word."""
+    found = None if text.isascii() else _LOOKALIKE.search(text)
+    if found and not _BLOCK_TEXT.search(text, 0, found.start()):
+        name = unicodedata.name(found[1] or found[2]).lower()
+        at = Location(file, text.count("\n", 0, found.start()) + 1)
+        fix = "Retype it as a plain space." if found[1] else "Retype it as `: `."
+        raise InputError(SYNTAX.finding(f"Not valid YAML: this line has a stray {name}.", at, fix=fix))
+
+
 def _syntax_error(error: yaml.YAMLError, text: str, file: str) -> InputError:
     """PyYAML's own text quotes the line, which may hold a password."""
     mark = getattr(error, "problem_mark", None)
     lines = text.split("\n")
     index = min(mark.line, len(lines) - 1) if mark else 0
+    if "nesting depth" in str(getattr(error, "problem", "")):
+        # libyaml reads ahead, so its own limit can come before ours.
+        message = f"The file is nested more than {NESTING} deep."
+        return InputError(OVER_LIMIT.finding(message, Location(file, index + 1)))
     context = getattr(error, "context_mark", None)
     if context and "quoted" in str(getattr(error, "context", "")):
         index, cause, fix = context.line, "a quote is never closed, or holds a bad escape", None
     elif "\t" in lines[index][: len(lines[index]) - len(lines[index].lstrip())]:
         cause, fix = "this line is indented with a tab", "Indent with spaces."
+    elif lines[index].startswith("```"):
+        cause, fix = "this line is a Markdown fence", "Remove it, and the one that closes it."
     else:
         cause = str(getattr(error, "problem", None) or getattr(error, "reason", "it does not parse"))
         fix = "Check the indentation, and put quotes around a value that holds `: ` or starts with a symbol."

@@ -1,6 +1,6 @@
 """What the project file says, typed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +38,8 @@ class Job:
     smoke: bool = True
     data: Path | None = None
     at: Location = NOWHERE
+    lines: Mapping[str, Location] = field(default_factory=dict)
+    """Of each key that was written, in the job or in `defaults`."""
 
     def own(self, findings: Iterable[Finding]) -> list[Finding]:
         """`findings` marked as this job's, less those that it ignores."""

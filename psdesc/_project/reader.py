@@ -91,9 +91,6 @@ def _job(
             mistakes.append(
                 WRONG_VALUE.finding(f"The job `{name}` has no `{key}`.", at, fix=f"Add `{key}: PATH`.")
             )
-    for key in ("program", "strategy", "baseline", "data"):
-        if "\0" in value(key, ""):
-            mistakes.append(WRONG_VALUE.finding(f"`{key}` is not a path.", given.pop(key).at))
     entries = (entry.partition(":") for entry in value("ignore", ()))
     return Job(
         name=name,
@@ -117,4 +114,5 @@ def _job(
         smoke=value("smoke", True),
         data=_resolve(file, value("data")) if value("data") else None,
         at=at,
+        lines={key: setting.at for key, setting in given.items()},
     )

@@ -8,9 +8,9 @@ from google.protobuf import text_format
 
 import psdesc
 from psdesc._schema.messages import new_message
+from tests.generate.helpers import SCHEMAS
 from tests.support import CORPUS, cases, cluster_flags, loss_flags, read_case, run_json
 
-SCHEMAS = {"worker": "one_ps", "server": "one_ps", "fleet": "pslib", "trainer": "trainer"}
 # Paddle refuses these only because YAML 1.1 reads 5e-6 as text.
 TAKEN_ANYWAY = ("refused_lr_string", "refused_table_value_string")
 # Paddle trips over a key with no value, or one value for a list. What was meant is plain.
