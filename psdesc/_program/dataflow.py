@@ -6,6 +6,10 @@ from typing import NamedTuple
 from psdesc._program.graph import Block, Op, Variable
 from psdesc._program.model import Program
 
+AUTOGRAD = "torch.autograd"
+"""Ends a PyTorch model's program: it links a loss to all that gets a gradient from it."""
+BAG_BOUNDS = "torch.bag_bounds"
+"""A PyTorch model's offsets input, made from the lengths of the ragged feeds that share it."""
 _ATTRIBUTES_THAT_NAME_VARIABLES = ("axis", "axes", "dim", "dropout_prob", "max", "min", "shape", "value")
 
 

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from psdesc._catalog.differentiation import passes_gradient
 from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.dataflow import forward_ops
+from psdesc._program.dataflow import AUTOGRAD, forward_ops
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
 
@@ -30,7 +30,7 @@ _CLASS_LOSSES = ("softmax_with_cross_entropy", "cross_entropy", "cross_entropy2"
 _LOGARITHMS = ("log", "logsigmoid", "log_softmax")
 _NEED_POSITIVE = ("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal", "pow", "elementwise_pow")
 _COMPARISONS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
-_LABEL_NAME = re.compile(r"(^|[_.])(labels?|click|clk|ctr|cvr)(_?\d+)?$|^labels?_", re.IGNORECASE)
+_LABEL_NAME = re.compile(r"(^|[_.])(labels?|clicks?|clicked|clk|ctr|cvr)(_?\d+)?$|^labels?_", re.IGNORECASE)
 
 
 @dataclass
@@ -85,7 +85,7 @@ class _Graph:
         self.variables = program.variables
         self.tables = program.lookups_by_table
         every_op = list(forward_ops(program.blocks))
-        self.ops = [op for op in every_op if "sub_block" not in op.attrs]
+        self.ops = [op for op in every_op if "sub_block" not in op.attrs and op.type != AUTOGRAD]
         self.writer = {name: op for op in reversed(self.ops) for name in op.output_names}
         self.readers: dict[str, list[tuple[Op, str]]] = {}
         parameters = {name for name, var in self.variables.items() if var.is_parameter}
@@ -146,6 +146,8 @@ class _Graph:
         """The most that `op` adds to its input; None if it does more than add and rearrange."""
         if op.type in _KEEP_VALUES:
             return 0 if slot in ("X", "Input") or (op.type, slot) == ("where", "Y") else None
+        if op.type in ("elementwise_mod", "clip") and slot == "X":
+            return 0
         if op.type == "scale":
             return max(0, int(op.attrs.get("bias", 0)))
         if op.type in ("elementwise_add", "elementwise_sub") and (known := self._constants(op, slot)):

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from psdesc._program.dataflow import fed_variables, forward_ops
+from psdesc._program.dataflow import AUTOGRAD, BAG_BOUNDS, fed_variables, forward_ops
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
 
 _RESHAPES = ("reshape", "reshape2")
 _ONE_ROW_PER_SEQUENCE = ("sequence_pool", "sequence_pad", "sequence_concat")
-_READ_ONLY_THE_SHAPE = ("shape", "size", "fill_constant_batch_size_like")
+_READ_ONLY_THE_SHAPE = ("shape", "size", "fill_constant_batch_size_like", AUTOGRAD)
 _ROWS_COME_FROM = {"cvm": "X", "sequence_expand": "Y", "sequence_expand_as": "Y"}
 
 
@@ -55,7 +55,10 @@ def sequences_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Seque
         inputs = op.inputs.get(_ROWS_COME_FROM.get(op.type, "")) or list(op.input_names)
         sources = [ragged[name] for name in inputs if name in ragged]
         meets_samples = not per_sample.isdisjoint(inputs)
-        if op.type in _ONE_ROW_PER_SEQUENCE:
+        if op.type == BAG_BOUNDS:
+            leader.update({group(feed): group(sources[0]) for feed in sources})
+            per_sample.update(op.output_names)
+        elif op.type in _ONE_ROW_PER_SEQUENCE:
             pooled.update(sources)
             per_sample.update(op.output_names)
         elif (merged := _rows_merged(op, program)) > 1 or meets_samples:

@@ -19,6 +19,10 @@ def build_network(
     and `CannotRunError` for an op that psdesc does not have.
     """
     # Imported here so that `rules` can be read without torch.
+    if program.module is not None:
+        from psdesc._smoke.networks.module_network import ModuleNetwork
+
+        return ModuleNetwork(program, served, skip_ops, watch)
     from psdesc._smoke.networks.op_network import OpNetwork
 
     return OpNetwork(program, served, skip_ops, watch)

@@ -1,0 +1,147 @@
+"""Which feeds the example inputs stand for, as Paddle would declare them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from psdesc._program.graph import Variable
+from psdesc._program.torch_module.tracer import Step, Value
+
+Bounds = Literal["starts", "starts and end", "lengths"]
+BOUNDS: dict[Bounds, Callable[[Tensor], Tensor]] = {
+    "starts": lambda lengths: lengths.cumsum(0) - lengths,
+    "starts and end": lambda lengths: functional.pad(lengths.cumsum(0), (1, 0)),
+    "lengths": lambda lengths: lengths,
+}
+"""The ways in which an input may tell where bags begin, from the length of each bag."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    """How one input tensor is made from feeds."""
+
+    feeds: tuple[str, ...]
+    """Side by side. With `bounds`, the ragged feed that each row describes."""
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    bounds: Bounds | None = None
+
+    def tensor(self, feeds: Mapping[str, tuple[Tensor, Tensor | None]]) -> Tensor:
+        parts = [feeds[name] for name in self.feeds]
+        if self.bounds:
+            whole = torch.stack([BOUNDS[self.bounds](lengths) for _, lengths in parts if lengths is not None])
+        else:
+            # A copy even of one part, since the module may write into its input.
+            whole = torch.cat([values for values, _ in parts], -1)
+        return whole.reshape(self.shape).to(self.dtype)
+
+
+class _Columns(NamedTuple):
+    start: int
+    stop: int
+
+
+@dataclass
+class Feeds:
+    variables: list[Variable] = field(default_factory=list)
+    arguments: list[Argument] = field(default_factory=list)
+    """One per input."""
+    names: dict[Value, str] = field(default_factory=dict)
+    """The inputs, and the columns of them, that are feeds."""
+    sharing: dict[Value, list[list[str]]] = field(default_factory=dict)
+    """For an input that bounds bags: the feeds that each of its rows bounds."""
+    batch: int = 0
+
+
+def find_feeds(inputs: Mapping[Value, str], steps: Sequence[Step], unique: Callable[[str], str]) -> Feeds:
+    """`inputs` are the example tensors with their names; `unique` makes up further names."""
+    ragged, bounded = _bags(inputs, steps)
+    plain = [v.tensor for v in inputs if v not in ragged and v not in bounded and v.tensor.dim()]
+    sizes = Counter([*ragged.values(), *(len(tensor) for tensor in plain)])
+    feeds = Feeds(batch=max(sizes, key=sizes.__getitem__, default=0))
+    for value, name in inputs.items():
+        tensor = value.tensor
+        if value in bounded:
+            kind, rows = bounded[value]
+            named = tuple(inputs[rows[row][0]] for row in sorted(rows))
+            feeds.arguments.append(Argument(named, (*tensor.shape[:-1], -1), tensor.dtype, kind))
+            feeds.sharing[value] = [[inputs[ids] for ids in members] for members in rows.values()]
+            continue
+        batched = value in ragged or tensor.shape[:1] == (feeds.batch,)
+        shape = (-1, *tensor.shape[1:]) if batched else tuple(tensor.shape)
+        # Paddle gives a feed with one number per sample the shape [-1, 1].
+        parts = {name: (-1, 1) if shape == (-1,) else shape or (1,)}
+        if batched and (columns := _looked_up_columns(value, steps)):
+            edges = sorted({0, shape[1], *(edge for span in columns.values() for edge in span)})
+            spans = {_Columns(start, stop): unique(f"{name}_{start}") for start, stop in pairwise(edges)}
+            parts = {part: (-1, span.stop - span.start) for span, part in spans.items()}
+            feeds.names.update({ids: spans[span] for ids, span in columns.items() if span in spans})
+        else:
+            feeds.names[value] = name
+        dtype = "float32" if tensor.is_floating_point() else "int64"
+        feeds.variables += [
+            Variable(part, size, dtype, int(value in ragged), stop_gradient=True, is_feed=True)
+            for part, size in parts.items()
+        ]
+        feeds.arguments.append(Argument(tuple(parts), shape, tensor.dtype))
+    return feeds
+
+
+def _bags(
+    inputs: Mapping[Value, str], steps: Sequence[Step]
+) -> tuple[dict[Value, int], dict[Value, tuple[Bounds, dict[int, list[Value]]]]]:
+    """The ragged inputs, with their number of bags; and the inputs that bound them, row by row."""
+    ragged: dict[Value, int] = {}
+    bounded: dict[Value, tuple[Bounds, dict[int, list[Value]]]] = {}
+    for step in (step for step in steps if step.op == "sequence_pool"):
+        (rows,), (offsets,), bags = step.inputs["X"], step.inputs["Offsets"], len(step.outputs[0].tensor)
+        count = len(rows.tensor)
+        members = [v for v in rows.sources() if v in inputs and v.tensor.shape[:1] == (count,)]
+        lengths = functional.pad(offsets.tensor[:bags].long(), (0, 1), value=count).diff()
+        for source, kind, row in _bounding(offsets, lengths, inputs):
+            taken = bounded.get(source, (kind, {}))[1]
+            if source in members or not members or (row in taken and source.tensor.dim() > 1):
+                continue
+            bounded[source] = kind, {**taken, row: list(dict.fromkeys([*taken.get(row, []), *members]))}
+            ragged.update(dict.fromkeys(members, bags))
+            break
+    complete = {v: found for v, found in bounded.items() if len(found[1]) == math.prod(v.tensor.shape[:-1])}
+    return ragged, complete
+
+
+def _bounding(
+    offsets: Value, lengths: Tensor, inputs: Mapping[Value, str]
+) -> Iterator[tuple[Value, Bounds, int]]:
+    for source in offsets.sources():
+        if source in inputs and source.tensor.dim() in (1, 2) and not source.tensor.is_floating_point():
+            for row, numbers in enumerate(torch.atleast_2d(source.tensor).long()):
+                yield from ((source, k, row) for k, make in BOUNDS.items() if numbers.equal(make(lengths)))
+
+
+def _looked_up_columns(matrix: Value, steps: Sequence[Step]) -> dict[Value, _Columns]:
+    """Lookups of `matrix[:, 3]` or `matrix[:, 3:5]`. A slot is a whole feed, so these become feeds."""
+    whole, found = matrix.tensor, {}
+    if whole.dim() != 2 or not whole.numel():
+        return {}
+    cells = torch.arange(whole.numel()).view(whole.shape)
+    for ids in (step.inputs["Ids"][0].origin for step in steps if step.embedding):
+        part = ids.tensor
+        if ids is matrix or not part.numel() or part.untyped_storage() is not whole.untyped_storage():
+            continue
+        taken = cells.as_strided(part.shape, part.stride(), part.storage_offset()).reshape(-1)
+        span = _Columns(int(taken[0]), int(taken[0]) + len(taken) // len(whole))
+        if taken.equal(cells[:, span.start : span.stop].reshape(-1)) and _only_cut_from(ids, matrix):
+            found[ids] = span
+    return found
+
+
+def _only_cut_from(part: Value, whole: Value) -> bool:
+    """False if something was written into it on the way."""
+    return all(value is whole or (value.step and value.step.op == "assign") for value in part.sources())

@@ -1,0 +1,187 @@
+"""A PyTorch module, run as it is, with the rows of its sparse tables fetched from the servers."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.overrides import TorchFunctionMode
+
+from psdesc._base.errors import cannot_run
+from psdesc._program.model import Lookup, Program
+from psdesc._program.torch_module.embeddings import EMBEDDINGS, EmbeddingCall
+from psdesc._program.torch_module.run import scalars_in
+from psdesc._program.torch_module.runnable import Runnable, in_mode, placeholder
+from psdesc._program.torch_module.user_code import explain, line_of
+from psdesc._smoke.network import Feed, FetchRows
+from psdesc._smoke.networks.base import BaseNetwork, device_of
+from psdesc._smoke.networks.ops.lookups import local_rows
+from psdesc._smoke.networks.start_values import check_size, drawn_value
+
+
+class ModuleNetwork(BaseNetwork):
+    def __init__(
+        self, program: Program, served: Collection[str], skip_ops: Sequence[str], watch: Collection[str]
+    ) -> None:
+        super().__init__(program, served, skip_ops, watch)
+        self._runnable: Runnable = program.module
+        self._module = self._runnable.live()[0]
+        self._torch_names = {name: name for name in self._runnable.state} | dict(self._runnable.tables)
+        written = {name for op in program.forward_ops for name in op.output_names}
+        held = {var.name for var in self._state} | written
+        self._held = [
+            var
+            for name, var in program.variables.items()
+            if name in held and var.persistable and "float" in var.dtype
+        ]
+        self._updated = [var.name for var in self._held if var.name in written]
+        self._fed_lookups = [
+            lookup
+            for lookup in program.lookups
+            if lookup.table in self._served and program.variables[lookup.ids].is_feed
+        ]
+        self._rest: dict[torch.device, dict[str, Tensor]] = {}
+
+    def initial_values(self, seed: int) -> dict[str, Tensor]:
+        """The module's own values, whatever the seed; only what it left on `meta` is drawn."""
+        check_size(self._program, self._held)
+        return {var.name: self._start(var.name, seed).float().reshape(var.shape) for var in self._held}
+
+    def _start(self, name: str, seed: int) -> Tensor:
+        own = self._runnable.state[self._torch_names[name]]
+        return drawn_value(self._program, self._program.variables[name], seed) if own.is_meta else own.clone()
+
+    def _rest_on(self, device: torch.device) -> dict[str, Tensor]:
+        """The state that the engine does not hold: served tables, counters, and what no loss reads."""
+        if device not in self._rest:
+            held = {self._torch_names[var.name] for var in self._held}
+            self._rest[device] = {
+                name: placeholder(own, device) if own.is_meta else own.to(device, copy=True)
+                for name, own in self._runnable.state.items()
+                if name not in held
+            }
+        return self._rest[device]
+
+    def losses(
+        self,
+        feeds: Mapping[str, Feed],
+        values: dict[str, Tensor],
+        fetch_rows: FetchRows,
+        *,
+        training: bool = True,
+    ) -> list[Tensor]:
+        device, own = device_of(feeds, values), self._runnable.state
+        state = dict(self._rest_on(device))
+        for var in self._held:
+            name, value = self._torch_names[var.name], values[var.name]
+            if value.shape != own[name].shape or value.dtype != own[name].dtype:
+                value = value.view(own[name].shape).to(own[name].dtype)
+            state[name] = value.detach() if var.stop_gradient else value
+        for name in self._updated:
+            # The backward pass may need the value that is overwritten below.
+            state[name] = state[name].clone()
+        tables = {id(state[name]): table for table, name in self._runnable.tables.items()}
+        serving = _Serving(self._program, tables, self._served, fetch_rows)
+        serving.prefetch([(lookup, feeds[lookup.ids].values.reshape(-1)) for lookup in self._fed_lookups])
+        args, kwargs = self._runnable.call_with(feeds)
+        try:
+            with (
+                _seeded(getattr(feeds, "seed", 0), device),
+                in_mode(self._module, training=training),
+                serving,
+            ):
+                result = functional_call(self._module, state, args, kwargs)
+            scalars = scalars_in(result)
+            losses = [scalars[self._runnable.losses[name]].sum().float() for name in self._program.losses]
+        except Exception as error:
+            if error is serving.failure:
+                raise
+            cause, at = explain(error, line_of(self._module.forward, self._program.file))
+            fix = "Let `forward` take any batch size, or give `--data` with samples that suit the model."
+            raise cannot_run(f"The module failed on a batch: {cause}", at, fix=fix) from error
+        if training:
+            with torch.no_grad():
+                for name in self._updated:
+                    values[name].copy_(state[name].reshape(values[name].shape))
+        if self._watch:
+            known = {**values, **{name: feed.values for name, feed in feeds.items()}, **serving.rows}
+            known.update(zip(self._program.losses, losses, strict=True))
+            self.watched = {name: known[name] for name in self._watch if name in known}
+        return losses
+
+
+@contextlib.contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Dropout depends on the batch alone, so a resumed run draws what the unbroken one drew."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+class _Serving(TorchFunctionMode):
+    """For one call of the module."""
+
+    def __init__(
+        self, program: Program, tables: Mapping[int, str], served: Collection[str], fetch_rows: FetchRows
+    ) -> None:
+        super().__init__()
+        self.failure: Exception | None = None
+        """What the engine's `fetch_rows` raised, which is not the module's fault."""
+        self.rows: dict[str, Tensor] = {}
+        self._program, self._tables, self._served, self._fetch_rows = program, tables, served, fetch_rows
+        self._fetched: dict[str, list[tuple[Lookup, Tensor, Tensor]]] = {}
+
+    def prefetch(self, requests: Sequence[tuple[Lookup, Tensor]]) -> None:
+        for (lookup, ids), rows in zip(requests, self._fetch_rows(requests) if requests else (), strict=True):
+            self._fetched.setdefault(lookup.table, []).append((lookup, ids, rows))
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func not in EMBEDDINGS:
+            return func(*args, **kwargs)
+        call = EmbeddingCall(func, args, kwargs)
+        table = self._tables.get(id(call.weight))
+        if table is None:
+            _check_ids(call)
+            return func(*args, **kwargs)
+        ids = call.flat_ids()
+        return call.result(
+            self._rows(table, ids) if table in self._served else local_rows(call.weight, ids, table)
+        )
+
+    def _rows(self, table: str, ids: Tensor) -> Tensor:
+        waiting = self._fetched.get(table, [])
+        # The module may take another path than it took on the example, so the ids decide, not the order.
+        for position, (lookup, fetched_ids, rows) in enumerate(waiting):
+            if fetched_ids.shape == ids.shape if ids.is_meta else fetched_ids.equal(ids):
+                del waiting[position]
+                self.rows[lookup.output] = rows
+                return rows
+        lookups = self._program.lookups_by_table[table]
+        computed = (x for x in lookups if not self._program.variables[x.ids].is_feed)
+        lookup = next((x for x in computed if x.output not in self.rows), lookups[-1])
+        try:
+            (self.rows[lookup.output],) = self._fetch_rows([(lookup, ids)])
+        except Exception as error:
+            self.failure = error
+            raise
+        return self.rows[lookup.output]
+
+
+def _check_ids(call: EmbeddingCall) -> None:
+    """On a GPU an id out of range would be an assertion that ends the process without naming anything."""
+    ids, rows = call.flat_ids(), len(call.weight)
+    if not ids.is_meta and (outside := (ids < 0) | (ids >= rows)).any():
+        raise IndexError(f"the id {int(ids[outside][0]) % 2**64} is past the embedding's {rows} rows")
