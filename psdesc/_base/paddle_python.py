@@ -37,7 +37,7 @@ class PaddlePython:
     def command(self, script: Path, *arguments: StrPath) -> list[str]:
         """Runs `script`, which can count on Paddle and the standard library only."""
         code = _WITHOUT_WORKING_FOLDER + _RUN_SCRIPT
-        return [self.executable, "-c", code, str(script), *map(os.fspath, arguments)]
+        return [self.executable, "-c", code, str(script), *(os.fspath(word) for word in arguments)]
 
     def environment(self) -> dict[str, str]:
         # Paddle 3 builds a `ProgramDesc`, the form that the parameter server runs, only with PIR off.

@@ -8,11 +8,6 @@ import functools
 import json
 from pathlib import Path
 
-SLOTS_WITHOUT_GRADIENT = frozenset(
-    {"Label", "Labels", "CVM", "Ids", "Mean", "Variance", "Cond", "Condition", "Mask"}
-)
-"""The usual names of such inputs, whatever the operator. `passes_gradient` has the exact answer."""
-
 _EVERY_SLOT: list[list[str]] = [[], []]
 _CONTROL_FLOW = {
     "conditional_block": [["Cond"], ["Scope"]],

@@ -53,7 +53,7 @@ def _steps_back(block: Block, wanted: set[str], stopped: set[str], *, passes: in
 
 def _is_differentiable(op: Op) -> bool:
     if op.type == "py_func":
-        return op.attrs.get("backward_callable_id", -1) != -1
+        return bool(op.attrs.get("backward_callable_id", -1) != -1)
     return has_gradient(op.type)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from psdesc._base.findings import Location
 from psdesc._catalog.ops import FORWARD, LOSS
 
 
@@ -62,14 +61,3 @@ class Block(NamedTuple):
     variables: Mapping[str, Variable]
     ops: Sequence[Op]
     parent: int = -1
-
-
-def source_of(op: Op) -> Location | None:
-    """The innermost line of the user's own code in the op's `op_callstack`."""
-    for entry in reversed(op.attrs.get("op_callstack") or ()):
-        file, found, rest = str(entry).strip().removeprefix('File "').partition('", line ')
-        line = rest.partition(",")[0]
-        library = "-packages/" in file.replace("\\", "/") or file.startswith("<")
-        if found and line.isdecimal() and not library:
-            return Location(file, int(line))
-    return None

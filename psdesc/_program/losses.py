@@ -7,6 +7,7 @@ from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
 from psdesc._base.suggest import nearest
 from psdesc._catalog.ops import LOSS, METRIC_OPS
+from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
 
 
@@ -34,30 +35,48 @@ def with_losses(programs: Sequence[Program], arguments: Sequence[str]) -> tuple[
 
 
 def _marked(program: Program) -> list[str]:
-    """`append_backward` marks the op that yields a loss, and starts from its gradient."""
+    """`append_backward` marks the op that yields a loss, and the one that starts its gradient."""
     ops = program.blocks[0].ops
     seeds = [name for op in ops if op.role & LOSS and not op.is_forward for name in op.output_names]
     names = (seed.rpartition("grad/")[2].partition("@")[0] for seed in seeds)
     return [name for name in dict.fromkeys(names) if name in program.blocks[0].variables]
 
 
+def _marked_forward(program: Program) -> list[str]:
+    """The mark stays when the backward pass is cut off, and `export` sets it too."""
+    ops = (op for op in program.forward_ops if op.role == LOSS)
+    names = (name for op in ops for name in _results(program, op))
+    return list(dict.fromkeys(names))
+
+
+def _results(program: Program, op: Op) -> list[str]:
+    """Of several outputs, such as a softmax and a loss, those that hold one number."""
+    declared = [var for name in op.output_names if (var := program.blocks[0].variables.get(name))]
+    return [var.name for var in declared if len(declared) == 1 or _is_one_number(var)]
+
+
+def _is_one_number(var: Variable) -> bool:
+    return var.size == 1 and -1 not in var.shape and "float" in var.dtype
+
+
 def _candidates(program: Program) -> list[str]:
-    """Single numbers that nothing reads, and that give some parameter a gradient."""
+    """The marked losses, or else single numbers that nothing reads and that give a parameter a gradient."""
+    if marked := _marked(program) or _marked_forward(program):
+        return marked
     ops = [
         op for op in program.forward_ops if op.type not in METRIC_OPS and op.type not in ("fetch", "print")
     ]
     read = {name for op in ops for name in op.input_names}
     last = (op for op in ops if read.isdisjoint(op.output_names))
     ends = (program.variables.get(name) for op in last for name in op.output_names)
-    scalars = [
-        var.name for var in ends if var and var.size == 1 and -1 not in var.shape and "float" in var.dtype
-    ]
-    return _marked(program) or [name for name in dict.fromkeys(scalars) if program.parameters_of(name)]
+    scalars = [var.name for var in ends if var and _is_one_number(var)]
+    return [name for name in dict.fromkeys(scalars) if program.parameters_of(name)]
 
 
 def _shown_losses(program: Program) -> list[str]:
     if marked := _marked(program):
         return marked
+    # Only the backward pass keeps the order of several losses, and table ids follow it.
     candidates = _candidates(program)
     if len(candidates) == 1:
         return candidates

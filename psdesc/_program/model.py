@@ -10,8 +10,9 @@ from psdesc._base.findings import Finding, Location
 from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, Initializer
 from psdesc._catalog.ops import LOOKUPS, OPTIMIZE
 from psdesc._catalog.optimizers import Optimizer
+from psdesc._program.call_stacks import CALL_STACK, findable, source_line
 from psdesc._program.gradients import reached_by_gradient
-from psdesc._program.graph import Block, Op, Variable, source_of
+from psdesc._program.graph import Block, Op, Variable
 from psdesc._schema.printer import float32
 
 
@@ -41,6 +42,7 @@ class Program:
     module: Any = None
     """For a PyTorch model, what smoke runs in place of the ops."""
     _reached: dict[str, set[str]] = field(default_factory=dict, init=False, repr=False)
+    _sources: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -158,7 +160,12 @@ class Program:
             if isinstance(what, Op)
             else [*self.startup_ops.get(what, ()), self._first_readers.get(what)]
         )
-        return next((at for op in ops if op and (at := source_of(op))), Location(self.file))
+        at = next(filter(None, (source_line(op.attrs.get(CALL_STACK, ())) for op in ops if op)), None)
+        if at is None or at.file is None:
+            return Location(self.file)
+        if at.file not in self._sources:
+            self._sources[at.file] = findable(at.file, self.file)
+        return at._replace(file=self._sources[at.file])
 
 
 def _default_initializer(var: Variable) -> Initializer:

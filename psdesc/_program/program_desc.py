@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -16,7 +16,12 @@ from psdesc._program.rules import PROGRAM_ASSUMPTION
 from psdesc._schema.messages import Message, message_class, new_message
 from psdesc._schema.parser import parse_text
 
-HOW_TO_SAVE = "Save `program.desc.serialize_to_string()` as main.pb, and the startup program as startup.pb."
+HOW_TO_SAVE = "Save the program with `psdesc.export(program, folder)`, or with `psdesc export`."
+TURN_PIR_OFF = (
+    "Build the model again with FLAGS_enable_pir_api=0 set before Paddle is imported; the parameter server "
+    "runs only on the older form."
+)
+_ADDED_BY_FLEET = ("distributed_lookup_table", "listen_and_serv")
 _SCALAR_ATTRS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 13: "var_name", 15: "float64"}
 _LIST_ATTRS = {3: "ints", 4: "floats", 5: "strings", 7: "bools", 10: "blocks_idx", 11: "longs"}
 _LIST_ATTRS |= {12: "float64s", 14: "vars_name"}
@@ -82,10 +87,7 @@ def parse_desc(data: bytes, file: str) -> Message:
     desc = new_message("program")
     if re.match(rb'\s*\{\s*"[\w ]+"\s*:', data):
         if b'"base_code"' in data or b'"regions"' in data:
-            fix = (
-                "Export it again with FLAGS_enable_pir_api=0 set before Paddle is imported; the parameter "
-                f"server runs only on the older form. {HOW_TO_SAVE}"
-            )
+            fix = f"{TURN_PIR_OFF} {HOW_TO_SAVE}"
             raise unreadable(file, "This is a Paddle 3 PIR program, not a `ProgramDesc`.", fix)
         raise unreadable(file, "This is JSON, not a Paddle program.", HOW_TO_SAVE)
     try:
@@ -105,15 +107,30 @@ def parse_desc(data: bytes, file: str) -> Message:
     return desc
 
 
-def read_program(
-    main: bytes, file: str, startup: bytes | None, startup_file: str
-) -> tuple[Program, list[Finding]]:
-    """The program, without losses yet, and what had to be assumed."""
+class Read(NamedTuple):
+    program: Program
+    """Without losses yet."""
+    assumed: list[Finding]
+
+
+def read_program(main: bytes, file: str, startup: bytes | None, startup_file: str) -> Read:
     main_desc = parse_desc(main, file)
     startup_desc = parse_desc(startup, startup_file) if startup is not None else None
     blocks = _blocks(main_desc, file)
     startup_block = _blocks(startup_desc, startup_file)[0] if startup_desc is not None else None
+    if added := next((op.type for op in blocks[0].ops if op.type in _ADDED_BY_FLEET), None):
+        message = (
+            f"Fleet has rewritten this program for one role (it has a `{added}`), so its tables are gone."
+        )
+        raise unreadable(file, message, f"{HOW_TO_SAVE} That works after fleet's `minimize` too.")
     assumed = []
+    if startup is None:
+        message = (
+            "There is no startup program, so Paddle's default initializers are assumed: Xavier uniform for "
+            "weights and tables, zeros for biases. The optimizer's values come from the strategy."
+        )
+        fix = "Give both: a folder with main.pb and startup.pb, or a (main, startup) pair."
+        assumed.append(PROGRAM_ASSUMPTION.finding(message, Location(file), fix=fix))
     if not any(var.HasField("is_parameter") for var in main_desc.blocks[0].vars):
         blocks[0] = _mark_parameters(blocks)
         if all(op.is_forward for op in blocks[0].ops):
@@ -127,7 +144,7 @@ def read_program(
         main_desc.SerializeToString(),
         startup_desc.SerializeToString() if startup_desc is not None else None,
     )
-    return Program(file=file, blocks=blocks, startup=startup_block, serialized=serialized), assumed
+    return Read(Program(file=file, blocks=blocks, startup=startup_block, serialized=serialized), assumed)
 
 
 def _blocks(desc: Message, file: str) -> list[Block]:

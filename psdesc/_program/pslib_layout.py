@@ -16,7 +16,10 @@ from psdesc._program.pslib_rules import MULTI_TASK_REFUSED
 
 OTHER_BRANCH = -1
 """The tag of a branch that is not chosen by comparing with a constant."""
-_TAG_THE_BRANCHES = "Use one `case`, with conditions such as `equal(tag, full([], 3, 'int64'))` that all differ, and a default."
+_TAG_THE_BRANCHES = (
+    "Use one `case`, with conditions such as `equal(tag, full([], 3, 'int64'))` that all differ, and a "
+    "default."
+)
 
 
 class SparseUse(NamedTuple):

@@ -7,42 +7,57 @@ from dataclasses import replace
 from pathlib import Path
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.files import read_bytes, read_text
-from psdesc._base.findings import Finding, Location
-from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Location
 from psdesc._base.suggest import suggest
+from psdesc._program.live import is_live, read_live
 from psdesc._program.losses import with_losses
-from psdesc._program.model import Model, Program
-from psdesc._program.program_desc import HOW_TO_SAVE, read_program
-from psdesc._program.rules import PROGRAM_ASSUMPTION
+from psdesc._program.model import Model
+from psdesc._program.saved import program_folders, read_saved
 
-MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
-SLOTS_FILE = "slots.txt"
-"""The feeds in order, one to a line, beside the programs."""
+PADDLEREC_FILE = "static_model.py"
 _TORCH_FILE = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w+))?")
 
 
 def read_model(
-    source: object, *, losses: Sequence[str] = (), slots: Sequence[str] = (), strategy: object = None
+    source: object,
+    *,
+    losses: Sequence[str] = (),
+    slots: Sequence[str] = (),
+    strategy: object = None,
+    paddle_python: StrPath | None = None,
 ) -> Model:
-    """`strategy` matters only to a PaddleRec folder, which builds its network from it."""
-    model = source if isinstance(source, Model) else _read_source(source, strategy)
+    """A PaddleRec folder is built from `strategy`, by `paddle_python`."""
+    model = source if isinstance(source, Model) else _read_source(source, strategy, paddle_python)
     if losses or not all(program.losses for program in model.programs):
         model = replace(model, programs=with_losses(model.programs, losses))
     if slots:
         model = replace(model, slots=tuple(slots))
     _check_slots(model)
+    if is_live(strategy) and not all(program.optimizer for program in model.programs):
+        message = (
+            "A `DistributedStrategy` names no optimizer, and the program shows none with a learning rate."
+        )
+        fix = "Give the program and its startup program after `minimize`, or the strategy as YAML or a dict."
+        raise cannot_run(message, Location(model.programs[0].file), fix=fix)
     return model
 
 
-def _read_source(source: object, strategy: object) -> Model:
+def _read_source(source: object, strategy: object, paddle_python: StrPath | None) -> Model:
     # The readers that run the user's code are loaded only when they are needed.
+    if is_live(source):
+        return read_live(source)
     if isinstance(source, tuple) and len(source) == 2 and hasattr(source[0], "named_parameters"):
         from psdesc._program.torch_module import read_torch_module
 
         return read_torch_module(*source)
     if not isinstance(source, str | os.PathLike):
-        raise cannot_run(f"A program is a path or a (module, inputs) pair, not a {type(source).__name__}.")
+        forms = "a path, a Paddle `Program`, or a (torch module, inputs) pair"
+        raise cannot_run(f"A program is {forms}, not a {type(source).__name__}.")
+    if file := paddlerec_file(source, unless_saved=True):
+        from psdesc._program.paddlerec import read_paddlerec
+
+        return read_paddlerec(file, strategy, paddle_python)
     if in_python := _TORCH_FILE.fullmatch(os.fspath(source)):
         from psdesc._program.torch_module import read_torch_file
 
@@ -50,49 +65,13 @@ def _read_source(source: object, strategy: object) -> Model:
     return read_saved(Path(source))
 
 
-def read_saved(path: Path) -> Model:
-    """A folder of serialized programs, or one file. The losses are not settled yet."""
-    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        parts = [_read_pair(path, None)]
-    elif (path / MAIN_FILE).exists():
-        parts = [_read_pair(path / MAIN_FILE, path / STARTUP_FILE)]
-    else:
-        parts = []
-        while (folder := path / str(len(parts))).is_dir():
-            parts.append(_read_pair(folder / MAIN_FILE, folder / STARTUP_FILE))
-        if not parts:
-            message = f"This folder has no {MAIN_FILE}, and no folder `0` that holds one."
-            raise cannot_run(message, Location(str(path)), fix=HOW_TO_SAVE)
-    programs = tuple(program for program, _ in parts)
-    if (path / SLOTS_FILE).exists():
-        slots = [
-            name
-            for line in read_text(path / SLOTS_FILE, limit=YAML_BYTES).splitlines()
-            if (name := line.strip())
-        ]
-    else:
-        # Only a program that was saved for inference has feed ops, which are numbered.
-        feeds = [op for op in programs[0].blocks[0].ops if op.type == "feed"]
-        slots = [
-            name for op in sorted(feeds, key=lambda op: op.attrs.get("col", 0)) for name in op.output_names
-        ]
-    return Model(
-        programs=programs, slots=tuple(slots), findings=tuple(f for _, found in parts for f in found)
-    )
-
-
-def _read_pair(main: Path, startup: Path | None) -> tuple[Program, list[Finding]]:
-    data = read_bytes(main, limit=PROGRAM_BYTES)
-    startup_data = read_bytes(startup, limit=PROGRAM_BYTES) if startup and startup.exists() else None
-    program, assumed = read_program(data, str(main), startup_data, str(startup))
-    if startup_data is None:
-        message = (
-            "There is no startup program, so Paddle's default initializers are assumed: Xavier uniform for "
-            "weights and tables, zeros for biases. The optimizer's values come from the strategy."
-        )
-        fix = f"Give a folder with {MAIN_FILE} and {STARTUP_FILE}."
-        assumed.append(PROGRAM_ASSUMPTION.finding(message, Location(str(main)), fix=fix))
-    return program, assumed
+def paddlerec_file(source: StrPath, *, unless_saved: bool) -> Path | None:
+    """The static_model.py that `source` is or holds. `unless_saved`: not if a program is saved there."""
+    path = Path(source)
+    if path.name == PADDLEREC_FILE:
+        return path
+    holds_one = os.path.isfile(path / PADDLEREC_FILE)  # noqa: PTH113 (Path.is_file raises on a long name)
+    return path / PADDLEREC_FILE if holds_one and not (unless_saved and program_folders(path)) else None
 
 
 def _check_slots(model: Model) -> None:

@@ -36,6 +36,8 @@ class UnknownField(NamedTuple):
     """Its value, with uniform spacing; hidden where it may hold a password."""
     known: tuple[str, ...]
     """The names that are valid in its place."""
+    digest: int = 0
+    """Of a hidden value, so that a change shows. It means nothing outside this process."""
 
 
 class Parsed(NamedTuple):
@@ -214,6 +216,8 @@ class _Parser:
             index += 1
         known = tuple(field.name for field in message.DESCRIPTOR.fields)
         value = " ".join(tokens[first:index])
-        value = "(hidden)" if _SECRET.search(f"{prefix}{name} {value}") else value
-        self.unknown.append((start, UnknownField(prefix + name, None, value, known)))
+        field = UnknownField(prefix + name, None, value, known)
+        if _SECRET.search(f"{prefix}{name} {value}"):
+            field = field._replace(text="(hidden)", digest=hash(value))
+        self.unknown.append((start, field))
         return index

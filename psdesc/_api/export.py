@@ -1,0 +1,78 @@
+"""Saving a program, so that nothing needs Paddle or the model's code afterwards."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from psdesc._api.inputs import as_names
+from psdesc._base.errors import cannot_run
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Location, Report
+from psdesc._base.folders import replace_files
+from psdesc._program.export import exported_files
+from psdesc._program.model import Model
+from psdesc._program.reader import paddlerec_file, read_model
+from psdesc._program.rules import SLOTS_NOT_SAVED
+from psdesc._program.saved import MAIN_FILE, SLOTS_FILE, STARTUP_FILE, program_folders
+
+
+def export(
+    program: object,
+    out: StrPath,
+    *,
+    strategy: object = None,
+    loss: object = None,
+    slots: Iterable[object] | None = None,
+    paddle_python: StrPath | None = None,
+) -> Report:
+    """Save a program in the folder `out`, as main.pb, startup.pb and slots.txt: all of them, or none.
+
+    `program` is a live Paddle `Program`, a (main, startup) pair, a list of pairs, a saved program, or a
+    PaddleRec model folder. That is built from the config `strategy` (a path or a dict) in the interpreter
+    `paddle_python`, which runs its code. `loss` and `slots` take names or Paddle variables; `slots` are the
+    feeds in the data's order.
+
+    Raises `InputError` if the program is damaged or its code fails, and `CannotRunError` without Paddle.
+    """
+    if not isinstance(out, str | os.PathLike):
+        raise cannot_run(f"`out` is the path of a folder, not a {type(out).__name__}.")
+    folder = Path(out)
+    # An earlier export into the model's own folder must not stand in for its code.
+    source = isinstance(program, str | os.PathLike) and paddlerec_file(program, unless_saved=False)
+    if not source and (strategy is not None or paddle_python is not None):
+        raise cannot_run("`strategy` and `paddle_python` build a PaddleRec model folder, and this is none.")
+    model = read_model(
+        source or program,
+        losses=as_names(loss),
+        slots=as_names(slots),
+        strategy=strategy,
+        paddle_python=paddle_python,
+    )
+    files, findings = exported_files(model, folder), model.findings
+    earlier = program_folders(folder)
+    owned = [
+        (each / name).relative_to(folder).as_posix() for each in earlier for name in (MAIN_FILE, STARTUP_FILE)
+    ]
+    if not model.slots and not _lists_the_feeds(folder / SLOTS_FILE, model):
+        owned += [SLOTS_FILE] if earlier else []
+        message = "The order of the feeds is not known, so it was not saved."
+        fix = "Give `slots`: the feeds, in the order of the dataset's `use_var`."
+        findings += (SLOTS_NOT_SAVED.finding(message, Location(str(folder)), fix=fix),)
+    replace_files(folder, files, owned=owned)
+    for emptied in set(earlier) - {folder}:
+        with contextlib.suppress(OSError):
+            emptied.rmdir()
+    summary = f"Wrote {', '.join(files)} to {folder}."
+    return Report(
+        findings=findings, details={"summary": summary, "written": [str(folder / n) for n in files]}
+    )
+
+
+def _lists_the_feeds(file: Path, model: Model) -> bool:
+    """Such a file may be the user's own work, and still holds."""
+    feeds = {var.name for program in model.programs for var in program.feeds}
+    try:
+        return set(file.read_text(encoding="utf-8-sig").split()) == feeds
+    except (OSError, UnicodeDecodeError):
+        return False

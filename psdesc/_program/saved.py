@@ -1,0 +1,65 @@
+"""Programs on disk: one file, or a folder as `psdesc export` writes it."""
+
+import os
+from pathlib import Path
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.files import read_bytes, read_text
+from psdesc._base.findings import Location
+from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
+from psdesc._program.model import Model
+from psdesc._program.program_desc import HOW_TO_SAVE, Read, read_program
+
+MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
+SLOTS_FILE = "slots.txt"
+"""The feeds in order, one to a line, beside the programs."""
+
+
+def program_folders(folder: Path) -> list[Path]:
+    """`folder` itself if it holds a program, or else its folders `0`, `1`, ..."""
+    # `Path.exists` raises on a name that is too long, and in a folder that may not be entered.
+    if os.path.exists(folder / MAIN_FILE):  # noqa: PTH110
+        return [folder]
+    numbered: list[Path] = []
+    while os.path.exists(folder / str(len(numbered)) / MAIN_FILE):  # noqa: PTH110
+        numbered.append(folder / str(len(numbered)))
+    return numbered
+
+
+def read_saved(path: Path) -> Model:
+    """The losses are not settled yet."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        return _model([_read_pair(path, None)], None)
+    folders = program_folders(path)
+    if not folders:
+        message = f"This folder has no {MAIN_FILE}, no folder `0` that holds one, and no PaddleRec model."
+        raise cannot_run(message, Location(str(path)), fix=HOW_TO_SAVE)
+    if path not in folders and (path / str(len(folders))).is_dir():
+        raise cannot_run(
+            f"This program's folder has no {MAIN_FILE}.", Location(str(path / str(len(folders))))
+        )
+    parts = [_read_pair(folder / MAIN_FILE, folder / STARTUP_FILE) for folder in folders]
+    return _model(parts, path / SLOTS_FILE if (path / SLOTS_FILE).exists() else None)
+
+
+def _read_pair(main: Path, startup: Path | None) -> Read:
+    data = read_bytes(main, limit=PROGRAM_BYTES)
+    startup_data = read_bytes(startup, limit=PROGRAM_BYTES) if startup and startup.exists() else None
+    return read_program(data, str(main), startup_data, str(startup))
+
+
+def _model(parts: list[Read], slots_file: Path | None) -> Model:
+    if slots_file:
+        lines = read_text(slots_file, limit=YAML_BYTES).splitlines()
+        slots = [name for line in lines if (name := line.strip())]
+    else:
+        # Only a program that was saved for inference has feed ops, which are numbered.
+        feeds = [op for op in parts[0].program.blocks[0].ops if op.type == "feed"]
+        slots = [
+            name for op in sorted(feeds, key=lambda op: op.attrs.get("col", 0)) for name in op.output_names
+        ]
+    return Model(
+        programs=tuple(part.program for part in parts),
+        slots=tuple(slots),
+        findings=tuple(finding for part in parts for finding in part.assumed),
+    )
