@@ -42,6 +42,13 @@ class SmokeJob:
     allow_open_ports: bool = False
     start_values: Mapping[str, list[float]] = field(default_factory=dict)
     """Flat values that replace the seeded ones, for comparing engines."""
+    stand_in: bool = False
+    """Whether `model` was shaped from the descriptors."""
+
+    @property
+    def processes(self) -> tuple[int, int]:
+        """Server and trainer processes on one machine."""
+        return min(self.cluster.servers, DEFAULT_PROCESSES), min(self.cluster.trainers, DEFAULT_PROCESSES)
 
     @property
     def optimizer(self) -> Optimizer | None:

@@ -88,3 +88,10 @@ ASSUMPTION = Rule(
     "The run had to assume something that the inputs do not say.",
     "The verdict holds under that assumption. The message says how to do without it.",
 )
+MACHINE = Rule(
+    "doctor-failed",
+    "error",
+    "A collective failed on known values, so smoke runs cannot be trusted on this machine.",
+    "No descriptor takes part. Look at the loopback interface, the limits on processes and open files, and "
+    "the installation of torch and of the GPU's driver.",
+)

@@ -67,7 +67,9 @@ def _dense_suspect(descriptors: Descriptors, table: Table) -> Suspect:
     rule = table.dense_rule
     rate = rule.scalars.get("LearningRate")
     if table.dialect == "one_ps" and rule.node.message.sync and descriptors.mode != "sync":
-        return Suspect(rule.node.at("sync"), "Set `sync: false`: only sync mode's barrier applies the pushes.")
+        return Suspect(
+            rule.node.at("sync"), "Set `sync: false`: only sync mode's barrier applies the pushes."
+        )
     if rate is not None and rate < 1e-7:
         return Suspect(_dense_rate(table), f"The learning rate is {rate:.6g}; make it larger than zero.")
     if table.dialect == "pslib" or (rate is None) != (descriptors.mode == "geo"):

@@ -31,7 +31,7 @@ class Check(NamedTuple):
     findings: Sequence[Finding] = ()
 
 
-def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str, stand_in: bool) -> Report:
+def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str) -> Report:
     """`outcome` is a finding when the cluster did not get to the end."""
     if isinstance(outcome, Finding):
         checks = [Check("cluster", "failed", outcome.message, [outcome])]
@@ -40,7 +40,7 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str, stand_
     else:
         checks = _Judge(job, outcome).checks()
         remarks = [*_untrained(job, outcome), *_unsaved_state(job)]
-    remarks += _caveats(job, engine, stand_in)
+    remarks += _caveats(job, engine)
     losses = [] if isinstance(outcome, Finding) else outcome.losses
     verdict: dict[str, Any] = {
         "engine": engine,
@@ -49,9 +49,10 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str, stand_
         "trainers": job.cluster.trainers,
         "mode": job.descriptors.mode,
         "inferred": _is_inferred(job),
-        "stand_in": stand_in,
+        "stand_in": job.stand_in,
         "checks": [{"name": c.name, "status": c.status, "detail": c.detail} for c in checks],
         "losses": [loss if math.isfinite(loss) else None for loss in losses],
+        "examples_per_s": None if isinstance(outcome, Finding) else round(outcome.examples_per_s, 1),
     }
     findings = [finding for check in checks for finding in check.findings]
     return Report(findings=(*findings, *remarks), details={"smoke": verdict})
@@ -131,7 +132,9 @@ class _Judge:
             return Check("loss-falls", "passed", change)
         message = f"The loss did not fall: on the same batches it went {change}."
         suspect = Suspect() if explained else rate_suspect(self.job.descriptors)
-        return Check("loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, suspect)])
+        return Check(
+            "loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, suspect)]
+        )
 
     def _moves(self, name: str, movements: list[Movement]) -> Check:
         if not movements:
@@ -144,7 +147,9 @@ class _Judge:
         if findings:
             return Check(name, "failed", findings[0].message.rstrip("."), findings)
         parts = len({entry.label for entry in movements})
-        return Check(name, "passed", f"{_count(parts, 'slice' if name == 'dense-moves' else 'part')}, downhill")
+        return Check(
+            name, "passed", f"{_count(parts, 'slice' if name == 'dense-moves' else 'part')}, downhill"
+        )
 
     def _movement_finding(self, entries: list[Movement]) -> Finding:
         """One for each part of a table. A probe that failed tells more than training does."""
@@ -171,7 +176,9 @@ class _Judge:
             total = sum(entry.values for entry in comparisons)
             return Check(name, "passed", f"{_count(total, 'value')} equal to {others}")
         first, table = wrong[0], self._table(wrong[0].table_id)
-        detail = f"{first.different:,} of {_count(first.values, 'value')} of {first.label} differ from {others}"
+        detail = (
+            f"{first.different:,} of {_count(first.values, 'value')} of {first.label} differ from {others}"
+        )
         if rule is rules.CHECKPOINT:
             suspect = Suspect(table.node.at()) if table else Suspect()
         else:
@@ -203,7 +210,9 @@ def _unsaved_state(job: SmokeJob) -> Iterator[Finding]:
         lost.append("dense Adam's beta powers")
     if any(table.kind == "geo" for table in tables):
         lost.append("every row of the geo tables")
-    if any(t.accessor and t.accessor.has_embed_w and t.accessor_node.message.embedx_threshold for t in tables):
+    if any(
+        t.accessor and t.accessor.has_embed_w and t.accessor_node.message.embedx_threshold for t in tables
+    ):
         lost.append("the embedx of rows whose score has fallen under `embedx_threshold`")
     if job.descriptors.mode == "gpubox":
         lost.append("the dense parameters, which only the trainers hold")
@@ -218,14 +227,14 @@ def _is_inferred(job: SmokeJob) -> bool:
     return unobserved or any(table.accessor and table.accessor.inferred for table in descriptors.tables)
 
 
-def _caveats(job: SmokeJob, engine: str, stand_in: bool) -> Iterator[Finding]:
+def _caveats(job: SmokeJob, engine: str) -> Iterator[Finding]:
     descriptors = job.descriptors
     if descriptors.mode == "sync" and engine != "paddle":
         yield rules.SYNC_MODE.finding(
             "This run follows what sync mode is meant to do; Paddle 2.6.2's CPU wheel segfaults in it.",
             fix="Use async or geo mode on that wheel.",
         )
-    if stand_in:
+    if job.stand_in:
         yield rules.ASSUMPTION.finding(
             "There is no program, so a stand-in model shaped from the descriptors was trained.",
             fix="Give `--program` to prove that the descriptors fit your model.",

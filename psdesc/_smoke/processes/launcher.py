@@ -3,6 +3,8 @@
 It reads one request a line on stdin. When stdin closes, its parent is gone, and it takes every role with it.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import gc
@@ -19,19 +21,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from psdesc._base.errors import PsdescError
 from psdesc._smoke.processes.roles import Reporter, RoleError, emit, role_file
-
-RunRole = Callable[[Reporter], object]
-"""Plays `reporter.role`, with the inputs in `reporter.folder`. Its result must be JSON-ready."""
 
 EVENTS_VARIABLE = "PSDESC_EVENTS_FD"
 _PR_SET_PDEATHSIG = 1
 _SLACK_S = 30
 
 
-def serve(run_role: RunRole) -> NoReturn:
-    """Call it before any thread or CUDA context exists."""
+def serve(run_role: Callable[[Reporter], object]) -> NoReturn:
+    """Call it before any thread or CUDA context exists.
+
+    `run_role` plays `reporter.role`, with the inputs in `reporter.folder`. Its result must be JSON-ready.
+    """
     pipe = int(os.environ.pop(EVENTS_VARIABLE))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     gc.freeze()
@@ -78,7 +79,8 @@ def _report_changes(children: dict[int, str], pipe: int) -> None:
             emit(pipe, "suspended", role=role, suspended=os.WIFSTOPPED(status))
         else:
             del children[pid]
-            emit(pipe, "exited", role=role, code=os.waitstatus_to_exitcode(status))
+            code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            emit(pipe, "exited", role=role, code=code)
 
 
 def _kill(children: dict[int, str]) -> None:
@@ -89,7 +91,7 @@ def _kill(children: dict[int, str]) -> None:
     children.clear()
 
 
-def _fork(run_role: RunRole, role: str, request: dict[str, Any], pipe: int) -> int:
+def _fork(run_role: Callable[[Reporter], object], role: str, request: dict[str, Any], pipe: int) -> int:
     launcher = os.getpid()
     if pid := os.fork():
         return pid
@@ -122,15 +124,16 @@ def _end_with(launcher: int, timeout_s: float) -> None:
         os._exit(1)
 
 
-def _play(run_role: RunRole, reporter: Reporter) -> None:
+def _play(run_role: Callable[[Reporter], object], reporter: Reporter) -> None:
     try:
         reporter.finish("done", run_role(reporter))
-    except PsdescError as error:
-        findings = [asdict(finding) for finding in error.findings]
-        reporter.finish("refused", {"findings": findings, "exit_code": error.exit_code})
     except RoleError as error:
         reporter.finish("failed", {**vars(error), "kind": type(error).__name__})
     except Exception as error:
+        if hasattr(error, "findings") and hasattr(error, "exit_code"):  # a PsdescError, which needs 3.10
+            findings = [asdict(finding) for finding in error.findings]
+            reporter.finish("refused", {"findings": findings, "exit_code": error.exit_code})
+            return
         traceback.print_exc()
         first_line = next(iter(str(error).strip().splitlines()), "")[:300].rstrip(".")
         cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

@@ -1,11 +1,14 @@
 """What a server or trainer process can tell its supervisor."""
 
+from __future__ import annotations
+
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from psdesc._base.findings import NOWHERE, Location
+if TYPE_CHECKING:
+    from psdesc._base.findings import Location
 
 _LONGEST_TEXT = 600
 """Keeps an event within one atomic write to the pipe that all roles share."""
@@ -17,7 +20,7 @@ class RoleError(Exception):
     """This process cannot go on with these descriptors."""
 
     def __init__(
-        self, cause: str, at: Location = NOWHERE, *, table: str | None = None, fix: str | None = None
+        self, cause: str, at: Location | None = None, *, table: str | None = None, fix: str | None = None
     ) -> None:
         super().__init__(cause)
         self.cause, self.at, self.table, self.fix = cause, at, table, fix
@@ -56,6 +59,7 @@ class Reporter:
         self.role, self.folder, self._pipe = role, folder, pipe
         self._status = os.open(role_file(folder, role, "status"), os.O_WRONLY | os.O_CREAT, 0o600)
         self.current_phase = ""
+        self.phase("starting")
 
     def phase(self, name: str) -> None:
         """`name` completes "failed while ...", as "training" does."""

@@ -29,6 +29,8 @@ class ClusterError(Exception):
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.message)
         self.finding = finding
+        self.device: str | None = None
+        """The one that the roles had chosen, where the engine chooses."""
 
 
 def python_command(python: str, module: str, path: Sequence[str]) -> list[str]:
@@ -205,7 +207,7 @@ class _Run:
         endless = failure["kind"] == EndlessWaitError.__name__
         finding = (HANG if endless else CRASH).finding(
             f"{self._while(role, 'got stuck' if endless else 'failed')}: {failure['cause']}.",
-            Location(*failure["at"]),
+            Location(*failure["at"] or ()),
             fix=failure["fix"],
             table=failure["table"],
         )
@@ -219,7 +221,9 @@ class _Run:
         log = role_file(self.folder, role, "log")
         cause = self.explain(log.read_text(errors="replace")) if log.exists() else None
         fix = "If nobody killed it, the machine ran out of memory." if code == -signal.SIGKILL else None
-        return CRASH.finding(f"{self._while(role, how)}{f': {cause}' if cause else ''}".rstrip(".") + ".", fix=fix)
+        return CRASH.finding(
+            f"{self._while(role, how)}{f': {cause}' if cause else ''}".rstrip(".") + ".", fix=fix
+        )
 
     def stall(self, timeout_s: float) -> Finding:
         """The others wait for the one that is suspended, or else for one that is not waiting."""

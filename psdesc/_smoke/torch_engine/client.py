@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from psdesc._base.cluster import Cluster
 from psdesc._catalog.classes import TABLE_TYPES, TableKind
 from psdesc._catalog.sharding import dense_block, shards_per_server
 from psdesc._descriptors.document import Document
@@ -42,24 +43,36 @@ class Pending(Generic[Answer]):
 
 
 class Client:
-    def __init__(self, document: Document, servers: int, link: Link, *, gpubox: bool = False) -> None:
+    def __init__(self, document: Document, cluster: Cluster, link: Link, *, gpubox: bool = False) -> None:
         require_known_fields(document)
         require_service(document, ["client_class"], gpubox=gpubox)
-        self.document, self.servers, self.link = document, servers, link
+        self.document, self.servers, self.link = document, cluster.servers, link
         self.tables = {table.id: table for table in tables_of(document)}
         for table in tables_of(document):
             build_accessor(table)
-        self._ranks = [ranks_of(process, link.servers, servers) for process in range(link.servers)]
+        self._ranks = [ranks_of(process, link.servers, self.servers) for process in range(link.servers)]
         self._queues: list[list[Request]] = [[] for _ in self._ranks]
+        self.stands_for = ranks_of(link.rank, link.trainers, cluster.trainers)
+        """The job's trainers that this process plays."""
+        self.share = len(self.stands_for) / cluster.trainers
         self._pending: dict[int, Pending[Any]] = {}
-        self._dense_pulls: dict[int, Pending[Tensor]] = {}
 
-    def flush(self) -> None:
+    def flush(self, *, alone: bool = False) -> None:
+        """All trainers flush together, but for reads that go `alone`."""
         queues, pending = self._queues, self._pending
-        self._queues, self._pending, self._dense_pulls = [[] for _ in self._ranks], {}, {}
-        replies = self.link.exchange(queues)
+        self._queues, self._pending = [[] for _ in self._ranks], {}
+        replies = self.link.exchange(queues, alone=alone)
         for index, waiting in pending.items():
             waiting.answer.append(waiting.combine([reply[index] for reply in replies]))
+
+    def all_gather(self, value: Any) -> list[Any]:
+        # The servers answer another trainer's lone read only once they have heard from this one.
+        self.flush()
+        return self.link.all_gather(value)
+
+    def all_reduce(self, values: Tensor) -> Tensor:
+        self.flush()
+        return self.link.all_reduce(values)
 
     def _send(self, operation: str, table_id: int | None, by_server: Sequence[Sequence[object]]) -> None:
         for queue, arguments in zip(self._queues, by_server, strict=True):
@@ -70,9 +83,13 @@ class Client:
         pending = self._pending[len(self._queues[0]) - 1] = Pending(self, combine)
         return pending
 
-    def tell_servers(self, operation: str, *arguments: object) -> Pending[list[Any]]:
+    def tell_servers(self, operation: str, *arguments: object) -> list[Any]:
+        """All trainers call this. The first speaks for them, and gets each server process's answer."""
+        if self.link.rank:
+            self.flush()
+            return []
         self._send(operation, None, [arguments] * len(self._ranks))
-        return self._expect(list)
+        return self._expect(list).get()
 
     def table(self, table_id: int) -> Table:
         if table_id not in self.tables:
@@ -94,13 +111,13 @@ class Client:
             raise table_error(table, cause, "type", fix=f"Set it to {TABLE_TYPES[kind]}.")
         return table
 
-    def barrier(self, table_id: int, trainers: int) -> None:
+    def barrier(self, table_id: int) -> None:
         self.table(table_id)
-        self._send("barrier", table_id, [[trainers]] * len(self._ranks))
+        self._send("barrier", table_id, [[len(self.stands_for)]] * len(self._ranks))
 
     # Dense tables: every server is sent a block of the same length.
 
-    def _block(self, table: Table, size: int) -> int:
+    def block(self, table: Table, size: int) -> int:
         if table.accessor:
             cause = f"{table.label} is used as a dense table, but has the accessor `{table.accessor_class}`"
             raise table_error(table, cause, "accessor.accessor_class")
@@ -111,7 +128,7 @@ class Client:
         return block
 
     def _send_dense(self, operation: str, table: Table, values: Tensor) -> None:
-        block = self._block(table, len(values))
+        block = self.block(table, len(values))
         padded = torch.nn.functional.pad(values, (0, block * self.servers - len(values)))
         self._send(operation, table.id, [[padded[r.start * block : r.stop * block]] for r in self._ranks])
 
@@ -124,12 +141,9 @@ class Client:
         self._send_dense("push_dense", table, gradient)
 
     def pull_dense(self, table_id: int, size: int) -> Pending[Tensor]:
-        """At least `size` values."""
-        block = self._block(self.table(table_id), size)
-        if table_id not in self._dense_pulls:
-            self._send("pull_dense", table_id, [[block]] * len(self._ranks))
-            self._dense_pulls[table_id] = self._expect(torch.cat)
-        return self._dense_pulls[table_id]
+        block = self.block(self.table(table_id), size)
+        self._send("pull_dense", table_id, [[block]] * len(self._ranks))
+        return self._expect(lambda blocks: torch.cat(blocks)[:size])
 
     # Sparse and geo tables: keys are distinct, and each goes to its server.
 
@@ -153,7 +167,7 @@ class Client:
         return self._expect(combine)
 
     def pull_sparse(self, table_id: int, keys: Tensor, *, start: bool = False) -> Pending[Tensor]:
-        """With `start`, the weights that the rows were created with."""
+        """With `start`, the weights that the rows had at the last `mark`, or else were created with."""
         table = self.table(table_id)
         if table.accessor is None:
             cause = f"it pulls rows from {table.label}, whose accessor `{table.accessor_class}` has none"
@@ -167,25 +181,31 @@ class Client:
         servers = self._servers_of(self._pushable(table_id, "sparse"), keys)
         self._send("push_sparse", table_id, [[keys[p], servers[p], records[p]] for p in self._split(servers)])
 
-    def add_rows(self, table_id: int, keys: Tensor, start: Tensor, change: Tensor) -> None:
-        table = self.table(table_id)
+    def _check_geo_width(self, table: Table, change: Tensor) -> None:
         if table.embedx_dim != change.shape[1]:
-            cause = f"the rows of {table.label} have {change.shape[1]} floats, but it copies {table.embedx_dim}"
+            cause = (
+                f"the rows of {table.label} have {change.shape[1]} floats, but it copies {table.embedx_dim}"
+            )
             raise table_error(table, cause, "accessor.embedx_dim", fix=f"Set it to {change.shape[1]}.")
+
+    def add_rows(self, table_id: int, keys: Tensor, start: Tensor, change: Tensor) -> None:
+        self._check_geo_width(self.table(table_id), change)
         parts = self._split(key_mod(keys, self.servers))
         self._send("add_rows", table_id, [[keys[p], start[p], change[p]] for p in parts])
 
-    def read_rows(self, table_id: int, keys: Tensor) -> Pending[Tensor]:
+    def read_rows(self, table_id: int, keys: Tensor, start: Tensor) -> Pending[Tensor]:
+        """A row that no trainer has changed reads as its `start`."""
+        self._check_geo_width(self.table(table_id), start)
         table, parts = self.table(table_id), self._split(key_mod(keys, self.servers))
-        self._send("read_rows", table_id, [[keys[p]] for p in parts])
+        self._send("read_rows", table_id, [[keys[p], start[p]] for p in parts])
         return self._rows_in_order(table, parts, table.embedx_dim)
 
-    def gather_rows(self, table_id: int, trainer: int) -> Pending[SparseRows]:
+    def gather_rows(self, table_id: int) -> Pending[SparseRows]:
         """From all servers, the rows of a geo table that changed since this trainer's last gather."""
 
         def combine(replies: list[Any]) -> SparseRows:
             ids, heights, values = zip(*replies, strict=True)
             return SparseRows(torch.cat(ids), heights[0], torch.cat(values))
 
-        self._send("gather_rows", table_id, [[trainer]] * len(self._ranks))
+        self._send("gather_rows", table_id, [[self.stands_for[-1]]] * len(self._ranks))
         return self._expect(combine)

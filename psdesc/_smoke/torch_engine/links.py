@@ -1,14 +1,14 @@
 """How processes talk: rounds between trainers and servers, and collectives among trainers."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from psdesc._smoke.processes.roles import LostContactError
+from psdesc._smoke.processes.roles import LostContactError, Reporter
 from psdesc._smoke.torch_engine import wire
 from psdesc._smoke.torch_engine.server import Request, Server
 
@@ -24,8 +24,11 @@ class Link(Protocol):
     servers: int
     """Processes, all three."""
 
-    def exchange(self, by_server: Sequence[Sequence[Request]]) -> list[list[Any]]:
-        """One round. Each server answers once it has heard from every trainer: a fan-in barrier."""
+    def exchange(self, by_server: Sequence[Sequence[Request]], *, alone: bool) -> list[list[Any]]:
+        """One round. Each server answers once it has heard from every trainer: a fan-in barrier.
+
+        Reads may go `alone`, outside any round, since a trainer's batch decides how many of them it makes.
+        """
 
     def all_gather(self, value: Any) -> list[Any]: ...
 
@@ -41,7 +44,7 @@ class LocalLink:
     def __init__(self, server: Server) -> None:
         self.server = server
 
-    def exchange(self, by_server: Sequence[Sequence[Request]]) -> list[list[Any]]:
+    def exchange(self, by_server: Sequence[Sequence[Request]], *, alone: bool) -> list[list[Any]]:
         return self.server.serve_round(by_server)
 
     def all_gather(self, value: Any) -> list[Any]:
@@ -54,27 +57,33 @@ class LocalLink:
 class ClusterLink:
     """In the process group, the trainers come first and the servers after them."""
 
-    def __init__(self, servers: int, trainers: int, waiting: Callable[[bool], None], *, nccl: bool) -> None:
-        self.rank, self.servers, self.trainers, self._waiting = dist.get_rank(), servers, trainers, waiting
-        self.backend = "nccl" if nccl else "gloo"
+    def __init__(self, servers: int, trainers: int, reporter: Reporter, gpu: str | None) -> None:
+        """`gpu` identifies this process's GPU. NCCL needs one for each trainer."""
+        self.rank, self.servers, self.trainers, self._reporter = dist.get_rank(), servers, trainers, reporter
+        gpus = set(self._gather(gpu, servers + trainers)[:trainers]) - {None}
+        self.backend = "nccl" if len(gpus) == trainers and dist.is_nccl_available() else "gloo"
         with self._talking():
-            self._group = dist.new_group(list(range(trainers)), backend=self.backend) if trainers > 1 else None
+            self._group = (
+                dist.new_group(list(range(trainers)), backend=self.backend) if trainers > 1 else None
+            )
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
-        self._waiting(True)
+        self._reporter.waiting(True)
         try:
             yield
         except RuntimeError as error:
             raise LostContactError("it lost contact with another process") from error
-        self._waiting(False)
+        self._reporter.waiting(False)
 
     def _talk(self, outgoing: Mapping[int, object], sources: Sequence[int]) -> list[Any]:
         frames = [
             (peer, torch.frombuffer(wire.encode(value, at_least=_HEAD_BYTES), dtype=torch.uint8))
             for peer, value in outgoing.items()
         ]
-        pieces = [(peer, part) for peer, frame in frames for part in (frame[:_HEAD_BYTES], frame[_HEAD_BYTES:])]
+        pieces = [
+            (peer, part) for peer, frame in frames for part in (frame[:_HEAD_BYTES], frame[_HEAD_BYTES:])
+        ]
         heads = [bytearray(_HEAD_BYTES) for _ in sources]
         with self._talking():
             arriving = [_receive(head, 0, peer) for head, peer in zip(heads, sources, strict=True)]
@@ -91,12 +100,16 @@ class ClusterLink:
                 work.wait()
         return [wire.decode(buffer) for buffer in buffers]
 
-    def exchange(self, by_server: Sequence[Sequence[Request]]) -> list[list[Any]]:
+    def exchange(self, by_server: Sequence[Sequence[Request]], *, alone: bool) -> list[list[Any]]:
         peers = range(self.trainers, self.trainers + self.servers)
-        return self._talk(dict(zip(peers, by_server, strict=True)), peers)
+        messages = ([self._reporter.current_phase, alone, requests] for requests in by_server)
+        return self._talk(dict(zip(peers, messages, strict=True)), peers)
 
     def all_gather(self, value: Any) -> list[Any]:
-        others = [peer for peer in range(self.trainers) if peer != self.rank]
+        return self._gather(value, self.trainers)
+
+    def _gather(self, value: Any, processes: int) -> list[Any]:
+        others = [peer for peer in range(processes) if peer != self.rank]
         values = self._talk(dict.fromkeys(others, value), others)
         return [*values[: self.rank], value, *values[self.rank :]]
 
@@ -108,13 +121,21 @@ class ClusterLink:
             dist.all_reduce(total, group=self._group)
         return total.to(values.device)
 
-    def serve(self, server: Server, on_round: Callable[[Sequence[Request]], None]) -> None:
-        """A server's whole life. `on_round` sees the first trainer's requests before they are served."""
-        trainers, replies = range(self.trainers), {}
+    def serve(self, server: Server) -> None:
+        """A server's whole life."""
+        arrived: dict[int, list[Request]] = {}
+        replies: dict[int, object] = {}
         while server.running:
-            requests = self._talk(replies, trainers)
-            on_round(requests[0])
-            replies = dict(enumerate(server.serve_round(requests)))
+            awaited = [trainer for trainer in range(self.trainers) if trainer not in arrived]
+            messages, replies = self._talk(replies, awaited), {}
+            self._reporter.phase(messages[0][0])
+            for trainer, (_, alone, requests) in zip(awaited, messages, strict=True):
+                if alone:
+                    (replies[trainer],) = server.serve_round([requests])
+                else:
+                    arrived[trainer] = requests
+            if len(arrived) == self.trainers:
+                replies = dict(enumerate(server.serve_round([arrived.pop(t) for t in sorted(arrived)])))
         self._talk(replies, ())
 
     def share_result(self, result: object) -> Any:

@@ -73,6 +73,11 @@ class Server:
         """Forget everything. Of two tables with one id, the later one stays."""
         self.tables = {table.id: self._build(table) for table in tables_of(self.document)}
 
+    def mark(self) -> None:
+        for table in self.tables.values():
+            if isinstance(table, SparseTable):
+                table.mark()
+
     def stop(self) -> None:
         self.running = False
 
@@ -103,7 +108,7 @@ class Server:
     def _answer(self, operation: str, table_id: int, *arguments: Any) -> Any:
         if operation in _READS:
             return getattr(self._table(table_id, _READS[operation]), operation)(*arguments)
-        if operation in ("restart", "stop", "save", "load"):
+        if operation in ("restart", "mark", "stop", "save", "load"):
             return getattr(self, operation)(*arguments)
         return None
 

@@ -38,7 +38,9 @@ class ServerTable:
     def __init__(self, table: Table, place: Placement) -> None:
         self.table, self.place = table, place
 
-    def error(self, cause: str, field: str = "", index: int | None = None, fix: str | None = None) -> RoleError:
+    def error(
+        self, cause: str, field: str = "", index: int | None = None, fix: str | None = None
+    ) -> RoleError:
         return table_error(self.table, cause, field, index, fix)
 
     def save(self, *, settle: bool) -> tuple[Files, Extra]:

@@ -161,7 +161,9 @@ class DenseTable(ServerTable):
 
     def _matrix(self, part: _Slice) -> Tensor:
         columns = [
-            part.vectors[name].cpu() if name in part.vectors else torch.full([len(part)], part.scalars.get(name, 0.0))
+            part.vectors[name].cpu()
+            if name in part.vectors
+            else torch.full([len(part)], part.scalars.get(name, 0.0))
             for name in part.columns
         ]
         return torch.stack(columns, dim=1)
@@ -189,7 +191,9 @@ class DenseTable(ServerTable):
         for part in filter(len, self.slices):
             if not names:
                 raise self.error(f"the checkpoint has no folder {folder} for {self.table.label}", "table_id")
-            part.scalars |= {name: value for extra in extras for name, value in extra.items() if name in POWERS}
+            part.scalars |= {
+                name: value for extra in extras for name, value in extra.items() if name in POWERS
+            }
             each, start = dense_block(self.table.fea_dim, len(names)), self._share(part.rank).start
             lines: list[str] = []
             for index in range(start // each, min(len(names), (start + len(part) - 1) // each + 1)):
@@ -214,4 +218,6 @@ class DenseTable(ServerTable):
 
     def _wrong_columns(self, where: str, part: _Slice) -> Exception:
         cause = f"{where} does not have the {len(part.columns)} column(s) of {self.table.label}"
-        return self.error(cause, f"{self.rule_field}.name", fix="Keep the rule that the checkpoint was saved with.")
+        return self.error(
+            cause, f"{self.rule_field}.name", fix="Keep the rule that the checkpoint was saved with."
+        )

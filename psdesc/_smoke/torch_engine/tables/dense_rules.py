@@ -34,7 +34,9 @@ def adam(
     cut = longer * (share + 1)
     for part, threads in ((slice(cut), by_thread[:longer]), (slice(cut, None), by_thread[longer:])):
         if len(threads) and len(first[part]):
-            weights, m, v = (vector[part].view(len(threads), -1) for vector in (vectors["Param"], first, second))
+            weights, m, v = (
+                vector[part].view(len(threads), -1) for vector in (vectors["Param"], first, second)
+            )
             weights.addcdiv_(m * threads[:, :1], v.sqrt().add_(threads[:, 1:]), value=-1)
 
 

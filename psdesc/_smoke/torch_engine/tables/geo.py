@@ -24,9 +24,7 @@ class GeoTable(ServerTable):
 
     def add_rows(self, keys: Tensor, start: Tensor, change: Tensor) -> None:
         """Paddle uploads all rows at the start; here a row's start value comes with its changes."""
-        if change.shape[1] != self.width:
-            cause = f"{self.table.label} has rows of {self.width} floats, and was sent rows of {change.shape[1]}"
-            raise self.error(cause, "common.dims", 0, f"Set it to {change.shape[1]}.")
+        self._check_width(change)
         self.clock += 1
         slots = self.store.find_or_add(keys, lambda absent: self._stamped(start[absent]))
         self.store.rows[slots] = self._stamped(self.store.rows[slots, :-1] + change.cpu())
@@ -34,8 +32,16 @@ class GeoTable(ServerTable):
     def _stamped(self, rows: Tensor) -> Tensor:
         return torch.cat([rows.cpu(), torch.full([len(rows), 1], float(self.clock))], dim=1)
 
-    def read_rows(self, keys: Tensor) -> Tensor:
-        return self.store.read(keys)[:, :-1]
+    def _check_width(self, rows: Tensor) -> None:
+        if rows.shape[1] != self.width:
+            cause = (
+                f"{self.table.label} has rows of {self.width} floats, and was sent rows of {rows.shape[1]}"
+            )
+            raise self.error(cause, "common.dims", 0, f"Set it to {rows.shape[1]}.")
+
+    def read_rows(self, keys: Tensor, start: Tensor) -> Tensor:
+        self._check_width(start)
+        return torch.where(self.store.find(keys)[:, None] > 0, self.store.read(keys)[:, :-1], start)
 
     def gather_rows(self, trainer: int) -> list[object]:
         """The ids, the table's height and the values of the rows that changed since this trainer asked."""

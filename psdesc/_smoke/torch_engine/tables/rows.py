@@ -89,4 +89,6 @@ class RowStore:
 
 
 def _interleave(is_new: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    return torch.empty(len(is_new), dtype=old.dtype).masked_scatter_(is_new, new).masked_scatter_(~is_new, old)
+    return (
+        torch.empty(len(is_new), dtype=old.dtype).masked_scatter_(is_new, new).masked_scatter_(~is_new, old)
+    )

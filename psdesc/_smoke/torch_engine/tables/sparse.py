@@ -1,5 +1,6 @@
 """A sparse table: rows that a first push creates, with their statistics and optimizer state."""
 
+import copy
 from collections import defaultdict
 from itertools import accumulate
 
@@ -35,6 +36,7 @@ class SparseTable(ServerTable):
         self.width = ends[-1]
         self.embedx_from = sum(column.width for column in layout if column.part != "embedx")
         self.store = RowStore(self.width + 2, place.device)
+        self.marked = RowStore(self.width + 2, place.device)
         self.statistics = table.statistics.message
         self.threshold = table.accessor_node.message.embedx_threshold
         self.divides_by_show = self.accessor.has_embed_w and (
@@ -48,9 +50,16 @@ class SparseTable(ServerTable):
         self._local_shards(keys, servers)
         return self._select(self._read(keys, servers))
 
+    def mark(self) -> None:
+        self.marked = copy.copy(self.store)
+        self.marked.rows = self.store.rows.clone()
+
     def pull_start(self, keys: Tensor, servers: Tensor) -> Tensor:
-        """The rows with today's counters, and the weights that they were created with."""
+        """The rows with today's counters, and the weights that they had at `mark` or were created with."""
         rows, start = self._read(keys, servers), self._new_rows(keys, servers).to(self.place.device)
+        start = torch.where(
+            self.marked.find(keys).to(rows.device)[:, None] > 0, self.marked.read(keys), start
+        )
         known = self.store.find(keys).to(rows.device)[:, None] > 0
         for part in self.rules:
             rows[:, self.columns[f"{part}_w"]] = start[:, self.columns[f"{part}_w"]] * known
@@ -192,7 +201,9 @@ class SparseTable(ServerTable):
                 f"the checkpoint has {len(names)} files for {self.table.label}, whose `shard_num` is {count}; "
                 "Paddle only logs that, and trains on an empty table"
             )
-            raise self.error(cause, "shard_num", fix="Keep the `shard_num` that the checkpoint was saved with.")
+            raise self.error(
+                cause, "shard_num", fix="Keep the `shard_num` that the checkpoint was saved with."
+            )
         for rank in self.place.ranks:
             by_width: dict[int, list[list[str]]] = defaultdict(list)
             for shard in sparse_shards(count, self.place.servers, rank):

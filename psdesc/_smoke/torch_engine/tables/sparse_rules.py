@@ -44,7 +44,9 @@ class RowRule:
         inside = torch.where(weights <= self.highest, weights, self.highest)
         return torch.where(weights >= self.lowest, inside, self.lowest)
 
-    def update(self, weights: Tensor, state: dict[str, Tensor], gradient: Tensor, show: Tensor | None) -> None:
+    def update(
+        self, weights: Tensor, state: dict[str, Tensor], gradient: Tensor, show: Tensor | None
+    ) -> None:
         """`show` divides the gradient of the AdaGrad family."""
         if self.kind.block == "naive":
             step = gradient

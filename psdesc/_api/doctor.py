@@ -1,0 +1,59 @@
+"""`doctor`: the engine's collectives alone, to tell a broken machine from a broken descriptor."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from psdesc._api.smoke import Device, timeout_of
+from psdesc._base.findings import Finding, Report
+from psdesc._catalog.accessors import DENSE_ACCESSORS
+from psdesc._catalog.classes import BRPC_SERVICE, default_table_class
+from psdesc._descriptors.document import Document
+from psdesc._schema.messages import new_message
+from psdesc._smoke.processes.supervisor import ClusterError
+from psdesc._smoke.rules import MACHINE
+from psdesc._smoke.torch_engine.orders import ClusterOrder, ServerOrder
+from psdesc._smoke.torch_engine.run import one_launcher, run_cluster
+
+_PROCESSES, _RANKS = 2, 4
+_HEIGHT, _WIDTH = 20_000, 1024
+
+
+def doctor(*, device: Device = "auto", timeout: float | None = None) -> Report:
+    """`details["doctor"]` has the device and each check. Raises `CannotRunError` without torch or the device."""
+    seconds = timeout_of(timeout)
+    server = ServerOrder(_one_tall_table(), _PROCESSES, file_rank=0, seed=0, gpubox=False)
+    runs: list[tuple[ClusterOrder, Mapping[str, object]]] = [
+        (ClusterOrder(_PROCESSES, _PROCESSES, device, seconds, task="gather"), {"server": server}),
+        (ClusterOrder(0, _RANKS, device, seconds, task="all-reduce"), {}),
+    ]
+    findings: list[Finding] = []
+    checks, used = [], str(device)
+    with one_launcher():
+        for order, orders in runs:
+            try:
+                result = run_cluster(order, orders, None)
+            except ClusterError as error:
+                message = f"The {order.task} failed. {error.finding.message}"
+                findings.append(replace(MACHINE.finding(message), fix=error.finding.fix))
+                checks.append({"name": order.task, "status": "failed", "detail": error.finding.message})
+            else:
+                used = result["device"]
+                checks.append({"name": order.task, "status": "passed", "detail": result["detail"]})
+    lines = [f"{c['name'].capitalize()}: {c['detail']}." for c in checks if c["status"] == "passed"]
+    summary = "\n".join([f"Device: {used}.", *lines])
+    return Report(
+        findings=tuple(findings), details={"doctor": {"device": used, "checks": checks}, "summary": summary}
+    )
+
+
+def _one_tall_table() -> Document:
+    message = new_message("one_ps")
+    server = message.server_param.downpour_server_param
+    for field, name in BRPC_SERVICE._asdict().items():
+        setattr(server.service_param, field, name)
+    server.downpour_table_param.add(
+        table_class=default_table_class("one_ps", "geo"),
+        accessor={"accessor_class": DENSE_ACCESSORS["one_ps"], "fea_dim": _HEIGHT, "embedx_dim": _WIDTH},
+        common={"dims": [_WIDTH], "table_num": _HEIGHT, "trainer_num": _PROCESSES},
+    )
+    return Document(role="server", file="<doctor>", message=message)

@@ -1,0 +1,214 @@
+"""`smoke`: train briefly from the descriptors, and judge what happened."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors, load_model
+from psdesc._base.errors import cannot_run
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Finding, Location, Report, has_error
+from psdesc._base.suggest import suggest
+from psdesc._descriptors.job import Descriptors
+from psdesc._project.jobs import Job
+from psdesc._smoke import checkpoint_folder
+from psdesc._smoke.data import file_data, synthetic_data
+from psdesc._smoke.job import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, OnProgress, SmokeJob, cluster_of
+from psdesc._smoke.limits import BATCH_SIZE, STEPS, check_memory
+from psdesc._smoke.observations import Observations
+from psdesc._smoke.processes.supervisor import ClusterError
+from psdesc._smoke.stand_in import stand_in_model
+from psdesc._smoke.torch_engine.run import one_launcher as one_launcher
+from psdesc._smoke.torch_engine.run import run_on_torch, start_launcher
+from psdesc._smoke.verdict import judge
+
+Engine = Literal["torch", "paddle"]
+Device = Literal["auto", "cpu", "cuda"]
+
+
+def smoke(
+    source: DescriptorSource,
+    *,
+    program: object = None,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+    engine: Engine = "torch",
+    device: Device = "auto",
+    validate: bool = True,
+    data: StrPath | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    timeout: float | None = None,
+    save: StrPath | None = None,
+    load: StrPath | None = None,
+    paddle_python: StrPath | None = None,
+    allow_open_ports: bool = False,
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Start servers and trainers from the descriptors in `source`, train briefly, and judge the run.
+
+    `source` is a folder, the files of one job, or what `generate` returned. Without a `program`, a stand-in
+    model is trained. With `validate`, descriptors that have an error are not run. `data` is MultiSlot text;
+    without it the samples are synthetic. `timeout` is in seconds. `save` gets a checkpoint of a run that
+    passes, and `load` names one to start from. `on_progress` is called with a phase, the steps done and the
+    steps planned.
+
+    A failed run is a finding: see `passed`, and the checks and the loss curve in `details["smoke"]`. Raises
+    `InputError` for a file that is wrong, and `CannotRunError` for a missing file, engine or device.
+    """
+    require_choice("engine", engine, get_args(Engine))
+    if engine == "torch" and (paddle_python or allow_open_ports):
+        raise cannot_run("`--paddle-python` and `--allow-open-ports` are for `--engine paddle`.")
+    with one_launcher(), contextlib.ExitStack() as stack:
+        if engine == "torch":
+            start_launcher()
+        job = prepare_job(
+            source,
+            program=program,
+            loss=loss,
+            slots=slots,
+            servers=servers,
+            trainers=trainers,
+            heter_trainers=heter_trainers,
+            device=device,
+            data=data,
+            seed=seed,
+            steps=steps,
+            batch_size=batch_size,
+            timeout=timeout,
+            load=load,
+        )
+        findings = [*job.model.findings, *(_validation(job, source) if validate else ())]
+        if has_error(findings):
+            summary = "No smoke run, because of the errors; `--no-validate` runs it anyway."
+            return Report(findings=tuple(dict.fromkeys(findings)), details={"summary": summary})
+        job = replace(
+            job,
+            save=None if save is None else stack.enter_context(checkpoint_folder.staging_for(Path(save))),
+            paddle_python=None if paddle_python is None else str(paddle_python),
+            allow_open_ports=allow_open_ports,
+        )
+        report = _run(job, engine, on_progress)
+        if save is not None and job.save and report.passed and any(job.save.iterdir()):
+            checkpoint_folder.publish(job.save, Path(save))
+    findings += [at_origin(finding, source) for finding in report.findings]
+    return replace(report, findings=tuple(dict.fromkeys(findings)))
+
+
+def smoke_job(job: Job, generated: Generated, **options: Any) -> Report:
+    """A job of the project file, which `generated` has validated already. `options` are `smoke`'s."""
+    return smoke(generated, validate=False, **{"data": job.data, **options})
+
+
+def prepare_job(
+    source: DescriptorSource,
+    *,
+    program: object = None,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+    device: Device = "auto",
+    data: StrPath | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    timeout: float | None = None,
+    load: StrPath | None = None,
+) -> SmokeJob:
+    require_choice("device", device, get_args(Device))
+    _require_whole("seed", seed, 0, 2**32 - 1)
+    for name, number, most in (("steps", steps, STEPS), ("batch_size", batch_size, BATCH_SIZE)):
+        if number is not None:
+            _require_whole(name, number, 1, most)
+    descriptors = _complete(load_descriptors(source, servers, trainers, heter_trainers))
+    check_memory(descriptors)
+    given = load_model(source, descriptors, program, loss, slots)
+    if given is None and (loss or slots or data is not None):
+        raise cannot_run(
+            "`--loss`, `--slots` and `--data` describe a program, and there is none.", fix="Give `--program`."
+        )
+    model = given or stand_in_model(descriptors)
+    if load is not None:
+        checkpoint_folder.check_loadable(Path(load))
+    geo = descriptors.mode == "geo"
+    return SmokeJob(
+        descriptors=descriptors,
+        model=model,
+        stand_in=given is None,
+        data=tuple(
+            synthetic_data(each, seed, within_rows=geo)
+            if data is None
+            else file_data(Path(data), model, each)
+            for each in model.programs
+        ),
+        cluster=cluster_of(descriptors),
+        device=device,
+        seed=seed,
+        steps=steps,
+        batch_size=batch_size or DEFAULT_BATCH_SIZE,
+        timeout_s=timeout_of(timeout),
+        load=None if load is None else Path(load),
+    )
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise cannot_run(f"There is no {name} `{value}`.", fix=suggest(str(value), choices))
+
+
+def _require_whole(name: str, value: object, least: int, most: int) -> None:
+    if type(value) is not int or not least <= value <= most:
+        raise cannot_run(f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def timeout_of(timeout: object) -> float:
+    if timeout is None:
+        return DEFAULT_TIMEOUT_S
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        raise cannot_run(f"`timeout` must be a positive number of seconds, not {timeout!r}.")
+    return timeout
+
+
+def _complete(descriptors: Descriptors) -> Descriptors:
+    """A PSLib TrainerDesc carries its fleet descriptor."""
+    if descriptors.dialect == "pslib":
+        embedded = (document.embedded_fleet for document in descriptors.trainer_descs)
+        return replace(descriptors, fleet=descriptors.fleet or next(filter(None, embedded)))
+    if missing := [role for role in ("server", "worker") if getattr(descriptors, role) is None]:
+        raise cannot_run(
+            f"A smoke run needs the {' and the '.join(missing)} descriptor too.",
+            Location(descriptors.documents[0].file),
+            fix="Give the folder that holds server.prototxt and worker.prototxt.",
+        )
+    return descriptors
+
+
+def _validation(job: SmokeJob, source: DescriptorSource) -> list[Finding]:
+    from psdesc._validate.checks import check_descriptors
+
+    found = check_descriptors(job.descriptors, None if job.stand_in else job.model)
+    return [at_origin(finding, source) for finding in found]
+
+
+def _run(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
+    outcome: Observations | Finding
+    try:
+        if engine == "torch":
+            outcome = run_on_torch(job, on_progress)
+        else:
+            from psdesc._smoke.paddle_engine.run import run_on_paddle
+
+            job = replace(job, device="cpu") if job.device == "auto" else job
+            outcome = run_on_paddle(job, on_progress)
+    except ClusterError as error:
+        job, outcome = replace(job, device=error.device or job.device), error.finding
+    return judge(job, outcome, engine=engine)

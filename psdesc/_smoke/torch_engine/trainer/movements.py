@@ -1,0 +1,176 @@
+"""Does every trained part move, and downhill? A known gradient tells value by value; training, part by part."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._smoke.observations import Movement, Part
+from psdesc._smoke.torch_engine.tables.rows import keyed_uniform
+from psdesc._smoke.torch_engine.trainer.course import Course
+from psdesc._smoke.torch_engine.trainer.worker import Records, Worker
+from psdesc._smoke.torch_engine.wiring.base import DenseUse
+
+_PROBE_KEYS = 32
+_POPULAR_SHOWS, _POPULAR_CLICKS = 5000.0, 400.0
+"""The probe's ids are made this popular. An `embedx_threshold` beyond their score counts as out of reach."""
+
+
+def probe(worker: Worker, course: Course) -> list[Movement]:
+    """Send a known gradient the way that training does, through a fresh worker: it has no momentum yet."""
+    worker.begin_pass(course)
+    wiring, generator = course.wiring, torch.Generator().manual_seed(0)
+    gradients, directions = {}, {}
+    for name in (name for name in course.trained if name in worker.values):
+        value = worker.values[name].detach()
+        signs = (torch.randint(2, value.shape, generator=generator) * 2 - 1).to(value.device)
+        summed = worker.dense.sums_statistics and name.endswith(DATA_NORM_SUFFIXES)
+        gradients[name] = value.abs().clamp(min=1) * (course.batch_size if summed else signs)
+        directions[name] = (gradients[name] if summed else -gradients[name]).sign().flatten().cpu()
+    records = _known_records(worker, course)
+    _make_popular(worker, course, records)
+    keys = {name: pushed[0] for name, pushed in records.items()}
+    dense_before, rows_before = worker.dense.held(wiring.homes), held_rows(worker, course, keys)
+    worker.apply(course, gradients, records)
+    dense_after, rows_after = worker.dense.held(wiring.homes), held_rows(worker, course, keys)
+    movements = list(_homeless(worker, course))
+    for home, before, after in zip(wiring.homes, dense_before, dense_after, strict=True):
+        movements += _dense_slices(worker, course, home, after - before, directions)
+    for name, (_, pushed) in records.items():
+        use, moved = wiring.sparse[name], rows_after[name] - rows_before[name]
+        for part, columns in worker.tables[name].parts(use).items():
+            gradient = pushed[:, -moved.shape[1] :][:, columns]
+            # A bound may hold some rows, but not a whole column.
+            still = int((moved[:, columns] == 0).all(0).sum()) * len(moved)
+            movements.append(
+                Movement(
+                    label=_label(name, part),
+                    table_id=use.table_id,
+                    part=part,
+                    values=gradient.numel(),
+                    evidence="training" if use.withheld else "probe",
+                    still=still,
+                    uphill=int((moved[:, columns] * gradient > 0).sum()),
+                    cause=use.withheld,
+                )
+            )
+    return movements
+
+
+def _known_records(worker: Worker, course: Course) -> Records:
+    records = {}
+    for name in course.trained_tables:
+        use, keys = course.wiring.sparse[name], torch.arange(1, _PROBE_KEYS + 1)
+        if use.local:
+            keys = keys[: max(1, course.program.variables[name].shape[0])] - 1
+        signs = keyed_uniform(keys, worker.tables[name].width - use.counters, 0).sign()
+        records[name] = (
+            keys,
+            torch.cat([torch.tensor([[0.0, 1.0, 0.0]]).expand(len(keys), -1), signs], dim=1),
+        )
+    return records
+
+
+def _make_popular(worker: Worker, course: Course, records: Records) -> None:
+    """A row's first push creates it, and its embedx only if the id has been seen enough."""
+    for name, (keys, known) in records.items():
+        use = course.wiring.sparse[name]
+        if not use.local and not use.withheld:
+            popular = torch.zeros_like(known)
+            popular[:, 1] = _POPULAR_SHOWS
+            popular[:, 2] = _POPULAR_CLICKS if use.counts_by_gradient or use.click else 0.0
+            worker.tables[name].held(use, keys)  # training pulls first, and would fail there first
+            worker.client.flush()
+            worker.tables[name].push(use, keys, popular)
+    worker.client.flush()
+
+
+def held_rows(worker: Worker, course: Course, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    later = {name: worker.tables[name].held(course.wiring.sparse[name], keys[name]) for name in keys}
+    worker.client.flush()
+    return {name: rows() for name, rows in later.items()}
+
+
+def _label(name: str, part: Part) -> str:
+    return f"the {'embed_w' if part == 'embed' else part} of `{name}`"
+
+
+def _homeless(worker: Worker, course: Course) -> Iterator[Movement]:
+    housed = {name for home in course.wiring.homes for name in home.names}
+    for name in course.trained:
+        if name in worker.values and name not in housed and (size := worker.values[name].numel()):
+            cause = "no dense table that this program pushes holds it"
+            yield Movement(
+                label=f"`{name}`", table_id=None, part="dense", values=size, still=size, cause=cause
+            )
+
+
+def _spans(worker: Worker, home: DenseUse) -> Iterator[tuple[str, int, int]]:
+    sizes = worker.dense.sizes(home)
+    for name, size, end in zip(home.names, sizes, accumulate(sizes), strict=True):
+        yield name, end - size, end
+
+
+def _misrouting(course: Course, home: DenseUse) -> str | None:
+    pushed = [use.names for use in course.wiring.pushes if use.table_id == home.table_id]
+    if not pushed:
+        return course.wiring.withheld or "the TrainerDesc does not push this table"
+    return None if pushed[0] == home.names else "`dense_grad_name` does not pair up with the variables"
+
+
+def _dense_slices(
+    worker: Worker, course: Course, home: DenseUse, moved: Tensor, directions: Mapping[str, Tensor]
+) -> Iterator[Movement]:
+    client, cause = worker.client, _misrouting(course, home)
+    served = home.table_id is not None
+    block = len(moved) if home.table_id is None else client.block(client.table(home.table_id), len(moved))
+    for name, start, end in _spans(worker, home):
+        for server in range(start // block, (end - 1) // block + 1) if name in directions else ():
+            first, last = max(start, server * block), min(end, (server + 1) * block)
+            along = moved[first:last] * directions[name][first - start : last - start]
+            yield Movement(
+                label=f"`{name}` on server {server}" if served else f"`{name}`",
+                table_id=home.table_id,
+                part="dense",
+                values=last - first,
+                evidence="training" if cause else "probe",
+                still=int((along == 0).sum()),
+                uphill=int((along < 0).sum()),
+                cause=cause,
+            )
+
+
+def in_training(
+    worker: Worker, course: Course, before: list[Tensor], after: list[Tensor], keys: Mapping[str, Tensor]
+) -> tuple[list[Movement], list[Movement]]:
+    """The tables that stood still in spite of a gradient, and the parts that the pass never reached."""
+    gathered = worker.client.all_gather(sorted(worker.with_gradient))
+    with_gradient = {name for names in gathered for name in names}
+    stuck, unreached = [], []
+
+    def resting(name: str, label: str, table_id: int | None, part: Part, size: int, cause: str) -> Movement:
+        cause = cause if name in with_gradient else "its gradient was zero in every batch"
+        return Movement(label=label, table_id=table_id, part=part, values=size, still=size, cause=cause)
+
+    too_small = "its steps are too small to change a float32"
+    for home, old, new in zip(course.wiring.homes, before, after, strict=True):
+        frozen = old.equal(new) and not with_gradient.isdisjoint(home.names)
+        for name, start, end in _spans(worker, home):
+            if name in course.trained and start < end and old[start:end].equal(new[start:end]):
+                entry = resting(name, f"`{name}`", home.table_id, "dense", end - start, too_small)
+                (stuck if frozen and not course.wiring.tags else unreached).append(entry)
+    for name in course.trained_tables:
+        table, use = worker.tables[name], course.wiring.sparse[name]
+        later = table.fetch(use, keys[name], start=True), table.fetch(use, keys[name])
+        worker.client.flush()
+        for part, columns in table.parts(use).items():
+            old, new = (rows()[:, columns] for rows in later)
+            if old.equal(new):
+                threshold = table.table.accessor_node.message.embedx_threshold
+                cause = too_small
+                if part == "embedx" and threshold and not new.any():
+                    cause = f"in so short a run no id reached the `embedx_threshold` of {threshold}"
+                unreached.append(resting(name, _label(name, part), use.table_id, part, new.numel(), cause))
+    return stuck, unreached

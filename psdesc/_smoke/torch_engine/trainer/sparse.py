@@ -1,0 +1,195 @@
+"""A trainer's side of a sparse table. Keys and rows are on the CPU here."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from psdesc._catalog.accessors import COUNTER_COLUMNS
+from psdesc._catalog.optimizers import Optimizer
+from psdesc._smoke.observations import Part
+from psdesc._smoke.processes.roles import RoleError
+from psdesc._smoke.torch_engine.client import Client, Pending, SparseRows
+from psdesc._smoke.torch_engine.tables.base import table_error
+from psdesc._smoke.torch_engine.tables.rows import RowStore
+from psdesc._smoke.torch_engine.trainer.optimizers import STATES, descend
+from psdesc._smoke.torch_engine.wiring.base import SparseUse
+
+Later = Callable[[], Tensor]
+"""Gives the rows once the client has flushed."""
+
+
+class Rows:
+    """The servers hold the rows and update them."""
+
+    def __init__(self, client: Client, name: str, width: int, use: SparseUse) -> None:
+        self.client, self.name, self.width = client, name, width
+        self.table = client.table(use.table_id)
+
+    def parts(self, use: SparseUse) -> dict[Part, slice]:
+        """The columns of the program's row that are weights."""
+        accessor = self.table.accessor
+        if not accessor or not accessor.has_embed_w:
+            return {"rows": slice(use.counters, self.width)}
+        embed = accessor.counters - use.dropped
+        parts: dict[Part, slice] = {"embed": slice(embed, embed + 1), "embedx": slice(embed + 1, self.width)}
+        return {part: columns for part, columns in parts.items() if columns.start < columns.stop}
+
+    def fetch(self, use: SparseUse, keys: Tensor, *, start: bool = False) -> Later:
+        """The rows as the program gets them; with `start`, with the weights that the pass began with."""
+        pending = self.client.pull_sparse(use.table_id, keys, start=start)
+        self._check_pull(use)
+
+        def rows() -> Tensor:
+            pulled = pending.get().cpu()[:, use.dropped :]
+            if use.hides_counters:
+                pulled[:, : use.counters] = 0
+            return pulled
+
+        return rows
+
+    def held(self, use: SparseUse, keys: Tensor) -> Later:
+        """The true rows."""
+        return self.fetch(use, keys)
+
+    def _check_pull(self, use: SparseUse) -> None:
+        table = self.table
+        assert table.accessor
+        if (width := table.accessor.pull_width(table.embedx_dim) - use.dropped) != self.width:
+            cause = (
+                f"the program reads {self.width} floats a key for `{self.name}`, but `{table.accessor_class}` "
+                f"with `embedx_dim` {table.embedx_dim} pulls {width} from {table.label}"
+            )
+            if bool(use.counters) != bool(table.accessor.counters) and table.dialect == "one_ps":
+                raise table_error(table, cause, "accessor.accessor_class", fix=_ACCESSOR_FIX)
+            fix = f"Set it to {table.embedx_dim + self.width - width}, if this is the table of `{self.name}`."
+            raise table_error(table, cause, "accessor.embedx_dim", fix=fix)
+
+    def push(self, use: SparseUse, keys: Tensor, records: Tensor) -> None:
+        """`records` has a row for each of the distinct keys: slot, show, click and the weights' gradients."""
+        slot, counts, gradient = records.tensor_split([1, 1 + COUNTER_COLUMNS], dim=1)
+        sent = torch.cat([slot] * use.sends_slot + [counts] * use.sends_counts + [gradient], dim=1)
+        table = self.table
+        if table.accessor and (width := table.accessor.push_width(table.embedx_dim)) != sent.shape[1]:
+            cause = (
+                f"it pushes {sent.shape[1]} floats a key to {table.label}, and `{table.accessor_class}` reads "
+                f"{width}, so the weights get the gradients of other columns"
+            )
+            if table.dialect == "one_ps":
+                raise table_error(table, cause, "accessor.accessor_class", fix=_ACCESSOR_FIX)
+            fix = "`dump_slot` and `no_cvm` hold for all tables: give them accessors of one layout."
+            raise RoleError(cause, use.at, table=table.key, fix=fix)
+        self.client.push_sparse(use.table_id, keys, sent)
+
+    def begin_pass(self) -> None:
+        """The servers mark their rows themselves."""
+
+    def request_changes(self) -> None:
+        """Only geo trainers keep rows."""
+
+    def take_changes(self) -> None:
+        """After `request_changes` and a flush."""
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """After the servers have loaded a checkpoint."""
+
+
+_ACCESSOR_FIX = "Use `CtrCommonAccessor` if the program has a `cvm` operator, and `SparseAccessor` if not."
+_SEEN, _AHEAD, _MOMENTS = 0, 1, 2
+"""A geo row as the servers last showed it, what this trainer is ahead of that, and its optimizer's state."""
+
+
+class GeoRows(Rows):
+    """The trainer holds every row that it has met, and runs the optimizer on those of each batch."""
+
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        width: int,
+        use: SparseUse,
+        optimizer: Optimizer,
+        initial_rows: Callable[[Tensor], Tensor],
+    ) -> None:
+        super().__init__(client, name, width, use)
+        self._optimizer, self._initial_rows = optimizer, initial_rows
+        self._store = RowStore((_MOMENTS + STATES) * width)
+        self._marked = RowStore(width)
+        self._updates = 0
+        self._changes: Pending[SparseRows] | None = None
+
+    def parts(self, use: SparseUse) -> dict[Part, slice]:
+        return {"rows": slice(self.width)}
+
+    def _slots(self, keys: Tensor) -> Tensor:
+        def new_rows(absent: Tensor) -> Tensor:
+            rows = self._initial_rows(keys[absent]).float()
+            return torch.nn.functional.pad(rows, (0, self._store.rows.shape[1] - self.width))
+
+        return self._store.find_or_add(keys, new_rows)
+
+    def _read(self, slots: Tensor) -> Tensor:
+        """[layer, key, column]"""
+        return self._store.rows[slots].view(len(slots), _MOMENTS + STATES, self.width).transpose(0, 1)
+
+    def _weights(self, keys: Tensor) -> Tensor:
+        return self._read(self._slots(keys))[:_MOMENTS].sum(0)
+
+    def fetch(self, use: SparseUse, keys: Tensor, *, start: bool = False) -> Later:
+        rows = self._weights(keys)
+        if start:
+            marked = self._marked.find(keys)[:, None] > 0
+            rows = torch.where(marked, self._marked.read(keys), self._initial_rows(keys))
+        return lambda: rows
+
+    def held(self, use: SparseUse, keys: Tensor) -> Later:
+        pending = self.client.read_rows(use.table_id, keys, self._initial_rows(keys).float())
+        return pending.get
+
+    def copy(self, keys: Tensor) -> Tensor:
+        """What this trainer takes the true rows to be."""
+        return self._read(self._slots(keys))[_SEEN]
+
+    def push(self, use: SparseUse, keys: Tensor, records: Tensor) -> None:
+        slots = self._slots(keys)
+        layers = self._read(slots)
+        weights = layers[:_MOMENTS].sum(0)
+        self._updates += 1
+        descend(self._optimizer, self._updates, weights, layers[_MOMENTS:], records[:, 1 + COUNTER_COLUMNS :])
+        ahead = weights - layers[_SEEN]
+        self.client.add_rows(use.table_id, keys, layers[_SEEN], ahead * self.client.share)
+        layers[_AHEAD] = ahead * (1 - self.client.share)
+        self._store.rows[slots] = layers.transpose(0, 1).flatten(1)
+
+    def begin_pass(self) -> None:
+        self._marked.write(self._store.keys, self._weights(self._store.keys))
+
+    def request_changes(self) -> None:
+        self._changes = self.client.gather_rows(self.table.id)
+
+    def take_changes(self) -> None:
+        assert self._changes
+        changed = self._changes.get()
+        slots = self._slots(changed.ids)
+        if len(slots):
+            self._store.rows[slots, : self.width] = changed.values
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "keys": self._store.keys,
+            "rows": self._store.rows[self._store.slots],
+            "updates": self._updates,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        if state and state["rows"].shape[1] == self._store.rows.shape[1]:
+            # Weights must come from the servers' checkpoint.
+            slots = self._slots(state["keys"])
+            self._store.rows[slots, self.width :] = state["rows"][:, self.width :]
+            self._updates = state["updates"]
+        self.request_changes()
+        self.take_changes()

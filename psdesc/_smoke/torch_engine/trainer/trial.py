@@ -1,0 +1,242 @@
+"""Everything that a trainer does in a smoke run, in order. All trainers go through it together."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from random import Random
+
+import torch
+from torch import Tensor
+
+from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._program.dataflow import forward_ops
+from psdesc._smoke.job import DEFAULT_STEPS, SmokeJob
+from psdesc._smoke.observations import Comparison, Observations
+from psdesc._smoke.processes.roles import Reporter
+from psdesc._smoke.torch_engine.client import Client
+from psdesc._smoke.torch_engine.devices import describe
+from psdesc._smoke.torch_engine.links import Link
+from psdesc._smoke.torch_engine.trainer import checkpoints, movements
+from psdesc._smoke.torch_engine.trainer.course import Course
+from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
+from psdesc._smoke.torch_engine.trainer.worker import Worker, start_values
+
+Parameters = dict[str, tuple[int | None, Tensor]]
+"""By label, the table's id and the values, on the CPU."""
+
+_ATTEMPTS = 3
+"""Unless the steps are given, a pass whose loss has not fallen yet is made up to this many times as long."""
+_SAVE_STEPS, _STEPS_AFTER_SAVE = (2, 5), 3
+_RELATIVE, _ABSOLUTE = 1e-5, 1e-6
+"""The files keep 6 significant digits, or 6 decimals."""
+_CHECKPOINT_VALUES = 10_000_000
+"""Writing more dense values than these as text would take minutes."""
+_PROGRESS_REPORTS = 50
+
+
+class Trial:
+    def __init__(
+        self, job: SmokeJob, link: Link, device: torch.device, reporter: Reporter, alone: Callable[[], Link]
+    ) -> None:
+        """`alone` starts a cluster inside this process."""
+        self.job, self.device, self.reporter, self._alone = job, device, reporter, alone
+        self.client = self._connect(link)
+        self.steps = job.steps or DEFAULT_STEPS
+        reporter.phase("preparing the program")
+        self.courses = [Course(job, i, self.steps, link, device) for i in range(len(job.model.programs))]
+        self.start = start_values(job, self.courses)
+        self.keys: list[dict[str, Tensor]] = []
+        """For each course, what the trainers look up in each table."""
+        self.seen = Observations(
+            device=describe(device),
+            processes=(link.servers, link.trainers),
+            losses=[],
+            loss_before=0.0,
+            loss_after=0.0,
+        )
+        self._examples, self._seconds = 0, 0.0
+
+    def _connect(self, link: Link) -> Client:
+        descriptors = self.job.descriptors
+        document = descriptors.worker or descriptors.fleet
+        assert document
+        return Client(document, self.job.cluster, link, gpubox=descriptors.mode == "gpubox")
+
+    def _worker(self, client: Client | None = None) -> Worker:
+        return Worker(self.job, client or self.client, self.courses, self.start, self.device)
+
+    def run(self) -> Observations:
+        """The first trainer's result stands for all."""
+        job, seen, first = self.job, self.seen, self.client.link.rank == 0
+        for course in self.courses:
+            self.reporter.phase("starting the tables")
+            worker = self._worker()
+            self.reporter.phase("pushing a known gradient")
+            seen.movements += movements.probe(worker, course)
+        worker = self._worker()
+        if job.load:
+            self.reporter.phase("loading the checkpoint")
+            checkpoints.load(worker, checkpoints.read(job.load) if first else checkpoints.NOTHING)
+        for course in self.courses:
+            self._train(worker, course)
+        seen.examples_per_s = self._examples / self._seconds
+        seen.used_tables = sorted(
+            {use.table_id for course in self.courses for use in course.wiring.sparse.values()}
+            | {home.table_id for home in worker.dense.homes if home.table_id is not None}
+        )
+        if job.save:
+            self.reporter.phase("saving the checkpoint")
+            checkpoint = checkpoints.save(worker)
+            if first:
+                checkpoints.write(checkpoint, job.save)
+        if reason := self.client.all_gather(self._why_no_checkpoints())[0]:
+            seen.skipped |= {"save-load": reason, "resume": reason}
+        else:
+            seen.loaded, seen.resumed = self._save_and_load(), self._resume()
+        self.client.tell_servers("stop")
+        return seen
+
+    def _why_no_checkpoints(self) -> str | None:
+        if self.seen.not_finite or any(entry.still or entry.uphill for entry in self.seen.movements):
+            return "training is broken"
+        if sum(value.numel() for value in self.start.values()) > _CHECKPOINT_VALUES:
+            return f"the model has more than {_CHECKPOINT_VALUES:,} dense values"
+        return None
+
+    def _train(self, worker: Worker, course: Course) -> None:
+        seen, homes = self.seen, course.wiring.homes
+        worker.begin_pass(course)
+        dense_before = worker.dense.held(homes)
+        start = {name: value.detach().clone() for name, value in worker.values.items()}
+        weights = {n: start[n] for n in course.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
+        for attempt in range(1 if self.job.steps else _ATTEMPTS):
+            losses = self._take_steps(worker, course, attempt * self.steps)
+            self.reporter.phase("measuring")
+            worker.dense.end_pass(course.wiring)
+            (before, _), (after, keys) = worker.evaluate(course, weights), worker.evaluate(course)
+            gathered = self.client.all_gather([[before, after, *losses], keys])
+            before, after, *curve = (
+                sum(x) / len(x) for x in zip(*(each for each, _ in gathered), strict=True)
+            )
+            seen.losses += curve
+            if after < before or not math.isfinite(after):
+                break
+        seen.loss_before, seen.loss_after = seen.loss_before + before, seen.loss_after + after
+        keys = {name: torch.cat([each[name] for _, each in gathered]).unique() for name in keys}
+        self.keys.append(keys)
+        dense_after, rows = worker.dense.held(homes), movements.held_rows(worker, course, keys)
+        stuck, unreached = movements.in_training(worker, course, dense_before, dense_after, keys)
+        wrong = {entry.table_id for entry in seen.movements if entry.still or entry.uphill}
+        seen.movements += [entry for entry in stuck if entry.table_id not in wrong]
+        seen.untrained += [entry for entry in unreached if entry.table_id not in wrong]
+        held: Parameters = {}
+        copies: Parameters = {}
+        for home, values in zip(homes, dense_after, strict=True):
+            sizes = worker.dense.sizes(home)
+            for target, flat in ((held, values), (copies, worker.dense.copy(home).cpu())):
+                parts = zip(home.names, flat.split(sizes), strict=True)
+                target.update({f"`{name}`": (home.table_id, part) for name, part in parts})
+        for name, table in worker.tables.items():
+            if name in rows:
+                held[f"`{name}`"] = (table.table.id, rows[name])
+                if isinstance(table, GeoRows):
+                    copies[f"`{name}`"] = (table.table.id, table.copy(keys[name]))
+        seen.not_finite += [label for label, (_, values) in held.items() if not values.isfinite().all()]
+        seen.copies = (seen.copies or []) + self._compare(copies, held, exact=not worker.dense.drifts)
+        seen.frozen = (seen.frozen or []) + self._frozen(worker, course, start, keys)
+
+    def _take_steps(self, worker: Worker, course: Course, done: int) -> list[float]:
+        self.reporter.phase("training")
+        self.client.flush()
+        losses, began = [], time.perf_counter()
+        for step in range(done, done + self.steps):
+            losses.append(worker.step(course, course.batch(step)))
+            if self.client.link.rank == 0 and step % -(-self.steps // _PROGRESS_REPORTS) == 0:
+                self.reporter.progress(step + 1, done + self.steps)
+        curve: list[float] = torch.stack(losses).cpu().tolist()
+        self._seconds += time.perf_counter() - began
+        self._examples += self.steps * course.batch_size * self.client.link.trainers
+        return curve
+
+    def _frozen(
+        self, worker: Worker, course: Course, start: Mapping[str, Tensor], keys: Mapping[str, Tensor]
+    ) -> list[Comparison]:
+        program = course.program
+        running = {name for op in forward_ops(program.blocks) for name in op.output_names}
+        before: Parameters = {}
+        after: Parameters = {}
+        for name, var in program.variables.items():
+            if var.is_parameter and name in start and name not in running and name not in course.trained:
+                before[f"`{name}`"] = (None, start[name].cpu())
+                after[f"`{name}`"] = (None, worker.values[name].detach().cpu())
+        for name, use in course.wiring.sparse.items():
+            if name not in course.trained_tables:
+                for target, at_start in ((before, True), (after, False)):
+                    target[f"`{name}`"] = (
+                        use.table_id,
+                        worker.tables[name].fetch(use, keys[name], start=at_start)(),
+                    )
+        return self._compare(after, before, exact=True)
+
+    def _compare(self, found: Parameters, expected: Parameters, *, exact: bool = False) -> list[Comparison]:
+        """Those of all trainers."""
+        relative, absolute = (0.0, 0.0) if exact else (_RELATIVE, _ABSOLUTE)
+        own = [
+            Comparison(
+                label=f"{label} on trainer {self.client.link.rank}",
+                table_id=table_id,
+                values=values.numel(),
+                different=int((~values.isclose(expected[label][1], relative, absolute)).sum()),
+            )
+            for label, (table_id, values) in found.items()
+        ]
+        gathered = self.client.all_gather([asdict(entry) for entry in own])
+        return [Comparison(**entry) for entries in gathered for entry in entries]
+
+    def _parameters(self, worker: Worker) -> Parameters:
+        """As the trainer would use them in its next step."""
+        tables = {name: home.table_id for home in worker.dense.homes for name in home.names}
+        found: Parameters = {
+            f"`{name}`": (tables.get(name), value.detach().to("cpu", torch.float32, copy=True))
+            for name, value in worker.values.items()
+        }
+        for course, keys in zip(self.courses, self.keys, strict=True):
+            for name, use in course.wiring.sparse.items():
+                found[f"`{name}`"] = (use.table_id, worker.tables[name].fetch(use, keys[name])())
+        return found
+
+    def _run_steps(self, worker: Worker, steps: range) -> None:
+        for course in self.courses:
+            worker.begin_pass(course)
+            for step in steps:
+                worker.step(course, course.batch(step))
+
+    def _save_and_load(self) -> list[Comparison]:
+        self.reporter.phase("checking a save and a load")
+        self.reporter.progress(0, 2)
+        checkpoint, saved = checkpoints.NOTHING, None
+        if self.client.link.rank == 0:
+            lone = self._worker(self._connect(self._alone()))
+            self._run_steps(lone, range(_STEPS_AFTER_SAVE))
+            lone.restore(lone.state())
+            checkpoint, saved = checkpoints.save(lone), self._parameters(lone)
+        worker = self._worker()
+        checkpoints.load(worker, checkpoint)
+        return self._compare(self._parameters(worker), self.client.all_gather(saved)[0])
+
+    def _resume(self) -> list[Comparison]:
+        """Both runs go on from the numbers in the files: Adam would blow their rounding up to a whole step."""
+        self.reporter.phase("checking a resumed run")
+        self.reporter.progress(1, 2)
+        stop = Random(self.job.seed).randint(*_SAVE_STEPS)
+        rest = range(stop, stop + _STEPS_AFTER_SAVE)
+        unbroken = self._worker()
+        self._run_steps(unbroken, range(stop))
+        checkpoint = checkpoints.save(unbroken, settle=True)
+        self._run_steps(unbroken, rest)
+        expected = self._parameters(unbroken)
+        resumed = self._worker()
+        checkpoints.load(resumed, checkpoint)
+        self._run_steps(resumed, rest)
+        return self._compare(self._parameters(resumed), expected)
