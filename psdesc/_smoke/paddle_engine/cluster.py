@@ -1,0 +1,71 @@
+"""Paddle's interpreter, and the clusters that are forked from it, all under one deadline."""
+
+import contextlib
+import math
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from psdesc._base.paddle_python import find_paddle_python
+from psdesc._smoke.job import OnProgress, SmokeJob
+from psdesc._smoke.paddle_engine.guest.plan import SURVEY, Plan
+from psdesc._smoke.paddle_engine.logs import cause_in
+from psdesc._smoke.paddle_engine.planning import free_ports
+from psdesc._smoke.paddle_engine.refusals import check_survey
+from psdesc._smoke.paddle_engine.watch import Watch
+from psdesc._smoke.processes.supervisor import ClusterError, Launcher, scratch_folder
+
+_SCRIPT = Path(__file__).parent / "guest" / "start.py"
+
+
+class PaddleClusters:
+    def __init__(self, job: SmokeJob, launcher: Launcher, folder: Path, python: str) -> None:
+        self.folder = folder
+        self._job, self._launcher, self._python = job, launcher, python
+        self._deadline = time.monotonic() + job.timeout_s
+
+    def _remaining_s(self) -> float:
+        return min(self._job.timeout_s, max(1, math.ceil(self._deadline - time.monotonic())))
+
+    def survey(self) -> None:
+        """Raises `CannotRunError` unless this Paddle, on this machine, can run the job."""
+        found = self._launcher.run(self.folder, [SURVEY], timeout_s=self._remaining_s())
+        check_survey(self._job, found[SURVEY], self._python)
+
+    def run(self, plan: Plan, on_progress: OnProgress | None = None) -> list[Any]:
+        """Fresh servers and trainers; returns what each trainer did."""
+        for left in (*self.folder.glob("server-*"), *self.folder.glob("trainer-*")):
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
+        plan._replace(ports=free_ports(len(plan.server_texts))).write(self.folder)
+        servers = [f"server {rank}" for rank in range(len(plan.server_texts))]
+        trainers = [f"trainer {rank}" for rank in range(plan.trainers)]
+        watch = Watch(self._job, self.folder, servers, trainers)
+
+        def progress(phase: str, done: int, total: int) -> None:
+            watch.note_activity()
+            if on_progress:
+                on_progress(phase, done, total)
+
+        results = self._launcher.run(
+            self.folder,
+            servers + trainers,
+            timeout_s=self._remaining_s(),
+            wait_for=trainers,
+            on_progress=progress,
+            explain=cause_in,
+            watch=watch.poll,
+        )
+        if finding := watch.logged_failure():
+            raise ClusterError(finding)
+        return [results[role] for role in trainers]
+
+
+@contextlib.contextmanager
+def paddle_clusters(job: SmokeJob) -> Iterator[PaddleClusters]:
+    """Paddle is being imported when this returns."""
+    python = find_paddle_python(job.paddle_python, purpose="The Paddle engine")
+    command = python.command(_SCRIPT, "open" if job.allow_open_ports else "private")
+    with scratch_folder() as folder, Launcher(command, python.environment()) as launcher:
+        yield PaddleClusters(job, launcher, folder, python.executable)

@@ -1,0 +1,116 @@
+"""What a training script does up to `minimize`, with saved programs in place of model code."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+import paddle
+from paddle.distributed import fleet
+
+from psdesc._smoke.paddle_engine.guest.plan import Part, Plan, ProgramPlan
+
+LOOPBACK = "127.0.0.1"
+
+
+class Built(NamedTuple):
+    """One program, as fleet rewrote it for this role."""
+
+    plan: ProgramPlan
+    main: Any
+    startup: Any
+    origin: Any
+    """With backward and optimizer ops, before the rewriting."""
+
+
+def server_hosts(plan: Plan) -> list[str]:
+    host = paddle.framework.core.PSHost
+    return [host(LOOPBACK, port, rank).serialize_to_string() for rank, port in enumerate(plan.ports)]
+
+
+def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
+    """`role` is PSERVER or TRAINER."""
+    os.environ.update(
+        TRAINING_ROLE=role,
+        POD_IP=LOOPBACK,
+        PADDLE_PORT=str(plan.ports[rank] if role == "PSERVER" else 0),
+        PADDLE_PSERVERS_IP_PORT_LIST=",".join(f"{LOOPBACK}:{port}" for port in plan.ports),
+        PADDLE_TRAINER_ID=str(rank),
+        PADDLE_TRAINERS_NUM=str(plan.trainers),
+        # Only names: nothing listens there.
+        PADDLE_TRAINER_ENDPOINTS=",".join(f"{LOOPBACK}:{1 + other}" for other in range(plan.trainers)),
+    )
+    paddle.seed(plan.seed)
+    fleet.init()
+    mains = [_program(each.main) for each in plan.programs]
+    startups = [_program(each.startup) for each in plan.programs]
+    paddle.base.framework.switch_main_program(mains[0])
+    paddle.base.framework.switch_startup_program(startups[0])
+
+    strategy = fleet.DistributedStrategy()
+    strategy.a_sync = True
+    strategy.a_sync_configs = {"launch_barrier": False, "k_steps": plan.geo_step}
+    optimizer = getattr(paddle.optimizer, plan.optimizer_class)(**plan.optimizer_arguments)
+    optimizer = fleet.distributed_optimizer(optimizer, strategy)
+    blocks = [main.global_block() for main in mains]
+    owners = [index for index, each in enumerate(plan.programs) for _ in each.losses]
+    losses = [blocks[index].var(name) for index, each in enumerate(plan.programs) for name in each.losses]
+    for index, each in enumerate(plan.programs):
+        for parameter in blocks[index].all_parameters():
+            parameter.trainable = parameter.name in each.trained
+    # The loss's own names must not be given out again.
+    with paddle.utils.unique_name.guard(_Names(mains)):
+        if len(losses) == 1:
+            optimizer.minimize(losses[0])
+            started = [paddle.static.default_startup_program()]
+        else:
+            started = [startups[index] for index in owners]
+            optimizer.minimize(losses, started)
+    # `minimize` points each loss's block at the rewritten program.
+    return [
+        Built(each, blocks[index].program, started[owners.index(index)], mains[index])
+        for index, each in enumerate(plan.programs)
+    ]
+
+
+class _Names(paddle.base.unique_name.UniqueNameGenerator):  # type: ignore[misc]
+    def __init__(self, programs: list[Any]) -> None:
+        super().__init__()
+        self._taken = {var.name for program in programs for var in program.list_vars()}
+
+    def __call__(self, key: str) -> str:
+        name: str = super().__call__(key)
+        return self(key) if name in self._taken else name
+
+
+def _program(part: Part) -> Any:
+    program = paddle.static.Program.parse_from_string(part.desc) if part.desc else paddle.static.Program()
+    block = program.global_block()
+    for var in part.variables:
+        common = {key: var[key] for key in ("name", "shape", "dtype", "stop_gradient")}
+        if var["is_parameter"]:
+            block.create_parameter(**common)
+        else:
+            block.create_var(**common, persistable=var["persistable"], lod_level=var["lod_level"])
+    for op in part.ops:
+        _append(block, **op)
+    return program
+
+
+def _append(
+    block: Any, type: str, inputs: dict[str, Any], outputs: dict[str, Any], attrs: dict[str, Any]
+) -> None:
+    """Paddle also wants the outputs that nothing reads."""
+    reads, writes = (
+        {slot: [block.var(name) for name in names] for slot, names in slots.items()}
+        for slots in (inputs, outputs)
+    )
+    for output in paddle.base.framework.OpProtoHolder.instance().get_op_proto(type).outputs:
+        if output.name not in writes and not output.dispensable:
+            name = f"{next(iter(outputs.values()))[0]}.{output.name}"
+            writes[output.name] = [block.create_var(name=name, dtype="float32", stop_gradient=True)]
+    if type == "cast":
+        attrs = {"in_dtype": int(reads["X"][0].dtype), **attrs}
+    if not inputs:
+        attrs = {"dtype": int(writes["Out"][0].dtype), **attrs}
+    block.append_op(type=type, inputs=reads, outputs=writes, attrs=attrs)

@@ -1,0 +1,130 @@
+"""Which values had to move and which did: in training, and on a known gradient.
+
+The results are the fields of `observations.Movement`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from psdesc._smoke.paddle_engine.guest.plan import TablePlan
+from psdesc._smoke.paddle_engine.guest.tables import DenseTable, SparseTable
+
+if TYPE_CHECKING:
+    from psdesc._smoke.paddle_engine.guest.tables import Array
+
+_TELLING = 0.01
+"""A gradient of this share of its weight changes a float32 at any learning rate that is in use."""
+_OVERWHELMING = 1000.0
+"""A probe is so many times the largest gradient seen, which outweighs any momentum."""
+PROBE_CLICKS = 10_000.0
+"""Earns a fresh row its embedx under any threshold that training could reach."""
+
+
+def _is_due(gradient: Array, weights: Array) -> Array:
+    return np.asarray(np.abs(gradient) > _TELLING * np.abs(weights))
+
+
+def _in_training(label: str, table_id: int, part: str, due: Array, moved: Array) -> dict[str, Any]:
+    """Single values may stay, by rounding or at a bound; a whole part may not."""
+    still = 0 if moved.any() else int(due.sum())
+    return {"label": label, "table_id": table_id, "part": part, "values": due.size, "still": still}
+
+
+class DenseWatch:
+    def __init__(self, table: DenseTable, shapes: dict[str, Any], plan: TablePlan, statistics: bool) -> None:
+        self.table, self.shapes, self._statistics = table, shapes, statistics
+        ends = np.cumsum([int(np.prod(shape)) for shape in shapes.values()]).tolist()
+        self._spans = dict(zip(shapes, map(slice, [0, *ends], ends)))
+        self._block = plan.dense_block
+        self._start = table.read()
+        self._due = np.zeros(len(self._start), bool)
+        self._largest = 1.0
+
+    def variables(self, vector: Array) -> dict[str, Array]:
+        return {name: vector[span].reshape(self.shapes[name]) for name, span in self._spans.items()}
+
+    def expect(self, gradients: dict[str, Array], weights: dict[str, Array]) -> None:
+        for name in gradients.keys() & self._spans.keys():
+            self._due[self._spans[name]] |= _is_due(gradients[name], weights[name]).ravel()
+            self._largest = max(self._largest, float(np.abs(gradients[name]).max(initial=0)))
+
+    def _slices(self) -> Iterator[tuple[str, slice]]:
+        for name, span in self._spans.items():
+            for server in range(span.start // self._block, (span.stop - 1) // self._block + 1):
+                first = server * self._block
+                part = slice(max(span.start, first), min(span.stop, first + self._block))
+                yield f"`{name}` on server {server}", part
+
+    def trained(self, end: Array) -> list[dict[str, Any]]:
+        moved = end != self._start
+        return [
+            _in_training(label, self.table.id, "dense", self._due[s], moved[s]) for label, s in self._slices()
+        ]
+
+    def probe(self) -> list[dict[str, Any]]:
+        """From zero, where the smallest step shows. It destroys what was trained."""
+        self.table.write(np.zeros_like(self._start))
+        before = self.table.read()
+        self.table.push(np.full_like(before, _OVERWHELMING * self._largest))
+        change = self.table.read() - before
+        uphill = change < 0 if self._statistics else change > 0
+        still = (change == 0) | ~np.isfinite(change)
+        return [_probed(label, self.table.id, "dense", still[s], uphill[s]) for label, s in self._slices()]
+
+
+def _probed(label: str, table_id: int, part: str, still: Array, uphill: Array) -> dict[str, Any]:
+    counts = {"values": still.size, "still": int(still.sum()), "uphill": int(uphill.sum())}
+    return {"label": label, "table_id": table_id, "part": part, "evidence": "probe", **counts}
+
+
+class RowWatch:
+    """Some of the rows that the batches look up. `start` has no show and click columns."""
+
+    def __init__(self, name: str, table_id: int, ids: Array, start: Array, *, geo: bool) -> None:
+        self.name, self.table_id, self.ids = name, table_id, ids
+        self._start, self._due, self._geo = start, np.zeros(start.shape, bool), geo
+        self._parts = {"rows": slice(None)} if geo else {"embed": slice(1), "embedx": slice(1, None)}
+        self._parts = {part: columns for part, columns in self._parts.items() if start[:, columns].size}
+
+    def _label(self, part: str) -> str:
+        return f"the {'embed_w' if part == 'embed' else part} of `{self.name}`"
+
+    def expect(self, ids: Array, gradients: Array, weights: Array) -> None:
+        places = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        watched = self.ids[places] == ids
+        total = np.zeros_like(weights)
+        np.add.at(total, places[watched], gradients[watched, : weights.shape[1]])
+        due = _is_due(total, weights)
+        if not self._geo:
+            # A row gets its embedx late, at random values: that is neither owed nor a movement.
+            new = ~self._start[:, 1:].any(axis=1)
+            self._start[new, 1:] = weights[new, 1:]
+            due[~self._start[:, 1:].any(axis=1), 1:] = False
+        self._due |= due
+
+    def trained(self, end: Array) -> list[dict[str, Any]]:
+        moved = (end != self._start) & self._due
+        return [
+            _in_training(self._label(part), self.table_id, part, self._due[:, columns], moved[:, columns])
+            for part, columns in self._parts.items()
+        ]
+
+    def probe(self, table: SparseTable, plan: TablePlan) -> list[dict[str, Any]]:
+        """Pairs of fresh rows on each server, pushed in opposite directions, since a bound may block one."""
+        keys = np.array(plan.probe_keys, "int64")
+        signs = np.resize(np.array([1, -1], "float32"), len(keys))[:, None]
+        gradient = np.repeat(signs, self._start.shape[1], axis=1)
+        table.push(keys, np.zeros_like(gradient), PROBE_CLICKS)
+        before = table.read(keys)[:, plan.counters :]
+        table.push(keys, gradient / len(keys), 1.0)  # the client multiplies by the batch size
+        change = (table.read(keys)[:, plan.counters :] - before) * signs
+        pairs = change.reshape(-1, 2, change.shape[1])
+        still, uphill = ~(pairs < 0).any(axis=1), (pairs > 0).any(axis=1)
+        return [
+            _probed(self._label(part), self.table_id, part, still[:, columns], uphill[:, columns])
+            for part, columns in self._parts.items()
+        ]

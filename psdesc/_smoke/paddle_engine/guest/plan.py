@@ -1,0 +1,97 @@
+"""What the host tells the roles. Both sides import this; it travels as a pickle in the run's own folder."""
+
+from __future__ import annotations
+
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SURVEY = "survey"
+"""The role that only reports what this Paddle and this machine can do."""
+GIVEN_CHECKPOINT, OWN_CHECKPOINT, SNAPSHOT = "given", "saved", "snapshot.npz"
+"""Names in the run's folder. Paddle pastes paths into shell commands, so it only ever sees these."""
+JOINING = "joining the servers"
+LOCK_STEPS = 20
+"""So many steps are taken one at a time, each with a flush; any further ones make up one free-running pass."""
+_FILE = "plan.pickle"
+_PROTOCOL = 4
+
+
+class Part(NamedTuple):
+    """A main or a startup program."""
+
+    desc: bytes | None
+    variables: list[dict[str, Any]]
+    """To be declared in it: the fields of `graph.Variable`."""
+    ops: list[dict[str, Any]]
+    """To be appended to it: `type`, `inputs`, `outputs` and `attrs`."""
+
+
+class Feed(NamedTuple):
+    values: list[int] | list[float]
+    dtype: str
+    shape: list[int]
+    lod: list[list[int]]
+    """For each ragged level, the length of each sequence."""
+
+
+class ProgramPlan(NamedTuple):
+    main: Part
+    """Forward ops only."""
+    startup: Part
+    losses: list[str]
+    trained: list[str]
+    frozen: list[str]
+    statistics: list[str]
+    """The variables of `data_norm` layers, to which servers add the gradient."""
+    has_cvm: bool
+    """With a `cvm` op, the gradient of a row begins with show and click."""
+    batch_size: int
+    slots: list[str]
+    """The feeds that a dataset can carry."""
+    batches: list[list[dict[str, Feed]]]
+    """By trainer and step. A longer run goes round."""
+    trainer_desc: str | None
+    sub_block_at: tuple[Any, ...] | None
+
+
+class TablePlan(NamedTuple):
+    """A table as the worker's descriptor has it."""
+
+    key: str
+    counters: int
+    pull_width: int
+    width_at: tuple[Any, ...]
+    dense_block: int
+    probe_keys: list[int]
+    """Ids that no batch holds, two for each server that has a shard."""
+    geo_shape: tuple[int, int]
+
+
+class Plan(NamedTuple):
+    server_texts: list[str]
+    worker_text: str
+    tables: dict[int, TablePlan]
+    programs: list[ProgramPlan]
+    trainers: int
+    ports: list[int]
+    """One for each server."""
+    geo_step: int
+    """0 in async mode."""
+    optimizer_class: str
+    optimizer_arguments: dict[str, float]
+    seed: int
+    steps: int
+    start_values: dict[str, list[float]]
+    loads: bool
+    saves: bool
+    reloading: bool = False
+    """The second cluster, which only loads what the first one saved."""
+
+    def write(self, folder: Path) -> None:
+        (folder / _FILE).write_bytes(pickle.dumps(self, _PROTOCOL))
+
+    @staticmethod
+    def read(folder: Path) -> Plan:
+        plan: Plan = pickle.loads((folder / _FILE).read_bytes())
+        return plan

@@ -1,0 +1,138 @@
+"""A trainer's whole run. Trainer 0 also watches the servers, and reports most of the observations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.distributed import fleet
+
+from psdesc._smoke.paddle_engine.guest.copies import compare
+from psdesc._smoke.paddle_engine.guest.fleet_job import minimize
+from psdesc._smoke.paddle_engine.guest.layout import layout_of
+from psdesc._smoke.paddle_engine.guest.meeting import Meeting
+from psdesc._smoke.paddle_engine.guest.observer import Observer
+from psdesc._smoke.paddle_engine.guest.plan import (
+    GIVEN_CHECKPOINT,
+    JOINING,
+    LOCK_STEPS,
+    OWN_CHECKPOINT,
+    SNAPSHOT,
+    Plan,
+)
+from psdesc._smoke.paddle_engine.guest.tables import CPU
+from psdesc._smoke.paddle_engine.guest.training import Evaluator, Training, frozen_values
+from psdesc._smoke.processes.roles import Reporter
+
+
+def train(plan: Plan, rank: int, reporter: Reporter) -> dict[str, Any]:
+    return _Trainer(plan, rank, reporter).run()
+
+
+class _Trainer:
+    def __init__(self, plan: Plan, rank: int, reporter: Reporter) -> None:
+        self.plan, self.rank, self.reporter = plan, rank, reporter
+        self.meeting = Meeting(plan, reporter)
+        reporter.phase("running `minimize`")
+        self.built = minimize(plan, "TRAINER", rank)
+        self.runtime = fleet.fleet._runtime_handle
+        reporter.phase("reading the TrainerDesc and running the startup program")
+        scopes = [paddle.static.global_scope(), *(paddle.static.Scope() for _ in self.built[1:])]
+        self.trainings = [Training(b, rank, scope, plan.start_values) for b, scope in zip(self.built, scopes)]
+        self.observers: list[Observer] = []
+
+    def run(self) -> dict[str, Any]:
+        frozen = [frozen_values(training) for training in self.trainings]
+        self._join()
+        self._watch()
+        seen = self._train()
+        self.reporter.phase("comparing its copies with the servers")
+        seen["copies"] = [entry for observer in self.observers for entry in observer.copies(self.rank)]
+        seen["frozen"] = [
+            compare(f"`{name}` on trainer {self.rank}", None, end, start[name])
+            for training, start in zip(self.trainings, frozen)
+            for name, end in frozen_values(training).items()
+        ]
+        self.meeting.trainers()
+        if self.rank == 0:
+            seen.update(self._measure())
+        if self.plan.saves:
+            self._save()
+        if self.rank == 0:
+            self.reporter.phase("pushing known gradients")
+            seen["movements"] += [entry for observer in self.observers for entry in observer.probe()]
+        return seen
+
+    def _join(self) -> None:
+        builder = self.runtime.ps_desc_builder
+        if self.plan.geo_step:
+            builder.build_worker_desc()  # which is where Paddle notes the id of the barrier table
+        builder.build_worker_desc = lambda: self.plan.worker_text
+        fleet.util.barrier = self.meeting.trainers
+        self.reporter.phase("waiting for the servers")
+        self.meeting.servers()
+        self.meeting.trainers()
+        self.reporter.phase(JOINING)
+        # Paddle takes a program once for each of its losses.
+        fleet.init_worker([each.scope for each in self.trainings for _ in each.plan.losses])
+        if self.plan.loads:
+            self.reporter.phase("loading the checkpoint")
+            fleet.load_model(f"../{GIVEN_CHECKPOINT}", 0)
+
+    def _watch(self) -> None:
+        self.reporter.phase("evaluating the untrained model")
+        self.used_tables: set[int] = set()
+        for built, training in zip(self.built, self.trainings):
+            layout = layout_of(built, self.runtime)
+            self.used_tables.update(layout.dense, layout.sparse)
+            evaluator = Evaluator(training, built, layout, self.plan.seed)
+            self.observers.append(Observer(self.plan, training, evaluator, layout, self.runtime._worker))
+
+    def _train(self) -> dict[str, Any]:
+        self.reporter.phase("training")
+        steps = self.plan.steps
+        locked = min(steps, LOCK_STEPS) if all(each.runs_freely for each in self.trainings) else steps
+        losses, examples, seconds = [], 0, 0.0
+        for step in range(locked):
+            self.meeting.trainers()
+            if self.rank == 0:
+                self.reporter.progress(step, steps)
+                losses.append(sum(observer.before_step(step) for observer in self.observers))
+            for training in self.trainings:
+                seconds += self._pass(training, range(step, step + 1))
+                examples += training.plan.batch_size
+        if locked < steps:
+            examples, seconds = 0, 0.0
+            for training in self.trainings:
+                rest = range(locked, steps + (locked - steps) % training.desc.thread_num)
+                seconds += self._pass(training, rest)
+                examples += training.plan.batch_size * len(rest)
+        self.meeting.trainers()
+        self.reporter.progress(steps, steps)
+        return {"losses": losses, "examples": examples, "seconds": seconds}
+
+    def _pass(self, training: Training, steps: range) -> float:
+        dataset = training.dataset_for(steps)
+        self.meeting.trainers()
+        return training.train_from_dataset(training.main, dataset, training.desc)
+
+    def _measure(self) -> dict[str, Any]:
+        self.reporter.phase("evaluating the trained model")
+        trained = [observer.trained() for observer in self.observers]
+        return {
+            "loss_before": sum(observer.loss_before for observer in self.observers),
+            "loss_after": sum(observer.loss_after() for observer in self.observers),
+            "movements": [entry for movements, _ in trained for entry in movements],
+            "not_finite": [label for _, labels in trained for label in labels],
+            "used_tables": sorted(self.used_tables),
+        }
+
+    def _save(self) -> None:
+        self.reporter.phase("saving a checkpoint")
+        if self.rank == 0:
+            arrays: dict[str, Any] = {
+                k: v for observer in self.observers for k, v in observer.snapshot().items()
+            }
+            np.savez(self.reporter.folder / SNAPSHOT, **arrays)
+        fleet.save_persistables(paddle.static.Executor(CPU), f"../{OWN_CHECKPOINT}", mode=0)

@@ -1,0 +1,115 @@
+"""What the Paddle engine does not run. Each of these is "not run", never a verdict."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.findings import NOWHERE, Location
+from psdesc._catalog.classes import TABLE_CLASSES
+from psdesc._program.one_ps_layout import remote_lookups
+from psdesc._smoke.job import SmokeJob
+from psdesc._smoke.paddle_engine.planning import trainer_processes
+from psdesc._smoke.paddle_engine.programs import kept_ops, names_in_use
+from psdesc._smoke.variables import check_size
+
+MOST_SERVERS, MOST_GEO_TRAINERS, MOST_THREADS = 128, 16, 256
+_USE_TORCH = "Use `--engine torch`."
+_MODES = {
+    "sync": "Paddle 2.6.2's CPU wheel segfaults in sync mode, on its own descriptors too",
+    "gpubox": "gpubox mode needs a Paddle that was built with GPU tables",
+    "heter": "heter mode needs a Paddle that was built with heterogeneous workers",
+}
+_PLAIN_FLAG = re.compile(r"--?\w+(=(true|false|-?[\d.]+))?")
+_PLAIN_FILE_NAME = re.compile(r"[\w.+=@-]+")
+
+
+def check_job(job: SmokeJob) -> None:
+    descriptors = job.descriptors
+    if descriptors.dialect == "pslib":
+        raise cannot_run(
+            "PSLib descriptors need the closed PSLib library, which no wheel has.", fix=_USE_TORCH
+        )
+    if descriptors.mode in _MODES:
+        raise cannot_run(f"The job was not run: {_MODES[descriptors.mode]}.", fix=_USE_TORCH)
+    _check_scale(job)
+    for program in job.model.programs:
+        if program.module is not None:
+            raise cannot_run("Paddle cannot train a PyTorch model.", Location(program.file), fix=_USE_TORCH)
+        served = set() if descriptors.mode == "geo" else {lookup.table for lookup in remote_lookups(program)}
+        held = [program.variables.get(name) for name in sorted(names_in_use(program) - served)]
+        check_size(program, [var for var in held if var and var.persistable])
+    for document in filter(None, (descriptors.server, descriptors.worker)):
+        for flag in document.message.init_gflags.split():
+            if not _PLAIN_FLAG.fullmatch(flag):
+                raise cannot_run(
+                    f"`init_gflags` has `{flag}`. Such a flag can name files for Paddle to read or delete, so "
+                    "a smoke run takes only numbers and booleans.",
+                    document.locate("init_gflags"),
+                    fix="Smoke-train a copy without it.",
+                )
+    if (job.save or job.load) and (obstacle := checkpoint_obstacle(job)):
+        reason, at = obstacle
+        raise cannot_run(f"The Paddle engine cannot save or load this job: {reason}.", at, fix=_USE_TORCH)
+    if job.load:
+        _check_file_names(job.load)
+
+
+def _check_scale(job: SmokeJob) -> None:
+    """Each is a real process or thread here."""
+    counts = [("servers", job.cluster.servers, MOST_SERVERS, NOWHERE)]
+    counts += [("geo trainers", trainer_processes(job), MOST_GEO_TRAINERS, NOWHERE)]
+    for document in job.descriptors.trainer_descs:
+        counts += [("threads", document.message.thread_num, MOST_THREADS, document.locate("thread_num"))]
+    for noun, count, most, at in counts:
+        if count > most:
+            message = f"The job has {count:,} {noun}, and the Paddle engine starts at most {most}."
+            raise cannot_run(message, at, fix=f"{_USE_TORCH[:-1]}, or descriptors for a smaller job.")
+
+
+def checkpoint_obstacle(job: SmokeJob) -> tuple[str, Location] | None:
+    if job.descriptors.mode == "geo":
+        return "Paddle saves nothing of a geo table", NOWHERE
+    for table in job.descriptors.server_tables:
+        if table.kind and TABLE_CLASSES[table.table_class].on_disk:
+            return f"on Paddle's CPU wheel, saving an `{table.table_class}` does not end", table.node.at(
+                "table_class"
+            )
+        for entry in table.accessor_node.children("table_accessor_save_param"):
+            if entry.message.param == 0 and (entry.message.converter or entry.message.deconverter):
+                return (
+                    f"{table.label} has a converter, and psdesc runs no command from a descriptor",
+                    entry.at(),
+                )
+    return None
+
+
+def _check_file_names(checkpoint: Path) -> None:
+    for file in checkpoint.glob("[0-9]*/*"):
+        if not _PLAIN_FILE_NAME.fullmatch(file.name):
+            message = "Paddle would paste this file's name into a shell command."
+            raise cannot_run(message, Location(str(file)), fix="Remove it from the checkpoint.")
+
+
+def check_survey(job: SmokeJob, survey: dict[str, Any], python: str) -> None:
+    """`survey` is what Paddle's interpreter found out about itself."""
+    if survey["exposed"] and not job.allow_open_ports:
+        raise cannot_run(
+            f"Paddle opens ports that anyone may use, and they cannot be kept private here: {survey['exposed']}.",
+            fix="Allow user namespaces, or give `--allow-open-ports` on a machine and network that you trust.",
+        )
+    supported = "Use paddlepaddle 2.6.2, as `pip install 'psdesc[paddle]'` installs it."
+    if "import_error" in survey:
+        raise cannot_run(f"Paddle does not import in {python}: {survey['import_error']}.", fix=supported)
+    if not survey["has_servers"]:
+        raise cannot_run(f"This wheel of Paddle {survey['version']} has no parameter server.", fix=supported)
+    known = set(survey["operators"])
+    for program in job.model.programs:
+        for op in kept_ops(program):
+            if op.type == "py_func":
+                message = "A `py_func` operator calls Python code that a saved program does not hold."
+                raise cannot_run(message, program.source(op))
+            if op.type not in known:
+                raise cannot_run(
+                    f"Paddle {survey['version']} has no operator `{op.type}`.", program.source(op)
+                )

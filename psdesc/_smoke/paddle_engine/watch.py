@@ -1,0 +1,141 @@
+"""Failures that end no process: Paddle logs them and sleeps or goes on, or it waits for ever."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from psdesc._base.findings import NOWHERE, Finding, Location, Rule
+from psdesc._smoke import rules
+from psdesc._smoke.job import SmokeJob
+from psdesc._smoke.paddle_engine.guest.plan import JOINING
+from psdesc._smoke.paddle_engine.logs import cause_in, complaints, is_dying
+from psdesc._smoke.processes.roles import read_status, role_file
+
+_GRACE_S = 1.0
+"""If a server's death is behind a trainer's complaint, it shows within this time."""
+_IDLE_S, _IDLE_WHEN_SUSPECTED_S = 20.0, 4.0
+_IDLE_SHARE = 0.05
+"""Of a core. The background threads of a Paddle process that waits use less."""
+_LOG_BYTES = 2**20
+
+
+class _Logged(NamedTuple):
+    pattern: re.Pattern[str]
+    rule: Rule
+    message: str
+    fix: str | None = None
+
+
+_LOGGED = (
+    _Logged(
+        re.compile(r"pull sparse failed"),
+        rules.HANG,
+        "{role} got stuck while {phase}: a pull of sparse rows failed, and Paddle sleeps 300 s after each such.",
+        "Give the server's and the worker's descriptor the same sparse tables.",
+    ),
+    _Logged(
+        re.compile(r"load model from path.*failed"),
+        rules.CHECKPOINT,
+        "{role} asked for a checkpoint to be loaded and was refused, which Paddle only logs.",
+        "The checkpoint must have every table, each with `shard_num` files.",
+    ),
+    _Logged(
+        re.compile(r"save model failed"),
+        rules.CHECKPOINT,
+        "{role} asked for a checkpoint to be saved and was refused, which Paddle only logs.",
+    ),
+)
+
+
+class Watch:
+    """Polled while one cluster runs."""
+
+    def __init__(self, job: SmokeJob, folder: Path, servers: Sequence[str], trainers: Sequence[str]) -> None:
+        self._job, self._folder, self._servers, self._trainers = job, folder, servers, trainers
+        self._roles = [*servers, *trainers]
+        self._logged_at: float | None = None
+        self._statuses: list[tuple[str, bool]] = []
+        self.note_activity()
+
+    def note_activity(self) -> None:
+        self._quiet_since, self._cpu_s = time.monotonic(), [self._cpu_seconds(role) for role in self._roles]
+
+    def poll(self) -> Finding | None:
+        if finding := self.logged_failure():
+            self._logged_at = self._logged_at or time.monotonic()
+            return finding if time.monotonic() > self._logged_at + _GRACE_S else None
+        statuses = [read_status(self._folder, role) for role in self._trainers]
+        quiet_s = time.monotonic() - self._quiet_since
+        if statuses != self._statuses or (quiet_s > 1 and self._is_busy(quiet_s)):
+            self._statuses = statuses
+            self.note_activity()
+            return None
+        return self._stall(quiet_s) if quiet_s > _IDLE_WHEN_SUSPECTED_S else None
+
+    def logged_failure(self) -> Finding | None:
+        for role in self._trainers:
+            log = self._log(role)
+            for kind in _LOGGED:
+                if kind.pattern.search(log):
+                    message = kind.message.format(
+                        role=role.capitalize(), phase=read_status(self._folder, role)[0]
+                    )
+                    at = (
+                        Location(str(self._job.load))
+                        if kind.rule is rules.CHECKPOINT and self._job.load
+                        else NOWHERE
+                    )
+                    return kind.rule.finding(message + self._said([*self._servers, role]), at, fix=kind.fix)
+        return None
+
+    def _said(self, roles: Sequence[str]) -> str:
+        """The first complaint of the first of `roles` that has one."""
+        found = ((role, lines[0]) for role in roles if (lines := complaints(self._log(role))))
+        return next((f' {role.capitalize()} logged "{line}".' for role, line in found), "")
+
+    def _stall(self, quiet_s: float) -> Finding | None:
+        for role in self._roles:
+            if is_dying(log := self._log(role)):
+                phase = read_status(self._folder, role)[0]
+                return rules.CRASH.finding(f"{role.capitalize()} froze while {phase}: {cause_in(log)}.")
+        working = [entry for entry in zip(self._trainers, self._statuses, strict=True) if not entry[1][1]]
+        role, (phase, _) = (
+            working[0] if working else (self._servers[0], read_status(self._folder, self._servers[0]))
+        )
+        message = (
+            f"{role.capitalize()} got stuck while {phase}: the whole cluster was idle for {quiet_s:.0f} s."
+        )
+        for table in self._job.descriptors.server_tables:
+            common, trainers = table.node.child("common"), len(self._trainers)
+            waits = phase == JOINING and self._job.descriptors.mode == "geo" and table.kind == "barrier"
+            if waits and common.message.trainer_num != trainers:
+                message += (
+                    f" The barrier table waits for {common.message.trainer_num} trainers of {trainers}."
+                )
+                return rules.HANG.finding(message, common.at("trainer_num"), fix=f"Set it to {trainers}.")
+        return rules.HANG.finding(message + self._said(self._roles)) if quiet_s > _IDLE_S else None
+
+    def _is_busy(self, since_s: float) -> bool:
+        used = (
+            self._cpu_seconds(role) - before for role, before in zip(self._roles, self._cpu_s, strict=True)
+        )
+        return any(seconds > _IDLE_SHARE * since_s for seconds in used)
+
+    def _cpu_seconds(self, role: str) -> float:
+        """With those of the commands that it has run, as Paddle runs gzip."""
+        with contextlib.suppress(OSError, ValueError):
+            pid = int(role_file(self._folder, role, "pid").read_text())
+            ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+            return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+        return 0.0
+
+    def _log(self, role: str) -> str:
+        """Its end."""
+        with contextlib.suppress(OSError), role_file(self._folder, role, "log").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return file.read().decode(errors="replace")
+        return ""
