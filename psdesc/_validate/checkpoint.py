@@ -22,8 +22,14 @@ def check_checkpoint(folder: Path, descriptors: Descriptors) -> list[Finding]:
     saved = [name for name in entries if name.isdecimal() and (folder / name).is_dir()]
     stored = [table for table in descriptors.tables if table.kind in ("sparse", "dense")]
     if stored and not saved:
-        inner = next((name for name in entries if (folder / name / table_folder(stored[0].id)).is_dir()), None)
-        fix = f"Did you mean {folder / inner}?" if inner else "Give the folder that holds `000`, `001` and so on."
+        inner = next(
+            (name for name in entries if (folder / name / table_folder(stored[0].id)).is_dir()), None
+        )
+        fix = (
+            f"Did you mean {folder / inner}?"
+            if inner
+            else "Give the folder that holds `000`, `001` and so on."
+        )
         raise cannot_run("This folder holds no table of a checkpoint.", Location(str(folder)), fix=fix)
     findings: list[Finding] = []
     for table in descriptors.tables:
@@ -80,7 +86,11 @@ def _check_table(table: Table, folder: Path, servers: int | None) -> Iterator[Fi
             f"{counted(len(parts), 'file')}. {outcome}."
         )
         whole = sorted(int(part["shard"]) for part in parts) == list(range(len(parts)))
-        fix = f"Set `shard_num` to {len(parts)}." if whole else "Some shards are missing or there twice: copy it again."
+        fix = (
+            f"Set `shard_num` to {len(parts)}."
+            if whole
+            else "Some shards are missing or there twice: copy it again."
+        )
         yield wrong(message, fix, table.node.at("shard_num"))
     elif gaps := sorted(set(range(len(parts))) - {int(p["shard" if sparse else "server"]) for p in parts}):
         message = f"Part {gaps[0]} of {table.label} is missing, so Paddle gives later parts the wrong places."

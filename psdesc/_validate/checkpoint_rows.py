@@ -166,7 +166,9 @@ def dense_rows(table: Table, files: list[Path], servers: int | None) -> Iterator
                     yield wrong(message, at, _dense_fix(len(row), len(files), lone and servers != len(files)))
                     return
     if block > COUNTED_LINES:
-        message = f"{sentence(table.label)} has over {COUNTED_LINES:,} values to a file; they were not counted."
+        message = (
+            f"{sentence(table.label)} has over {COUNTED_LINES:,} values to a file; they were not counted."
+        )
         at = Location(str(files[0].parent))
         yield rules.CHECKPOINT_UNCHECKED.finding(message, at, table=table.key, severity="note")
 

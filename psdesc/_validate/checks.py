@@ -1,20 +1,66 @@
-"""Every static check of one job's descriptors."""
+"""Every check of a job's descriptors that needs no training."""
 
-from psdesc._base.findings import Finding, Location
-from psdesc._base.rules import SYNTAX
-from psdesc._base.suggest import suggest
+from collections.abc import Iterator
+from dataclasses import replace
+
+from psdesc._base.errors import InputError
+from psdesc._base.findings import Finding, has_error
+from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.tables import SERVER_TABLES
 from psdesc._program.model import Model
+from psdesc._validate import fields, rules
+from psdesc._validate.cluster import check_trainer_side_rate, mode_caveats
+from psdesc._validate.copies import check_copies, check_worker_param
+from psdesc._validate.job import Job
+from psdesc._validate.trainer import check_trainers
 
 
-def check_descriptors(descriptors: Descriptors, model: Model | None) -> list[Finding]:
-    """All findings, in one run. Without a `model`, those that the files alone can show."""
-    return [
-        SYNTAX.finding(
-            f"Paddle has no field `{field.path}`.",
-            Location(document.file, field.line, field.path),
-            fix=suggest(field.path.rpartition(".")[2], field.known),
+def check_descriptors(
+    descriptors: Descriptors, model: Model | None, *, name_copies: bool = False
+) -> list[Finding]:
+    """All findings. Without a `model`, those that the files alone can show.
+
+    A mistake in both the worker's and the server's file is one finding; `name_copies` makes it name both.
+    """
+    findings: list[Finding] = []
+    embedded: list[Document] = []
+    for trainer in descriptors.trainer_descs:
+        try:
+            embedded += filter(None, [trainer.embedded_fleet])
+        except InputError as error:
+            findings += error.findings
+    documents = [*descriptors.documents, *embedded]
+    if embedded and not (descriptors.fleet or descriptors.server or descriptors.worker):
+        descriptors = replace(descriptors, fleet=embedded[0])
+    findings += fields.unknown_fields(documents)
+    findings += fields.fields_of_other_release(
+        documents, descriptors.manifest and descriptors.manifest.target
+    )
+    job = Job(descriptors, model)
+    try:
+        job.wanted  # noqa: B018 (laying the program out may fail)
+    except InputError as error:
+        findings += error.findings
+        job = Job(descriptors, None)
+    checked = [finding for document in descriptors.documents for finding in _whole_file(job, document)]
+    checked += check_copies(job, name_copies=name_copies)
+    checked += check_trainers(job, embedded)
+    checked += check_trainer_side_rate(job)
+    # A copy that nothing reads is stale after any edit, and worth a word only once the rest is right.
+    if not has_error(findings + checked):
+        checked += check_worker_param(job)
+    meant = fields.misspelt_paths(documents)
+    return [*findings, *(f for f in checked if not fields.follows_from(f, meant)), *mode_caveats(job)]
+
+
+def _whole_file(job: Job, document: Document) -> Iterator[Finding]:
+    yield from fields.missing_required_fields(document)
+    if document.role != "trainer" and document not in job.sides:
+        field = SERVER_TABLES if document.message.HasField("server_param") else "server_param"
+        readers = (
+            "Clients take their tables from there too" if document.role == "worker" else "Nothing is served"
         )
-        for document in descriptors.documents
-        for field in document.unknown
-    ]
+        message = f"There is no `downpour_table_param` under `server_param`. {readers}, and Paddle crashes."
+        fix = "Copy `server_param` from the server descriptor." if job.sides else "Generate the file again."
+        yield rules.MISSING_FIELD.finding(message, document.locate(field), fix=fix)

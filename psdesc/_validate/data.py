@@ -7,6 +7,7 @@ from pathlib import Path
 from psdesc._base.findings import Finding, Location
 from psdesc._program.model import Model
 from psdesc._program.multislot import Sample, read_samples
+from psdesc._program.multislot_rules import DATA_LINE
 from psdesc._program.reader import ordered_slots
 from psdesc._validate import rules
 from psdesc._validate.wording import counted, listed
@@ -37,7 +38,7 @@ def _slots_left_out(model: Model, path: Path) -> Iterator[Finding]:
     given = set(model.slots)
     if missing := [name for name in feeds if name in read and name not in given]:
         message = f"The program reads {listed(missing)}, which no slot of the data fills."
-        yield rules.DATA_LINE.finding(message, Location(str(path)), fix="List every feed in `--slots`.")
+        yield DATA_LINE.finding(message, Location(str(path)), fix="List every feed in `--slots`.")
 
 
 def _row_limits(model: Model, local_tables: Collection[str]) -> dict[str, tuple[str, int]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from psdesc._base.findings import Finding, Location
+from psdesc._base.findings import Finding, Location, Severity
 from psdesc._base.suggest import nearest, suggest
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVER_TABLES, tables_of
@@ -26,7 +26,9 @@ def unknown_fields(documents: list[Document]) -> Iterator[Finding]:
             yield rules.UNKNOWN_FIELD.finding(message, at, severity="warning")
             continue
         meant = f" (the nearest is `{likely}`)" if (likely := nearest(name, known)) else ""
-        outcome = "refuses the file" if document.role == "trainer" else "drops the rest of the file and crashes"
+        outcome = (
+            "refuses the file" if document.role == "trainer" else "drops the rest of the file and crashes"
+        )
         message = f"There is no field `{name}` here{meant}, so Paddle {outcome}.{also}"
         yield rules.UNKNOWN_FIELD.finding(message, at, fix=suggest(name, known))
 
@@ -44,6 +46,14 @@ def misspelt_paths(documents: list[Document]) -> set[str]:
     }
 
 
+def follows_from(finding: Finding, misspelt: set[str]) -> bool:
+    """Whether `finding` is about one of `misspelt_paths`, or a field inside one."""
+    path = finding.field or ""
+    while misspelt and path and path not in misspelt:
+        path = path[: max(path.rfind("."), path.rfind("["), 0)]
+    return path in misspelt
+
+
 def missing_required_fields(document: Document) -> Iterator[Finding]:
     for path in document.message.FindInitializationErrors():
         name = path.rpartition(".")[2]
@@ -53,7 +63,7 @@ def missing_required_fields(document: Document) -> Iterator[Finding]:
 
 def fields_of_other_release(documents: list[Document], target: Target | None) -> Iterator[Finding]:
     """Without a `target`, what only Paddle 3 parses is a warning."""
-    severity = None if target else rules.WARNING
+    severity: Severity | None = None if target else "warning"
     for document in documents:
         for old, new in FIELDS_RENAMED_IN_3.items():
             wrong, right = (old, new) if target == "3.3" else (new, old)

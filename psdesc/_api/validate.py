@@ -1,0 +1,179 @@
+"""Judging descriptors, or a strategy, without training."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
+
+from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors, load_model
+from psdesc._base.errors import InputError, cannot_run
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Finding, Location, Report
+from psdesc._descriptors.job import Descriptors
+from psdesc._program.model import Model
+from psdesc._validate.checks import check_descriptors
+
+if TYPE_CHECKING:
+    from psdesc._project.jobs import Job, Project
+
+_STRATEGY_SUFFIXES = (".yaml", ".yml")
+
+
+def validate(
+    source: DescriptorSource,
+    *,
+    program: object = None,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+    checkpoint: StrPath | None = None,
+    data: StrPath | None = None,
+) -> Report:
+    """Everything that Paddle would crash on, hang on or train wrong with, as far as it shows without training.
+
+    `source` is a descriptor folder, a file, the files of one job, what `generate` returned, or the path of a
+    strategy YAML. `program` is what `generate` takes. The counts default to the manifest's.
+    `checkpoint` is a folder that Paddle saved, and `data` a file of MultiSlot text.
+
+    An input that is wrong, even one that does not parse, gives findings: see `passed`. Raises
+    `CannotRunError` for a missing file, or for arguments that do not fit together.
+    """
+    if data is not None and program is None and not isinstance(source, Generated):
+        raise cannot_run("Data is checked against the program's slots.", fix="Give `--program` too.")
+    if (as_names(loss) or as_names(slots)) and program is None and not isinstance(source, Generated):
+        raise cannot_run("Losses and slots name variables of a program.", fix="Give `--program` too.")
+    cluster = {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers}
+    reports = [
+        _validate_job(job, program, loss, slots, cluster, checkpoint, data) for job in _jobs_in(source)
+    ]
+    if len(reports) == 1:
+        return reports[0]
+    return Report(findings=tuple(dict.fromkeys(finding for report in reports for finding in report.findings)))
+
+
+def _validate_job(
+    source: DescriptorSource,
+    program: object,
+    loss: str | Sequence[str] | None,
+    slots: Sequence[str] | None,
+    cluster: dict[str, int | None],
+    checkpoint: StrPath | None,
+    data: StrPath | None,
+) -> Report:
+    try:
+        if _is_strategy(source):
+            return _validate_strategy(source, program, loss, slots, cluster, checkpoint, data)
+        descriptors = load_descriptors(source, **cluster)
+    except InputError as error:
+        return Report(findings=error.findings)
+    findings: list[Finding] = []
+    try:
+        model = load_model(source, descriptors, program, loss, slots)
+    except InputError as error:
+        findings, model = list(error.findings), None
+    if (
+        isinstance(source, Generated)
+        and model is source._model
+        and descriptors.cluster == source._descriptors.cluster
+    ):
+        findings += source.findings
+    else:
+        findings += check_descriptors(descriptors, model, name_copies=not isinstance(source, Generated))
+    findings += _checkpoint_findings(checkpoint, descriptors)
+    findings += _data_findings(data, descriptors, model)
+    located = tuple(at_origin(finding, source) for finding in findings)
+    return Report(findings=located, details={"summary": _summary(descriptors, model)})
+
+
+def _is_strategy(source: object) -> TypeGuard[StrPath]:
+    return isinstance(source, str | os.PathLike) and str(source).lower().endswith(_STRATEGY_SUFFIXES)
+
+
+def _jobs_in(source: DescriptorSource) -> list[DescriptorSource]:
+    """Each folder and each strategy is a job of its own, and all other files together are one."""
+    if not isinstance(source, list | tuple) or not all(isinstance(x, str | os.PathLike) for x in source):
+        return [source]
+    whole = {path: _is_strategy(path) or os.path.isdir(path) for path in source}  # noqa: PTH112 (never raises)
+    jobs: list[DescriptorSource] = [path for path in whole if whole[path]]
+    files = [path for path in whole if not whole[path]]
+    return [*jobs, files] if files or not jobs else jobs
+
+
+def _validate_strategy(
+    path: StrPath,
+    program: object,
+    loss: str | Sequence[str] | None,
+    slots: Sequence[str] | None,
+    cluster: dict[str, int | None],
+    checkpoint: StrPath | None,
+    data: StrPath | None,
+) -> Report:
+    if checkpoint is None and data is None:
+        from psdesc._api.strategy import check_strategy
+
+        return check_strategy(path, program=program, loss=loss, slots=slots, **cluster)
+    if program is None:
+        raise cannot_run(
+            "A strategy alone does not say what a checkpoint must hold.", fix="Give `--program` too."
+        )
+    from psdesc._api.generate import carry_out, plan_for
+
+    counts = {role: count for role, count in cluster.items() if count is not None}
+    plan = plan_for(program, path, loss=loss, slots=slots, **counts)  # type: ignore[arg-type]
+    return validate(carry_out(plan, plan.request.model), checkpoint=checkpoint, data=data)
+
+
+def _checkpoint_findings(folder: StrPath | None, descriptors: Descriptors) -> list[Finding]:
+    if folder is None:
+        return []
+    from psdesc._validate.checkpoint import check_checkpoint
+
+    return check_checkpoint(Path(folder), descriptors)
+
+
+def _data_findings(path: StrPath | None, descriptors: Descriptors, model: Model | None) -> list[Finding]:
+    if path is None or model is None:
+        return []
+    from psdesc._validate.data import check_data
+
+    local = {table.name for table in descriptors.tables if table.kind == "geo" and table.name}
+    try:
+        return check_data(Path(path), model, local_tables=local)
+    except InputError as error:
+        return list(error.findings)
+
+
+def _summary(descriptors: Descriptors, model: Model | None) -> str:
+    """What was checked, so that a pass is not taken for more than it is."""
+    names = ", ".join(Path(document.file).name for document in descriptors.documents)
+    unknown = [f"--{role}" for role in ("servers", "trainers") if getattr(descriptors, role) is None]
+    if unstated := ["--program"] * (model is None) + unknown:
+        return f"Checked {names}. More can be checked with {', '.join(unstated)}."
+    return f"Checked {names} against the program and the cluster."
+
+
+def data_findings(job: "Job", generated: Generated) -> list[Finding]:
+    """Of the job's `data`, if it has any."""
+    return job.own(_data_findings(job.data, generated._descriptors, generated._model))
+
+
+def validate_project(
+    project: "Project", names: Sequence[str], *, checkpoint: StrPath | None = None
+) -> Report:
+    """Generate the named jobs, or all, in memory, and validate them with their data."""
+    from psdesc._api.projects import for_each_job, generate_job
+
+    jobs = project.select(names)
+    if checkpoint is not None and len(jobs) > 1:
+        raise cannot_run(
+            "A checkpoint belongs to one job.", Location(str(project.file)), fix="Pick it with `--job`."
+        )
+
+    def run(job: "Job") -> Report:
+        generated = generate_job(job)
+        loading = (at_origin(f, generated) for f in _checkpoint_findings(checkpoint, generated._descriptors))
+        return Report(findings=(*generated.findings, *loading, *data_findings(job, generated)))
+
+    return for_each_job(jobs, run)

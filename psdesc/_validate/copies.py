@@ -1,0 +1,193 @@
+"""The worker's and the server's copies of the tables, checked as one."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from psdesc._base.findings import Finding, Location
+from psdesc._catalog.sharding import shards_per_server
+from psdesc._descriptors.document import Document
+from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES, Table, tables_of
+from psdesc._schema.messages import is_repeated
+from psdesc._validate import rules
+from psdesc._validate.cluster import check_cluster
+from psdesc._validate.job import Job
+from psdesc._validate.placement import Placed
+from psdesc._validate.table_ids import check_ids
+from psdesc._validate.tables import check_table
+from psdesc._validate.wording import elsewhere, file_name
+
+_READ_BY_CLIENTS = re.compile(
+    r"(\.(table_id|type|shard_num|accessor_class|embedx_dim|fea_dim|client_class|service_param|_?sgd_param\.name)"
+    r"|sgd_param\.name|downpour_table_param(\[\d+\])?)$"
+)
+_NOT_READ_BY_SERVERS = re.compile(r"\.(type|client_class)$")
+
+
+def check_copies(job: Job, *, name_copies: bool) -> list[Finding]:
+    """With `name_copies`, a finding says where else the same is written."""
+    server, worker = job.descriptors.server, job.descriptors.worker
+    if server not in job.sides or worker not in job.sides:
+        return [finding for document in job.sides for finding in _check_side(job, document)]
+    assert server and worker  # noqa: PT018
+    on_server = _check_side(job, server)
+    if server.message.server_param == worker.message.server_param:
+        if not name_copies:
+            return on_server
+        return [_also_at(finding, worker.locate(finding.field or "")) for finding in on_server]
+    on_worker = {_cause(finding): finding for finding in _check_side(job, worker)}
+    shared, single = [], []
+    for finding in on_server:
+        if twin := on_worker.pop(_cause(finding), None):
+            shared.append(_also_at(finding, Location(twin.file, twin.line)) if name_copies else finding)
+        else:
+            single.append(
+                _unread(finding, "Servers") if _NOT_READ_BY_SERVERS.search(finding.field or "") else finding
+            )
+    single += [f if _stops_a_client(f, worker) else _unread(f, "Clients") for f in on_worker.values()]
+    return shared + _with_differences(job, server, worker, single)
+
+
+def _check_side(job: Job, document: Document) -> list[Finding]:
+    tables = (finding for placed in job.sides[document] for finding in check_table(job, placed))
+    return [*check_ids(job, document), *tables, *check_cluster(job, document)]
+
+
+def _cause(finding: Finding) -> tuple[str, str | None, str]:
+    return finding.rule, finding.table, finding.message
+
+
+def _also_at(finding: Finding, at: Location) -> Finding:
+    return replace(finding, message=finding.message + elsewhere([at]))
+
+
+def _unread(finding: Finding, readers: str) -> Finding:
+    message = f"{finding.message.partition('. ')[0].rstrip('.')}. {readers} do not read this, and only their file has it."
+    return replace(finding, severity="warning", message=message) if finding.severity == "error" else finding
+
+
+def _stops_a_client(finding: Finding, worker: Document) -> bool:
+    field = finding.field or ""
+    if field.endswith(".weight_bounds"):
+        # Clients build the rules too, though they never apply them.
+        block: Any = worker.message
+        for name, index in re.findall(r"(\w+)(?:\[(\d+)\])?", field):
+            block = getattr(block, name)[int(index)] if index else getattr(block, name)
+        return len(block) == 1
+    return bool(_READ_BY_CLIENTS.search(field))
+
+
+def _with_differences(job: Job, server: Document, worker: Document, single: list[Finding]) -> list[Finding]:
+    """Where the copies differ in a field that both read, that is the finding. `single` says which is wrong."""
+    blamed = {(f.file, f.field): f for f in reversed(single)}
+    clients = {placed.meant_id: placed for placed in job.sides[worker]}
+    findings, replaced = [], set()
+    for placed in job.sides[server]:
+        client = clients.get(placed.meant_id)
+        if client is None or not (difference := _difference(job, placed.table, client.table)):
+            continue
+        field, outcome, fatal = difference
+        places = [(side, side.table.node.at(field)) for side in (placed, client)]
+        causes = [blamed.get((at.file, at.field)) for _, at in places]
+        wrong = int(causes[0] is None and causes[1] is not None)
+        cause, (side, at), (other, _) = causes[wrong], places[wrong], places[1 - wrong]
+        if cause and (cause.rule != rules.ROW_WIDTH.id or not fatal):
+            continue
+        replaced.update(causes)
+        name = field.rpartition(".")[2]
+        here, there = (getattr(each.table, name) for each in (side, other))
+        message = (
+            f"{{Table}} has `{name}` {here} here, but {there} in "
+            f"{file_name(other.table.node.document.file)}. {outcome}."
+        )
+        fix = cause.fix if cause else f"Give both files the same `{name}`."
+        severity = None if fatal else "warning"
+        findings.append(side.finding(rules.COPIES_DIFFER, side.table.node, field, message, fix, severity))
+    return findings + [finding for finding in single if finding not in replaced]
+
+
+def _difference(job: Job, server: Table, client: Table) -> tuple[str, str, bool] | None:
+    """The field, what Paddle does, and whether that is fatal."""
+    if server.accessor_class != client.accessor_class:
+        if not server.accessor or not client.accessor:
+            return None
+        if server.accessor.counters != client.accessor.counters:
+            return "accessor.accessor_class", "The two sides size rows differently, and pulls fail", True
+    if server.kind != "barrier" and server.embedx_dim != client.embedx_dim:
+        outcome = "The server reads past the end of what is pushed, and trains on garbage or crashes"
+        if server.embedx_dim < client.embedx_dim:
+            outcome = (
+                "Replies are shorter than clients expect, so trainers crash, or sleep 300 s after each pull"
+            )
+        return "accessor.embedx_dim", outcome, True
+    if server.kind == "dense" and server.fea_dim != client.fea_dim:
+        return "accessor.fea_dim", "Clients and servers cut the vector at different places", True
+    if (
+        server.kind == "sparse"
+        and server.shard_num != client.shard_num
+        and server.shard_num
+        and client.shard_num
+    ):
+        servers = job.descriptors.servers or 1
+        # A server folds any key into a full share of shards, but the last servers may hold fewer.
+        full = server.shard_num // shards_per_server(server.shard_num, servers)
+        reached = shards_per_server(client.shard_num, shards_per_server(client.shard_num, servers))
+        if reached > full:
+            return "shard_num", f"Server {full} gets keys for shards that it does not have, and crashes", True
+        return (
+            "shard_num",
+            "On several servers, keys go to other servers than a checkpoint loads them on",
+            False,
+        )
+    if server.accessor_class != client.accessor_class:
+        return "accessor.accessor_class", "The server's is the one in force", False
+    return None
+
+
+def check_worker_param(job: Job) -> Iterator[Finding]:
+    """A client replaces `worker_param` with the tables of its `server_param`."""
+    worker = job.descriptors.worker
+    if worker is None or worker not in job.sides:
+        return
+    fix = "Make it a copy of the tables in `server_param`."
+    if not worker.message.HasField("worker_param"):
+        message = (
+            "The worker descriptor has no `worker_param`. Clients do without, but is this the server's file?"
+        )
+        yield rules.COPIES_DIFFER.finding(message, worker.locate("worker_param"), fix=fix, severity="warning")
+        return
+    if worker.root.child(WORKER_TABLES).message == worker.root.child(SERVER_TABLES).message:
+        return
+    used: dict[int, Placed] = {placed.table.id: placed for placed in job.sides[worker]}
+    for copy in tables_of(worker, WORKER_TABLES):
+        original = used.pop(copy.id, None)
+        field = first_difference(copy.node.message, original.table.node.message) if original else "table_id"
+        if field:
+            message = (
+                f"In `worker_param`, {copy.label} has another `{field}` than in `server_param`. Clients read "
+                "only `server_param`."
+            )
+            yield rules.COPIES_DIFFER.finding(
+                message, copy.node.at(field), fix=fix, table=copy.key, severity="warning"
+            )
+            return
+    if used:
+        message = (
+            f"`worker_param` lacks table {min(used)} of `server_param`. Clients read only `server_param`."
+        )
+        yield rules.COPIES_DIFFER.finding(message, worker.locate(WORKER_TABLES), fix=fix, severity="warning")
+
+
+def first_difference(one: Any, other: Any) -> str | None:
+    """The path of the first field in which two messages mean different things."""
+    if one == other:
+        return None
+    for field in one.DESCRIPTOR.fields:
+        mine, theirs = getattr(one, field.name), getattr(other, field.name)
+        if field.message_type and not is_repeated(field):
+            if inner := first_difference(mine, theirs):
+                return f"{field.name}.{inner}"
+        elif mine != theirs:
+            return str(field.name)
+    return None

@@ -1,0 +1,200 @@
+"""A dense table: its size, its server's slice, and the params of its rule."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from psdesc._base.findings import Finding
+from psdesc._base.suggest import nearest
+from psdesc._catalog.sharding import dense_block, dense_slice
+from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind
+from psdesc._validate import rules
+from psdesc._validate.dense_updates import check_initializers, check_pslib_values
+from psdesc._validate.job import Job
+from psdesc._validate.placement import Placed
+from psdesc._validate.wording import counted, listed, unknown_class
+
+
+def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
+    table, rule = placed.table, placed.table.dense_rule
+    size = list(_size(job, placed))
+    yield from size
+    if not rule.kind:
+        valid = list(DENSE_RULES[table.dialect])
+        message = f"{{Table}} has the rule `name` `{rule.name}`, which Paddle lacks. The first push crashes."
+        fitting = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
+        fix = unknown_class("", rule.name, fitting or valid)[1]
+        yield placed.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
+    elif unfit := _unfit_rule(job, placed, rule.kind):
+        yield unfit
+    elif job.pslib:
+        yield from check_pslib_values(placed)
+    elif unpaired := list(_lists(placed, rule.kind)):
+        yield from unpaired
+    else:
+        yield from check_initializers(placed, rule.kind)
+        yield from _dims(job, placed, rule.kind, check_slice=not any(f.severity == "error" for f in size))
+    if not job.pslib and table.embedx_dim != 1:
+        tolerated = table.embedx_dim > 1 and job.descriptors.servers == 1
+        outcome = "one server happens to get away with" if tolerated else "scrambles the weights or crashes"
+        message = (
+            f"{{Table}} has `embedx_dim` {table.embedx_dim}. Each dense value is one float, and Paddle sizes "
+            f"its pulls by this field, which {outcome}."
+        )
+        fix, severity = "Set `embedx_dim` to 1.", "warning" if tolerated else None
+        yield placed.finding(rules.DENSE_SIZE, table.accessor_node, "embedx_dim", message, fix, severity)
+
+
+def _size(job: Job, placed: Placed) -> Iterator[Finding]:
+    table, wanted = placed.table, placed.wanted
+    common = None if job.pslib else table.node.child("common")
+    recorded = common.message.table_num if common else 0
+    if job.pslib and job.descriptors.trainer_descs:
+        # The TrainerDesc says which variables the table holds.
+        return
+    if wanted and wanted.family == "dense":
+        size, source = wanted.size, "its parameters in the program have"
+    elif common and recorded and _holds_a_slice_of(job, placed, recorded):
+        size, source = recorded, "`table_num` and `dims` are for"
+    else:
+        size, source = table.fea_dim, ""
+    if table.fea_dim != size:
+        outcome = "Paddle aborts"
+        if table.fea_dim > (size or 0):
+            outcome = "On several servers the slices are cut at the wrong places, and one is never trained"
+        message = f"{{Table}} has `fea_dim` {table.fea_dim:,}, but {source} {size:,} values. {outcome}."
+        fix = f"Set `fea_dim` to {size}"
+        if common and size and not _holds_a_slice_of(job, placed, size):
+            share = dense_slice(size, job.descriptors.servers or 1, job.rank or 0)
+            fix += f", and the `dims` of `Param` and its moments to {len(share)}"
+        yield placed.finding(rules.DENSE_SIZE, table.accessor_node, "fea_dim", message, f"{fix}.")
+    elif common and recorded not in (0, size):
+        message = f"{{Table}} has `table_num` {recorded:,}, but Paddle goes by `fea_dim`, which is {size:,}."
+        yield placed.finding(rules.UNREAD_VALUE, common, "table_num", message, f"Set `table_num` to {size}.")
+
+
+def _holds_a_slice_of(job: Job, placed: Placed, size: int) -> bool:
+    common = placed.table.node.message.common
+    held = dict(zip(common.params, common.dims, strict=False)).get("Param")
+    return held is not None and _is_slice(job, held, size)
+
+
+def _is_slice(job: Job, held: int, size: int) -> bool:
+    """Whether `held` is right for some cluster and rank that nothing contradicts."""
+    servers, rank = job.descriptors.servers, job.rank
+    if servers and rank is not None and rank < servers:
+        return held == len(dense_slice(size, servers, rank))
+    if servers:
+        ranks = (0, size // dense_block(size, servers), servers - 1, rank or 0)
+        return any(held == len(dense_slice(size, servers, each)) for each in ranks)
+    if rank == 0:
+        return held == size or (held > 0 and dense_block(size, size // held + 1) == held)
+    return held == size or held <= dense_block(size, 2)
+
+
+def _rules_that_fit(params: list[str]) -> list[str]:
+    return [name for name, kind in DENSE_RULES["one_ps"].items() if set(kind.params) == set(params)]
+
+
+def _unfit_rule(job: Job, placed: Placed, kind: DenseRuleKind) -> Finding | None:
+    rule, wanted = placed.table.dense_rule, placed.wanted
+    has = f"{{Table}} has the rule `name` `{rule.name}`"
+    if job.mode == "geo":
+        if kind.formula == "sum":
+            return None
+        message = f"{has}, but geo trainers push differences of weights, which must be added."
+        return placed.finding(
+            rules.MODE_MISMATCH, rule.node, "name", message, 'Use "sum", with `Param` alone.'
+        )
+    adds = kind.formula in ("summary", "moving_average")
+    own = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
+    optimizers = [n for n, k in DENSE_RULES[placed.table.dialect].items() if "LearningRate" in k.scalars]
+    fix = (
+        f"Use {listed([name for name in own if name in optimizers] or optimizers).replace(' and ', ' or ')}."
+    )
+    if kind.formula == "sum" and not (wanted and wanted.statistics):
+        message = f"{has} in a job of mode {job.mode}. It adds the gradients, so the weights move uphill."
+        return placed.finding(rules.MODE_MISMATCH, rule.node, "name", message, fix)
+    if not wanted or wanted.family != "dense" or kind.formula == "sum" or adds == wanted.statistics:
+        return None
+    if adds:
+        message = f"{has}, which adds what it is sent. These are weights, so they move uphill."
+    else:
+        message, fix = (
+            f"{has}, but it holds the sums of `data_norm`, which must be added up.",
+            "Use `summary`.",
+        )
+    return placed.finding(rules.TABLE_KIND, rule.node, "name", message, fix)
+
+
+def _lists(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]:
+    node = placed.table.dense_rule.node
+    common = node.message
+    params = list(common.params)
+    # The decay of `summary` is built in.
+    needed = kind.vectors if kind.formula == "summary" else kind.params
+    if missing := [name for name in needed if name not in params]:
+        message = (
+            f"{{Table}} has the rule `name` `{common.name}`, but its `params` lack {listed(missing)}. The "
+            "server crashes at the first push."
+        )
+        field, fix = "params", f"List {', '.join(kind.params)}, each with its dim and initializer."
+        if fitting := [name for name in _rules_that_fit(params) if name != "sum"]:
+            field, fix = (
+                "name",
+                f"These params are those of `{fitting[0]}`: use that rule. {fix.replace('List', 'Or list')}",
+            )
+        elif stray := nearest(missing[0], [name for name in params if name not in kind.params]):
+            fix = f"Write `{missing[0]}` for `{stray}`."
+        yield placed.finding(rules.DENSE_PARAMS, node, field, message, fix)
+    elif twice := [name for name, count in Counter(params).items() if count > 1]:
+        message = f"The `params` of {{table}} have {listed(twice)} twice, and Paddle mixes the entries up."
+        yield placed.finding(rules.DENSE_PARAMS, node, "params", message, "List each once.")
+    else:
+        for field in ("dims", "initializers"):
+            if (count := len(getattr(common, field))) < len(params):
+                message = (
+                    f"{{Table}} has {len(params)} `params` but only {count} `{field}`. The server reads past "
+                    "the end of the list, and crashes."
+                )
+                fix = f"Give one for each of {', '.join(params[:8])}."
+                yield placed.finding(rules.DENSE_PARAMS, node, field, message, fix)
+
+
+def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -> Iterator[Finding]:
+    node, size = placed.table.dense_rule.node, placed.table.fea_dim
+    params = list(node.message.params)
+    dims = dict(zip(params, node.message.dims, strict=False))
+    held = dims["Param"]
+    if check_slice and not _is_slice(job, held, size):
+        servers, rank = job.descriptors.servers, job.rank or 0
+        right = len(dense_slice(size, servers or 1, rank))
+        share = f"that is no server's share of `fea_dim` {size:,}"
+        if servers:
+            block = dense_block(size, servers)
+            share = (
+                f"rank {rank} of {counted(servers, 'server')} holds {right:,} of `fea_dim` {size:,} (slices of "
+                f"{size} // {servers} + 1 = {block})"
+            )
+        outcome = "Paddle aborts" if held > right else "The rest is never trained"
+        message = f"In the `dims` of {{table}}, `Param` has {held:,}, but {share}. {outcome}."
+        fix = f"Set the dim of {listed(kind.vectors)} to {right}{'' if servers else ' for one server'}."
+        yield placed.finding(rules.DENSE_SIZE, node, "dims", message, fix, index=params.index("Param"))
+        return
+    least = {name: held if name in kind.vectors else 1 for name in kind.params if name in dims}
+    short = [name for name in least if dims[name] < least[name]]
+    if wrong := short or [name for name in least if dims[name] != least[name]]:
+        name = wrong[0]
+        outcome = "The update runs past its end, giving NaN or a crash" if short else "The rest is not used"
+        message = f"In the `dims` of {{table}}, `{name}` has {dims[name]:,} where {least[name]:,} is needed. {outcome}."
+        fix = f"Set {listed((f'the dim of `{name}` to {least[name]}' for name in wrong), quote='')}."
+        rule = rules.DENSE_SIZE if short else rules.UNREAD_VALUE
+        yield placed.finding(rule, node, "dims", message, fix, index=params.index(name))
+    for field in ("dims", "initializers"):
+        if len(getattr(node.message, field)) > len(params):
+            message = f"{{Table}} has more `{field}` than its {len(params)} `params`; the last are not read."
+            yield placed.finding(rules.UNREAD_VALUE, node, field, message, "Remove them.", index=len(params))
+    if unused := [name for name in params if name not in kind.params]:
+        message = f"{{Table}} has the rule `name` `{node.message.name}`, which does not use the `params` {listed(unused)}."
+        yield placed.finding(
+            rules.UNREAD_VALUE, node, "name", message, "Remove them, or name the rule that they are for."
+        )

@@ -1,0 +1,101 @@
+"""One table on its own: first what it is, and only then whether its values suit that."""
+
+from collections.abc import Iterator
+
+from psdesc._base.findings import Finding
+from psdesc._catalog.accessors import ACCESSORS, DENSE_ACCESSORS, sparse_accessors
+from psdesc._catalog.classes import TABLE_CLASSES, TABLE_TYPES, TableKind, default_table_class
+from psdesc._descriptors.tables import Table
+from psdesc._validate import rules
+from psdesc._validate.dense import check_dense
+from psdesc._validate.geo import check_geo
+from psdesc._validate.job import Job
+from psdesc._validate.placement import Placed, family_of
+from psdesc._validate.sparse import check_sparse
+from psdesc._validate.wording import unknown_class
+
+
+def check_table(job: Job, placed: Placed) -> Iterator[Finding]:
+    table, kind = placed.table, _meant_kind(job, placed)
+    if table.kind != kind:
+        yield _wrong_class(job, placed, kind)
+    if kind == "graph" or (table.kind not in (kind, None) and not _has_accessor_of(table, kind)):
+        # It is another kind of table throughout.
+        return
+    written = (
+        table.node.message.DESCRIPTOR.fields_by_name["type"].enum_type.values[table.node.message.type].name
+    )
+    if written != TABLE_TYPES[kind]:
+        fatal = kind in ("sparse", "dense")
+        outcome = (
+            "Clients open the wrong queue for it, and crash at the first push"
+            if fatal
+            else "Nothing reads it"
+        )
+        yield placed.finding(
+            rules.TABLE_KIND if fatal else rules.UNREAD_VALUE,
+            table.node,
+            "type",
+            f"{{Table}} is a {kind} table, but its `type` is {written}. {outcome}.",
+            f"Set `type` to {TABLE_TYPES[kind]}.",
+        )
+    if not _has_accessor_of(table, kind):
+        yield _wrong_accessor(placed, kind)
+        if kind == "sparse" or not table.node.has("accessor"):
+            return
+    if kind == "sparse":
+        yield from check_sparse(job, placed)
+    elif kind == "geo":
+        yield from check_geo(placed)
+    elif kind == "dense":
+        yield from check_dense(job, placed)
+
+
+def _meant_kind(job: Job, placed: Placed) -> TableKind:
+    table = placed.table
+    family = placed.wanted.family if placed.wanted and not job.pslib else family_of(table)
+    if family != "sparse":
+        return family or "graph"
+    if job.mode != "geo":
+        return "sparse"
+    # With `local_sparse`, a geo job has served tables beside its geo tables.
+    served = table.accessor and table.node.message.common.name == "sum" and job.has_geo_table
+    return "sparse" if served and table.kind != "geo" else "geo"
+
+
+def _has_accessor_of(table: Table, kind: TableKind) -> bool:
+    return (
+        bool(table.accessor) if kind == "sparse" else table.accessor_class == DENSE_ACCESSORS[table.dialect]
+    )
+
+
+def _wrong_class(job: Job, placed: Placed, kind: TableKind) -> Finding:
+    table = placed.table
+    has = f"{{Table}} has the `table_class` {table.table_class}"
+    if table.kind is None:
+        entries = TABLE_CLASSES.items()
+        valid = [name for name, entry in entries if entry.dialect == table.dialect and entry.kind == kind]
+        message, fix = unknown_class("`table_class` of {table}", table.table_class, valid, TABLE_CLASSES)
+        return placed.finding(rules.UNKNOWN_CLASS, table.node, "table_class", message, fix)
+    fix = f"Use {default_table_class(table.dialect, kind)}"
+    fix += "." if _has_accessor_of(table, kind) else ", with the accessor and the rules that go with it."
+    if (table.kind, kind) == ("geo", "sparse"):
+        message = f"{has} in a job of mode {job.mode}. It adds the gradients to the weights."
+    elif (table.kind, kind) == ("sparse", "geo"):
+        message = f"{has} in a geo job. It cannot take the trainers' differences, and the server crashes."
+    else:
+        asker = "the program needs" if placed.wanted and not job.pslib else "its other fields are those of"
+        message = f"{has}, but {asker} a {kind} table. Paddle crashes when it is first used."
+        return placed.finding(rules.TABLE_KIND, table.node, "table_class", message, fix)
+    return placed.finding(rules.MODE_MISMATCH, table.node, "table_class", message, fix)
+
+
+def _wrong_accessor(placed: Placed, kind: TableKind) -> Finding:
+    table, name = placed.table, placed.table.accessor_class
+    valid = list(sparse_accessors(table.dialect)) if kind == "sparse" else [DENSE_ACCESSORS[table.dialect]]
+    what = "`accessor_class` of {table}"
+    message, fix = unknown_class(what, name, valid, [*ACCESSORS, *DENSE_ACCESSORS.values()])
+    rule = rules.UNKNOWN_CLASS
+    if table.accessor or name == DENSE_ACCESSORS[table.dialect]:
+        rule, message = rules.TABLE_KIND, f"The {what} is {name}, on which a {kind} table crashes."
+    return placed.finding(rule, table.accessor_node, "accessor_class", message, fix)
