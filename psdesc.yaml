@@ -21,3 +21,6 @@ jobs:
   downpour_opt:
     program: examples/downpour_plain
     strategy: examples/downpour_plain/opt.yaml
+  torch_deepfm:
+    program: examples/torch_deepfm/model.py:build
+    strategy: examples/torch_deepfm/strategy.yaml

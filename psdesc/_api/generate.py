@@ -27,8 +27,8 @@ def generate(
     trainers: int = 1,
     heter_trainers: int = 0,
     rank: int = 0,
-    loss: str | Sequence[str] | None = None,
-    slots: Sequence[str] | None = None,
+    loss: object = None,
+    slots: Sequence[object] | None = None,
     target: Target = "2.6",
     as_written: bool = False,
     binary: bool = False,
@@ -40,6 +40,7 @@ def generate(
 
     `program` is what `--program` takes, a `(torch module, example inputs)` pair, or a live Paddle `Program`.
     `strategy` is the path of a YAML file, a dict of the same shape, or a live `DistributedStrategy`.
+    `loss` is a name or a list of them, and `slots` lists the feeds in order; Paddle variables will do too.
 
     With `out`, the files are written there, unless a finding is an error and `force` is off: see `passed`.
     Raises `InputError` where Paddle would refuse, and `CannotRunError` for a missing file.
@@ -65,8 +66,8 @@ def plan_for(
     strategy: object,
     *,
     rank: int = 0,
-    loss: str | Sequence[str] | None = None,
-    slots: Sequence[str] | None = None,
+    loss: object = None,
+    slots: Sequence[object] | None = None,
     target: Target = "2.6",
     as_written: bool = False,
     needs_password: bool = False,

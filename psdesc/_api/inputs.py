@@ -1,8 +1,9 @@
 """Turning the arguments that several calls share into descriptors and a model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import StrPath
@@ -48,8 +49,14 @@ def load_descriptors(
     return descriptors.on_cluster(servers, trainers, heter_trainers)
 
 
-def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
+def as_names(names: Any) -> tuple[str, ...]:
+    """One name or many, each as text or as a Paddle variable."""
+    several = isinstance(names, Iterable) and not isinstance(names, str) and not hasattr(names, "name")
+    items = names if several else [] if names is None else [names]
+    found = tuple(getattr(item, "name", item) for item in items)
+    if wrong := [name for name in found if not isinstance(name, str)]:
+        raise cannot_run(f"A loss or a slot is given by its name, as text, not as {wrong[0]!r}.")
+    return found
 
 
 def load_model(
@@ -58,6 +65,7 @@ def load_model(
     program: object,
     loss: str | Sequence[str] | None,
     slots: Sequence[str] | None,
+    paddle_python: StrPath | None = None,
 ) -> Model | None:
     """The model to judge `source` against. The manifest fills in the losses and slots."""
     if program is None and isinstance(source, Generated):
@@ -69,6 +77,7 @@ def load_model(
         program,
         losses=as_names(loss) or (manifest.losses if manifest else ()),
         slots=as_names(slots) or (manifest.slots if manifest else ()),
+        paddle_python=paddle_python,
     )
 
 

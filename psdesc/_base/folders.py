@@ -16,16 +16,19 @@ _STAGING_PREFIX = ".psdesc-"
 
 def write_file(path: Path, data: bytes) -> None:
     with _reporting(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
         _replace_in_place(path.parent, {path.name: data}, set())
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes], *, owned: Iterable[str] = ()) -> None:
-    """Write all of `files` or none. Of the other files, only the `owned` ones are removed."""
+    """Write all of `files` or none. Of the other files, only the `owned` ones are removed.
+
+    A name may lead into a folder, as `0/main.pb` does.
+    """
     stale = set(owned) - set(files)
     with _reporting(folder):
         folder = folder.resolve()
-        if not _swap_whole(folder, files, stale):
+        nested = any("/" in name for name in (*files, *stale))
+        if nested or not _swap_whole(folder, files, stale):
             _replace_in_place(folder, files, stale)
 
 
@@ -46,7 +49,7 @@ def _staging(parent: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
     staging.mkdir()
     try:
         for name, data in files.items():
-            with (staging / name).open("wb") as file:
+            with (staging / _flat(name)).open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
@@ -56,6 +59,10 @@ def _staging(parent: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
             for entry in staging.iterdir():
                 entry.unlink()
             staging.rmdir()
+
+
+def _flat(name: str) -> str:
+    return name.replace("/", "%")
 
 
 def _swap_whole(folder: Path, files: Mapping[str, bytes], stale: set[str]) -> bool:
@@ -100,12 +107,14 @@ def _replace_in_place(folder: Path, files: Mapping[str, bytes], stale: set[str])
     """Only renames are left once the new files are on disk, and those are undone if one fails."""
     if blocked := [name for name in files if (folder / name).is_dir()]:
         raise IsADirectoryError(0, f"{blocked[0]} is a folder")
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
     old = {name: (folder / name).read_bytes() for name in (*files, *stale) if (folder / name).is_file()}
     with _staging(folder, files) as new, _staging(folder, old) as backup, _uninterrupted():
         done = []
         try:
             for name in files:
-                (new / name).replace(folder / name)
+                (new / _flat(name)).replace(folder / name)
                 done.append(name)
             for name in stale & old.keys():
                 (folder / name).unlink()
@@ -113,7 +122,7 @@ def _replace_in_place(folder: Path, files: Mapping[str, bytes], stale: set[str])
         except OSError:
             for name in done:
                 if name in old:
-                    (backup / name).replace(folder / name)
+                    (backup / _flat(name)).replace(folder / name)
                 else:
                     (folder / name).unlink()
             raise

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from psdesc._base.findings import Location
+from psdesc._catalog.classes import Mode
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._descriptors.document import Document, Role
 from psdesc._descriptors.job import Descriptors
@@ -117,13 +118,16 @@ def _trainer_desc(
     return desc, origins
 
 
+def manifest_optimizer(optimizer: Optimizer | None, mode: Mode) -> Optimizer | None:
+    """The one that trainers apply themselves, which no descriptor holds."""
+    if optimizer is None or mode not in ("geo", "gpubox"):
+        return None
+    numbers = {key: shortest_float32(value) for key, value in asdict(optimizer).items() if key != "kind"}
+    return Optimizer(kind=optimizer.kind, **numbers)
+
+
 def _manifest(plan: Plan, files: list[str]) -> Manifest:
-    request, optimizer = plan.request, None
-    if plan.optimizer and plan.mode in ("geo", "gpubox"):
-        numbers = {
-            key: shortest_float32(value) for key, value in asdict(plan.optimizer).items() if key != "kind"
-        }
-        optimizer = Optimizer(kind=plan.optimizer.kind, **numbers)
+    request = plan.request
     return Manifest(
         dialect=plan.dialect,
         target=request.target,
@@ -133,7 +137,7 @@ def _manifest(plan: Plan, files: list[str]) -> Manifest:
         geo_step=plan.geo_step,
         losses=request.model.loss_arguments,
         slots=request.model.slots,
-        optimizer=optimizer,
+        optimizer=manifest_optimizer(plan.optimizer, plan.mode),
         table_names=tuple(
             table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo")
         ),

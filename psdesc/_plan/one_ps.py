@@ -123,7 +123,7 @@ def _sparse_table(
     request: Request, mode: Mode, group: TableGroup, choice: Choice, under_cvm: bool
 ) -> TablePlan:
     section = request.strategy.tables.get(group.name)
-    if section and "." in group.name and not request.as_written:
+    if section and "." in group.name and not (request.as_written or request.strategy.live):
         message = f"Paddle cuts table names at the first dot, so the section of `{group.name}` is dropped."
         fix = "Give the parameter a name without a dot, or use `--as-written`."
         request.remarks.say(rules.SECTION_DROPPED, section.at, message, fix, table=group.name)

@@ -14,6 +14,7 @@ from psdesc._base.suggest import nearest, suggest
 from psdesc._base.yaml_tree import from_python, read_yaml
 from psdesc._catalog.classes import Dialect
 from psdesc._strategy.keys import strategy_keys
+from psdesc._strategy.live import LiveSettings, settings_of
 from psdesc._strategy.rules import OTHER_DIALECT, UNKNOWN_KEY
 
 _ENVIRONMENT_VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -42,6 +43,8 @@ class Strategy:
     folder: Path
     """What paths in it are relative to."""
     findings: tuple[Finding, ...]
+    live: bool = False
+    """It was a `DistributedStrategy`, which PaddleRec's mapping of the YAML has not touched."""
 
     @property
     def thread_num(self) -> Setting:
@@ -51,8 +54,6 @@ class Strategy:
 def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
     """Raises `InputError` with every wrong value. An unset password variable is empty unless it is needed."""
     if hasattr(source, "a_sync_configs"):
-        from psdesc._strategy.live import settings_of
-
         source = settings_of(source)
     if isinstance(source, Mapping):
         root, file, folder = from_python(dict(source)), None, Path()
@@ -74,10 +75,16 @@ def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
         tables=values.named.get(_TABLE_SECTIONS[dialect], {}),
         folder=folder,
         findings=(*unknown, *_other_dialect(values, dialect)),
+        live=isinstance(source, LiveSettings),
     )
 
 
 def unknown_key(key: Unknown, table: str | None = None, *, refused: bool = False) -> Finding | None:
+    if "passwd" in key.section.keys:
+        # Inside braces, YAML takes the rest of an unquoted password for a key.
+        message = "`runner.fs_client` has a key that nothing reads, so it is dropped."
+        fix = f"Its keys are {', '.join(key.section.keys)}. Put quotes around the password."
+        return UNKNOWN_KEY.finding(message, key.at._replace(field="runner.fs_client"), fix=fix)
     if key.section.open:
         likely = nearest(key.name, key.section.keys, cutoff=0.82)
         if not likely or abs(len(likely) - len(key.name)) > 2 or likely.endswith("_thread_num"):
