@@ -31,7 +31,7 @@ def validate(
     checkpoint: StrPath | None = None,
     data: StrPath | None = None,
 ) -> Report:
-    """Everything that Paddle would crash on, hang on or train wrong with, as far as it shows without training.
+    """What Paddle would crash on, hang on or train wrong with, as far as it shows without training.
 
     `source` is a descriptor folder, a file, the files of one job, what `generate` returned, or the path of a
     strategy YAML. `program` is what `generate` takes. The counts default to the manifest's.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from psdesc._base.errors import InputError
-from psdesc._base.findings import Finding, has_error
+from psdesc._base.findings import Finding
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES
@@ -35,7 +35,7 @@ def check_descriptors(
         descriptors = replace(descriptors, fleet=embedded[0])
     findings += fields.unknown_fields(documents)
     findings += fields.fields_of_other_release(
-        documents, descriptors.manifest and descriptors.manifest.target
+        documents, descriptors.manifest.target if descriptors.manifest else None
     )
     job = Job(descriptors, model)
     try:
@@ -47,9 +47,7 @@ def check_descriptors(
     checked += check_copies(job, name_copies=name_copies)
     checked += check_trainers(job, embedded)
     checked += check_trainer_side_rate(job)
-    # A copy that nothing reads is stale after any edit, and worth a word only once the rest is right.
-    if not has_error(findings + checked):
-        checked += check_worker_param(job)
+    checked += check_worker_param(job, checked)
     meant = fields.misspelt_paths(documents)
     return [*findings, *(f for f in checked if not fields.follows_from(f, meant)), *mode_caveats(job)]
 
@@ -64,3 +62,11 @@ def _whole_file(job: Job, document: Document) -> Iterator[Finding]:
         message = f"There is no `downpour_table_param` under `server_param`. {readers}, and Paddle crashes."
         fix = "Copy `server_param` from the server descriptor." if job.sides else "Generate the file again."
         yield rules.MISSING_FIELD.finding(message, document.locate(field), fix=fix)
+    elif document is next(iter(job.sides), None):
+        for entry in (node for node in document.root.children(SERVER_TABLES) if not node.message.ByteSize()):
+            message = (
+                "This `downpour_table_param` is empty, so it has no `table_class`, and Paddle "
+                "crashes as it starts."
+            )
+            fix = "Paddle writes one where `data_norm` has the only dense parameters: add a dense weight."
+            yield rules.MISSING_FIELD.finding(message, entry.at(), fix=fix)

@@ -28,24 +28,34 @@ def _service(job: Job, document: Document) -> Iterator[Finding]:
     node, services = document.root.child(SERVICE), SERVICES[job.descriptors.dialect]
     graph = any(placed.table.kind == "graph" for placed in job.sides[document])
     right = services[0] if job.pslib else LOCAL_SERVICE if job.mode == "gpubox" else BRPC_SERVICE
+    outcome = "Paddle does not take the schema's defaults, and crashes as it starts"
+    if job.pslib:
+        outcome = "Paddle's open server does not take the schema's defaults, and PSLib may not either"
     if not node.message.ListFields():
         names = ", ".join(f"`{field}` {name}" for field, name in right._asdict().items() if name)
-        message = "`service_param` is missing or empty, and Paddle crashes as it starts."
-        yield rules.MISSING_FIELD.finding(message, node.at(), fix=f"Add it, with {names}.")
+        message = f"`service_param` is missing or empty. {outcome}."
+        fix = f"Add it, with {names}."
+        yield rules.MISSING_FIELD.finding(message, node.at(), fix=fix, severity=rules.warning_if(job.pslib))
         return
+    if absent := [field for field, name in right._asdict().items() if name and not node.has(field)]:
+        message = f"`service_param` lacks {listed(absent)}. {outcome}."
+        fix = f"Add {listed(f'{field}: {getattr(right, field)!r}' for field in absent)}."
+        yield rules.MISSING_FIELD.finding(
+            message, node.at(absent[0]), fix=fix, severity=rules.warning_if(job.pslib)
+        )
     for field in Service._fields:
         name, wanted = getattr(node.message, field), getattr(right, field)
         known = [getattr(service, field) for service in services] + [COORDINATOR_CLIENT] * (
             field == "client_class"
         )
-        if wanted is None or (name == wanted and node.has(field)) or (graph and name in known):
+        if wanted in (None, name) or not node.has(field) or (graph and name in known):
             continue
         fix = f'Write `{field}: "{wanted}"`.'
-        if not node.has(field):
-            message = f"`{field}` is not written. Paddle does not take the default, and crashes as it starts."
-            yield rules.MISSING_FIELD.finding(message, node.at(field), fix=fix)
-        elif name in known:
-            message = f"The `{field}` {name} is not for a job of mode {job.mode}: trainers do not reach the servers."
+        if name in known:
+            message = (
+                f"The `{field}` {name} is not for a job of mode {job.mode}: trainers do not "
+                "reach the servers."
+            )
             yield rules.MODE_MISMATCH.finding(message, node.at(field), fix=fix)
         else:
             anywhere = [getattr(service, field) for each in SERVICES.values() for service in each]
@@ -80,7 +90,7 @@ def _sync_flags(job: Job, side: list[Placed]) -> Iterator[Finding]:
         "sync",
         f"{{Table}} has `sync: {str(not sync).lower()}` in a job of mode {job.mode}. {outcome}",
         f"Set `sync` to {str(sync).lower()} in {listed((placed.table.label for placed in odd), quote='')}.",
-        "warning" if sync else None,
+        rules.warning_if(sync or not dense),
     )
 
 
@@ -104,7 +114,7 @@ def _trainer_counts(job: Job, side: list[Placed]) -> Iterator[Finding]:
     fix += f", and correct it in {counted(len(wrong) - 1, 'more table')}." if wrong[1:] else "."
     common = placed.table.node.child("common")
     yield placed.finding(
-        rules.TRAINER_COUNT, common, "trainer_num", message, fix, None if harm and stated else "warning"
+        rules.TRAINER_COUNT, common, "trainer_num", message, fix, rules.warning_if(not (harm and stated))
     )
 
 

@@ -19,8 +19,7 @@ from psdesc._validate.tables import check_table
 from psdesc._validate.wording import elsewhere, file_name
 
 _READ_BY_CLIENTS = re.compile(
-    r"(\.(table_id|type|shard_num|accessor_class|embedx_dim|fea_dim|client_class|service_param|_?sgd_param\.name)"
-    r"|sgd_param\.name|downpour_table_param(\[\d+\])?)$"
+    r"\.(downpour_table_param|table_id|type|shard_num|accessor_class|embedx_dim|fea_dim|service_param|client_class)$"
 )
 _NOT_READ_BY_SERVERS = re.compile(r"\.(type|client_class)$")
 
@@ -28,9 +27,8 @@ _NOT_READ_BY_SERVERS = re.compile(r"\.(type|client_class)$")
 def check_copies(job: Job, *, name_copies: bool) -> list[Finding]:
     """With `name_copies`, a finding says where else the same is written."""
     server, worker = job.descriptors.server, job.descriptors.worker
-    if server not in job.sides or worker not in job.sides:
+    if not server or not worker or len(job.sides) < 2:
         return [finding for document in job.sides for finding in _check_side(job, document)]
-    assert server and worker  # noqa: PT018
     on_server = _check_side(job, server)
     if server.message.server_param == worker.message.server_param:
         if not name_copies:
@@ -63,14 +61,17 @@ def _also_at(finding: Finding, at: Location) -> Finding:
 
 
 def _unread(finding: Finding, readers: str) -> Finding:
-    message = f"{finding.message.partition('. ')[0].rstrip('.')}. {readers} do not read this, and only their file has it."
+    mistake = finding.message.partition(". ")[0].rstrip(".")
+    message = f"{mistake}. {readers} do not read this, and only their file has it."
     return replace(finding, severity="warning", message=message) if finding.severity == "error" else finding
 
 
 def _stops_a_client(finding: Finding, worker: Document) -> bool:
     field = finding.field or ""
+    # Clients build the sparse rules too, though they never apply them.
+    if field.endswith("sgd_param.name"):
+        return finding.rule == rules.UNKNOWN_CLASS.id
     if field.endswith(".weight_bounds"):
-        # Clients build the rules too, though they never apply them.
         block: Any = worker.message
         for name, index in re.findall(r"(\w+)(?:\[(\d+)\])?", field):
             block = getattr(block, name)[int(index)] if index else getattr(block, name)
@@ -79,7 +80,7 @@ def _stops_a_client(finding: Finding, worker: Document) -> bool:
 
 
 def _with_differences(job: Job, server: Document, worker: Document, single: list[Finding]) -> list[Finding]:
-    """Where the copies differ in a field that both read, that is the finding. `single` says which is wrong."""
+    """A difference in a field that both sides read is the finding. `single` says which side is wrong."""
     blamed = {(f.file, f.field): f for f in reversed(single)}
     clients = {placed.meant_id: placed for placed in job.sides[worker]}
     findings, replaced = [], set()
@@ -88,11 +89,12 @@ def _with_differences(job: Job, server: Document, worker: Document, single: list
         if client is None or not (difference := _difference(job, placed.table, client.table)):
             continue
         field, outcome, fatal = difference
-        places = [(side, side.table.node.at(field)) for side in (placed, client)]
-        causes = [blamed.get((at.file, at.field)) for _, at in places]
+        pair = placed, client
+        causes = [blamed.get((p.table.node.document.file, f"{p.table.node.path}.{field}")) for p in pair]
         wrong = int(causes[0] is None and causes[1] is not None)
-        cause, (side, at), (other, _) = causes[wrong], places[wrong], places[1 - wrong]
-        if cause and (cause.rule != rules.ROW_WIDTH.id or not fatal):
+        cause, side, other = causes[wrong], pair[wrong], pair[1 - wrong]
+        other_kind = blamed.get((server.file, f"{placed.table.node.path}.table_class"))
+        if other_kind or (cause and not field.endswith("embedx_dim")):
             continue
         replaced.update(causes)
         name = field.rpartition(".")[2]
@@ -102,18 +104,16 @@ def _with_differences(job: Job, server: Document, worker: Document, single: list
             f"{file_name(other.table.node.document.file)}. {outcome}."
         )
         fix = cause.fix if cause else f"Give both files the same `{name}`."
-        severity = None if fatal else "warning"
+        severity = rules.warning_if(not fatal)
         findings.append(side.finding(rules.COPIES_DIFFER, side.table.node, field, message, fix, severity))
     return findings + [finding for finding in single if finding not in replaced]
 
 
 def _difference(job: Job, server: Table, client: Table) -> tuple[str, str, bool] | None:
     """The field, what Paddle does, and whether that is fatal."""
-    if server.accessor_class != client.accessor_class:
-        if not server.accessor or not client.accessor:
-            return None
-        if server.accessor.counters != client.accessor.counters:
-            return "accessor.accessor_class", "The two sides size rows differently, and pulls fail", True
+    counters = {table.accessor and table.accessor.counters for table in (server, client)}
+    if len(counters) > 1:
+        return "accessor.accessor_class", "The two sides size rows differently, and pulls fail", True
     if server.kind != "barrier" and server.embedx_dim != client.embedx_dim:
         outcome = "The server reads past the end of what is pushed, and trains on garbage or crashes"
         if server.embedx_dim < client.embedx_dim:
@@ -145,7 +145,7 @@ def _difference(job: Job, server: Table, client: Table) -> tuple[str, str, bool]
     return None
 
 
-def check_worker_param(job: Job) -> Iterator[Finding]:
+def check_worker_param(job: Job, earlier: list[Finding]) -> Iterator[Finding]:
     """A client replaces `worker_param` with the tables of its `server_param`."""
     worker = job.descriptors.worker
     if worker is None or worker not in job.sides:
@@ -157,13 +157,18 @@ def check_worker_param(job: Job) -> Iterator[Finding]:
         )
         yield rules.COPIES_DIFFER.finding(message, worker.locate("worker_param"), fix=fix, severity="warning")
         return
-    if worker.root.child(WORKER_TABLES).message == worker.root.child(SERVER_TABLES).message:
+    copies = worker.root.child(WORKER_TABLES).message
+    if any(copies == document.root.child(SERVER_TABLES).message for document in job.sides):
+        return
+    # Where the copy that is read is wrong, it is no news that this one differs.
+    reported = {finding.table for finding in earlier}
+    if any(finding.rule in (rules.TABLE_ID.id, rules.TABLE_MISSING.id) for finding in earlier):
         return
     used: dict[int, Placed] = {placed.table.id: placed for placed in job.sides[worker]}
     for copy in tables_of(worker, WORKER_TABLES):
         original = used.pop(copy.id, None)
         field = first_difference(copy.node.message, original.table.node.message) if original else "table_id"
-        if field:
+        if field and copy.key not in reported:
             message = (
                 f"In `worker_param`, {copy.label} has another `{field}` than in `server_param`. Clients read "
                 "only `server_param`."

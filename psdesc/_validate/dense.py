@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
-from psdesc._base.suggest import nearest
+from psdesc._base.suggest import nearest, suggest
 from psdesc._catalog.sharding import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind
 from psdesc._validate import rules
 from psdesc._validate.dense_updates import check_initializers, check_pslib_values
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Placed
-from psdesc._validate.wording import counted, listed, unknown_class
+from psdesc._validate.wording import counted, either, listed
 
 
 def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
@@ -22,7 +22,7 @@ def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
         valid = list(DENSE_RULES[table.dialect])
         message = f"{{Table}} has the rule `name` `{rule.name}`, which Paddle lacks. The first push crashes."
         fitting = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
-        fix = unknown_class("", rule.name, fitting or valid)[1]
+        fix = f"Its params are those of `{fitting[0]}`." if fitting else suggest(rule.name, valid)
         yield placed.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
     elif unfit := _unfit_rule(job, placed, rule.kind):
         yield unfit
@@ -40,7 +40,7 @@ def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
             f"{{Table}} has `embedx_dim` {table.embedx_dim}. Each dense value is one float, and Paddle sizes "
             f"its pulls by this field, which {outcome}."
         )
-        fix, severity = "Set `embedx_dim` to 1.", "warning" if tolerated else None
+        fix, severity = "Set `embedx_dim` to 1.", rules.warning_if(tolerated)
         yield placed.finding(rules.DENSE_SIZE, table.accessor_node, "embedx_dim", message, fix, severity)
 
 
@@ -108,9 +108,7 @@ def _unfit_rule(job: Job, placed: Placed, kind: DenseRuleKind) -> Finding | None
     adds = kind.formula in ("summary", "moving_average")
     own = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
     optimizers = [n for n, k in DENSE_RULES[placed.table.dialect].items() if "LearningRate" in k.scalars]
-    fix = (
-        f"Use {listed([name for name in own if name in optimizers] or optimizers).replace(' and ', ' or ')}."
-    )
+    fix = f"Use {either([name for name in own if name in optimizers] or optimizers)}."
     if kind.formula == "sum" and not (wanted and wanted.statistics):
         message = f"{has} in a job of mode {job.mode}. It adds the gradients, so the weights move uphill."
         return placed.finding(rules.MODE_MISMATCH, rule.node, "name", message, fix)
@@ -172,7 +170,8 @@ def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -
         if servers:
             block = dense_block(size, servers)
             share = (
-                f"rank {rank} of {counted(servers, 'server')} holds {right:,} of `fea_dim` {size:,} (slices of "
+                f"rank {rank} of {counted(servers, 'server')} holds {right:,} of `fea_dim` "
+                f"{size:,} (slices of "
                 f"{size} // {servers} + 1 = {block})"
             )
         outcome = "Paddle aborts" if held > right else "The rest is never trained"
@@ -185,7 +184,10 @@ def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -
     if wrong := short or [name for name in least if dims[name] != least[name]]:
         name = wrong[0]
         outcome = "The update runs past its end, giving NaN or a crash" if short else "The rest is not used"
-        message = f"In the `dims` of {{table}}, `{name}` has {dims[name]:,} where {least[name]:,} is needed. {outcome}."
+        message = (
+            f"In the `dims` of {{table}}, `{name}` has {dims[name]:,} where {least[name]:,} is "
+            f"needed. {outcome}."
+        )
         fix = f"Set {listed((f'the dim of `{name}` to {least[name]}' for name in wrong), quote='')}."
         rule = rules.DENSE_SIZE if short else rules.UNREAD_VALUE
         yield placed.finding(rule, node, "dims", message, fix, index=params.index(name))
@@ -194,7 +196,10 @@ def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -
             message = f"{{Table}} has more `{field}` than its {len(params)} `params`; the last are not read."
             yield placed.finding(rules.UNREAD_VALUE, node, field, message, "Remove them.", index=len(params))
     if unused := [name for name in params if name not in kind.params]:
-        message = f"{{Table}} has the rule `name` `{node.message.name}`, which does not use the `params` {listed(unused)}."
+        message = (
+            f"{{Table}} has the rule `name` `{node.message.name}`, which does not use the `params` "
+            f"{listed(unused)}."
+        )
         yield placed.finding(
             rules.UNREAD_VALUE, node, "name", message, "Remove them, or name the rule that they are for."
         )

@@ -26,7 +26,10 @@ def check_initializers(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]
                 complaint.rule, node, "initializers", message, complaint.fix, complaint.severity, index
             )
     if malformed := [name for name, text in unpack_attr(common.attr).items() if not text]:
-        message = f"The `attr` of {{table}} has `{malformed[0]}`, which is not `name&value`. Servers do not read it."
+        message = (
+            f"The `attr` of {{table}} has `{malformed[0]}`, which is not `name&value`. Servers "
+            "do not read it."
+        )
         fix = "Write it like `beta1&0.9#beta2&0.999`."
         yield placed.finding(rules.UNREAD_VALUE, node, "attr", message, fix)
 
@@ -77,18 +80,18 @@ def _judge_value(name: str, value: float, kind: DenseRuleKind) -> Complaint | No
         case "SummaryDecayRate":
             return values.judge_decay(value, SUMMARY_DECAY, may_be_one=True)
         case "AdaEpsilon":
-            return values.judge_epsilon(value)
+            return values.judge_epsilon(value, zero_tolerated=False)
         case "Beta1Pow" | "Beta2Pow":
             return _judge_power(value, "beta1" if name == "Beta1Pow" else "beta2")
     if not math.isfinite(value) or (name in _SUMS_OF_SQUARES and value < 0):
         return Complaint(rules.OPTIMIZER_VALUE, "The first step gives NaN", "Start it at 0.")
     if value:
-        severity = "warning" if abs(value) <= 1 else None
+        severity = rules.warning_if(abs(value) <= 1)
         return Complaint(
             rules.OPTIMIZER_VALUE,
             "It distorts the steps until it has decayed",
             "Start it at 0.",
-            severity or "error",
+            severity,
         )
     return None
 

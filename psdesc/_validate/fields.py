@@ -77,7 +77,8 @@ def fields_of_other_release(documents: list[Document], target: Target | None) ->
     for name in sorted(FIELDS_NEW_IN_3) if target != "3.3" else ():
         if places := [place for document in documents for place in _places_of(name, document)]:
             yield rules.OTHER_RELEASE.finding(
-                f"`{name}` is new in Paddle 3, and 2.6 does not parse a file that has it.{elsewhere(places[1:])}",
+                f"`{name}` is new in Paddle 3, and 2.6 does not parse a file that has "
+                f"it.{elsewhere(places[1:])}",
                 places[0],
                 fix="Remove it, or generate the files for target 3.3.",
                 severity=severity,

@@ -50,7 +50,12 @@ class Job:
     @cached_property
     def groups(self) -> list[TableGroup]:
         """The one-PS tables of the program."""
-        return one_ps_tables(self.model, self.mode) if self.model and not self.pslib else []
+        heter = self.descriptors.cluster.heter_trainers and self.mode != "gpubox"
+        return (
+            one_ps_tables(self.model, "heter" if heter else self.mode)
+            if self.model and not self.pslib
+            else []
+        )
 
     @cached_property
     def layouts(self) -> list[ProgramTables]:
@@ -82,7 +87,11 @@ class Job:
         """The tables of each file that has any: the servers' first, and then the clients'."""
         files = self.descriptors
         documents = [doc for doc in (files.server, files.worker, files.fleet) if doc]
-        tables = {doc: found for doc in documents if (found := tables_of(doc))}
+        tables = {
+            doc: found
+            for doc in documents
+            if (found := [t for t in tables_of(doc) if t.node.message.ByteSize()])
+        }
         reference = max(tables.values(), key=lambda found: len({table.id for table in found}), default=[])
         return {doc: self._place(found, reference) for doc, found in tables.items()}
 
@@ -108,8 +117,9 @@ class Job:
         return {entry.meant_id: entry for side in reversed(self.sides.values()) for entry in reversed(side)}
 
     @cached_property
-    def has_geo_table(self) -> bool:
-        return any(placed.table.kind == "geo" for placed in self.placed)
+    def may_be_federated(self) -> bool:
+        """With `local_sparse`, a geo job has served tables beside its geo tables."""
+        return bool(self.descriptors.manifest) or any(placed.table.kind == "geo" for placed in self.placed)
 
     @cached_property
     def under_cvm(self) -> set[str]:
@@ -147,6 +157,10 @@ class Trainer:
     @property
     def layout(self) -> ProgramTables | None:
         return self.job.layouts[self.index] if self.job.pslib and self.index is not None else None
+
+    @property
+    def is_torch(self) -> bool:
+        return self.program is not None and self.program.module is not None
 
     @property
     def worker(self) -> str:

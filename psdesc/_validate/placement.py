@@ -61,7 +61,7 @@ def family_of(table: Table) -> Family | None:
         "barrier": "barrier",
     }
     families: tuple[Family, ...] = ("sparse", "dense", "barrier")
-    claimed, typed = by_class.get(table.kind), families[message.type]
+    claimed, typed = by_class.get(table.kind), families[int(message.type)]
     if table.kind == "graph":
         return None
     if claimed in (typed, None):

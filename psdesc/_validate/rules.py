@@ -1,6 +1,12 @@
 """Findings about a job's tables, its checkpoint and its data."""
 
-from psdesc._base.findings import Rule
+from psdesc._base.findings import Rule, Severity
+
+
+def warning_if(tolerated: object) -> Severity:
+    """The severity of a mistake that Paddle gets away with in some cases."""
+    return "warning" if tolerated else "error"
+
 
 UNKNOWN_FIELD = Rule(
     "unknown-field",

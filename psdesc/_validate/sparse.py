@@ -76,7 +76,8 @@ def _use(accessor_class: str, width: int) -> str:
     accessor = ACCESSORS[accessor_class]
     if (embedx_dim := accessor.embedx_dim_for(width)) < 0:
         return f"Use {accessor_class}, and make the embedding at least {accessor.pull_width(0)} wide."
-    return f"Use {accessor_class} with `embedx_dim` {embedx_dim} and `fea_dim` {accessor.fea_dim_for(embedx_dim)}."
+    fea_dim = accessor.fea_dim_for(embedx_dim)
+    return f"Use {accessor_class} with `embedx_dim` {embedx_dim} and `fea_dim` {fea_dim}."
 
 
 def _width(placed: Placed, accessor: Accessor) -> Iterator[Finding]:
@@ -123,7 +124,8 @@ def _pslib_width(placed: Placed, accessor: Accessor) -> Iterator[Finding]:
     if table.fea_dim != (pulled := accessor.pull_width(table.embedx_dim)):
         message = (
             f"{{Table}} has `embedx_dim` {table.embedx_dim}, so servers send {accessor.pull_width(0)} + "
-            f"{table.embedx_dim} = {pulled} floats a row, but workers make room for `fea_dim` {table.fea_dim}."
+            f"{table.embedx_dim} = {pulled} floats a row, but workers make room for `fea_dim` "
+            f"{table.fea_dim}."
         )
         fix = (
             f"Set `fea_dim` to {pulled}, or `embedx_dim` to {max(accessor.embedx_dim_for(table.fea_dim), 0)}."

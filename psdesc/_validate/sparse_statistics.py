@@ -39,12 +39,12 @@ def check_statistics(job: Job, placed: Placed) -> Iterator[Finding]:
     if settings.enable_sparse_table_cache and not settings.sparse_table_cache_file_num:
         name, message = "sparse_table_cache_file_num", "{Table} saves its cache into 0 files."
         yield placed.finding(rules.STORAGE_SETTING, table.node, name, message, "Use 1 or more.")
-    if not job.pslib and settings.enable_revert and not 0 < settings.shard_merge_rate <= 1:
+    if not job.pslib and settings.enable_revert and not 0 <= settings.shard_merge_rate <= 1:
         message = (
             f"{{Table}} has `enable_revert` with `shard_merge_rate` {settings.shard_merge_rate:g}, which is "
             "a share of the shards. The server aborts as it starts."
         )
-        fix = "Use a value above 0 and up to 1."
+        fix = "Use a value from 0 to 1."
         yield placed.finding(rules.STORAGE_SETTING, table.node, "shard_merge_rate", message, fix, "error")
     yield from _save_params(placed)
 
@@ -79,7 +79,7 @@ def _threshold(job: Job, placed: Placed) -> Iterator[Finding]:
                 f"{{Table}} has `{name}` {gain:g}, so a row's score can fall below `embedx_threshold` "
                 f"{threshold}. Until it gets there, {zeros}."
             )
-            fix, severity = "Use a value of 0 or more.", None if counts else "warning"
+            fix, severity = "Use a value of 0 or more.", rules.warning_if(not counts)
             yield placed.finding(rules.EMBEDX_THRESHOLD, statistics, name, message, fix, severity)
             return
     if threshold and not best:
@@ -92,10 +92,11 @@ def _threshold(job: Job, placed: Placed) -> Iterator[Finding]:
         yield placed.finding(rules.EMBEDX_THRESHOLD, statistics, "nonclk_coeff", message, fix)
     elif threshold and (needed := round(threshold / best)) > _TOO_MANY_EVENTS // 5:
         message = (
-            f"{{Table}} has `embedx_threshold` {threshold}. With `nonclk_coeff` {gains['nonclk_coeff']:g} and "
+            f"{{Table}} has `embedx_threshold` {threshold}. With `nonclk_coeff` "
+            f"{gains['nonclk_coeff']:g} and "
             f"`click_coeff` {gains['click_coeff']:g}, a key needs {needed:,} {event}, and until then {zeros}."
         )
-        fix, severity = "Usual thresholds are 0 to 10.", None if needed >= _TOO_MANY_EVENTS else "warning"
+        fix, severity = "Usual thresholds are 0 to 10.", rules.warning_if(needed < _TOO_MANY_EVENTS)
         yield placed.finding(
             rules.EMBEDX_THRESHOLD, table.accessor_node, "embedx_threshold", message, fix, severity
         )

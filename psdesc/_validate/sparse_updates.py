@@ -55,11 +55,12 @@ def _check_rule(placed: Placed, accessor: Accessor, rule: SparseRule, weights: i
     needed = sum(width for _, width in rule.kind.state(weights))
     if accessor.layout == "double" and needed > 1:
         message = (
-            f"The rule `name` in {where} is {rule.name}, which keeps {needed} floats of state. The "
+            f"The rule `name` in {where} is {rule.name}, which keeps several floats of state. The "
             f"`accessor_class` {placed.table.accessor_class} has room for 1, so they overwrite the weights."
         )
-        fix = f"Use {sparse_rule_name(dialect, ADAGRAD)}, or CtrCommonAccessor."
+        fix = f"Use {sparse_rule_name(dialect, ADAGRAD)}, or an accessor that is not a double one."
         yield placed.finding(rules.ACCESSOR_UNFIT, rule.node, "name", message, fix)
+        return
     block = rule.kind.block
     if rule.values is not rule.node and not rule.node.has(block):
         if others := [name for name in _BLOCKS if rule.node.has(name)]:
@@ -73,7 +74,7 @@ def _check_rule(placed: Placed, accessor: Accessor, rule: SparseRule, weights: i
     settings = rule.values.message
     for field, complaint in _complaints(rule.kind, settings):
         # A rule for no weights only has to start.
-        if complaint and (weights or is_fatal_to_clients(field, settings)):
+        if complaint and (weights or (field == "weight_bounds" and len(settings.weight_bounds) == 1)):
             value = getattr(settings, field)
             shown = (
                 f"[{', '.join(f'{x:g}' for x in value[:4])}]" if field == "weight_bounds" else f"{value:g}"
@@ -84,11 +85,6 @@ def _check_rule(placed: Placed, accessor: Accessor, rule: SparseRule, weights: i
             )
 
 
-def is_fatal_to_clients(field: str, settings: Any) -> bool:
-    """Clients build the rules too, though they never apply them."""
-    return field == "weight_bounds" and len(settings.weight_bounds) == 1
-
-
 def _complaints(kind: SparseRuleKind, settings: Any) -> Iterator[tuple[str, Complaint | None]]:
     limits = values.SPARSE_ADAM if kind.block == "adam" else values.SPARSE_OTHER
     yield "learning_rate", values.judge_rate(settings.learning_rate, limits)
@@ -97,7 +93,7 @@ def _complaints(kind: SparseRuleKind, settings: Any) -> Iterator[tuple[str, Comp
     if kind.block == "adam":
         yield "beta1_decay_rate", values.judge_decay(settings.beta1_decay_rate, ADAM_DEFAULTS["beta1"])
         yield "beta2_decay_rate", values.judge_decay(settings.beta2_decay_rate, ADAM_DEFAULTS["beta2"])
-        yield "ada_epsilon", values.judge_epsilon(settings.ada_epsilon)
+        yield "ada_epsilon", values.judge_epsilon(settings.ada_epsilon, zero_tolerated=True)
     elif kind.formula in ("adagrad", "std_adagrad") and not 1e-12 < settings.initial_g2sum < math.inf:
         outcome = "Steps are scaled by sqrt(G0 / (G0 + G)), which is then 0 or NaN"
         yield "initial_g2sum", Complaint(rules.OPTIMIZER_VALUE, outcome, "Use a positive value, such as 3.")
@@ -107,8 +103,8 @@ def _judge_range(spread: float) -> Complaint | None:
     fix = "Use a small positive value, such as 0.0001."
     if not abs(spread) <= _WIDE_RANGE:
         outcome = "New rows start with weights of that size, which saturate the network"
-        severity = "warning" if abs(spread) < _RUINOUS_RANGE else None
-        return Complaint(rules.OPTIMIZER_VALUE, outcome, fix, severity or "error")
+        severity = rules.warning_if(abs(spread) < _RUINOUS_RANGE)
+        return Complaint(rules.OPTIMIZER_VALUE, outcome, fix, severity)
     if spread < 0:
         return Complaint(rules.OPTIMIZER_VALUE, "Paddle ignores the sign", fix, "warning")
     return None
@@ -127,9 +123,9 @@ def _judge_bounds(bounds: list[float]) -> Complaint | None:
         )
     if not upper - lower >= _RUINOUS_BOUNDS:
         return Complaint(rules.WEIGHT_BOUNDS, "Clipping leaves the weights no room to move", fix)
-    if not lower <= 0 <= upper:
+    if not lower < 0 < upper:
         return Complaint(rules.WEIGHT_BOUNDS, "Rows start near zero, so they stick to the nearer bound", fix)
-    if upper - lower < _NARROW_BOUNDS or 0 in (lower, upper):
+    if upper - lower < _NARROW_BOUNDS:
         return Complaint(rules.WEIGHT_BOUNDS, "Many weights will stick to a bound", fix, "warning")
     if len(bounds) > 2:
         return Complaint(rules.WEIGHT_BOUNDS, "Paddle reads only the first two", fix, "warning")

@@ -59,7 +59,7 @@ def _missing_table(job: Job, document: Document, entry: Wanted) -> Finding:
             "`init_worker` raises at its barrier" if fatal else "Training does without, but barriers fail"
         )
         message = f"No `downpour_table_param` is a BarrierTable. {outcome}."
-        return rules.TABLE_MISSING.finding(message, at, fix=fix, severity=None if fatal else "warning")
+        return rules.TABLE_MISSING.finding(message, at, fix=fix, severity=rules.warning_if(not fatal))
     if any(all(placed.meant_id != entry.id for placed in job.sides.get(doc, ())) for doc in _clients(job)):
         outcome = "The trainer crashes when it first asks for it"
     else:
@@ -90,7 +90,7 @@ def _wrong_ids(job: Job, document: Document, side: list[Placed], *, removed: boo
             moved[1:]
         )
         fix = f"Set `table_id` to {listed((f'{p.meant_id} for {p.table.label}' for p in moved), quote='')}."
-        severity = "warning" if harmless else None
+        severity = rules.warning_if(harmless)
         yield first.finding(
             rules.TABLE_ID, first.table.node, "table_id", f"{message}. {outcome}.", fix, severity
         )

@@ -1,10 +1,12 @@
 """One table on its own: first what it is, and only then whether its values suit that."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from psdesc._base.findings import Finding
+from psdesc._base.suggest import nearest
 from psdesc._catalog.accessors import ACCESSORS, DENSE_ACCESSORS, sparse_accessors
 from psdesc._catalog.classes import TABLE_CLASSES, TABLE_TYPES, TableKind, default_table_class
+from psdesc._descriptors.document import Node
 from psdesc._descriptors.tables import Table
 from psdesc._validate import rules
 from psdesc._validate.dense import check_dense
@@ -12,7 +14,7 @@ from psdesc._validate.geo import check_geo
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Placed, family_of
 from psdesc._validate.sparse import check_sparse
-from psdesc._validate.wording import unknown_class
+from psdesc._validate.wording import either, unknown_class
 
 
 def check_table(job: Job, placed: Placed) -> Iterator[Finding]:
@@ -58,8 +60,7 @@ def _meant_kind(job: Job, placed: Placed) -> TableKind:
         return family or "graph"
     if job.mode != "geo":
         return "sparse"
-    # With `local_sparse`, a geo job has served tables beside its geo tables.
-    served = table.accessor and table.node.message.common.name == "sum" and job.has_geo_table
+    served = table.accessor and table.node.message.common.name == "sum" and job.may_be_federated
     return "sparse" if served and table.kind != "geo" else "geo"
 
 
@@ -75,8 +76,7 @@ def _wrong_class(job: Job, placed: Placed, kind: TableKind) -> Finding:
     if table.kind is None:
         entries = TABLE_CLASSES.items()
         valid = [name for name, entry in entries if entry.dialect == table.dialect and entry.kind == kind]
-        message, fix = unknown_class("`table_class` of {table}", table.table_class, valid, TABLE_CLASSES)
-        return placed.finding(rules.UNKNOWN_CLASS, table.node, "table_class", message, fix)
+        return _unknown(placed, table.node, "table_class", valid, TABLE_CLASSES)
     fix = f"Use {default_table_class(table.dialect, kind)}"
     fix += "." if _has_accessor_of(table, kind) else ", with the accessor and the rules that go with it."
     if (table.kind, kind) == ("geo", "sparse"):
@@ -93,9 +93,28 @@ def _wrong_class(job: Job, placed: Placed, kind: TableKind) -> Finding:
 def _wrong_accessor(placed: Placed, kind: TableKind) -> Finding:
     table, name = placed.table, placed.table.accessor_class
     valid = list(sparse_accessors(table.dialect)) if kind == "sparse" else [DENSE_ACCESSORS[table.dialect]]
-    what = "`accessor_class` of {table}"
-    message, fix = unknown_class(what, name, valid, [*ACCESSORS, *DENSE_ACCESSORS.values()])
-    rule = rules.UNKNOWN_CLASS
-    if table.accessor or name == DENSE_ACCESSORS[table.dialect]:
-        rule, message = rules.TABLE_KIND, f"The {what} is {name}, on which a {kind} table crashes."
-    return placed.finding(rule, table.accessor_node, "accessor_class", message, fix)
+    if not table.accessor and name != DENSE_ACCESSORS[table.dialect]:
+        return _unknown(
+            placed, table.accessor_node, "accessor_class", valid, [*ACCESSORS, *DENSE_ACCESSORS.values()]
+        )
+    message = f"The `accessor_class` of {{table}} is {name}, on which a {kind} table crashes."
+    return placed.finding(
+        rules.TABLE_KIND, table.accessor_node, "accessor_class", message, f"Use {either(valid)}."
+    )
+
+
+def _unknown(placed: Placed, node: Node, field: str, valid: list[str], known: Collection[str]) -> Finding:
+    name = getattr(node.message, field)
+    message, fix = unknown_class(f"`{field}` of {{table}}", name, valid, known)
+    unlisted = (
+        placed.table.dialect == "pslib"
+        and name.startswith("Downpour")
+        and not nearest(name, valid, cutoff=0.92)
+    )
+    if unlisted:
+        message = (
+            f"The `{field}` of {{table}} is `{name}`, which psdesc does not know. PSLib's classes "
+            "are not public."
+        )
+        fix = f"Check that your build has it, or use {either(valid)}."
+    return placed.finding(rules.UNKNOWN_CLASS, node, field, message, fix, rules.warning_if(unlisted))

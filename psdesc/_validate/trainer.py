@@ -85,7 +85,7 @@ def _unknown_classes(trainer: Trainer) -> Iterator[Finding]:
                 f"The `{field}` {name} is only in Paddle's builds for accelerators. The CPU wheel exits."
             )
             fix = f"On CPUs, use {_right_classes(trainer)[field]}."
-            severity = "warning" if plausible else None
+            severity = rules.warning_if(plausible)
             yield rules.UNKNOWN_CLASS.finding(message, root.at(field), fix=fix, severity=severity)
         elif name not in valid:
             message, fix_ = unknown_class(
@@ -128,8 +128,15 @@ def _unfit_classes(trainer: Trainer) -> Iterator[Finding]:
         fix = f"Give `loss_names`, or use {right['device_worker_name']}."
     else:
         return
+    # PSLib programs may exchange their weights through ops of their own.
+    unconfirmed = job.pslib and pair == (_LOCAL, _HOGWILD)
     message = f"The `class_name` is {pair[0]} and the `device_worker_name` {pair[1]}. {outcome}."
-    yield trainer_rules.WORKER_UNFIT.finding(message, trainer.root.at((wrong or ["class_name"])[0]), fix=fix)
+    yield trainer_rules.WORKER_UNFIT.finding(
+        message,
+        trainer.root.at((wrong or ["class_name"])[0]),
+        fix=fix,
+        severity=rules.warning_if(unconfirmed),
+    )
 
 
 def _has_stale_weights(trainer: Trainer) -> bool:

@@ -17,7 +17,7 @@ from psdesc._validate.wording import counted, listed
 _PULLED, _PUSHED = "pull_dense_param.dense_table", "downpour_param.dense_table"
 _NAMES, _GRADIENTS = "dense_value_name", "dense_grad_name"
 _STALE = "The trainer's dense weights are never refreshed, although the loss may fall"
-_RARE_PULLS = {"threshold": ("batches", 1, 10, 100), "sleep_time_ms": ("ms", 2, 100, 1000)}
+_RARE_PULLS = {"threshold": ("batches", 1, 10, 200), "sleep_time_ms": ("ms", 2, 100, 1000)}
 """The unit, the default, and from where a value is a warning and an error."""
 
 
@@ -39,18 +39,16 @@ def check_dense_exchange(trainer: Trainer) -> Iterator[Finding]:
     if job.pslib:
         lists.append(IdList(root, _PUSHED, needed, "It is never trained"))
     found = list(check_id_lists(lists, served, "dense"))
-    yield from found
+    ids_right = not found
     known = {
         group.id: [var.name for var in group.parameters] for group in job.groups if group.kind != "sparse"
     }
     for table_id in sorted(read & pulled.keys()):
         if job.pslib:
-            found += (
-                wrong := list(_pslib_variables(trainer, table_id, pulled[table_id], pushed.get(table_id)))
-            )
-            yield from wrong
+            found += _pslib_variables(trainer, pulled[table_id], pushed.get(table_id), check_size=ids_right)
         else:
-            yield from _one_ps_variables(trainer, pulled[table_id], known.get(table_id))
+            found += _one_ps_variables(trainer, pulled[table_id], known.get(table_id))
+    yield from found
     if job.pslib and not found:
         yield from _left_out(trainer, [pushed[table_id] for table_id in needed])
     if read and root.has("pull_dense_param"):
@@ -122,7 +120,8 @@ def _one_ps_variables(trainer: Trainer, entry: Node, right: list[str] | None) ->
     if difference := next(((index, pair) for index, pair in pairs if pair[0] != pair[1]), None):
         index, (written, meant) = difference
         message = (
-            f"Place {index + 1} in `{_NAMES}` of table {table_id} has {f'`{written}`' if written else 'nothing'}, "
+            f"Place {index + 1} in `{_NAMES}` of table {table_id} has "
+            f"{f'`{written}`' if written else 'nothing'}, "
             f"where the table has {f'`{meant}`' if meant else 'ended'}. "
         )
         message += "Pulls cut the vector by this list, and scramble the weights" if written else _STALE
@@ -137,8 +136,10 @@ def _one_ps_variables(trainer: Trainer, entry: Node, right: list[str] | None) ->
         yield finding
 
 
-def _pslib_variables(trainer: Trainer, table_id: int, pulled: Node, pushed: Node | None) -> Iterator[Finding]:
-    names = list(pulled.message.dense_value_name)
+def _pslib_variables(
+    trainer: Trainer, pulled: Node, pushed: Node | None, *, check_size: bool
+) -> Iterator[Finding]:
+    names, table_id = list(pulled.message.dense_value_name), pulled.message.table_id
     if not names and pushed and not pushed.message.dense_grad_name:
         # A model without dense parameters still gets its table.
         return
@@ -149,20 +150,22 @@ def _pslib_variables(trainer: Trainer, table_id: int, pulled: Node, pushed: Node
     for index, (name, gradient) in enumerate(zip_longest(names, gradients) if pushed else ()):
         if pushed and (not gradient or gradient == name or gradient_of(gradient) != name):
             message = (
-                f"Place {index + 1} of table {table_id} has {f'`{name}`' if name else 'nothing'} in `{_NAMES}`, "
-                f"but {f'`{gradient}`' if gradient else 'nothing'} in `{_GRADIENTS}`. They pair up by position, "
+                f"Place {index + 1} of table {table_id} has {f'`{name}`' if name else 'nothing'} "
+                f"in `{_NAMES}`, "
+                f"but {f'`{gradient}`' if gradient else 'nothing'} in `{_GRADIENTS}`. They pair "
+                "up by position, "
                 "so weights get the gradients of others."
             )
             fix = f"List `<name>{GRADIENT_SUFFIX}` for each variable, in the same order."
             yield _wrong_variables(pushed, _GRADIENTS, index, message, fix)
             return
     placed = trainer.job.by_id.get(table_id)
-    if placed and trainer.program:
+    if placed and trainer.program and check_size:
         size, held = sum(trainer.program.variables[name].size for name in names), placed.table.fea_dim
         if size != held:
             outcome = "The trainer aborts at its first pull" if size > held else "The rest is never used"
             message = f"{{Table}} has `fea_dim` {held:,}, but its variables have {size:,} values. {outcome}."
-            fix, severity = f"Set `fea_dim` to {size}.", None if size > held else "warning"
+            fix, severity = f"Set `fea_dim` to {size}.", rules.warning_if(size < held)
             yield placed.finding(
                 rules.DENSE_SIZE, placed.table.accessor_node, "fea_dim", message, fix, severity
             )
@@ -170,7 +173,10 @@ def _pslib_variables(trainer: Trainer, table_id: int, pulled: Node, pushed: Node
 
 def _left_out(trainer: Trainer, pushed: list[Node]) -> Iterator[Finding]:
     if left := sorted(_trained(trainer).difference(*(entry.message.dense_value_name for entry in pushed))):
-        message = f"The program trains {listed(left)}, but no `{_NAMES}` of a pushed table has them. They never move."
+        message = (
+            f"The program trains {listed(left)}, but no `{_NAMES}` of a pushed table has them. "
+            "They never move."
+        )
         fix = "Add them to a dense table, or generate the files again."
         yield trainer_rules.TABLE_NOT_EXCHANGED.finding(message, trainer.root.at(_PUSHED), fix=fix)
 
@@ -196,8 +202,11 @@ def _puller(trainer: Trainer) -> Iterator[Finding]:
         if not 0 <= (value := getattr(puller.message, name)) < unusual:
             # Paddle reads both as unsigned.
             wait = f"{value:,} {unit}" if value > 0 else "for ever"
-            message = f"`{name}` is {value}, so the trainer waits {wait} between pulls, and trains on stale weights."
-            fix, severity = f"The default is {default}.", "warning" if 0 < value < ruinous else None
+            message = (
+                f"`{name}` is {value}, so the trainer waits {wait} between pulls, and trains on "
+                "stale weights."
+            )
+            fix, severity = f"The default is {default}.", rules.warning_if(0 < value < ruinous)
             yield trainer_rules.TRAINER_SETTING.finding(message, puller.at(name), fix=fix, severity=severity)
 
 
@@ -208,10 +217,16 @@ def _tag_map(trainer: Trainer) -> Iterator[Finding]:
     pushed = set(trainer.config.message.push_dense_table_id)
     for entry in entries:
         if entry.message.value not in pushed:
-            message = f"The tag {entry.message.key} has the `value` {entry.message.value}, which is no pushed dense table."
+            message = (
+                f"The tag {entry.message.key} has the `value` {entry.message.value}, which is no "
+                "pushed dense table."
+            )
             fix = f"Use one of {listed(sorted(pushed), quote='')}."
             yield trainer_rules.TABLE_REFERENCE.finding(message, entry.at("value"), fix=fix)
     if trainer.lacks("cond_tag"):
-        message = "With `partial_pushdense_condtable_map`, the worker reads the variable `cond_tag`, and crashes without it."
+        message = (
+            "With `partial_pushdense_condtable_map`, the worker reads the variable `cond_tag`, and "
+            "crashes without it."
+        )
         fix = "Name the int64 feed that chooses the branch `cond_tag`."
         yield trainer_rules.SLOT_VARIABLES.finding(message, entries[0].at(), fix=fix)

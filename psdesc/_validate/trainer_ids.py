@@ -38,7 +38,7 @@ def served_ids(job: Job, family: Family) -> set[int] | None:
     if not job.placed and (job.pslib or not job.model):
         return None
     if job.model and not job.pslib:
-        return {entry.id for entry in job.wanted if entry.family == family}
+        return {group.id for group in job.groups if (group.kind == "sparse") == (family == "sparse")}
     return {table_id for table_id, placed in job.by_id.items() if family_of(placed.table) == family}
 
 
@@ -57,7 +57,10 @@ def check_id_lists(lists: Sequence[IdList], served: Set[int] | None, family: Fam
             outcome = (
                 first.outcome if absent and len(others) + 1 < len(lists) else "Paddle crashes when it is used"
             )
-            message = f"There is no {family} table {listed(stray, quote='')} on the servers, as in {names}. {outcome}."
+            message = (
+                f"There is no {family} table {listed(stray, quote='')} on the servers, as in "
+                f"{names}. {outcome}."
+            )
             fix = (
                 f"Write {listed(absent, quote='')}."
                 if absent

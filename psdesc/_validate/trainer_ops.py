@@ -48,13 +48,19 @@ def check_skipped_ops(trainer: Trainer) -> Iterator[Finding]:
     if trainer.worker in DOWNPOUR_WORKERS:
         yield from _switches(trainer, block)
     if unread.message.skip_ops and not patterns:
-        message = f"{trainer.worker} reads `skip_ops` from `{block.path}`, so those in `{unread.path}` have no effect."
+        message = (
+            f"{trainer.worker} reads `skip_ops` from `{block.path}`, so those in `{unread.path}` "
+            "have no effect."
+        )
         yield rules.UNREAD_VALUE.finding(message, unread.at("skip_ops"), fix="Move them, or remove them.")
     served = _served_lookups(trainer)
     if trainer.job.pslib and trainer.worker in SLOT_WORKERS:
         # The worker has filled their outputs already.
         if running := sorted({op.type for op in served if not is_skipped(op.type, patterns)}):
-            message = f"`skip_ops` lacks {listed(running)}, so it runs on a table that only the servers have, and crashes."
+            message = (
+                f"`skip_ops` lacks {listed(running)}, so it runs on a table that only the servers "
+                "have, and crashes."
+            )
             yield trainer_rules.OP_SKIPPED.finding(
                 message, block.at("skip_ops"), fix=f"Add {listed(running)}."
             )
@@ -86,7 +92,10 @@ def _switches(trainer: Trainer, block: Node) -> Iterator[Finding]:
     if not block.message.push_sparse:
         read = trainer.worker in SLOT_WORKERS and any(config.push_sparse_table_id for config in configs)
         rule = trainer_rules.TABLE_NOT_EXCHANGED if read else rules.UNREAD_VALUE
-        message = f"`push_sparse` is false. {_SPARSE_FROZEN if read else 'Ops push the rows here, whatever it says'}."
+        message = (
+            "`push_sparse` is false. "
+            f"{_SPARSE_FROZEN if read else 'Ops push the rows here, whatever it says'}."
+        )
         yield rule.finding(message, block.at("push_sparse"), fix="Remove it.")
 
 

@@ -69,7 +69,10 @@ def _fetching(fetch: Node) -> Iterator[Finding]:
         message = "`print_period` is 0. Paddle divides by it as soon as a variable is fetched, and crashes."
         yield _setting(fetch, "print_period", message, "The default is 100.", None if names else "warning")
     if formats < names:
-        message = f"There are {names} `fetch_var_names` but {formats} `fetch_var_str_format`. The first print crashes."
+        message = (
+            f"There are {names} `fetch_var_names` but {formats} `fetch_var_str_format`. The first "
+            "print crashes."
+        )
         yield _setting(fetch, "fetch_var_str_format", message, "Give each variable its caption.")
 
 
@@ -107,12 +110,18 @@ def _place_in_cluster(trainer: Trainer) -> Iterator[Finding]:
         p.table.node.message.common.trainer_num == desc.mpi_size for p in job.placed
     )
     if trainers and 0 < desc.mpi_size != trainers and not covered:
-        message = f"`mpi_size` is {desc.mpi_size}, but the job has {counted(trainers, 'trainer')}. Only dumps read it."
+        message = (
+            f"`mpi_size` is {desc.mpi_size}, but the job has {counted(trainers, 'trainer')}. Only "
+            "dumps read it."
+        )
         yield rules.TRAINER_COUNT.finding(
             message, root.at("mpi_size"), fix=f"Set it to {trainers}.", severity="warning"
         )
     elif 0 < desc.mpi_size <= desc.mpi_rank:
-        message = f"`mpi_rank` is {desc.mpi_rank}, but ranks end below `mpi_size` {desc.mpi_size}. Only dumps read it."
+        message = (
+            f"`mpi_rank` is {desc.mpi_rank}, but ranks end below `mpi_size` {desc.mpi_size}. Only "
+            "dumps read it."
+        )
         yield rules.UNREAD_VALUE.finding(message, root.at("mpi_rank"), fix="Write this trainer's rank.")
     if job.placed and not job.pslib and desc.use_ps_gpu != (job.mode == "gpubox"):
         message = f"`use_ps_gpu` is {str(desc.use_ps_gpu).lower()} in a job of mode {job.mode}."
@@ -125,7 +134,10 @@ def _copying(trainer: Trainer, copy: Node) -> Iterator[Finding]:
     for source, target in COPY_TABLE_PAIRS:
         sources, targets = len(getattr(config, source)), len(getattr(config, target))
         if sources > targets and (config.need_copy or "tables" in source):
-            message = f"There are {sources} `{source}` but {targets} `{target}`. The worker pairs them up, and crashes."
+            message = (
+                f"There are {sources} `{source}` but {targets} `{target}`. The worker pairs them "
+                "up, and crashes."
+            )
             yield _setting(copy, target, message, "Give each source its target.")
     if not config.need_copy:
         return
@@ -137,7 +149,10 @@ def _copying(trainer: Trainer, copy: Node) -> Iterator[Finding]:
         served = served_ids(trainer.job, family)
         for field in (f"src_{family}_tables", f"dest_{family}_tables") if served is not None else ():
             if stray := sorted(set(getattr(config, field)) - (served or set())):
-                message = f"There is no {family} table {listed(stray, quote='')} on the servers, as in `{field}`. The copy fails."
+                message = (
+                    f"There is no {family} table {listed(stray, quote='')} on the servers, as in `{field}`. "
+                    "The copy fails."
+                )
                 fix = f"The {family} tables are {listed(sorted(served or ()), quote='')}."
                 yield trainer_rules.TABLE_REFERENCE.finding(
                     message, copy.at(field), fix=fix, table=str(stray[0])

@@ -63,7 +63,8 @@ def _slots(trainer: Trainer, entry: Node, use: SparseUse | None) -> Iterator[Fin
     keys, outputs, gradients = table.sparse_key_name, table.sparse_value_name, table.sparse_grad_name
     if len(keys) != len(outputs) or len(gradients) > len(keys):
         message = (
-            f"Table {table.table_id} has {len(keys)} `sparse_key_name`, {len(outputs)} `sparse_value_name` and "
+            f"Table {table.table_id} has {len(keys)} `sparse_key_name`, {len(outputs)} "
+            "`sparse_value_name` and "
             f"{len(gradients)} `sparse_grad_name`. They pair up by position, and the worker crashes."
         )
         yield wrong(
@@ -81,7 +82,10 @@ def _slots(trainer: Trainer, entry: Node, use: SparseUse | None) -> Iterator[Fin
             message = f"{place} has the `sparse_key_name` `{key}`, so `{output}` gets the wrong rows or none."
             yield wrong("sparse_key_name", index, message, f"Write `{ids_of[output]}`.")
         elif gradient is not None and (gradient == output or gradient_of(gradient) != output):
-            message = f"{place} has the `sparse_grad_name` `{gradient}`, so the rows of `{key}` get another gradient."
+            message = (
+                f"{place} has the `sparse_grad_name` `{gradient}`, so the rows of `{key}` get "
+                "another gradient."
+            )
             yield wrong("sparse_grad_name", index, message, f"Write `{output}{GRADIENT_SUFFIX}`.")
         else:
             continue
@@ -95,7 +99,10 @@ def _slots(trainer: Trainer, entry: Node, use: SparseUse | None) -> Iterator[Fin
     elif lost := [
         name for name in (use.gradients if use else ()) if gradient_of(name) not in listed_gradients
     ]:
-        message = f"`sparse_grad_name` of table {table.table_id} lacks {listed(lost)}. Those slots are never trained."
+        message = (
+            f"`sparse_grad_name` of table {table.table_id} lacks {listed(lost)}. Those slots are "
+            "never trained."
+        )
         yield wrong(
             "sparse_grad_name", None, message, "List the slots with a gradient first, and each gradient."
         )
@@ -111,11 +118,11 @@ def _rows(trainer: Trainer, entry: Node, table: Table, use: SparseUse | None) ->
     under_cvm = use and use.parameter.name in trainer.job.under_cvm
     if use and given != (width := use.parameter.shape[-1]):
         rule, node, field = rules.ROW_WIDTH, table.accessor_node, "embedx_dim"
-        kept = f"`fea_dim` {table.fea_dim}" + f" - {COUNTER_COLUMNS} (without `use_cvm`)" * (
-            given != table.fea_dim
-        )
+        kept = f"{accessor.pull_width(0)} + {table.embedx_dim}"
+        kept += f" - {COUNTER_COLUMNS} (without `use_cvm`)" * (given != table.fea_dim)
         message = (
-            f"With `embedx_dim` {table.embedx_dim}, {name} gives the program {kept} = {given} floats a row, but "
+            f"With `embedx_dim` {table.embedx_dim}, {name} gives the program {kept} = {given} "
+            "floats a row, but "
             f"`{use.parameter.name}` is {width} wide. The ops get rows of the wrong width."
         )
         right = table.embedx_dim + width - given
@@ -137,17 +144,27 @@ def _rows(trainer: Trainer, entry: Node, table: Table, use: SparseUse | None) ->
     elif desc.no_cvm == bool(accessor.counters) and not desc.use_cvm:
         field, fix = (
             "no_cvm",
-            "Give all sparse tables accessors of one family, with `no_cvm` for DownpourSparseValueAccessor alone.",
+            "Give all sparse tables accessors of one family, with `no_cvm` for "
+            "DownpourSparseValueAccessor alone.",
         )
         has = "start with" if accessor.counters else "have no"
-        message = f"`no_cvm` is {str(desc.no_cvm).lower()}, but rows of {name} {has} show and click. Pushes are misread."
+        message = (
+            f"`no_cvm` is {str(desc.no_cvm).lower()}, but rows of {name} {has} show and click. "
+            "Pushes are misread."
+        )
     elif use and bool(under_cvm) != (desc.use_cvm and bool(accessor.counters)):
         field = "use_cvm"
         if under_cvm:
-            message = f"A `cvm` op reads show and click from {name}, but the program gets none. Weights are taken for them."
+            message = (
+                f"A `cvm` op reads show and click from {name}, but the program gets none. Weights are "
+                "taken for them."
+            )
             fix = "Set `use_cvm` to true, with an accessor that counts show and click."
         else:
-            message = f"With `use_cvm`, the first two gradient columns of {name} are pushed as show and click, but no `cvm` op puts those there."
+            message = (
+                f"With `use_cvm`, the first two gradient columns of {name} are pushed as show and click, "
+                "but no `cvm` op puts those there."
+            )
             fix = "Pass the rows through `cvm`, or set `use_cvm` to false."
     elif desc.dump_slot != accessor.pushes_slot and own.sparse_grad_name:
         rule, field = rules.ROW_WIDTH, "dump_slot"
@@ -156,8 +173,14 @@ def _rows(trainer: Trainer, entry: Node, table: Table, use: SparseUse | None) ->
             if accessor.pushes_slot
             else "takes no slot in a push"
         )
-        message = f"`dump_slot` is {str(desc.dump_slot).lower()}, but {name} {expects}. Every column lands one place off."
-        fix = f"Set it to {str(accessor.pushes_slot).lower()}. It holds for all tables, so give them accessors of one family."
+        message = (
+            f"`dump_slot` is {str(desc.dump_slot).lower()}, but {name} {expects}. Every column lands "
+            "one place off."
+        )
+        fix = (
+            f"Set it to {str(accessor.pushes_slot).lower()}. It holds for all tables, so give them "
+            "accessors of one family."
+        )
     else:
         return
     yield rule.finding(message, node.at(field), fix=fix, table=table.key)
@@ -171,8 +194,14 @@ def _label(trainer: Trainer, entries: list[Node]) -> Iterator[Finding]:
         label = program.variables.get(name) if program else None
         if (program and not (label and label.dtype == "int64")) or not name:
             state = f"is {label.dtype}" if label else "is not in the program"
-            message = f"The `label_var_name` `{name}` {state}. The worker reads it as int64 at every push, and crashes."
-            fix = "Name the int64 label `click`: Paddle always writes that name."
+            message = (
+                f"The `label_var_name` `{name}` {state}. The worker reads it as int64 at every "
+                "push, and crashes."
+            )
+            fix = (
+                f"Name the int64 label{' argument' * trainer.is_torch} `click`: Paddle always "
+                "writes that name."
+            )
             yield trainer_rules.SLOT_VARIABLES.finding(message, entry.at("label_var_name"), fix=fix)
 
 
@@ -186,5 +215,5 @@ def _slot_numbers(trainer: Trainer, entries: list[Node]) -> Iterator[Finding]:
             "With `dump_slot`, the worker pushes each `sparse_key_name` as a number, and aborts on "
             f"{listed(dict.fromkeys(key for _, key in wrong))}."
         )
-        fix = 'Name the slots by number, like "101".'
+        fix = f'{"Pass the ids in a dict, with keys" if trainer.is_torch else "Name the slots"} like "101".'
         yield trainer_rules.SLOT_VARIABLES.finding(message, wrong[0][0].at("sparse_key_name"), fix=fix)

@@ -21,10 +21,11 @@ class RateLimits(NamedTuple):
 
 
 # Adam moves every weight by about its rate, whatever the gradient, so it bears less than the others.
+# Sparse rows bear more, since their bounds hold them.
 DENSE_ADAM = RateLimits(0.001, 0.1, 1)
-DENSE_SGD = RateLimits(0.01, 1, 5)
-SPARSE_ADAM = RateLimits(0.001, 0.5, 5)
-SPARSE_OTHER = RateLimits(0.05, 1, 10)
+DENSE_SGD = RateLimits(0.01, 0.5, 2)
+SPARSE_ADAM = RateLimits(0.001, 0.5, 20)
+SPARSE_OTHER = RateLimits(0.05, 1, 20)
 _NEGLIGIBLE_RATE = 1e-9
 """Such a step is lost when it is added to a float32 weight of ordinary size."""
 
@@ -60,14 +61,16 @@ def judge_decay(value: float, usual: float, *, may_be_one: bool = False) -> Comp
     return Complaint(rules.OPTIMIZER_VALUE, outcome, fix)
 
 
-def judge_epsilon(value: float) -> Complaint | None:
+def judge_epsilon(value: float, *, zero_tolerated: bool) -> Complaint | None:
     fix = "Use a tiny positive value, such as 1e-8."
     if value == 0:
-        return Complaint(rules.OPTIMIZER_VALUE, "A gradient of zero then gives NaN", fix, "warning")
+        return Complaint(
+            rules.OPTIMIZER_VALUE, "A gradient of zero then gives NaN", fix, rules.warning_if(zero_tolerated)
+        )
     if not value > 0:
         return Complaint(rules.OPTIMIZER_VALUE, "The step's divisor can be zero or negative", fix)
     if value > 1:
-        severity: Severity = "error" if value >= 1000 else "warning"
+        severity = rules.warning_if(value < 1000)
         return Complaint(
             rules.OPTIMIZER_VALUE, "It swamps the divisor, and the steps all but vanish", fix, severity
         )

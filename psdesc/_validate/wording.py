@@ -9,12 +9,16 @@ from psdesc._base.suggest import suggest
 _SHOWN = 4
 
 
-def listed(items: Iterable[object], quote: str = "`") -> str:
+def listed(items: Iterable[object], quote: str = "`", joint: str = "and") -> str:
     """ "`a`, `b` and `c`"; a long list is cut short."""
     words = [f"{quote}{item}{quote}" for item in items]
     if len(words) > _SHOWN + 1:
         words[_SHOWN:] = [f"{len(words) - _SHOWN} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+    return f" {joint} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+
+
+def either(items: Iterable[object]) -> str:
+    return listed(items, joint="or")
 
 
 def counted(count: int, noun: str) -> str:
