@@ -26,8 +26,15 @@ from paddle.distributed.ps.utils.public import get_the_one_recv_context
 NAIVE, ADAGRAD, V2 = "SparseNaiveSGDRule", "SparseAdaGradSGDRule", "SparseAdaGradV2SGDRule"
 STD, ADAM, SHARED = "StdAdaGradSGDRule", "SparseAdamSGDRule", "SparseSharedAdamSGDRule"
 JOB = {
-    **{"tables": ["emb"], "accessor": "SparseAccessor", "embedx_dim": 4, "embed": ADAGRAD, "embedx": ADAGRAD},
-    **{"dense": 19, "optimizer": "Adam", "d2sum": False, "servers": 1},
+    "tables": ["emb"],
+    "accessor": "SparseAccessor",
+    "embedx_dim": 4,
+    "embed": ADAGRAD,
+    "embedx": ADAGRAD,
+    "dense": 19,
+    "optimizer": "Adam",
+    "d2sum": False,
+    "servers": 1,
 }
 DOUBLE = {"accessor": "CtrDoubleAccessor"}
 PAIRS = {
@@ -182,7 +189,7 @@ def run_cluster(job, work, stage, out):
 
 
 def saved_lines(folder):
-    return sorted((f.parent.name, line) for f in folder.glob("*/*.gz") for line in gzip.open(f))  # noqa: SIM115
+    return sorted((f.parent.name, line) for f in folder.glob("*/*.gz") for line in gzip.open(f))
 
 
 def verdict(work):

@@ -1,6 +1,5 @@
 """`accept`: making the jobs' current descriptors their baselines."""
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 from psdesc._api.diff import diff_job, orphan_findings, orphaned_folders
 from psdesc._api.inputs import Generated
 from psdesc._api.projects import for_each_job, generate_job
-from psdesc._base.errors import InputError, PsdescError
+from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._base.folders import replace_files
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.secrets import without_passwords
 from psdesc._descriptors.writer import written_files
+from psdesc._diff.baseline_writer import replace_baselines
 from psdesc._diff.baselines import stored_files
 from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED, BREAKS_CHECKPOINT, NOT_ACCEPTED
 from psdesc._project.jobs import Job, Project
@@ -45,7 +44,7 @@ def accept(
         return replace(report, findings=(*report.findings, _refusal(refusals, project)))
     orphans = [folder for folder in orphaned_folders(project) if _is_all_ours(folder)] if prune else []
     wanted |= {folder: {} for folder in orphans}
-    before = _replace_all(wanted)
+    before = replace_baselines(wanted)
     results = {job.name: {"summary": _result(job, before.get(job.baseline))} for job in jobs}
     findings = (
         [*report.findings, *_orphans(project, orphans, prune)] if prune or not names else report.findings
@@ -90,27 +89,6 @@ def _is_all_ours(folder: Path) -> bool:
         return set(stored_files(folder)) <= {MANIFEST_FILE, *written_files(folder)}
     except InputError:
         return False
-
-
-def _replace_all(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
-    """All or nothing. Returns what each folder that had to change held before."""
-    stale = {folder: held for folder in wanted if (held := stored_files(folder)) != wanted[folder]}
-    done = []
-    try:
-        for folder, held in stale.items():
-            replace_files(folder, wanted[folder], owned=held)
-            done.append(folder)
-    except BaseException:
-        for folder in done:
-            with contextlib.suppress(PsdescError):
-                replace_files(folder, stale[folder], owned=wanted[folder])
-        raise
-    finally:
-        for folder in reversed(done):
-            # Only a folder that is left empty goes.
-            with contextlib.suppress(OSError):
-                folder.rmdir()
-    return stale
 
 
 def _result(job: Job, before: Mapping[str, bytes] | None) -> str:

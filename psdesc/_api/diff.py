@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from psdesc._api.diff_lines import at_yaml_lines
 from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.suggest import suggest
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE
+from psdesc._descriptors.reader import bundle
 from psdesc._diff.baselines import AtCommit, Baselines, OnDisk
 from psdesc._diff.changes import CHECK_INTENT, RULES, SEVERITIES, FailOn, summarise
 from psdesc._diff.compare import compare
@@ -45,7 +47,15 @@ def diff(
         before, after = (
             (_like(before, after), after) if _is_whole_job(old) else (before, _like(after, before))
         )
-    return _report([at_origin(at_origin(f, new), old) for f in compare(before, after, fail_on)])
+    if isinstance(old, Generated):
+        before = _named_old(before)
+    return _report([at_origin(finding, new) for finding in compare(before, after, fail_on)])
+
+
+def _named_old(job: Descriptors) -> Descriptors:
+    """Two results of `generate` have the same file names, and a removed table lies in the old one."""
+    documents = [replace(document, file=f"old/{document.file}") for document in job.documents]
+    return bundle(documents, job.manifest).on_cluster(job.servers, job.trainers, job.heter_trainers)
 
 
 def _is_whole_job(source: DescriptorSource) -> bool:
@@ -73,20 +83,14 @@ def diff_job(
     baseline = (baselines or OnDisk()).read(job.baseline)
     if baseline is None:
         return Report(findings=(_missing(job, fail_on, baselines),), details={"summary": "No baseline."})
-    current = generated._descriptors
-    findings = compare(baseline, current, fail_on, passwords=False)
+    findings = at_yaml_lines(
+        compare(baseline, generated._descriptors, fail_on, passwords=False), job, generated
+    )
     if baseline.manifest is None:
         message = f"The baseline has no {MANIFEST_FILE}, so the mode, slots and optimizer were not compared."
         severity = SEVERITIES[fail_on]["none"]
         findings.append(RULES["none"].finding(message, job.at, fix="Run `psdesc accept`.", severity=severity))
-    # Generated files are not on disk. What no line of the strategy explains comes from the job's entry.
-    generated_files = {document.file for document in current.documents}
-    generated_files.add(str(Path(current.documents[0].file).with_name(MANIFEST_FILE)))
-    placed = (at_origin(finding, generated) for finding in findings)
-    moved = [
-        replace(f, file=job.at.file, line=job.at.line) if f.file in generated_files else f for f in placed
-    ]
-    return _report(job.own(_with_next_step(finding, job, baselines) for finding in moved))
+    return _report(job.own(_with_next_step(finding, job, baselines) for finding in findings))
 
 
 def _with_next_step(finding: Finding, job: Job, baselines: Baselines | None) -> Finding:

@@ -1,6 +1,5 @@
 """One descriptor file, and positions in it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,13 +7,17 @@ from typing import Any, Literal, NamedTuple
 
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Location
+from psdesc._descriptors.secrets import without_password_parts
 from psdesc._schema.messages import Message, Schema, new_message
 from psdesc._schema.parser import UnknownField, field_lines, parse_text
 
 Role = Literal["worker", "server", "fleet", "trainer"]
 SCHEMAS: dict[Role, Schema] = {"worker": "one_ps", "server": "one_ps", "fleet": "pslib", "trainer": "trainer"}
 
-_LAST_STEP = re.compile(r"\[\d+\]$|\.?\w+$")
+
+def enclosing(path: str) -> str:
+    """The path of the block or list around a field; "" at the top."""
+    return path[: max(path.rfind("."), path.rfind("["), 0)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +48,7 @@ class Document:
             return self.container._replace(field=f"{self.container.field}.{path}".rstrip("."))
         place = path
         while place and place not in self._lines:
-            place = _LAST_STEP.sub("", place)
+            place = enclosing(place)
         return Location(self.file, self._lines.get(place, 1 if self.text else None), path or None)
 
     @cached_property
@@ -53,16 +56,16 @@ class Document:
         """A TrainerDesc's `fleet_desc`. Raises `InputError`, at the string's line, if it does not parse."""
         if self.role != "trainer" or not self.message.fleet_desc:
             return None
-        at = self.locate("fleet_desc")
+        at, text = self.locate("fleet_desc"), self.message.fleet_desc
         try:
-            message, unknown, _ = parse_text(self.message.fleet_desc, new_message("pslib"), file=self.file)
+            message, unknown, _ = parse_text(text, new_message("pslib"), file=self.file)
         except InputError as error:
             moved = (
                 replace(found, line=at.line, field="fleet_desc", message=f"In `fleet_desc`: {found.message}")
                 for found in error.findings
             )
             raise InputError(*moved) from None
-        unknown = tuple(entry._replace(line=at.line) for entry in unknown)
+        unknown = tuple(entry._replace(line=at.line) for entry in without_password_parts(unknown, text))
         return Document(role="fleet", file=self.file, message=message, unknown=unknown, container=at)
 
 

@@ -1,20 +1,25 @@
 """What a job needs and no descriptor holds."""
 
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any, get_args
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple, get_args
 
 from psdesc._base.cluster import Cluster
-from psdesc._base.errors import CannotRunError, InputError
+from psdesc._base.errors import InputError
 from psdesc._base.files import unreadable
 from psdesc._base.findings import Location
-from psdesc._base.rules import SYNTAX
+from psdesc._base.limits import CLUSTER_ROLES
+from psdesc._base.rules import SYNTAX, UNREADABLE_FILE
 from psdesc._catalog.classes import Dialect, Mode
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._schema.versions import TARGETS, Target
 
 MANIFEST_FILE = "manifest.json"
 FORMAT_VERSION = 1
+_MEND = "Restore it from version control, or generate the folder again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,50 +39,92 @@ class Manifest:
     """The parameter behind each sparse table, by id. PSLib descriptors do not name them."""
     files: tuple[str, ...] = ()
     """The files that psdesc wrote beside the manifest, and so may replace."""
+    text: str = field(default="", compare=False, repr=False)
+    """The file that this was read from, if any."""
 
     def to_text(self) -> str:
-        return (
-            json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2, ensure_ascii=False)
-            + "\n"
-        )
+        values = {key: value for key, value in asdict(self).items() if key != "text"}
+        return json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, ensure_ascii=False) + "\n"
+
+    def line_of(self, key: str) -> int | None:
+        return _line_of(key, self.text or self.to_text())
+
+
+def _line_of(key: str, text: str) -> int | None:
+    """Of a dotted key. No name occurs twice in a manifest."""
+    found = re.search(rf'"{key.rpartition(".")[2]}"\s*:', text)
+    return text.count("\n", 0, found.start()) + 1 if found else None
 
 
 def parse_manifest(text: str, file: str) -> Manifest:
+    """Keys that it does not know are passed over, so that a later release can add some."""
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         at = Location(file, getattr(error, "lineno", None))
-        raise InputError(SYNTAX.finding(f"Not valid JSON: {getattr(error, 'msg', error)}.", at)) from None
+        cause = error.msg if isinstance(error, json.JSONDecodeError) else "a value is too long or too deep"
+        raise InputError(SYNTAX.finding(f"Not valid JSON: {cause}.", at, fix=_MEND)) from None
     version = data.get("format_version") if isinstance(data, dict) else None
-    if version != FORMAT_VERSION:
-        if type(version) is int and version > FORMAT_VERSION:
-            message = f"The manifest has format version {version}; this psdesc reads {FORMAT_VERSION}."
-            raise unreadable(file, message, "Upgrade psdesc.")
-        raise unreadable(
-            file, "This is not a manifest of psdesc's.", "Keep descriptors in a folder of their own."
+    if type(version) is not int or version < 1:
+        message = "This is not a manifest of psdesc's."
+        raise unreadable(file, message, "Keep descriptors in a folder of their own.")
+    if version > FORMAT_VERSION:
+        message = f"The manifest has format version {version}; this psdesc reads {FORMAT_VERSION}."
+        at = Location(file, _line_of("format_version", text))
+        raise InputError(UNREADABLE_FILE.finding(message, at, fix="Upgrade psdesc."))
+    return _Reader(data, text, file).manifest()
+
+
+class _Reader(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    file: str
+
+    def manifest(self) -> Manifest:
+        counts = {
+            role: self._whole(f"cluster.{role}", least, CLUSTER_ROLES)
+            for role, least in (("servers", 1), ("trainers", 1), ("heter_trainers", 0))
+        }
+        return Manifest(
+            dialect=self._choice("dialect", get_args(Dialect)),
+            target=self._choice("target", TARGETS),
+            cluster=Cluster(**counts),
+            rank=self._whole("rank", 0, CLUSTER_ROLES),
+            mode=self._choice("mode", get_args(Mode)),
+            geo_step=self._whole("geo_step", 0, sys.maxsize),
+            losses=self._names("losses"),
+            slots=self._names("slots"),
+            optimizer=None if self.data.get("optimizer", {}) is None else self._optimizer(),
+            table_names=self._names("table_names"),
+            files=self._names("files"),
+            text=self.text,
         )
-    try:
-        return _from_json(data)
-    except (TypeError, ValueError, KeyError, CannotRunError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise unreadable(file, f"The manifest is damaged: {cause}.", "Generate the folder again.") from None
 
+    def _optimizer(self) -> Optimizer:
+        def is_number(value: Any) -> bool:
+            return type(value) is float or (type(value) is int and abs(value) <= sys.maxsize)
 
-def _from_json(data: dict[str, Any]) -> Manifest:
-    def checked(key: str, valid: bool) -> Any:
-        if not valid:
-            raise ValueError(f"`{key}` cannot be {json.dumps(data[key])}")
-        return data[key]
+        names = (entry.name for entry in fields(Optimizer) if entry.name != "kind")
+        numbers = {name: float(self._value(f"optimizer.{name}", "a number", is_number)) for name in names}
+        return Optimizer(kind=self._value("optimizer.kind", "a name", lambda x: type(x) is str), **numbers)
 
-    values = {}
-    for key, choices in (("dialect", get_args(Dialect)), ("target", TARGETS), ("mode", get_args(Mode))):
-        values[key] = checked(key, data[key] in choices)
-    for key in ("rank", "geo_step"):
-        values[key] = checked(key, type(data[key]) is int and data[key] >= 0)
-    for key in ("losses", "slots", "table_names", "files"):
-        values[key] = tuple(checked(key, type(data[key]) is list and all(type(x) is str for x in data[key])))
-    if data["optimizer"] is not None:
-        optimizer = values["optimizer"] = Optimizer(**data["optimizer"])
-        kind, *numbers = asdict(optimizer).values()
-        checked("optimizer", type(kind) is str and all(type(x) in (int, float) for x in numbers))
-    return Manifest(cluster=Cluster(**data["cluster"]), **values)
+    def _choice(self, key: str, choices: Sequence[str]) -> Any:
+        return self._value(key, f"one of {', '.join(map(json.dumps, choices))}", lambda x: x in choices)
+
+    def _whole(self, key: str, least: int, most: int) -> int:
+        wanted = f"a whole number from {least} to {most:,}"
+        return int(self._value(key, wanted, lambda x: type(x) is int and least <= x <= most))
+
+    def _names(self, key: str) -> tuple[str, ...]:
+        wanted = "a list of names"
+        return tuple(self._value(key, wanted, lambda x: type(x) is list and all(type(y) is str for y in x)))
+
+    def _value(self, key: str, wanted: str, is_valid: Callable[[Any], bool]) -> Any:
+        value: Any = self.data
+        for step in key.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        if not is_valid(value):
+            at = Location(self.file, _line_of(key, self.text), key)
+            message = f"The manifest is damaged: `{key}` must be {wanted}."
+            raise InputError(UNREADABLE_FILE.finding(message, at, fix=_MEND))
+        return value

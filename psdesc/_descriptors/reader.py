@@ -13,15 +13,34 @@ from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import StrPath, as_text, read_bytes, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
-from psdesc._base.rules import OVER_LIMIT
+from psdesc._base.rules import OVER_LIMIT, UNREADABLE_FILE
 from psdesc._descriptors.document import SCHEMAS, Document, Role
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest, parse_manifest
+from psdesc._descriptors.secrets import without_password_parts
 from psdesc._descriptors.tables import SERVER_TABLES, tables_of
 from psdesc._schema.messages import Message, is_repeated, new_message
 from psdesc._schema.parser import UnknownField, parse_text
 
 FILE_NAME = re.compile(r"(?P<role>worker|server|fleet|trainer)(?:\.(?P<program>\d+))?\.(?P<form>prototxt|pb)")
+_OTHER_KINDS = (
+    (r"^<{7} ", "This file has an unresolved merge conflict.", "Resolve it, or generate the file again."),
+    (
+        r'\A\s*\{\s*"',
+        "This is JSON, where protobuf text was expected.",
+        "Give the descriptors, or their folder.",
+    ),
+    (
+        r"^(runner|hyper_parameters|jobs):",
+        "This is a YAML strategy or project file, where a descriptor was expected.",
+        "Run `psdesc generate` on it first.",
+    ),
+    (
+        r"^blocks \{",
+        "This is a program, where a descriptor was expected.",
+        "Run `psdesc generate` on it first.",
+    ),
+)
 
 
 def read_descriptors(*paths: StrPath) -> Descriptors:
@@ -80,6 +99,10 @@ def bundle(documents: Sequence[Document], manifest: Manifest | None = None) -> D
     if "fleet" in single and len(single) > 1:
         message = "This PSLib descriptor lies beside one-PS descriptors."
         raise unreadable(single["fleet"].file, message, "Keep one dialect to a folder.")
+    if manifest and single and ("fleet" in single) != (manifest.dialect == "pslib"):
+        file = next(iter(single.values())).file
+        message = f"The {MANIFEST_FILE} beside this file is that of a {manifest.dialect} job."
+        raise unreadable(file, message, "Keep one dialect to a folder, or generate it again.")
     return Descriptors(
         worker=single.get("worker"),
         server=single.get("server"),
@@ -108,10 +131,23 @@ def _parse_text(text: str, file: str, role: Role | None) -> Document:
         message = f"This is {kinds[SCHEMAS[seems]]}, where {kinds[SCHEMAS[role]]} was expected."
         raise unreadable(file, message, f"Name it {seems}.prototxt.")
     role = role or seems or ("worker" if _mentions(text, "worker_param") else "server")
-    message, unknown, spellings = parse_text(text, new_message(SCHEMAS[role]), file=file)
+    try:
+        message, unknown, spellings = parse_text(text, new_message(SCHEMAS[role]), file=file)
+    except InputError as error:
+        raise _not_a_descriptor(text, file) or error from None
     if not message.ListFields() and not seems:
-        raise unreadable(file, "This file has no field of a descriptor.")
+        raise _not_a_descriptor(text, file) or unreadable(file, "This file has no field of a descriptor.")
+    unknown = without_password_parts(unknown, text)
     return Document(role=role, file=file, message=message, text=text, unknown=unknown, spellings=spellings)
+
+
+def _not_a_descriptor(text: str, file: str) -> InputError | None:
+    """What a text that does not parse is instead, if that shows."""
+    for pattern, message, fix in _OTHER_KINDS:
+        if found := re.search(pattern, text, re.M):
+            at = Location(file, text.count("\n", 0, found.end()) + 1)
+            return InputError(UNREADABLE_FILE.finding(message, at, fix=fix))
+    return None
 
 
 def _mentions(text: str, field: str) -> bool:
@@ -143,13 +179,12 @@ def _parse_binary(data: bytes, file: str, role: Role | None) -> Document:
         message = new_message(SCHEMAS[tried])
         try:
             message.ParseFromString(data)
+            unknown = tuple(_unknown_numbers(message, ""))
         except (DecodeError, UnicodeDecodeError):
             continue
         if not role and tried == "server" and message.HasField("worker_param"):
             tried = "worker"
-        document = Document(
-            role=tried, file=file, message=message, unknown=tuple(_unknown_numbers(message, ""))
-        )
+        document = Document(role=tried, file=file, message=message, unknown=unknown)
         if _is_plausible(document):
             candidates.append(document)
     if not candidates:
@@ -159,12 +194,12 @@ def _parse_binary(data: bytes, file: str, role: Role | None) -> Document:
 
 def _is_plausible(document: Document) -> bool:
     if document.role == "trainer":
-        name = document.message.class_name or document.message.device_worker_name
-        return isinstance(name, str) and name.isidentifier()
+        return str(document.message.class_name or document.message.device_worker_name).isidentifier()
     return any(table.kind for table in tables_of(document))
 
 
 def _unknown_numbers(message: Message, prefix: str) -> list[UnknownField]:
+    """Raises `DecodeError` for text that is not UTF-8, which some protobuf runtimes hand out as bytes."""
     found = [
         UnknownField(
             f"{prefix}{entry.field_number}", None, str(entry.data) if entry.wire_type == 0 else "...", ()
@@ -177,4 +212,8 @@ def _unknown_numbers(message: Message, prefix: str) -> list[UnknownField]:
                 found += _unknown_numbers(item, f"{prefix}{field.name}[{index}].")
         elif field.message_type:
             found += _unknown_numbers(content, f"{prefix}{field.name}.")
+        elif field.type == field.TYPE_STRING and bytes in map(
+            type, content if is_repeated(field) else [content]
+        ):
+            raise DecodeError
     return found

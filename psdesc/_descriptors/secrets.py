@@ -3,13 +3,18 @@
 import re
 from collections.abc import Mapping
 
+from psdesc._schema.parser import UnknownField
+
 REDACTED = "<redacted>"
+FILE_SYSTEM = "fs_client"
+"""Part of the path of every field beside the password, in a descriptor and in a strategy."""
 
 # Loose on purpose: a misspelt key is just what a finding points at.
-_KEY = r"pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass|pw|ugi)(?![a-z_]))"
+_KEY = r"pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass|pw|ugi)(?![a-z_]))|密码"
+_IN_ADDRESS = r"://[^\s/:]+(?=:\S{1,256}@)"
 _SECRET_NAME = re.compile(_KEY, re.I)
 # As in a block that the schema lacks, a `hadoop -D hadoop.job.ugi=...` command, or `afs://user:word@host`.
-_SECRET_INSIDE = re.compile(rf"(?:{_KEY})\w{{0,32}}\s*[:=]|://[^\s/:]+:[^\s/]+@", re.I)
+_SECRET_INSIDE = re.compile(rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}", re.I)
 _NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
 _NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
 _PRINTED = re.compile(rb'^( *passwd: )".*"$', re.M)
@@ -35,19 +40,38 @@ def without_passwords(files: Mapping[str, bytes]) -> dict[str, bytes]:
     }
 
 
+def without_password_parts(unknown: tuple[UnknownField, ...], text: str) -> tuple[UnknownField, ...]:
+    """After a stray quote, the rest of a password can pass for the name of a field."""
+    if not any(FILE_SYSTEM in field.path for field in unknown):
+        return unknown
+    lines = redacted_lines(text)
+
+    def shown(field: UnknownField) -> UnknownField:
+        block, _, name = field.path.rpartition(".")
+        is_hidden = FILE_SYSTEM in block and field.line and name not in lines[field.line - 1]
+        return field._replace(path=f"{block}.{REDACTED}") if is_hidden else field
+
+    return tuple(map(shown, unknown))
+
+
 def redacted_lines(text: str) -> list[str]:
     """The lines of a descriptor or a YAML file, fit to be shown.
 
     The file may well not parse, so where a value ends cannot be trusted: the rest of the key's line is
     hidden, and so is every line up to one that clearly starts another field.
     """
-    aliases = re.findall(rf"""(?:{_KEY})\w*["']?\s*:\s*\*([\w-]+)""", text, re.I)
+    aliases = re.findall(rf"""(?:{_KEY})\w*["']?\s*:\s*\*([\w-]+)""", text, re.I) if "*" in text else []
     anchors = "".join(rf"|&{alias}(?![\w-])" for alias in set(aliases))
     # A TrainerDesc's `fleet_desc` is a whole file in one string, escaped or split in any way.
-    key = re.compile(rf"""(?:{_KEY}|fleet_desc(?=\s*:?\s*(?:["']|$)){anchors})(?:\w*["']?\s*:)?""", re.I)
+    fleet_desc = r"""fleet_desc(?=\s*:?\s*(?:["']|$))"""
+    key = re.compile(rf"""(?:{_KEY}|{_IN_ADDRESS}|{fleet_desc}{anchors})(?:\w*["']?\s*:)?""", re.I)
     lines = text.split("\n")
+    # A large descriptor repeats a few lines many times.
+    keys = {line: found for line in set(lines) if (found := key.search(line))}
     open_at: int | None = None
     for number, line in enumerate(lines):
+        if open_at is None and line not in keys:
+            continue
         content = line.lstrip()
         indent = len(line) - len(content)
         if open_at is not None and content:
@@ -55,7 +79,7 @@ def redacted_lines(text: str) -> list[str]:
                 lines[number] = line[:indent] + REDACTED
                 continue
             open_at = None
-        found = key.search(line)
+        found = keys.get(line)
         if found and not _NOTHING_TO_HIDE.fullmatch(line, found.end()):
             lines[number] = f"{line[: found.end()]} {REDACTED}"
         if found and not content.startswith("#"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.files import read_bytes
+from psdesc._base.files import checked_content, read_bytes
 from psdesc._base.findings import Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, MIB
 from psdesc._base.rules import OVER_LIMIT
@@ -85,13 +85,17 @@ class AtCommit:
             if size > DESCRIPTOR_BYTES:
                 message = f"The file is larger than the limit of {DESCRIPTOR_BYTES // MIB} MiB."
                 raise InputError(OVER_LIMIT.finding(message, Location(f"{shown}/{name}")))
-            files[name] = self._git("cat-file", "blob", object_id, failure=f"Git cannot read {shown}/{name}.")
+            # With the filters, a file that Git LFS or git-crypt holds reads as it would in a checkout.
+            command = ("cat-file", "--filters", f"--path={(inside / name).as_posix()}", object_id)
+            data = self._git(*command, failure=f"Git cannot read {shown}/{name}.")
+            files[name] = checked_content(data, f"{shown}/{name}")
         return parse_folder(files, shown)
 
     def folders_under(self, root: Path) -> list[Path]:
         inside = self._inside(root)
-        folders = {path.parent for path in self._blobs(inside) if _has_descriptor([path.name])}
-        return [root / folder.relative_to(inside) for folder in sorted(folders)]
+        files = (path.relative_to(inside) for path in self._blobs(inside) if _has_descriptor([path.name]))
+        folders = {file.parent for file in files if not any(part.startswith(".") for part in file.parts)}
+        return [root / folder for folder in sorted(folders)]
 
     def _inside(self, folder: Path) -> Path:
         if not folder.resolve().is_relative_to(self._root):

@@ -41,7 +41,7 @@ def class_change(old: Known, new: Known) -> Effect | None:
 
 def shard_change(old: Table, new: Table) -> Effect:
     reason = (
-        f"The checkpoint has {old.shard_num:,} files where {new.shard_num:,} are required. The server "
+        f"A checkpoint has one file per shard, and the new count is {new.shard_num:,}. The server "
         "rejects the table, but `load_model` only logs that, and training goes on with the table empty."
     )
     return Effect("checkpoint", reason, f"Keep `shard_num: {old.shard_num}`; it need not follow the servers.")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from psdesc._descriptors.secrets import may_hold_secret
 from psdesc._diff.changes import MOST_LISTED, Place, listed
-from psdesc._diff.outline import UNKNOWN, Entry, Key, Outline
+from psdesc._diff.outline import HIDDEN, UNKNOWN, Entry, Key, Outline
 from psdesc._schema.printer import format_value
 
 _VALUE_CHARACTERS = 200
@@ -41,9 +41,11 @@ class Delta(NamedTuple):
             entry.value is None or may_hold_secret(entry.path, str(entry.value)) for entry in present
         )
         # Whatever the schema lacks there is most likely the password, misspelt.
-        hidden |= self.is_unknown and self.within("fs_client_param")
+        hidden |= self.is_unknown and (
+            self.within("fs_client_param") or any(HIDDEN in e.value for e in present)
+        )
         if self.old is None or self.new is None:
-            value = "" if hidden else f" ({_shown(present[0])})"
+            value = "" if hidden or not present[0].value else f" ({_shown(present[0])})"
             return f"{label}{value} is {'added' if self.new else 'removed'}"
         if hidden:
             return f"{label} changes (values not shown)"

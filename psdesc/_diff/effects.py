@@ -4,12 +4,20 @@ import re
 
 from psdesc._diff.changes import Effect
 
-STILL_LOADS = "The checkpoint loads as before."
+STILL_LOADS = "Loading does not depend on it."
 UNKNOWN_FIELD = Effect(
     "behaviour",
     "The schema has no such field: Paddle stops parsing text at it, and another release may act on it.",
     "Run `psdesc validate` on the new file.",
     inferred=True,
+)
+IDLE_COMMON = Effect(
+    "none", "A sparse table takes its width and its rules from `accessor`, not from `common`."
+)
+BAD_INITIALIZER = Effect(
+    "behaviour",
+    "A server stops at an initializer that it cannot read.",
+    "Run `psdesc validate` on the new file.",
 )
 
 
@@ -33,7 +41,7 @@ _SPARSE = {
         "If it rises, keep the old checkpoint: the next one may hold less.",
     ),
     r".*\.weight_bounds": _behaviour("Saved weights load unclipped, and are clipped at their next update."),
-    r".*\.(initial_range|zero_init)": _behaviour("New rows start differently. Saved rows load as they are."),
+    r".*\.(initial_range|zero_init)": _behaviour(f"New rows start differently. {STILL_LOADS}"),
     r".*\.(nonclk|click)_coeff": _behaviour("Scores change, and with them which rows are grown and kept."),
     r".*\.(base_threshold|delta_threshold|delta_keep_days)": _behaviour(
         "It decides which rows go into the saves of modes 1 and 2."
@@ -46,7 +54,6 @@ _SPARSE = {
 }
 _ONE_PS_SPARSE = {
     r"accessor\.fea_dim": _none("The width of a row comes from `embedx_dim` alone."),
-    r"common\..*": _none("A sparse table takes its width and its rules from `accessor`, not from `common`."),
 }
 _DENSE = {
     "shard_num": _none("A dense table is split by the number of servers, not into shards."),
@@ -60,6 +67,7 @@ _DENSE = {
     ),
 }
 _GEO = {
+    r"common\.trainer_num": _behaviour("The table tracks changed rows for this many trainers."),
     "shard_num": _none("A geo table is split by the number of servers, not into shards."),
     r"common\.attr.*": _DENSE[r"common\.attr.*"],
 }
@@ -76,9 +84,25 @@ _SETTINGS = {
     r".*skip_ops?": _behaviour("Workers skip each operator whose type contains one of these."),
     r".*(sparse_\w+_name|slot_\w+)": _behaviour(f"Other ids or gradients reach this table. {STILL_LOADS}"),
     r".*dense_grad\w+": _behaviour("Gradients are paired with the dense variables by position."),
-    r"\w*dump\w*|fetch_config.*|debug|.*stat_var_names": _behaviour("It governs what trainers log and dump."),
+    r"(?!dump_slot)\w*dump\w*|fetch_config.*|debug|.*stat_var_names": _behaviour(
+        "It governs what trainers log and dump."
+    ),
     r"class_name|device_worker_name": _behaviour(f"Trainers run another loop. {STILL_LOADS}"),
-    r"thread_num|.*device_num": _behaviour(f"Trainers run another number of threads. {STILL_LOADS}"),
+    "thread_num": _behaviour(f"Trainers run another number of threads. {STILL_LOADS}"),
+    r".*device_num": _behaviour("Dense weights are refreshed only when this many threads have pushed."),
+    r"pull_dense_param.*": _behaviour("It decides which dense weights trainers refresh, and how often."),
+    r"use_cvm|no_cvm": _behaviour("It decides whether a lookup's output starts with show and click."),
+    "dump_slot": _behaviour("It decides whether each pushed row starts with the number of its slot."),
+    r"scale_\w+": _behaviour(f"Gradients are scaled differently before they are pushed. {STILL_LOADS}"),
+    r".*\]\.(emb|fea)_dim": _behaviour("Workers cut pulled rows by this width, so it must fit the table's."),
+    r".*label_var_name": _behaviour("Workers read each sample's click from this variable."),
+    r".*(program_config|_table_id|\.push_(sparse|dense)\b).*|.*_table\[\d+\]": _behaviour(
+        "It decides which tables workers pull and push; one that is not pushed stops learning."
+    ),
+    "loss_names": _behaviour("`DownpourWorkerOpt` runs only the operators that lead to these."),
+    "check_nan_var_names": _behaviour("Workers stop when one of these is not finite."),
+    r"copy_table_config.*": _behaviour("It decides which tables overwrite others during training."),
+    r"adjust_ins_weight_config.*": _behaviour("Samples of rarely shown items are weighted differently."),
 }
 _BY_SCOPE = {
     "one_ps sparse": _ONE_PS_SPARSE | _SPARSE | _ANY_TABLE,

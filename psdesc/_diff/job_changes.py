@@ -49,6 +49,8 @@ class JobChanges:
             before, after = _optimizer(self.old.manifest), _optimizer(self.new.manifest)
             shared = [name for name in after if name in before]
             self.values |= {name: (before[name], after[name]) for name in shared}
+        elif _is_sync(self.old) != _is_sync(self.new):
+            self.values["mode"] = self.old.mode, self.new.mode
 
     def differs(self, name: str) -> bool:
         # As text, so that NaN equals itself.
@@ -97,8 +99,7 @@ class JobChanges:
     def _in_manifest(self, name: str) -> Location | None:
         if self.new.manifest is None:
             return None
-        lines = enumerate(self.new.manifest.to_text().splitlines(), 1)
-        line = next((n for n, text in lines if text.lstrip().startswith(f'"{name.split(".")[-1]}":')), None)
+        line = self.new.manifest.line_of(name)
         return Location(str(Path(self.new.documents[0].file).with_name(MANIFEST_FILE)), line, name)
 
 
@@ -115,6 +116,12 @@ def holds_its_share(table: Table, servers: int, rank: int | None = None) -> bool
     full = len(dense_slice(table.fea_dim, servers, 0))
     ranks = (0, table.fea_dim // max(full, 1), servers - 1) if rank is None else (rank,)
     return any(length == len(dense_slice(table.fea_dim, servers, r)) for r in ranks if r < servers or rank)
+
+
+def _is_sync(job: Descriptors) -> bool:
+    return (
+        any(t.dialect == "one_ps" and t.node.message.common.sync for t in job.tables) and job.mode == "sync"
+    )
 
 
 def _optimizer(manifest: Manifest) -> dict[str, Any]:

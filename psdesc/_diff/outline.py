@@ -19,6 +19,8 @@ Key = tuple[str, ...]
 """Field names from the top of an outline. The key of one item of a repeated field is in brackets."""
 UNKNOWN = "?"
 """Leads the name of a field that the schema lacks."""
+HIDDEN = "\0hidden "
+"""Leads the digest of a value that is compared, but may be a password."""
 
 TABLE_ID_LIST = re.compile(r"(push|pull)_(sparse|dense)_table_id")
 _IDENTIFIED_BY = ("table_id", "program_id", "param", "key")
@@ -42,7 +44,8 @@ class UnknownFields:
         for unknown in document.unknown:
             block, _, name = unknown.path.rpartition(".")
             words = " ".join(map(_number, unknown.text.split(" ")))
-            self._by_block.setdefault(block, {}).setdefault(name, []).append(words)
+            hidden = f"{HIDDEN}{unknown.digest}" if unknown.digest else ""
+            self._by_block.setdefault(block, {}).setdefault(name, []).append(words + hidden)
 
     def of(self, node: Node) -> dict[str, list[str]]:
         fields = self._by_block.get(node.path, {})
@@ -80,6 +83,8 @@ class Outline:
                 tree[name] = self._block(node.child(name), (*key, name))
             else:
                 value = list(getattr(node.message, name)) if repeated else getattr(node.message, name)
+                if _is_narrowed(field):
+                    value = [_as_typed(x) for x in value] if repeated else _as_typed(value)
                 self.entries[(*key, name)] = Entry(prefix + name, value, field)
                 tree[name] = self._comparable(name, value)
         if node.message.DESCRIPTOR.name == "CommonAccessorParameter":
@@ -136,6 +141,17 @@ def _fields(descriptor: Any) -> list[tuple[Any, str, bool, bool]]:
     return [(f, f.name, is_repeated(f), f.message_type is not None) for f in descriptor.fields]
 
 
+@functools.cache
+def _is_narrowed(field: Any) -> bool:
+    """One-PS rules keep their doubles in floats."""
+    return bool(field.type == field.TYPE_DOUBLE and field.full_name.startswith("psdesc.one_ps."))
+
+
+def _as_typed(value: float) -> float:
+    """Paddle's generator passes numbers through a float32: its 0.0010000000474974513 is the user's 0.001."""
+    return shortest_float32(value) if float32(value) == value else value
+
+
 def _number(text: str) -> str:
     """One spelling for each number. Servers read packed ones as float32."""
     try:
@@ -162,13 +178,11 @@ def _initializer(text: str) -> str:
 
 def _wire_fields(fields: Any) -> dict[str, list[str]]:
     """A binary file has only numbers for names. Bytes may be a password, so a digest stands for them."""
-    import hashlib
-
     found: dict[str, list[str]] = {}
     for field in fields:
         data = field.data
         if not isinstance(data, int):
             content = data if isinstance(data, bytes) else repr(_wire_fields(data)).encode()
-            data = f"bytes with digest {hashlib.sha256(content).hexdigest()[:6]}"
+            data = f"{HIDDEN}{hash(content)}"
         found.setdefault(str(field.field_number), []).append(str(data))
     return found

@@ -1,6 +1,6 @@
 """The changes outside the server tables: services, the file system, and all of a TrainerDesc."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.secrets import REDACTED
@@ -8,9 +8,9 @@ from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
 from psdesc._diff.changes import Change, Effect
 from psdesc._diff.deltas import Delta, deltas_between
 from psdesc._diff.effects import UNKNOWN_FIELD, effect_of
-from psdesc._diff.job_changes import JobChanges
+from psdesc._diff.job_changes import JobChanges, following
 from psdesc._diff.matching import Known, Matching, Members
-from psdesc._diff.outline import Outline, UnknownFields
+from psdesc._diff.outline import Key, Outline, UnknownFields
 
 # The fleet file and the TrainerDesc hold the same lists under other names. With one wording for both, a
 # change to both is reported once.
@@ -31,6 +31,7 @@ _LABELS = {
     "skip_ops": "skipped operators",
 }
 _COMPARED_ELSEWHERE = (SERVER_TABLES, WORKER_TABLES, "fleet_desc")
+_WORKER_BLOCKS = ("hogwild_param", "pull_dense_param", "downpour_param", "heter_section_param")
 _PASSWORD = "fs_client_param.passwd"
 
 
@@ -54,12 +55,17 @@ class SettingChanges:
         )
         deltas = [delta for delta in deltas_between(*outlines) if not self.job.absorbs(delta)]
         new_variables = {delta.key[:-1] for delta in deltas if _LABELS.get(delta.key[-1]) == _VARIABLES}
+        leaders = _leaders(deltas, old, new)
         for delta in deltas:
             values = [entry.value for entry in (delta.old, delta.new) if entry]
             if delta.name == _PASSWORD and (not passwords or REDACTED in values):
                 continue
-            if _LABELS.get(delta.key[-1]) != _GRADIENTS or delta.key[:-1] not in new_variables:
-                yield self._change(delta)
+            if _LABELS.get(delta.key[-1]) == _GRADIENTS and delta.key[:-1] in new_variables:
+                continue
+            if delta.key not in leaders:
+                change = self._change(delta)
+                followers = [key[0] for key, leader in leaders.items() if leader == delta.name]
+                yield change._replace(what=change.what + following(followers))
 
     def _change(self, delta: Delta) -> Change:
         label = _LABELS.get(delta.key[-1])
@@ -89,6 +95,19 @@ class SettingChanges:
         reason = "Paddle finds a table's saved values by its id alone."
         what = f"a dense table moves from id {old_ids[0]} to id {table_id}"
         return Change(what, Effect("checkpoint", reason), delta.place)
+
+
+def _leaders(deltas: Sequence[Delta], old: Document, new: Document) -> dict[Key, str]:
+    """For each delta that only follows from another, the name of that one."""
+    values = {d.name: (d.old.value, d.new.value) for d in deltas if d.old and d.new}
+    leaders: dict[Key, str] = {}
+    if "thread_num" in values and values["thread_num"] == values.get("pull_dense_param.device_num"):
+        leaders["pull_dense_param", "device_num"] = "thread_num"
+    if "device_worker_name" in values:
+        # Another worker reads other blocks.
+        blocks = [name for name in _WORKER_BLOCKS if old.root.has(name) != new.root.has(name)]
+        leaders |= {d.key: "device_worker_name" for d in deltas if d.within(*blocks) and not d.is_unknown}
+    return leaders
 
 
 def _table_id(delta: Delta) -> int | None:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 
 from psdesc._catalog.classes import TABLE_TYPES
+from psdesc._catalog.initializers import Initializer
 from psdesc._catalog.loading import RESUMABLE_SAVE_MODES
 from psdesc._descriptors.tables import SparseRule
 from psdesc._diff import checkpoint
 from psdesc._diff.changes import Change, Effect, Place
 from psdesc._diff.deltas import Delta, deltas_between
-from psdesc._diff.effects import UNKNOWN_FIELD, effect_of
+from psdesc._diff.effects import BAD_INITIALIZER, IDLE_COMMON, UNKNOWN_FIELD, effect_of
 from psdesc._diff.job_changes import JobChanges, following, holds_its_share
 from psdesc._diff.matching import Known
 from psdesc._diff.outline import Outline, UnknownFields
@@ -32,7 +33,7 @@ _DENSE_LABELS = {
     r"common\.name": "dense rule",
     r"accessor\.fea_dim": "dense size (`fea_dim`)",
 }
-_SAME_ROWS = Effect("behaviour", "Saved rows keep their columns and their meaning, so they load as before.")
+_SAME_ROWS = Effect("behaviour", "This leaves the columns of saved rows and their meaning as they were.")
 
 
 class TableChanges:
@@ -138,6 +139,8 @@ class TableChanges:
         if old and new and old.rule_fields == new.rule_fields:
             for index, field in enumerate(new.rule_fields):
                 yield from self._sparse_rule(field, index, broken)
+        if after.dialect == "one_ps" and (idle := self._take("common")):
+            yield self._change(idle[0], IDLE_COMMON, idle[1:])
 
     def _sparse_rule(self, field: str, index: int, broken: Effect | None) -> Iterator[Change]:
         before, after = self.before, self.after
@@ -216,9 +219,15 @@ class TableChanges:
         table = self.after
         if self._is_idle(delta):
             return Effect("none", "The table's accessor and rules do not read this block.")
+        if delta.within("common.initializers") and delta.new and self._has_unreadable_initializer():
+            return BAD_INITIALIZER
         if table.kind == "sparse" and table.accessor is None and _DECIDES_A_LAYOUT.fullmatch(delta.name):
             return checkpoint.UNKNOWN_LAYOUT
         return effect_of(delta.name, f"{table.dialect} {table.kind}")
+
+    def _has_unreadable_initializer(self) -> bool:
+        texts = self.after.node.message.common.initializers
+        return any(Initializer.unpack(text).values is None for text in texts)
 
     def _is_idle(self, delta: Delta) -> bool:
         """Whether `delta` lies among the values of a rule that is not in force."""

@@ -6,7 +6,7 @@ from psdesc._base.errors import PsdescError
 from psdesc._base.files import read_text
 from psdesc._base.findings import Finding
 from psdesc._base.limits import DESCRIPTOR_BYTES
-from psdesc._descriptors.secrets import redacted_lines
+from psdesc._descriptors.secrets import FILE_SYSTEM, REDACTED, redacted_lines
 from psdesc._report.wording import clipped, printable
 
 LINE_CHARACTERS = 160
@@ -26,6 +26,9 @@ class Excerpts:
             self._lines[finding.file] = _read(Path(finding.file))
         lines = self._lines[finding.file]
         line = lines[finding.line - 1].strip() if 0 < finding.line <= len(lines) else ""
+        # A field there may be the password under any name.
+        if FILE_SYSTEM in (finding.field or "") and REDACTED not in line:
+            return ""
         return printable(clipped(line, LINE_CHARACTERS).replace("\t", " "))
 
 

@@ -1,7 +1,6 @@
 """`diff` and `accept` on a project."""
 
 import shutil
-import subprocess
 
 import pytest
 import yaml
@@ -9,92 +8,6 @@ import yaml
 import psdesc
 from tests.diff.helpers import BEHAVIOUR, BREAKS
 from tests.support import CORPUS, ROOT, run, run_json
-
-PROJECT = """\
-jobs:
-  ads:
-    program: ads
-    strategy: ads.yaml
-    servers: 1
-  news:
-    program: news
-    strategy: news.yaml
-"""
-ADS = """\
-runner:
-  sync_mode: async
-  fs_client: {uri: "hdfs://namenode.example", user: ci, passwd: "${FS_WORD}"}
-hyper_parameters:
-  optimizer:
-    class: Adam
-    learning_rate: 0.001
-table_parameters:
-  emb:
-    shard_num: 10
-"""
-NEWS = """\
-runner:
-  dialect: pslib
-  device_worker: DownpourSGD
-pslib:
-  use_cvm: false
-  fs_passwd: ${FS_WORD}
-  dense_table:
-    dense_learning_rate: 0.001
-"""
-SECRET = 'hun"ter\\2\nmore'
-FORMATS = ("text", "json", "github", "sarif", "junit", "markdown", "html")
-
-
-class Folder:
-    def __init__(self, path):
-        self.path = path
-
-    def edit(self, name, old, new):
-        text = (self.path / name).read_text()
-        assert old in text
-        (self.path / name).write_text(text.replace(old, new))
-
-    def baselines(self):
-        files = (self.path / "baselines").rglob("*")
-        return {f.relative_to(self.path).as_posix(): f.is_file() and f.read_bytes() for f in files}
-
-    def git(self, *arguments):
-        identity = (
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.invalid",
-            "-c",
-            "commit.gpgsign=false",
-        )
-        subprocess.run(["git", *identity, *arguments], cwd=self.path.parent, check=True, capture_output=True)
-
-
-@pytest.fixture
-def fresh(tmp_path, monkeypatch):
-    path = tmp_path / "my project"
-    shutil.copytree(CORPUS / "one_ps/one_slot_async_adam/forward", path / "ads")
-    shutil.copytree(CORPUS / "pslib/accessor_ctr_double/forward", path / "news")
-    for name, text in (("psdesc.yaml", PROJECT), ("ads.yaml", ADS), ("news.yaml", NEWS)):
-        (path / name).write_text(text)
-    monkeypatch.chdir(path)
-    monkeypatch.delenv("FS_WORD", raising=False)
-    return Folder(path)
-
-
-@pytest.fixture
-def project(fresh):
-    done = run("accept")
-    assert done.code == 0, done.stdout
-    return fresh
-
-
-@pytest.fixture
-def committed(project):
-    for command in (("init",), ("add", "."), ("commit", "-m", "Start"), ("tag", "start")):
-        project.git(*command)
-    return project
 
 
 def rules(done):
@@ -136,7 +49,37 @@ def test_a_change_of_the_cluster_points_at_the_project_file(project):
     project.edit("psdesc.yaml", "servers: 1", "servers: 1\n    trainers: 4")
     (change,) = run_json("diff").findings
     assert change["message"].startswith("`trainers` 1 -> 4")
-    assert change["file"] == "psdesc.yaml"
+    assert (change["file"], change["line"]) == ("psdesc.yaml", 6)
+
+
+def test_a_learning_rate_reads_as_it_was_typed(project):
+    project.edit("ads.yaml", "0.001", "0.01")
+    assert all(" 0.001 -> 0.01." in error["message"] for error in run_json("diff").errors)
+
+
+def test_a_change_of_the_model_points_at_the_program(project):
+    project.edit("psdesc.yaml", "program: ads", f"program: {CORPUS / 'one_ps/data_norm_async/forward'}")
+    breaks = [error for error in run_json("diff").errors if error["rule"] == BREAKS]
+    assert {(error["file"], error["line"]) for error in breaks} == {("psdesc.yaml", 3)}
+
+
+def test_a_deleted_key_is_not_blamed_on_another_line(project):
+    project.edit("ads.yaml", "async\n", "async\n  thread_num: 8\n")
+    (added,) = run_json("diff").findings
+    assert (added["line"], run("accept").code) == (3, 0)
+    project.edit("ads.yaml", "  thread_num: 8\n", "")
+    (deleted,) = run_json("diff").findings
+    assert deleted["message"].startswith("`thread_num` 8 -> 1, and with it `pull_dense_param`.")
+    assert (deleted["file"], deleted["line"]) == ("ads.yaml", None)
+
+
+def test_another_mode_is_three_changes_at_its_line(project):
+    project.edit("ads.yaml", "async", "sync")
+    assert [(error["field"], error["line"]) for error in run_json("diff").errors] == [
+        ("mode", 2),
+        ("class_name", 2),
+        ("device_worker_name", 2),
+    ]
 
 
 def test_breaking_checkpoints_needs_the_flag_and_holds_back_every_job(project):
@@ -218,40 +161,29 @@ def test_an_unknown_job_exits_2(project):
     assert (done.code, done.errors[0]["fix"]) == (2, "Did you mean `ads`?")
 
 
-def test_baselines_are_the_same_with_and_without_the_password(project):
-    before = project.baselines()
-    shutil.rmtree(project.path / "baselines")
-    assert run("accept", env={"FS_WORD": SECRET}).code == 0
-    assert project.baselines() == before
-    assert run("diff").code == run("diff", env={"FS_WORD": "another"}).code == 0
-
-
-@pytest.mark.parametrize("job", ["ads", "news"])
-def test_a_deployed_folder_equals_its_baseline(project, monkeypatch, job):
-    monkeypatch.setenv("FS_WORD", SECRET)
-    assert psdesc.generate(job, f"{job}.yaml", out="deployed").passed
-    assert psdesc.diff(f"baselines/{job}", "deployed").findings == ()
-
-
-@pytest.mark.parametrize("job", ["ads", "news"])
-def test_a_changed_password_is_reported_between_folders_but_never_shown(project, monkeypatch, job):
-    for folder in ("old", "new"):
-        monkeypatch.setenv("FS_WORD", f"hunter-{folder}")
-        psdesc.generate(job, f"{job}.yaml", out=folder)
-    for output_format in FORMATS:
-        for name in ("", "trainer.prototxt" if job == "news" else "worker.prototxt"):
-            done = run("diff", f"old/{name}", f"new/{name}", "--format", output_format)
-            assert done.code == 1
-            assert "passwd" in done.stdout
-            assert "hunter" not in done.stdout + done.stderr
-
-
 def test_against_sees_a_change_that_was_accepted_since(committed):
     committed.edit("ads.yaml", "shard_num: 10", "shard_num: 20")
     assert run("accept", "--break-checkpoints").code == run("diff").code == 0
     before = committed.baselines()
     assert rules(run_json("diff", "--against", "start")) == [(BREAKS, "ads")]
     assert committed.baselines() == before
+
+
+def test_against_reads_through_gits_filters_and_names_a_pointer(committed):
+    (committed.path / ".gitattributes").write_text("*.prototxt filter=store\n")
+    committed.git("config", "filter.store.clean", "sed '1i version https://git-lfs'")
+    committed.git("add", "--renormalize", ".")
+    committed.git("commit", "-m", "Store the baselines elsewhere")
+    assert "Git LFS pointer" in run_json("diff", "--against", "HEAD").errors[0]["message"]
+    committed.git("config", "filter.store.smudge", "sed 1d")
+    assert run("diff", "--against", "HEAD").code == 0
+
+
+def test_against_works_from_a_folder_below_the_project(committed, monkeypatch):
+    committed.edit("ads.yaml", "shard_num: 10", "shard_num: 20")
+    monkeypatch.chdir(committed.path / "news")
+    (change,) = run_json("diff", "--against", "start").findings
+    assert (change["rule"], change["file"], change["line"]) == (BREAKS, "../ads.yaml", 10)
 
 
 def test_against_grades_a_new_or_removed_job_as_behaviour(committed):

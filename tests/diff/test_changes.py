@@ -2,10 +2,12 @@
 
 import json
 import re
+from dataclasses import asdict
 
 import pytest
 
 import psdesc
+from psdesc._catalog.optimizers import Optimizer
 from psdesc._descriptors.manifest import Manifest
 from tests.diff.helpers import (
     BEHAVIOUR,
@@ -75,6 +77,30 @@ def test_packed_numbers_are_compared_as_numbers(one_ps):
     substitute(one_ps, "beta1&0.8999999761581421#", "beta1&0.9#")
     substitute(one_ps, '"fill_constant&0.0"', '"fill_constant&-0.0"')
     assert changes(ONE_PS, one_ps) == []
+
+
+def test_a_rules_double_equals_the_float32_that_paddle_makes_of_it(one_ps):
+    substitute(one_ps, "learning_rate: 0.05\n", "learning_rate: 0.05000000074505806\n")
+    assert changes(ONE_PS, one_ps) == []
+
+
+def test_what_a_sparse_table_does_not_read_is_one_change():
+    folder = PAIRS / "own_dense_sgd_to_adam"
+    assert [rule for rule, _ in changes(folder / "before", folder / "after")] == [BREAKS, NO_EFFECT]
+
+
+def test_sync_mode_is_one_change_without_a_manifest_too():
+    folder = PAIRS / "async_to_sync"
+    assert only_change(folder / "before", folder / "after").message.startswith("`mode` async -> sync")
+
+
+def test_a_changed_value_that_must_be_hidden_is_still_a_change(one_ps):
+    substitute(
+        one_ps, "server_param {\n  down", 'fs_client_param { token: "hunter1" }\nserver_param {\n  down'
+    )
+    other = copy_of(one_ps, one_ps.with_name("other"))
+    substitute(other, "hunter1", "hunter2")
+    assert "`fs_client_param.token` changes (values not shown)" in only_change(one_ps, other).message
 
 
 def test_nan_equals_itself(one_ps):
@@ -199,8 +225,8 @@ def test_the_manifest_names_pslib_tables(pslib):
         ("target", "3.3", BEHAVIOUR, "`target` 2.6 -> 3.3"),
         ("slots", ["b", "a"], BEHAVIOUR, "`slots` [`a`, `b`] -> [`b`, `a`]"),
         ("losses", ["other"], BEHAVIOUR, "`losses` [] -> [`other`]"),
-        ("optimizer", {"kind": "sgd", "learning_rate": 1}, BEHAVIOUR, "`optimizer` none -> sgd"),
-        ("cluster", {"trainers": 3}, BEHAVIOUR, "`trainers` 1 -> 3"),
+        ("optimizer", asdict(Optimizer(kind="sgd", learning_rate=1)), BEHAVIOUR, "`optimizer` none -> sgd"),
+        ("cluster", {"servers": 1, "trainers": 3, "heter_trainers": 0}, BEHAVIOUR, "`trainers` 1 -> 3"),
     ],
 )
 def test_the_manifest_is_compared(tmp_path, key, value, rule, wording):
