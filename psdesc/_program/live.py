@@ -8,7 +8,8 @@ from psdesc._base.errors import cannot_run
 from psdesc._base.files import unreadable
 from psdesc._base.findings import Location
 from psdesc._program.model import Model
-from psdesc._program.program_desc import TURN_PIR_OFF, Read, read_program
+from psdesc._program.other_files import TURN_PIR_OFF
+from psdesc._program.program_desc import Read, read_program
 from psdesc._program.rules import PROGRAM_ASSUMPTION
 from psdesc._schema.messages import message_class
 
@@ -65,9 +66,6 @@ def _read(entry: object) -> Read:
             message = "The default startup program declares all its parameters, so it is taken as this one's."
             fix = "Give the pair (main, startup)."
             assumed.append(PROGRAM_ASSUMPTION.finding(message, Location(LIVE_FILE), fix=fix))
-    if startup is not None and startup.global_block().ops and not _starts(startup, main):
-        message = "The second program of the pair does not initialize the parameters of the first."
-        raise cannot_run(message, fix="Give (main, startup), in this order, of one model.")
     startup_data = None if startup is None else startup.desc.serialize_to_string()
     read = read_program(_serialized(main), LIVE_FILE, startup_data, LIVE_FILE)
     return read._replace(assumed=read.assumed + assumed)

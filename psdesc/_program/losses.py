@@ -28,10 +28,26 @@ def with_losses(programs: Sequence[Program], arguments: Sequence[str]) -> tuple[
             raise cannot_run(f"The program has no variable `{name}`.", Location(program.file), fix=fix)
         if name not in named[index]:
             named[index].append(name)
-    return tuple(
+    settled = tuple(
         replace(program, losses=tuple(names or program.losses or _shown_losses(program)))
         for program, names in zip(programs, named, strict=True)
     )
+    for program, names in zip(settled, named, strict=True):
+        # The ops of a PyTorch model are only an outline, with no way from the loss to the parameters.
+        for name in names if program.module is None else ():
+            _check_trains(program, name)
+    return settled
+
+
+def _check_trains(program: Program, loss: str) -> None:
+    if loss in _marked(program):
+        return
+    reached = program.reached_by(loss)
+    rows = (lookup.output for lookup in program.lookups)
+    if reached.isdisjoint(rows) and not any(program.variables[name].is_parameter for name in reached):
+        likely = nearest(loss, _candidates(replace(program, losses=())), cutoff=0)
+        fix = f"Did you mean `{likely}`?" if likely else "Check the model's `stop_gradient` and `trainable`."
+        raise cannot_run(f"The loss `{loss}` gives no parameter a gradient.", Location(program.file), fix=fix)
 
 
 def _marked(program: Program) -> list[str]:

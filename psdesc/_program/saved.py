@@ -8,7 +8,8 @@ from psdesc._base.files import read_bytes, read_text
 from psdesc._base.findings import Location
 from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
 from psdesc._program.model import Model
-from psdesc._program.program_desc import HOW_TO_SAVE, Read, read_program
+from psdesc._program.other_files import HOW_TO_SAVE
+from psdesc._program.program_desc import Read, read_program
 
 MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
 SLOTS_FILE = "slots.txt"

@@ -61,7 +61,7 @@ class _Printer:
     def __init__(self, renamed: dict[str, str]) -> None:
         self.renamed = renamed
         # Most tables share their accessor and rules, which are then printed once.
-        self.blocks: dict[tuple[Any, str, bytes], str] = {}
+        self.blocks: dict[tuple[str, type, bytes], str] = {}
 
     def body(self, message: Message, indent: str) -> str:
         lines = []
@@ -72,7 +72,7 @@ class _Printer:
                 if not is_block:
                     lines.append(f"{start}: {format_value(field, value)}\n")
                     continue
-                key = (field, indent, value.SerializePartialToString())
+                key = (start, type(value), value.SerializePartialToString())
                 if key not in self.blocks:
                     self.blocks[key] = f"{start} {{\n{self.body(value, indent + '  ')}{indent}}}\n"
                 lines.append(self.blocks[key])

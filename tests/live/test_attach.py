@@ -1,0 +1,64 @@
+import pytest
+
+import psdesc
+
+ROLES = ["PSERVER", "TRAINER"]
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize(
+    "check",
+    [
+        *(("judging_leaves_paddle_as_it_is", role) for role in ROLES),
+        *(("a_rate_of_zero_raises", role) for role in ROLES),
+        ("a_change_since_the_baseline_raises", "PSERVER", 1),
+        ("a_change_since_the_baseline_raises", "TRAINER", 2),
+        ("it_prints_nothing",),
+        ("it_needs_a_job",),
+        ("what_paddle_would_refuse_gets_the_right_value",),
+        ("a_scheduler_that_starts_at_zero_raises",),
+        ("a_script_that_edits_the_text_itself_is_judged_on_that",),
+        ("an_option_set_on_the_program_is_judged",),
+        ("given_descriptors_are_fitted_to_the_rank",),
+        ("given_descriptors_are_judged_at_their_lines",),
+        ("a_given_trainer_desc_is_run",),
+        ("a_baseline_runs_with_the_scripts_password",),
+    ],
+    ids=lambda check: "-".join(map(str, check)),
+)
+def test_before_the_role_starts(in_paddle, check):
+    in_paddle("attach", *check)
+
+
+@pytest.mark.paddle
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "check",
+    [
+        "as_written_sgd_applies_the_naive_rule",
+        "paddles_own_sgd_applies_adam",
+        "geo_starts_on_given_descriptors",
+        "paddles_trainer_runs_our_trainer_desc",
+    ],
+)
+def test_on_real_servers(in_paddle, check):
+    in_paddle("cluster", check)
+
+
+@pytest.mark.paddle
+def test_pslib_takes_other_descriptors(in_paddle):
+    in_paddle("recorded", "pslib_takes_other_descriptors")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({}, "no parameter-server job"),
+        ({"descriptors": "folder", "as_written": True}, "as_written"),
+        ({"fail_on": "behavior"}, "behaviour"),
+        ({"ignore": ["rule-replace"]}, "rule-replaced"),
+    ],
+)
+def test_a_call_that_cannot_run(arguments, words):
+    with pytest.raises(psdesc.CannotRunError, match=words):
+        psdesc.attach(**arguments)
