@@ -1,17 +1,20 @@
 """Judging descriptors, or a strategy, without training."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors, load_model
+from psdesc._base.cluster import Cluster
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.job import Descriptors
 from psdesc._program.model import Model
 from psdesc._validate.checks import check_descriptors
+from psdesc._validate.rules import LEARNING_RATE_HIGH
 
 if TYPE_CHECKING:
     from psdesc._project.jobs import Job, Project
@@ -40,51 +43,50 @@ def validate(
     An input that is wrong, even one that does not parse, gives findings: see `passed`. Raises
     `CannotRunError` for a missing file, or for arguments that do not fit together.
     """
-    if data is not None and program is None and not isinstance(source, Generated):
-        raise cannot_run("Data is checked against the program's slots.", fix="Give `--program` too.")
-    if (as_names(loss) or as_names(slots)) and program is None and not isinstance(source, Generated):
-        raise cannot_run("Losses and slots name variables of a program.", fix="Give `--program` too.")
-    cluster = {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers}
-    reports = [
-        _validate_job(job, program, loss, slots, cluster, checkpoint, data) for job in _jobs_in(source)
-    ]
+    if program is None and not isinstance(source, Generated):
+        if data is not None:
+            raise cannot_run("Data is checked against the program's slots.", fix="Give `--program` too.")
+        if as_names(loss) or as_names(slots):
+            raise cannot_run("Losses and slots name variables of a program.", fix="Give `--program` too.")
+    counts = {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers}
+    given = {role: count for role, count in counts.items() if count is not None}
+    Cluster(**given)
+    options = _Options(program, as_names(loss), as_names(slots), given, checkpoint, data)
+    reports = [_validate_job(job, options) for job in _jobs_in(source)]
     if len(reports) == 1:
         return reports[0]
     return Report(findings=tuple(dict.fromkeys(finding for report in reports for finding in report.findings)))
 
 
-def _validate_job(
-    source: DescriptorSource,
-    program: object,
-    loss: str | Sequence[str] | None,
-    slots: Sequence[str] | None,
-    cluster: dict[str, int | None],
-    checkpoint: StrPath | None,
-    data: StrPath | None,
-) -> Report:
+class _Options(NamedTuple):
+    program: object = None
+    losses: tuple[str, ...] = ()
+    slots: tuple[str, ...] = ()
+    cluster: Mapping[str, Any] = {}
+    """The counts that were given."""
+    checkpoint: StrPath | None = None
+    data: StrPath | None = None
+
+
+def _validate_job(source: DescriptorSource, options: _Options) -> Report:
     try:
         if _is_strategy(source):
-            return _validate_strategy(source, program, loss, slots, cluster, checkpoint, data)
-        descriptors = load_descriptors(source, **cluster)
+            return _validate_strategy(source, options)
+        descriptors = load_descriptors(source, **options.cluster)
     except InputError as error:
         return Report(findings=error.findings)
-    findings: list[Finding] = []
+    generated = isinstance(source, Generated)
+    earlier, findings = source.findings if isinstance(source, Generated) else (), list[Finding]()
     try:
-        model = load_model(source, descriptors, program, loss, slots)
+        model = load_model(source, descriptors, options.program, options.losses, options.slots)
     except InputError as error:
         findings, model = list(error.findings), None
-    if (
-        isinstance(source, Generated)
-        and model is source._model
-        and descriptors.cluster == source._descriptors.cluster
-    ):
-        findings += source.findings
-    else:
-        findings += check_descriptors(descriptors, model, name_copies=not isinstance(source, Generated))
-    findings += _checkpoint_findings(checkpoint, descriptors)
-    findings += _data_findings(data, descriptors, model)
-    located = tuple(at_origin(finding, source) for finding in findings)
-    return Report(findings=located, details={"summary": _summary(descriptors, model)})
+    if not generated or options.program is not None or options.losses or options.cluster:
+        findings += check_descriptors(descriptors, model, name_copies=not generated)
+    findings += _checkpoint_findings(options.checkpoint, descriptors)
+    findings += _data_findings(options.data, descriptors, model)
+    located = dict.fromkeys((*earlier, *(at_origin(finding, source) for finding in findings)))
+    return Report(findings=tuple(located), details={"summary": _summary(descriptors, model)})
 
 
 def _is_strategy(source: object) -> TypeGuard[StrPath]:
@@ -101,28 +103,28 @@ def _jobs_in(source: DescriptorSource) -> list[DescriptorSource]:
     return [*jobs, files] if files or not jobs else jobs
 
 
-def _validate_strategy(
-    path: StrPath,
-    program: object,
-    loss: str | Sequence[str] | None,
-    slots: Sequence[str] | None,
-    cluster: dict[str, int | None],
-    checkpoint: StrPath | None,
-    data: StrPath | None,
-) -> Report:
+def _validate_strategy(path: StrPath, options: _Options) -> Report:
+    program, losses, slots, cluster, checkpoint, data = options
     if checkpoint is None and data is None:
         from psdesc._api.strategy import check_strategy
 
-        return check_strategy(path, program=program, loss=loss, slots=slots, **cluster)
+        report = check_strategy(path, program=program, loss=losses, slots=slots, **cluster)
+        return replace(report, findings=tuple(map(_if_dense, report.findings))) if program is None else report
     if program is None:
-        raise cannot_run(
-            "A strategy alone does not say what a checkpoint must hold.", fix="Give `--program` too."
-        )
+        message = "A strategy alone does not say what a checkpoint must hold."
+        raise cannot_run(message, Location(str(path)), fix="Give `--program` too.")
     from psdesc._api.generate import carry_out, plan_for
 
-    counts = {role: count for role, count in cluster.items() if count is not None}
-    plan = plan_for(program, path, loss=loss, slots=slots, **counts)  # type: ignore[arg-type]
-    return validate(carry_out(plan, plan.request.model), checkpoint=checkpoint, data=data)
+    plan = plan_for(program, path, loss=losses, slots=slots, **cluster)
+    return _validate_job(carry_out(plan, plan.request.model), _Options(checkpoint=checkpoint, data=data))
+
+
+def _if_dense(finding: Finding) -> Finding:
+    """A rate that only dense weights cannot bear suits a model that has none, as word2vec."""
+    if finding.rule != LEARNING_RATE_HIGH.id or "sgd_param" in (finding.field or ""):
+        return finding
+    message = f"{finding.message} Only `--program` can confirm that the model has dense weights."
+    return replace(finding, severity="warning", message=message)
 
 
 def _checkpoint_findings(folder: StrPath | None, descriptors: Descriptors) -> list[Finding]:

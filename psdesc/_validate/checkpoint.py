@@ -58,8 +58,10 @@ def _check_table(table: Table, folder: Path, servers: int | None) -> Iterator[Fi
     def wrong(message: str, fix: str, at: Location | None = None) -> Finding:
         return rules.CHECKPOINT_FILES.finding(message, at or Location(str(folder)), fix=fix, table=table.key)
 
-    if table.kind == "geo":
-        message = f"{sentence(table.label)} is a geo table, which ignores a load: it starts from scratch."
+    if table.kind == "geo" and folder.is_dir():
+        message = (
+            f"{sentence(table.label)} is a geo table, which ignores a load: the rows in {folder} are lost."
+        )
         fix = "Restore the embedding in trainer 0, which uploads it at start."
         yield wrong(message, fix, table.node.at("table_class"))
     if table.kind not in ("sparse", "dense"):

@@ -11,7 +11,7 @@ from psdesc._validate import rules
 from psdesc._validate.dense_updates import check_initializers, check_pslib_values
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Placed
-from psdesc._validate.wording import counted, either, listed
+from psdesc._validate.wording import either, listed
 
 
 def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
@@ -22,7 +22,7 @@ def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
         valid = list(DENSE_RULES[table.dialect])
         message = f"{{Table}} has the rule `name` `{rule.name}`, which Paddle lacks. The first push crashes."
         fitting = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
-        fix = f"Its params are those of `{fitting[0]}`." if fitting else suggest(rule.name, valid)
+        fix = f"Use `{fitting[0]}`, whose params these are." if fitting else suggest(rule.name, valid)
         yield placed.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
     elif unfit := _unfit_rule(job, placed, rule.kind):
         yield unfit
@@ -167,15 +167,17 @@ def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -
         servers, rank = job.descriptors.servers, job.rank or 0
         right = len(dense_slice(size, servers or 1, rank))
         share = f"that is no server's share of `fea_dim` {size:,}"
-        if servers:
+        if servers == 1:
+            share = f"the one server holds all of `fea_dim` {size:,}"
+        elif servers:
             block = dense_block(size, servers)
             share = (
-                f"rank {rank} of {counted(servers, 'server')} holds {right:,} of `fea_dim` "
+                f"rank {rank} of {servers} servers holds {right:,} of `fea_dim` "
                 f"{size:,} (slices of "
                 f"{size} // {servers} + 1 = {block})"
             )
         outcome = "Paddle aborts" if held > right else "The rest is never trained"
-        message = f"In the `dims` of {{table}}, `Param` has {held:,}, but {share}. {outcome}."
+        message = f"In {{table}}, `dims` has {held:,} where `params` has `Param`, but {share}. {outcome}."
         fix = f"Set the dim of {listed(kind.vectors)} to {right}{'' if servers else ' for one server'}."
         yield placed.finding(rules.DENSE_SIZE, node, "dims", message, fix, index=params.index("Param"))
         return
@@ -185,8 +187,8 @@ def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -
         name = wrong[0]
         outcome = "The update runs past its end, giving NaN or a crash" if short else "The rest is not used"
         message = (
-            f"In the `dims` of {{table}}, `{name}` has {dims[name]:,} where {least[name]:,} is "
-            f"needed. {outcome}."
+            f"In {{table}}, `dims` has {dims[name]:,} where `params` has `{name}`, which needs "
+            f"{least[name]:,}. {outcome}."
         )
         fix = f"Set {listed((f'the dim of `{name}` to {least[name]}' for name in wrong), quote='')}."
         rule = rules.DENSE_SIZE if short else rules.UNREAD_VALUE

@@ -20,7 +20,8 @@ def check_initializers(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]
     for index, (name, text) in enumerate(zip(common.params, common.initializers, strict=False)):
         if complaint := _judge_initializer(name, Initializer.unpack(text), kind):
             message = (
-                f"In the `initializers` of {{table}}, that of `{name}` is `{text}`. {complaint.outcome}."
+                f"In {{table}}, `initializers` has `{text or '(empty)'}` where `params` has `{name}`. "
+                f"{complaint.outcome}."
             )
             yield placed.finding(
                 complaint.rule, node, "initializers", message, complaint.fix, complaint.severity, index

@@ -119,10 +119,16 @@ EMBEDX_THRESHOLD = Rule(
 LEARNING_RATE = Rule(
     "learning-rate",
     "error",
-    "A learning rate is zero, negative or far too large.",
+    "A learning rate is zero, negative or not a number.",
     "At 0 that part of the model is frozen while the rest lowers the loss, and below 0 it moves uphill. A "
-    "rate that is merely unusual is a warning. A one-PS dense table's rate is the initializer of its "
-    "`LearningRate` param.",
+    "one-PS dense table's rate is the initializer of its `LearningRate` param.",
+)
+LEARNING_RATE_HIGH = Rule(
+    "learning-rate-high",
+    "error",
+    "A learning rate is far above the usual.",
+    "It is an error from 1 for dense Adam, from 2 for dense SGD and from 20 for sparse rules, and a warning "
+    "somewhat below. The limit depends on the model: ignore the rule where a smoke run shows that it learns.",
 )
 OPTIMIZER_VALUE = Rule(
     "optimizer-value",

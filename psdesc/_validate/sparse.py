@@ -24,24 +24,37 @@ def check_sparse(job: Job, placed: Placed) -> Iterator[Finding]:
         yield from _pslib_width(placed, accessor)
     else:
         yield from list(_counters(job, placed, accessor)) or _width(placed, accessor)
-        if table.accessor_class == _GPU_ONLY and job.mode != "gpubox":
-            message = (
-                f"{{Table}} has the `accessor_class` {_GPU_ONLY}, which never trains embedx outside gpubox."
-            )
-            fix = f"Use {_CTR}."
-            yield placed.finding(rules.ACCESSOR_UNFIT, table.accessor_node, "accessor_class", message, fix)
-        if placed.wanted and table.name not in (None, placed.wanted.name):
-            message = (
-                f"The `table_name` of table {table.id} is `{table.name}`, but the program keeps "
-                f"{placed.wanted.label} under that `table_id`, and so trains it with these settings."
-            )
-            fix = "Correct the name, or the id."
-            yield placed.finding(rules.UNREAD_VALUE, table.node.child("common"), "table_name", message, fix)
+        yield from _one_ps_caveats(job, placed)
     yield from check_no_shards(placed)
     yield from _idle_servers(placed, job.descriptors.servers)
     yield from check_updates(placed, accessor)
     if accessor.has_embed_w:
         yield from check_statistics(job, placed)
+
+
+def _one_ps_caveats(job: Job, placed: Placed) -> Iterator[Finding]:
+    table = placed.table
+    if table.accessor_class == _GPU_ONLY and job.mode != "gpubox":
+        message = f"{{Table}} has the `accessor_class` {_GPU_ONLY}, which never trains embedx outside gpubox."
+        fix = f"Use {_CTR}."
+        yield placed.finding(rules.ACCESSOR_UNFIT, table.accessor_node, "accessor_class", message, fix)
+    if placed.wanted and table.name not in (None, placed.wanted.name):
+        message = (
+            f"The `table_name` of table {table.id} is `{table.name}`, but the program keeps "
+            f"{placed.wanted.label} under that `table_id`, and so trains it with these settings."
+        )
+        fix = "Correct the name, or the id."
+        yield placed.finding(rules.UNREAD_VALUE, table.node.child("common"), "table_name", message, fix)
+    if (entry := table.node.message.common.entry).startswith("count_filter_entry"):
+        message = f"{{Table}} has the `entry` `{entry}`, but Paddle creates every row at its first push."
+        fix = "Use `embedx_threshold` to keep rare keys small."
+        yield placed.finding(rules.UNREAD_VALUE, table.node.child("common"), "entry", message, fix)
+    if table.table_class == "SSDSparseTable" and job.mode != "gpubox":
+        message = (
+            "{Table} is an SSDSparseTable. It trains, but on Paddle 2.6.2 for CPU its save does not return."
+        )
+        fix = "Try a save before you rely on it, or use MemorySparseTable."
+        yield placed.finding(rules.STORAGE_SETTING, table.node, "table_class", message, fix)
 
 
 def _counters(job: Job, placed: Placed, accessor: Accessor) -> Iterator[Finding]:
@@ -111,7 +124,8 @@ def _width(placed: Placed, accessor: Accessor) -> Iterator[Finding]:
     elif stale := [record for record in records if record[2] not in (None, width + record[3])]:
         values = " and ".join(f"`{name}` {value}" for _, name, value, _ in stale)
         message = (
-            f"{{Table}} has {values}, which is not for rows that are {width} wide. Paddle takes the width "
+            f"{{Table}} has {values}, which does not go with rows that are {width} wide. Paddle "
+            "takes the width "
             f"from `embedx_dim` alone{'' if placed.wanted else '; only `--program` can confirm it'}."
         )
         fix = f"Set {' and '.join(f'`{name}` to {width + extra}' for _, name, _, extra in stale)}."

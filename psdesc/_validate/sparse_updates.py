@@ -48,8 +48,12 @@ def _same_but_for_the_part(embed: Finding, embedx: Finding) -> bool:
 def _check_rule(placed: Placed, accessor: Accessor, rule: SparseRule, weights: int) -> Iterator[Finding]:
     dialect, where = placed.table.dialect, f"`{rule.node.path.rpartition('.')[2]}` of {{table}}"
     if not rule.kind or not rule.values:
-        known = [name for names in SPARSE_RULES.values() for name in names]
-        message, fix = unknown_class(f"rule `name` in {where}", rule.name, list(SPARSE_RULES[dialect]), known)
+        known = {name: kind for kinds in SPARSE_RULES.values() for name, kind in kinds.items()}
+        meant = known.get(rule.name) or known.get(rule.name.lower())
+        valid = [name for name, kind in SPARSE_RULES[dialect].items() if kind == meant]
+        message, fix = unknown_class(
+            f"rule `name` in {where}", rule.name, valid or list(SPARSE_RULES[dialect]), known
+        )
         yield placed.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
         return
     needed = sum(width for _, width in rule.kind.state(weights))

@@ -81,18 +81,15 @@ def _wrong_ids(job: Job, document: Document, side: list[Placed], *, removed: boo
         asker = "the program" if job.model else "the other file"
         harmless = all(uses[p.table.id] == 1 and family_of(p.table) == "barrier" for p in moved)
         harmless = harmless and not _waits_at_barrier(job, document)
-        shared = ", which another table has too" * (uses[first.table.id] > 1)
+        shared = ", as another table does" * (uses[first.table.id] > 1)
         outcome = "Barriers fail" if harmless else "Trainers reach the wrong table or none, and crash or hang"
         message = (
-            f"{{Table}} has the `table_id` {first.table.id}{shared}, but {asker} numbers it {first.meant_id}"
+            f"`{first.table.key}` has the `table_id` {first.table.id}{shared}, but {asker} numbers it "
+            f"{first.meant_id}. {outcome}."
         )
-        message += f", and {listed((p.table.label for p in moved[1:]), quote='')} differently too" * bool(
-            moved[1:]
-        )
-        fix = f"Set `table_id` to {listed((f'{p.meant_id} for {p.table.label}' for p in moved), quote='')}."
-        severity = rules.warning_if(harmless)
+        fix = f"Set `table_id` to {listed((f'{p.meant_id} for `{p.table.key}`' for p in moved), quote='')}."
         yield first.finding(
-            rules.TABLE_ID, first.table.node, "table_id", f"{message}. {outcome}.", fix, severity
+            rules.TABLE_ID, first.table.node, "table_id", message, fix, rules.warning_if(harmless)
         )
     explained, seen = {placed.table.id for placed in moved}, set()
     free = (i for i in range(2 * len(side)) if i not in uses)

@@ -76,6 +76,8 @@ def _wrong_class(job: Job, placed: Placed, kind: TableKind) -> Finding:
     if table.kind is None:
         entries = TABLE_CLASSES.items()
         valid = [name for name, entry in entries if entry.dialect == table.dialect and entry.kind == kind]
+        if foreign := TABLE_CLASSES.get(table.table_class):
+            valid = [name for name in valid if TABLE_CLASSES[name].on_disk == foreign.on_disk] or valid
         return _unknown(placed, table.node, "table_class", valid, TABLE_CLASSES)
     fix = f"Use {default_table_class(table.dialect, kind)}"
     fix += "." if _has_accessor_of(table, kind) else ", with the accessor and the rules that go with it."
@@ -94,6 +96,9 @@ def _wrong_accessor(placed: Placed, kind: TableKind) -> Finding:
     table, name = placed.table, placed.table.accessor_class
     valid = list(sparse_accessors(table.dialect)) if kind == "sparse" else [DENSE_ACCESSORS[table.dialect]]
     if not table.accessor and name != DENSE_ACCESSORS[table.dialect]:
+        if (foreign := ACCESSORS.get(name)) and kind == "sparse":
+            alike = [own for own in valid if ACCESSORS[own].counters == foreign.counters]
+            valid = [max(alike, key=lambda own: ACCESSORS[own].layout == foreign.layout)]
         return _unknown(
             placed, table.accessor_node, "accessor_class", valid, [*ACCESSORS, *DENSE_ACCESSORS.values()]
         )

@@ -124,7 +124,11 @@ def _one_ps_variables(trainer: Trainer, entry: Node, right: list[str] | None) ->
             f"{f'`{written}`' if written else 'nothing'}, "
             f"where the table has {f'`{meant}`' if meant else 'ended'}. "
         )
-        message += "Pulls cut the vector by this list, and scramble the weights" if written else _STALE
+        message += (
+            "Pulls cut the vector by this list, and scramble the weights"
+            if written
+            else "The rest is never refreshed"
+        )
         finding = _wrong_variables(
             entry, _NAMES, index, f"{message}.", f"List, in this order, {listed(expected)}."
         )

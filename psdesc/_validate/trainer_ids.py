@@ -8,6 +8,7 @@ from psdesc._descriptors.document import Node
 from psdesc._validate import trainer_rules
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Family, family_of
+from psdesc._validate.rules import warning_if
 from psdesc._validate.wording import listed
 
 
@@ -54,21 +55,19 @@ def check_id_lists(lists: Sequence[IdList], served: Set[int] | None, family: Fam
         names = listed(each.name for each in (first, *others))
         table = str((stray or absent)[0])
         if stray:
+            # An entry does nothing until one of the id lists names it.
+            used = any(each.field.endswith("_id") for each in (first, *others))
             outcome = (
-                first.outcome if absent and len(others) + 1 < len(lists) else "Paddle crashes when it is used"
+                "Paddle crashes on it" if used else first.outcome if absent else "Nothing uses the entry"
             )
-            message = (
-                f"There is no {family} table {listed(stray, quote='')} on the servers, as in "
-                f"{names}. {outcome}."
-            )
+            message = f"Servers have no {family} table {listed(stray, quote='')}, as in {names}. {outcome}."
             fix = (
                 f"Write {listed(absent, quote='')}."
                 if absent
                 else "Add it to the servers' tables, or remove it here."
             )
-            yield trainer_rules.TABLE_REFERENCE.finding(
-                message, first.node.at(first.path(stray[0])), fix=fix, table=table
-            )
+            at, severity = first.node.at(first.path(stray[0])), warning_if(not (used or absent))
+            yield trainer_rules.TABLE_REFERENCE.finding(message, at, fix=fix, table=table, severity=severity)
         else:
             message = (
                 f"The {family} table {listed(absent, quote='')} is missing from {names}. {first.outcome}."

@@ -74,9 +74,10 @@ def check_skipped_ops(trainer: Trainer) -> Iterator[Finding]:
     for index, pattern in enumerate(patterns):
         if hit := [name for name in needed if pattern in name]:
             message = (
-                f"`skip_ops` has `{pattern}`, which as a substring matches {listed(hit)}. {needed[hit[0]]}."
+                f"`skip_ops` has `{pattern or '(empty)'}`, and so skips every op whose type contains that: "
+                f"{listed(hit)}. {needed[hit[0]]}."
             )
-            fix = f"Remove `{pattern}`."
+            fix = "Remove that entry."
             if trainer.job.pslib and pattern == "lookup_table":
                 fix = "PSLib always skips it: make each embedding a `sparse_embedding`."
             yield trainer_rules.OP_SKIPPED.finding(message, block.at("skip_ops", index), fix=fix)

@@ -70,7 +70,8 @@ def _fetching(fetch: Node) -> Iterator[Finding]:
         yield _setting(fetch, "print_period", message, "The default is 100.", None if names else "warning")
     if formats < names:
         message = (
-            f"There are {names} `fetch_var_names` but {formats} `fetch_var_str_format`. The first "
+            f"`fetch_var_str_format` is shorter than `fetch_var_names` ({formats} against "
+            f"{names}). The first "
             "print crashes."
         )
         yield _setting(fetch, "fetch_var_str_format", message, "Give each variable its caption.")
@@ -135,8 +136,7 @@ def _copying(trainer: Trainer, copy: Node) -> Iterator[Finding]:
         sources, targets = len(getattr(config, source)), len(getattr(config, target))
         if sources > targets and (config.need_copy or "tables" in source):
             message = (
-                f"There are {sources} `{source}` but {targets} `{target}`. The worker pairs them "
-                "up, and crashes."
+                f"`{target}` is shorter than `{source}` ({targets} against {sources}). The worker crashes."
             )
             yield _setting(copy, target, message, "Give each source its target.")
     if not config.need_copy:

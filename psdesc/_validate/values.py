@@ -44,9 +44,8 @@ def judge_rate(rate: float, limits: RateLimits) -> Complaint | None:
         outcome, severity = "Steps of that size are likely to overshoot", "warning"
     else:
         return None
-    return Complaint(
-        rules.LEARNING_RATE, outcome, f"Use a small positive rate, such as {limits.usual:g}.", severity
-    )
+    rule = rules.LEARNING_RATE_HIGH if limits.unusual_above < rate < math.inf else rules.LEARNING_RATE
+    return Complaint(rule, outcome, f"Use a small positive rate, such as {limits.usual:g}.", severity)
 
 
 def judge_decay(value: float, usual: float, *, may_be_one: bool = False) -> Complaint | None:
