@@ -19,7 +19,8 @@ __all__ = ["CVM", "DataNorm"]
 def _continuous_value_model(rows: Tensor, show_click: Tensor, use_cvm: bool) -> Tensor:
     flat = rows.reshape(-1, rows.shape[-1])
     each = show_click.repeat_interleave(len(flat) // max(1, len(show_click)), 0)
-    return statistics_ops.cvm(flat, each, use_cvm).unflatten(0, rows.shape[:-1])
+    result = statistics_ops.cvm(flat, each, use_cvm)
+    return result.view(*rows.shape[:-1], result.shape[1])
 
 
 @wrap_torch_function(lambda x, *_: (x,))

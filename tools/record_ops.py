@@ -20,7 +20,6 @@ paddle.enable_static()
 from record_ops_cases import CASES  # noqa: E402 (the cases make layers, which need static mode)
 
 OUT = Path(__file__).resolve().parent.parent / "tests/corpus/ops/recordings.jsonl"
-LOD_TENSOR = paddle.base.core.VarDesc.VarType.LOD_TENSOR
 PLACE = paddle.CPUPlace()
 NOT_NEEDED = ("op_callstack", "op_namescope", "op_role_var", "op_device", "with_quant_attr")
 
@@ -65,9 +64,14 @@ def record(name, case):
     feeds = [declare(index, given) for index, given in enumerate(case.inputs)]
     outputs = case.build(*feeds)
     outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    if not feeds:
+        # psdesc takes a program in which no operator has an input for a startup program.
+        outputs = [paddle.assign(output) for output in outputs]
     result = {"name": name, "main": packed(main), "startup": packed(startup)}
     feed = {
-        var.name: paddle.base.create_lod_tensor(given.values, [given.lengths], PLACE) if given.lengths else given.values
+        var.name: paddle.base.create_lod_tensor(given.values, [given.lengths], PLACE)
+        if given.lengths
+        else given.values
         for var, given in zip(feeds, case.inputs, strict=True)
     }
     executor, scope = paddle.static.Executor(PLACE), paddle.static.global_scope()
@@ -91,7 +95,10 @@ def record(name, case):
     computed = run(main.clone(), [var.name for var in outputs])
     after = {key: np.array(scope.find_var(key).get_tensor()) for key in start}
     result |= {
-        "feeds": {var.name: {**plain(x.values), "lengths": x.lengths} for var, x in zip(feeds, case.inputs, strict=True)},
+        "feeds": {
+            var.name: {**plain(x.values), "lengths": x.lengths}
+            for var, x in zip(feeds, case.inputs, strict=True)
+        },
         "values": {key: plain(value) for key, value in start.items()},
         "updated": {key: plain(value) for key, value in after.items() if (value != start[key]).any()},
         "outputs": {var.name: plain(value) for var, value in zip(outputs, computed, strict=True)},
@@ -103,11 +110,6 @@ def record(name, case):
         if value.dtype == "float32" and not var.stop_gradient
     ]
     if terms:
-        for op in main.global_block().ops:
-            if op.type == "lookup_table":
-                # A sparse gradient cannot be fetched.
-                op._set_attr("is_sparse", False)
-                main.global_block().var(op.input("W")[0]).desc.set_type(LOD_TENSOR)
         paddle.static.append_backward(paddle.add_n(terms))
         block = main.global_block()
         names = [key for key in [*feed, *start] if block.has_var(key + "@GRAD")]

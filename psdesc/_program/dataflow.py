@@ -1,7 +1,7 @@
 """What operators read and write, and which of them a result depends on."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from psdesc._program.graph import Block, Op, Variable
 from psdesc._program.model import Program
@@ -17,6 +17,12 @@ def attribute_variables(op: Op, attribute: str) -> list[str]:
     """The variables that stand in for a numeric attribute, which Paddle allows since 2.4."""
     value = op.attrs.get(attribute)
     return [name for name in (value if isinstance(value, list) else [value]) if isinstance(name, str)]
+
+
+def spelt_out_values(op: Op) -> list[Any]:
+    """Of an `assign_value` or `set_value`, which has an attribute for each type."""
+    lists = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
+    return next(filter(None, map(op.attrs.get, lists)), [])
 
 
 def reads(op: Op) -> Iterator[str]:

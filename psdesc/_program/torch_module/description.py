@@ -18,8 +18,8 @@ from psdesc._program.torch_module.construction import Built
 from psdesc._program.torch_module.feeds import find_feeds
 from psdesc._program.torch_module.initializers import Start, assumed_start
 from psdesc._program.torch_module.inputs import Path
-from psdesc._program.torch_module.run import Run, run_once, state_of
-from psdesc._program.torch_module.runnable import Runnable
+from psdesc._program.torch_module.run import Run, run_once
+from psdesc._program.torch_module.runnable import Runnable, state_of
 from psdesc._program.torch_module.tracer import Step, Value, constant_values
 
 _SPARSE = {"is_sparse": True, "is_distributed": True, "remote_prefetch": True}
@@ -100,8 +100,9 @@ class _Description:
             losses=self.losses,
             _live=(self.run.module, self.run.call),
         )
-        default = "loss" if "loss" in self.losses else next(iter(self.losses))
-        return self.graph.program(file, [default], runnable)
+        # Of several with other names, the user has to choose.
+        shown = [name for name in self.losses if name == "loss" or len(self.losses) == 1]
+        return self.graph.program(file, shown, runnable)
 
     def _kept(self, value: Value, tensor: Tensor) -> Tensor:
         if value in self.run.sparse:
@@ -163,17 +164,17 @@ class _Description:
         (weight,), (ids,), (rows,), call = step.inputs["W"], step.inputs["Ids"], step.outputs, step.embedding
         assert call
         table, at = self._name(weight), _callstack(step.at)
-        fed = ids.origin in self.feeds.names and len(self.graph.variables[self.names[ids.origin]].shape) == 2
+        feed = self.graph.variables.get(self.feeds.names.get(ids.origin, ""))
+        fed = feed and len(feed.shape) == 2 and feed.dtype == "int64"
         keys = self.graph.variables[self._name(ids.origin if fed else ids)]
         if not fed:
             # A sparse table takes ids of rank 2.
             flat = Variable(self._fresh("assign"), (-1, 1), "int64")
             self.graph.append("assign", {"X": keys.name}, {"Out": self.graph.declare(flat)}, **at)
             keys = flat
+        kind = "sparse_embedding" if weight in self.run.sparse else "embedding"
         inner = keys.shape[1:] if keys.shape[1] > 1 else ()
-        output = Variable(
-            self._fresh("embedding"), (-1, *inner, rows.tensor.shape[1]), lod_level=keys.lod_level
-        )
+        output = Variable(self._fresh(kind), (-1, *inner, rows.tensor.shape[1]), lod_level=keys.lod_level)
         self.names[rows] = self.graph.declare(output)
         if weight in self.run.sparse:
             attrs = {**_SPARSE, "padding_idx": -1 if call.padding is None else call.padding, **at}
@@ -224,8 +225,9 @@ class _Description:
 
 def _loss_name(path: Path) -> str:
     """`loss` for a bare tensor, the key for one in a dict, and `loss_1` for the second in a tuple."""
-    words = list(map(str, path))
-    return "_".join(words if path and isinstance(path[0], str) else ["loss", *words]).removesuffix("_0")
+    if path in ((), (0,)):
+        return "loss"
+    return "_".join(map(str, path if isinstance(path[0], str) else ("loss", *path)))
 
 
 def _dtype(tensor: Tensor) -> str:

@@ -71,16 +71,16 @@ def find_feeds(inputs: Mapping[Value, str], steps: Sequence[Step], unique: Calla
         if value in bounded:
             kind, rows = bounded[value]
             named = tuple(inputs[rows[row][0]] for row in sorted(rows))
-            feeds.arguments.append(Argument(named, (*tensor.shape[:-1], -1), tensor.dtype, kind))
+            feeds.arguments.append(Argument(named, (*tensor.shape[:-1], -1), _widened(tensor), kind))
             feeds.sharing[value] = [[inputs[ids] for ids in members] for members in rows.values()]
             continue
         batched = value in ragged or tensor.shape[:1] == (feeds.batch,)
         shape = (-1, *tensor.shape[1:]) if batched else tuple(tensor.shape)
         # Paddle gives a feed with one number per sample the shape [-1, 1].
         parts = {name: (-1, 1) if shape == (-1,) else shape or (1,)}
-        if batched and (columns := _looked_up_columns(value, steps)):
-            edges = sorted({0, shape[1], *(edge for span in columns.values() for edge in span)})
-            spans = {_Columns(start, stop): unique(f"{name}_{start}") for start, stop in pairwise(edges)}
+        columns = _cuts(value, steps) if batched and value not in ragged else {}
+        if columns and (slots := _slots_within(shape[1], columns, steps)):
+            spans = {span: unique(f"{name}_{span.start}") for span in slots}
             parts = {part: (-1, span.stop - span.start) for span, part in spans.items()}
             feeds.names.update({ids: spans[span] for ids, span in columns.items() if span in spans})
         else:
@@ -90,8 +90,13 @@ def find_feeds(inputs: Mapping[Value, str], steps: Sequence[Step], unique: Calla
             Variable(part, size, dtype, int(value in ragged), stop_gradient=True, is_feed=True)
             for part, size in parts.items()
         ]
-        feeds.arguments.append(Argument(tuple(parts), shape, tensor.dtype))
+        feeds.arguments.append(Argument(tuple(parts), shape, _widened(tensor)))
     return feeds
+
+
+def _widened(example: Tensor) -> torch.dtype:
+    """Servers take ids of 64 bits, and whatever takes int32 in torch takes int64."""
+    return torch.int64 if example.dtype == torch.int32 else example.dtype
 
 
 def _bags(
@@ -125,23 +130,31 @@ def _bounding(
                 yield from ((source, k, row) for k, make in BOUNDS.items() if numbers.equal(make(lengths)))
 
 
-def _looked_up_columns(matrix: Value, steps: Sequence[Step]) -> dict[Value, _Columns]:
-    """Lookups of `matrix[:, 3]` or `matrix[:, 3:5]`. A slot is a whole feed, so these become feeds."""
-    whole, found = matrix.tensor, {}
+def _cuts(matrix: Value, steps: Sequence[Step]) -> dict[Value, _Columns]:
+    """The values such as `matrix[:, 3]` and `matrix[:, 3:5]`."""
+    whole, found = matrix.tensor, {matrix: _Columns(0, 0)}
     if whole.dim() != 2 or not whole.numel():
         return {}
     cells = torch.arange(whole.numel()).view(whole.shape)
-    for ids in (step.inputs["Ids"][0].origin for step in steps if step.embedding):
-        part = ids.tensor
-        if ids is matrix or not part.numel() or part.untyped_storage() is not whole.untyped_storage():
+    for step in steps:
+        if step.op != "assign" or step.inputs["X"][0] not in found:
             continue
-        taken = cells.as_strided(part.shape, part.stride(), part.storage_offset()).reshape(-1)
-        span = _Columns(int(taken[0]), int(taken[0]) + len(taken) // len(whole))
-        if taken.equal(cells[:, span.start : span.stop].reshape(-1)) and _only_cut_from(ids, matrix):
-            found[ids] = span
-    return found
+        for value in step.outputs:
+            part = value.tensor
+            if part.numel() and part.untyped_storage() is whole.untyped_storage():
+                taken = cells.as_strided(part.shape, part.stride(), part.storage_offset()).reshape(-1)
+                span = _Columns(int(taken[0]), int(taken[0]) + len(taken) // len(whole))
+                is_span = taken.equal(cells[:, span.start : span.stop].reshape(-1))
+                found[value] = span if is_span else _Columns(0, 0)
+    return {value: span for value, span in found.items() if span.stop and value.same_as is None}
 
 
-def _only_cut_from(part: Value, whole: Value) -> bool:
-    """False if something was written into it on the way."""
-    return all(value is whole or (value.step and value.step.op == "assign") for value in part.sources())
+def _slots_within(width: int, cuts: Mapping[Value, _Columns], steps: Sequence[Step]) -> list[_Columns]:
+    """A slot is a whole feed, so a matrix whose columns are looked up apart is several feeds."""
+    looked_up = [
+        cuts[ids] for step in steps if step.embedding and (ids := step.inputs["Ids"][0].origin) in cuts
+    ]
+    edges = {edge for span in cuts.values() for edge in span}
+    edges = {edge for edge in edges if not any(start < edge < stop for start, stop in looked_up)}
+    edges.update(*looked_up, (0, width))
+    return [_Columns(*pair) for pair in pairwise(sorted(edges))] if looked_up else []

@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -57,8 +58,11 @@ def _fits(module: nn.Module, kwargs: Mapping[Any, Any], *args: object) -> bool:
     return True
 
 
-def input_names(module: nn.Module, paths: Sequence[Path]) -> list[str]:
-    """For the paths of a `Call`'s tensors: the innermost key or argument name, then any list positions."""
+def input_names(module: nn.Module, paths: Sequence[Path], slots: Collection[Path]) -> list[str]:
+    """For the paths of a `Call`'s tensors: the innermost key or argument name, then any list positions.
+
+    Where those clash, the whole path is spelt out, unless just one of them is in `slots`.
+    """
     try:
         parameters = list(inspect.signature(module.forward).parameters.values())
     except (TypeError, ValueError):
@@ -77,4 +81,9 @@ def input_names(module: nn.Module, paths: Sequence[Path]) -> list[str]:
 
     full = [spelt_out(path) for path in paths]
     short = [joined(path[max(i for i, key in enumerate(path) if isinstance(key, str)) :]) for path in full]
-    return [name if short.count(name) == 1 else joined(path) for name, path in zip(short, full, strict=True)]
+    everyone = Counter(short)
+    of_slots = Counter(name for name, path in zip(short, paths, strict=True) if path in slots)
+    return [
+        name if (of_slots if path in slots else everyone)[name] == 1 else joined(whole)
+        for name, path, whole in zip(short, paths, full, strict=True)
+    ]

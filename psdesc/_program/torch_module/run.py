@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from psdesc._base.findings import Location
 from psdesc._program.torch_module.construction import Built, seeded
 from psdesc._program.torch_module.inputs import Call, Path, as_call, input_names, map_leaves
-from psdesc._program.torch_module.runnable import in_mode, placeholder, unwrapped
+from psdesc._program.torch_module.runnable import Stateless, in_mode, placeholder, state_of, unwrapped
 from psdesc._program.torch_module.tracer import Step, Tracer, Value, WholeTableError
 from psdesc._program.torch_module.user_code import as_users_code, explain, line_of, model_error
 
@@ -30,10 +29,6 @@ class Run:
     """The buffers that the run changed."""
     losses: dict[Path, tuple[Value, list[Value]]]
     """Each scalar in the result, with the parameters and looked-up rows that get a gradient from it."""
-
-
-def state_of(module: nn.Module) -> dict[str, Tensor]:
-    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
 
 
 def run_once(built: Built, file: str) -> Run:
@@ -86,13 +81,13 @@ def _trace(module: nn.Module, call: Call, at: Location) -> Run:
         examples[tracer.value(copy)] = path
         return copy
 
-    args, kwargs = map_leaves(call, example)
+    copies, stateless = map_leaves(call, example), Stateless(module)
     if not examples:
         raise model_error(
             "The example inputs hold no tensor.", at, "Give `forward` a batch of a few samples."
         )
     with tracer:
-        result = functional_call(module, state, args, kwargs)
+        result = stateless(state, copies)
 
     lookups = [step for step in tracer.steps if step.embedding]
     sparse = {
@@ -101,12 +96,13 @@ def _trace(module: nn.Module, call: Call, at: Location) -> Run:
     leaves = [
         value for value in (*values, *(step.outputs[0] for step in lookups)) if value.tensor.requires_grad
     ]
+    slots = {examples[ids] for step in lookups if (ids := step.inputs["Ids"][0].origin) in examples}
     return Run(
         module=module,
         call=call,
         at=at,
         steps=tracer.steps,
-        inputs=dict(zip(examples, input_names(module, list(examples.values())), strict=True)),
+        inputs=dict(zip(examples, input_names(module, list(examples.values()), slots), strict=True)),
         state=values,
         sparse=[value for value in values if value in sparse or id(value.tensor) in tables],
         updated=[v for v, name in values.items() if _changed(own[name], state[name])],

@@ -6,12 +6,13 @@ import importlib
 import io
 import pickle
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
@@ -27,13 +28,40 @@ def unwrapped(module: nn.Module) -> nn.Module:
     return inner
 
 
+def state_of(module: nn.Module) -> dict[str, Tensor]:
+    """A tensor that several layers share comes once, under its first name."""
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+
+
+class Stateless:
+    """Calls a module with other tensors in place of its own."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        first_names = {id(tensor): name for name, tensor in state_of(module).items()}
+        # torch's own tying would swap a layer that has two names twice, and then not put its weight back.
+        self._places = {
+            place: first_names[id(tensor)]
+            for prefix, layer in module.named_modules()
+            for members in (layer.named_parameters, layer.named_buffers)
+            for place, tensor in members(prefix, recurse=False, remove_duplicate=False)
+        }
+
+    def __call__(self, state: dict[str, Tensor], call: Call) -> Any:
+        """A buffer that the module assigns to is replaced in `state`."""
+        placed = {place: state[name] for place, name in self._places.items()}
+        result = functional_call(self._module, placed, call.args, call.kwargs, tie_weights=False)
+        state.update({name: placed[name] for name in state})
+        return result
+
+
 def placeholder(like: Tensor, device: torch.device | str = "cpu") -> Tensor:
     """Zeros of any shape, in the memory of one."""
     return torch.zeros((), dtype=like.dtype, device=device).expand(like.shape)
 
 
 @contextlib.contextmanager
-def in_mode(module: nn.Module, *, training: bool) -> Any:
+def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
     """A layer that the user has put in evaluation mode, within a module that trains, stays so."""
     modes = {layer: layer.training for layer in module.modules()}
     if not (training and module.training):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from psdesc._base.findings import Location
@@ -92,7 +93,7 @@ class Tracer(TorchFunctionMode):
             name = getattr(getattr(func, "__self__", None), "__name__", name)
         name = name.strip("_")
         read = list(tensors_in([*args, *kwargs.values()]))
-        if name in vocabulary.READ_NO_VALUES:
+        if name in vocabulary.READ_NO_VALUES or any(map(is_lazy, read)):
             read = []
         elif name in vocabulary.LIKE_ANOTHER:
             read = read[:1]
@@ -129,7 +130,7 @@ class Tracer(TorchFunctionMode):
             attrs["axis"] = max(axis for axis, pick in enumerate(picks) if isinstance(pick, Tensor | list))
         given = {**dict(zip(slots, args, strict=False)), **kwargs}
         inputs: dict[str, list[Value]] = {}
-        placed = set()
+        placed: set[int] = set()
         for argument, slot in slots.items():
             item = given.get(argument)
             if isinstance(item, bool | int | float) and not slot:
@@ -142,6 +143,8 @@ class Tracer(TorchFunctionMode):
         if others := [self.value(tensor) for tensor in read if id(tensor) not in placed]:
             inputs["Other" if slots else "X"] = others
         first = self.value(read[0])
+        if op == "assign" and written[0].dtype not in (read[0].dtype, torch.int64):
+            op, name = "cast", ""
         outputs = self._step(Step(op, inputs, attrs, calling_line()), written)
         whole = len(written) == 1 and written[0].numel() == read[0].numel()
         if whole and len(read) == 1 and name in vocabulary.KEEP_ORDER | vocabulary.TAKE_PARTS:

@@ -30,7 +30,8 @@ def file_data(path: Path, model: Model, program: Program) -> Data:
         )
     # Several programs read the same lines, each its own slots.
     declared = {var.name: var for each in (*model.programs, program) for var in each.feeds}
-    samples, findings = [], []
+    samples = []
+    findings: list[Finding] = []
     for item in read_samples(Path(path), [declared[name] for name in slots], limit=SAMPLES):
         if not isinstance(item, Finding):
             samples.append(item.values)

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from psdesc._catalog.differentiation import passes_gradient
 from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.dataflow import AUTOGRAD, forward_ops
+from psdesc._program.dataflow import AUTOGRAD, forward_ops, spelt_out_values
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
 
@@ -77,7 +77,7 @@ def roles_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Role]:
 
 def _is_signal(op: Op, slot: str) -> bool:
     """Whether the op's output carries this input on, as opposed to being steered or judged by it."""
-    return passes_gradient(op.type, slot) or op.type in ("one_hot", "one_hot_v2", "share_data")
+    return passes_gradient(op.type, slot) or op.type in ("one_hot_v2", "share_data")
 
 
 class _Graph:
@@ -162,8 +162,7 @@ class _Graph:
         source = self.writer.get(self._columns(self._other(op, slot))[0])
         if source is None or source.type not in ("fill_constant", "fill_any_like", "assign_value"):
             return []
-        lists = (source.attrs.get(name) for name in ("values", "int64_values", "int32_values", "fp32_values"))
-        values = next((values for values in lists if values), None) or [source.attrs.get("value", 0)]
+        values = spelt_out_values(source) or [source.attrs.get("value", 0)]
         return [value for value in values if isinstance(value, int | float) and abs(value) < 2**62]
 
     def _size(self, name: str | None, axis: int) -> int | None:
@@ -201,7 +200,7 @@ class _Graph:
             role.add("distribution" if attr("soft_label") and not whole else "class", classes)
         elif slot == "Target" and kind == "kldiv_loss":
             role.add("distribution")
-        elif slot == "X" and kind in ("one_hot", "one_hot_v2"):
+        elif slot == "X" and kind == "one_hot_v2":
             role.add("ids" if is_input else "class", attr("depth", 2))
         elif slot == "Index":
             axis = 1 if kind == "index_sample" else attr("axis", attr("dim", attr("Axis", 0)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from psdesc._program.dataflow import AUTOGRAD, BAG_BOUNDS, fed_variables, forward_ops
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
+from psdesc._smoke.variables import row_width
 
 _RESHAPES = ("reshape", "reshape2")
 _ONE_ROW_PER_SEQUENCE = ("sequence_pool", "sequence_pad", "sequence_concat")
@@ -25,7 +26,7 @@ def batch_size(program: Program, wanted: int) -> int:
         if not source or source.shape[:1] != (-1,) or -1 in source.shape[1:] or source.lod_level:
             continue
         if shape and isinstance(shape[0], int) and shape[0] > 1 and not op.inputs.get("ShapeTensor"):
-            return int(shape[0] if min(shape) < 1 else max(1, math.prod(shape) // _row_size(source)))
+            return int(shape[0] if min(shape) < 1 else max(1, math.prod(shape) // row_width(source)))
     return wanted
 
 
@@ -74,13 +75,9 @@ def sequences_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Seque
     return {feed: Sequences(group(feed), lengths.get(group(feed), 1)) for feed in leader}
 
 
-def _row_size(var: Variable) -> int:
-    return max(1, abs(math.prod(var.shape[1:])))
-
-
 def _rows_merged(op: Op, program: Program) -> int:
     """How many of its input's rows a reshape puts into one."""
     if op.type not in _RESHAPES:
         return 1
     before, after = (program.variables.get(name or "") for name in (op.input("X"), op.output("Out")))
-    return max(1, _row_size(after) // _row_size(before)) if before and after else 1
+    return max(1, row_width(after) // row_width(before)) if before and after else 1

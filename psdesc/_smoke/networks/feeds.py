@@ -1,6 +1,5 @@
 """A batch of plain lists, to tensors on a device."""
 
-import math
 import zlib
 from array import array
 from collections.abc import Sequence
@@ -9,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from psdesc._base.errors import cannot_run
 from psdesc._program.graph import Variable
-from psdesc._smoke.network import Batch, Feed, FeedValues
+from psdesc._smoke.network import Batch, Feed
+from psdesc._smoke.variables import feed_shape, row_width
 
 
 class Feeds(dict[str, Feed]):
@@ -33,7 +32,7 @@ def to_feeds(variables: Sequence[Variable], batch: Batch, device: torch.device) 
             integers += values
             integer_counts.append(len(values))
         if var.lod_level:
-            width = _row_width(var)
+            width = row_width(var)
             integers += lengths if width == 1 else [length // width for length in lengths]
             integer_counts.append(len(lengths))
     packed_integers, packed_floats = array("q", integers), array("f", floats)
@@ -47,7 +46,7 @@ def to_feeds(variables: Sequence[Variable], batch: Batch, device: torch.device) 
         if var.dtype not in ("float32", "int64"):
             flat = flat.to(getattr(torch, var.dtype))
         feeds[var.name] = Feed(
-            flat.view(_shape(var, batch[var.name])), next(integer_parts) if var.lod_level else None
+            flat.view(feed_shape(var, batch[var.name])), next(integer_parts) if var.lod_level else None
         )
     return feeds
 
@@ -57,26 +56,3 @@ def _split(
 ) -> Sequence[Tensor]:
     whole = torch.frombuffer(packed, dtype=dtype) if packed else torch.empty(0, dtype=dtype)
     return whole.to(device).split_with_sizes(counts)
-
-
-def _row_width(var: Variable) -> int:
-    return max(1, abs(math.prod(var.shape[1:])))
-
-
-def _shape(var: Variable, given: FeedValues) -> list[int]:
-    """Sizes that the program leaves open, other than the batch's, are taken to be equal."""
-    count, inner = len(given.values), var.shape[1:]
-    if not var.shape:
-        shape = []
-    elif -1 not in inner:
-        shape = [count // _row_width(var), *inner]
-    else:
-        samples = len(given.lengths)
-        side = round((count / max(1, samples * _row_width(var))) ** (1 / inner.count(-1)))
-        shape = [samples, *(side if size < 0 else size for size in inner)]
-    if math.prod(shape) != count:
-        raise cannot_run(
-            f"The feed `{var.name}` has the shape {list(var.shape)}, which {count} values for "
-            f"{len(given.lengths)} samples do not fill."
-        )
-    return shape

@@ -6,19 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
 
 from psdesc._base.errors import cannot_run
 from psdesc._program.model import Lookup, Program
 from psdesc._program.torch_module.embeddings import EMBEDDINGS, EmbeddingCall
 from psdesc._program.torch_module.run import scalars_in
-from psdesc._program.torch_module.runnable import Runnable, in_mode, placeholder
+from psdesc._program.torch_module.runnable import Runnable, Stateless, in_mode, placeholder
 from psdesc._program.torch_module.user_code import explain, line_of
 from psdesc._smoke.network import Feed, FetchRows
 from psdesc._smoke.networks.base import BaseNetwork, device_of
 from psdesc._smoke.networks.ops.lookups import local_rows
-from psdesc._smoke.networks.start_values import check_size, drawn_value
+from psdesc._smoke.networks.start_values import drawn_value
+from psdesc._smoke.variables import check_size
 
 
 class ModuleNetwork(BaseNetwork):
@@ -28,6 +28,7 @@ class ModuleNetwork(BaseNetwork):
         super().__init__(program, served, skip_ops, watch)
         self._runnable: Runnable = program.module
         self._module = self._runnable.live()[0]
+        self._stateless = Stateless(self._module)
         self._torch_names = {name: name for name in self._runnable.state} | dict(self._runnable.tables)
         written = {name for op in program.forward_ops for name in op.output_names}
         held = {var.name for var in self._state} | written
@@ -85,14 +86,14 @@ class ModuleNetwork(BaseNetwork):
         tables = {id(state[name]): table for table, name in self._runnable.tables.items()}
         serving = _Serving(self._program, tables, self._served, fetch_rows)
         serving.prefetch([(lookup, feeds[lookup.ids].values.reshape(-1)) for lookup in self._fed_lookups])
-        args, kwargs = self._runnable.call_with(feeds)
+        call = self._runnable.call_with(feeds)
         try:
             with (
                 _seeded(getattr(feeds, "seed", 0), device),
                 in_mode(self._module, training=training),
                 serving,
             ):
-                result = functional_call(self._module, state, args, kwargs)
+                result = self._stateless(state, call)
             scalars = scalars_in(result)
             losses = [scalars[self._runnable.losses[name]].sum().float() for name in self._program.losses]
         except Exception as error:

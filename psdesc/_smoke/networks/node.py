@@ -108,8 +108,9 @@ class Node:
 
     def integers(self, attribute: str, *slots: str) -> Read:
         """A list of integers: from the first of `slots` that is given, or else from the attribute."""
-        given = (names for slot in slots if (names := self.op.inputs.get(slot)))
-        if names := next(given, None) or attribute_variables(self.op, attribute):
+        given = filter(None, map(self.op.inputs.get, slots))
+        names: Sequence[str] = next(given, ()) or attribute_variables(self.op, attribute)
+        if names:
             return lambda scope: [int(x) for name in names for x in scope[name].reshape(-1).tolist()]
         value = self.attr(attribute, [])
         return constant(list(value) if isinstance(value, list | tuple) else [value])

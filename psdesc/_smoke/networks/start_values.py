@@ -7,55 +7,21 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from psdesc._base.errors import cannot_run
 from psdesc._catalog.initializers import CONSTANT, Initializer
-from psdesc._program.dataflow import forward_ops, needed_for
+from psdesc._program.dataflow import needed_for
 from psdesc._program.graph import Variable
 from psdesc._program.model import Program
 from psdesc._smoke.networks.compiler import Compiler
 from psdesc._smoke.networks.node import CPU, DEVICE, SEED, TRAINING, Scope, mixed_seed
 from psdesc._smoke.networks.ops.creation import normal_from_uniform
-
-DENSE_VALUES_LIMIT = 2**28
-"""Every trainer holds these, with their gradients, and the servers hold their optimizer state."""
-
-_LAYER_DEFAULTS = {
-    ("batch_norm", "Scale"): 1.0,
-    ("batch_norm", "Variance"): 1.0,
-    ("layer_norm", "Scale"): 1.0,
-    ("group_norm", "Scale"): 1.0,
-    ("spectral_norm", "U"): 1.0,
-    ("spectral_norm", "V"): 1.0,
-    ("data_norm", "BatchSize"): 1e4,
-    ("data_norm", "BatchSquareSum"): 1e4,
-    ("data_norm", "scale_w"): 1.0,
-    ("prelu", "Alpha"): 0.25,
-}
-"""Vectors that do not start at zero, for a program without its startup program."""
-
-
-def check_size(program: Program, variables: Sequence[Variable]) -> None:
-    if (total := sum(var.size for var in variables)) > DENSE_VALUES_LIMIT:
-        largest = max(variables, key=lambda var: var.size)
-        raise cannot_run(
-            f"Each trainer would hold {total:,} dense values, more than a smoke run's limit of "
-            f"{DENSE_VALUES_LIMIT:,}. The largest is `{largest.name}`, of shape {list(largest.shape)}.",
-            program.source(largest.name),
-            fix="If it is an embedding, make it a sparse table, which takes memory only for the ids seen.",
-        )
+from psdesc._smoke.variables import check_size, layer_defaults
 
 
 def initial_values(program: Program, variables: Sequence[Variable], seed: int) -> dict[str, Tensor]:
     """A value depends on the seed and its name, so programs that share a variable agree on it."""
     check_size(program, variables)
     scope = _run_startup(program, [var.name for var in variables], seed)
-    defaults = {
-        name: value
-        for op in forward_ops(program.blocks)
-        for slot, names in op.inputs.items()
-        if (value := _LAYER_DEFAULTS.get((op.type, slot)))
-        for name in names
-    }
+    defaults = layer_defaults(program)
     values = {}
     for var in variables:
         if var.name in scope:

@@ -1,6 +1,7 @@
 """The operators' recordings, from tools/record_ops.py."""
 
 import base64
+import contextlib
 import json
 import zlib
 
@@ -28,8 +29,8 @@ def tensor(recorded, device="cpu"):
     return torch.tensor(recorded["values"], dtype=dtype).reshape(recorded["shape"]).to(device)
 
 
-def replay(recording, device="cpu"):
-    """The outputs, the gradients, and the values after one training step."""
+def replay(recording, device="cpu", during=None):
+    """The outputs, the gradients, and the values after one training step, which runs within `during`."""
     program = program_of(recording)
     network = build_network(program, (), watch=list(recording["outputs"]))
     values = {name: x.to(device) for name, x in network.initial_values(0).items()}
@@ -38,9 +39,12 @@ def replay(recording, device="cpu"):
         name: Feed(tensor(feed, device), feed["lengths"] and torch.tensor(feed["lengths"]).to(device))
         for name, feed in recording["feeds"].items()
     }
-    inputs = values | {name: feed.values for name, feed in feeds.items() if not program.variables[name].stop_gradient}
+    inputs = values | {
+        name: feed.values for name, feed in feeds.items() if not program.variables[name].stop_gradient
+    }
     leaves = {name: x.requires_grad_() for name, x in inputs.items() if x.dtype == torch.float32}
-    network.losses(feeds, values, fetch_rows=None)
+    with during or contextlib.nullcontext():
+        network.losses(feeds, values, fetch_rows=None)
     outputs = network.watched
     terms = [
         (x.reshape(-1) * (torch.arange(x.numel(), device=device).cos() + 0.5)).sum()

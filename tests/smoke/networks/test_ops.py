@@ -1,5 +1,7 @@
 """Every operator against what Paddle 2.6.2 computed."""
 
+import re
+
 import pytest
 import torch
 
@@ -8,15 +10,32 @@ from psdesc._program.dataflow import forward_ops
 from psdesc._smoke.networks import build_network
 from psdesc._smoke.networks.ops import KERNELS
 from tests.smoke.networks.recordings import EXACT, RECORDINGS, program_of, replay, tensor
+from tests.support import ROOT
+
+# Ops that two or more of PaddleRec's 38 static models use, metrics aside.
+COMMON_OPS = """assign batch_norm bce_loss cast clip concat conv2d dropout elementwise_add elementwise_div
+elementwise_max elementwise_mul elementwise_sub equal expand_v2 fill_any_like fill_constant
+flatten_contiguous_range layer_norm less_than log log_loss lookup_table_v2 masked_select matmul_v2 not_equal
+pool2d range reduce_max reduce_mean reduce_sum relu reshape2 rnn scale shape sigmoid
+sigmoid_cross_entropy_with_logits size slice softmax softmax_with_cross_entropy split sqrt square squeeze2
+stack sum tanh tile top_k_v2 transpose2 tril_triu unsqueeze2 where"""
+# A shape or a branch depends on values, which `meta` tensors lack.
+READ_VALUES = """arrays case_1 case_2 case_3 concat expand full masked_select range reduce_by_tensor
+reshape_by_tensor rnn_of_cells scale_by_tensor sequence_expand_ragged sequence_mask sequence_pad
+sequence_unpad slice_by_tensor tile unsqueeze while"""
 
 
-def assert_like_paddle(recording, device):
-    outputs, gradients, values = replay(recording, device)
+def assert_like_paddle(recording, device, during=None):
+    outputs, gradients, values = replay(recording, device, during)
 
     def assert_close(ours, recorded, what):
         assert ours.device.type == device, what
         torch.testing.assert_close(
-            ours.detach().cpu(), tensor(recorded), rtol=2e-4, atol=2e-5, msg=lambda text: f"{what}: {text}\n{ours}\n{recorded}"
+            ours.detach().cpu(),
+            tensor(recorded),
+            rtol=2e-4,
+            atol=2e-5,
+            msg=lambda text: f"{what}: {text}\n{ours}\n{recorded}",
         )
 
     for name, recorded in recording["outputs"].items():
@@ -33,7 +52,25 @@ def assert_like_paddle(recording, device):
 
 @pytest.mark.parametrize("name", EXACT)
 def test_outputs_gradients_and_state(name):
-    assert_like_paddle(RECORDINGS[name], "cpu")
+    # A kernel that makes a tensor without saying where gets one on `meta`, and fails.
+    assert_like_paddle(RECORDINGS[name], "cpu", during=torch.device("meta"))
+
+
+@pytest.mark.parametrize("name", [name for name in EXACT if name not in READ_VALUES.split()])
+def test_everything_stays_on_the_device(name):
+    outputs, gradients, _ = replay(RECORDINGS[name], "meta")
+    assert {name: (x.device.type, list(x.shape)) for name, x in outputs.items()} == {
+        name: ("meta", recorded["shape"]) for name, recorded in RECORDINGS[name]["outputs"].items()
+    }
+    assert all(gradient is None or gradient.is_meta for gradient in gradients.values())
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_a_gpu_computes_the_same():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for name in EXACT:
+            assert_like_paddle(RECORDINGS[name], "cuda")
 
 
 @pytest.mark.parametrize("name", [name for name in RECORDINGS if name not in EXACT])
@@ -44,7 +81,9 @@ def test_random_numbers_have_paddles_distribution(name):
     drawn, spread = network.watched[output].double(), recorded["std"] + 1e-3
     assert float(drawn.mean()) == pytest.approx(recorded["mean"], abs=0.1 * spread)
     assert float(drawn.std()) == pytest.approx(recorded["std"], abs=0.05 * spread)
-    assert float(drawn.max()) == pytest.approx(recorded["max"], abs=0.2 * (recorded["max"] - recorded["mean"]) + 1e-3)
+    assert float(drawn.max()) == pytest.approx(
+        recorded["max"], abs=0.2 * (recorded["max"] - recorded["mean"]) + 1e-3
+    )
 
 
 def test_every_operator_has_a_recording():
@@ -53,3 +92,13 @@ def test_every_operator_has_a_recording():
         recorded.update(op.type for op in (*forward_ops(program.blocks), *program.startup.ops))
     # The pull ops run only against PSLib's closed server.
     assert KERNELS.keys() - recorded == {op_type for op_type in LOOKUPS if op_type.startswith("pull_")}
+
+
+def test_the_common_operators_are_there():
+    assert KERNELS.keys() >= set(COMMON_OPS.split())
+
+
+def test_the_docs_list_the_operators():
+    listed = (ROOT / "docs/ops.md").read_text().partition("## Operators")[2].partition("\n## ")[0]
+    rows = "".join(line for line in listed.splitlines() if line.startswith("|"))
+    assert sorted(re.findall(r"`(\w+)`", rows)) == sorted(KERNELS)

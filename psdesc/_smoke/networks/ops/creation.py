@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from psdesc._program.dataflow import spelt_out_values
 from psdesc._smoke.networks.node import Node, Read, Step, kernel
 
 
@@ -53,9 +54,7 @@ def _fill_like(node: Node) -> Step:
 
 @kernel("assign_value")
 def _assign_value(node: Node) -> Step:
-    lists = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
-    given = next((values for name in lists if (values := node.attr(name))), [])
-    value = torch.tensor(given, dtype=node.dtype()).reshape(node.op.attrs["shape"])
+    value = torch.tensor(spelt_out_values(node.op), dtype=node.dtype()).reshape(node.op.attrs["shape"])
     return node.call(value.to, node.device)
 
 

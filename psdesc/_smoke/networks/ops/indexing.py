@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from psdesc._program.dataflow import spelt_out_values
 from psdesc._smoke.networks.node import Node, Read, Step, kernel
 
 
@@ -47,8 +48,7 @@ def _slice(node: Node) -> Step:
 @kernel("set_value")
 def _set_value(node: Node) -> Step:
     axes, dropped = node.op.attrs["axes"], node.attr("decrease_axes") or []
-    lists = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
-    given, shape = next((values for name in lists if (values := node.attr(name))), []), node.attr("shape")
+    given, shape = spelt_out_values(node.op), node.attr("shape")
 
     def replaced(x: Tensor, value: Tensor | None, *bounds: list[int]) -> Tensor:
         if value is None:
@@ -112,11 +112,10 @@ def _nonzero(node: Node) -> Step:
     return node.call(torch.nonzero, "Condition", like="")
 
 
-@kernel("one_hot", "one_hot_v2")
+@kernel("one_hot_v2")
 def _one_hot(node: Node) -> Step:
-    drops_last_axis = node.op.type == "one_hot"
-
-    def one_hot(x: Tensor, depth: int) -> Tensor:
-        return functional.one_hot((x.squeeze(-1) if drops_last_axis else x).long(), depth).float()
-
-    return node.call(one_hot, "X", node.number("depth", "depth_tensor"))
+    return node.call(
+        lambda x, depth: functional.one_hot(x.long(), depth).float(),
+        "X",
+        node.number("depth", "depth_tensor"),
+    )

@@ -1,6 +1,7 @@
 """Normalization, convolution and pooling."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -111,7 +112,8 @@ def _conv2d(node: Node) -> Step:
 @kernel("pool2d")
 def _pool2d(node: Node) -> Step:
     window, largest, whole = _Window(node), node.attr("pooling_type") == "max", node.attr("global_pooling")
-    size, adaptive = [1, 1] if whole else node.op.attrs["ksize"], whole or node.attr("adaptive")
+    size: Any = [1, 1] if whole else node.op.attrs["ksize"]
+    adaptive = whole or node.attr("adaptive")
     ceil, exclusive = bool(node.attr("ceil_mode")), node.attr("exclusive", True)
 
     def pooled(x: Tensor) -> Tensor:

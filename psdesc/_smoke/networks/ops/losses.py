@@ -45,7 +45,7 @@ def _sigmoid_cross_entropy(node: Node) -> Step:
 
     def cross_entropy(x: Tensor, label: Tensor, weight: Tensor | None) -> Tensor:
         counted = label != ignored
-        loss = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
+        loss: Tensor = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
         if weight is not None:
             # As Paddle 2.6 has it: `weight` scales the smooth term of the loss, but all of the sigmoid in
             # the gradient.
