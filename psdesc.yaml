@@ -10,7 +10,7 @@ jobs:
     program: examples/criteo_dnn
     strategy: examples/criteo_dnn/async.yaml
   criteo_geo:
-    program: examples/criteo_dnn
+    program: examples/criteo_dnn/geo
     strategy: examples/criteo_dnn/geo.yaml
   downpour_use_cvm:
     program: examples/downpour_cvm

@@ -6,6 +6,7 @@ from dataclasses import replace
 from psdesc._api.diff import diff_job, orphan_findings
 from psdesc._api.inputs import Generated
 from psdesc._api.projects import for_each_job, generate_job
+from psdesc._api.validate import data_findings
 from psdesc._base.errors import PsdescError
 from psdesc._base.findings import Report
 from psdesc._diff.changes import FailOn
@@ -19,7 +20,7 @@ def check(project: Project, names: Sequence[str], *, fail_on: FailOn, smoke: Sta
 
     def run(job: Job) -> Report:
         generated = generate_job(job)
-        data = _attempt(_check_data, job, generated)
+        data = _attempt(lambda *both: Report(findings=tuple(data_findings(*both))), job, generated)
         compared = _attempt(lambda *both: diff_job(*both, fail_on=fail_on), job, generated)
         valid = generated.passed and data.passed
         if smoke is None or not job.smoke:
@@ -43,11 +44,3 @@ def _attempt(stage: Stage, job: Job, generated: Generated) -> Report:
         return stage(job, generated)
     except PsdescError as error:
         return Report(findings=error.findings)
-
-
-def _check_data(job: Job, generated: Generated) -> Report:
-    if job.data is None:
-        return Report()
-    from psdesc._validate.data import check_data
-
-    return Report(findings=tuple(job.own(check_data(job.data, generated._model))))

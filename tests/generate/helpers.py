@@ -1,3 +1,5 @@
+import json
+
 from google.protobuf import text_format
 
 import psdesc
@@ -27,3 +29,14 @@ def message(generated, role):
 def tables(generated):
     role = "server" if "server.prototxt" in generated.files else "fleet"
     return message(generated, role).server_param.downpour_server_param.downpour_table_param
+
+
+def read_opt_info(folder):
+    def integer_keys(pairs):
+        by_id = ("cond2denseid", "dependency_map", "dense_table_config")
+        return {k: {int(i): x for i, x in v.items()} if k in by_id and v else v for k, v in pairs}
+
+    opt_info = json.loads((folder / "opt_info.json").read_text(), object_pairs_hook=integer_keys)
+    if opt_info.get("fleet_desc"):
+        opt_info["fleet_desc"] = folder / opt_info["fleet_desc"]
+    return opt_info

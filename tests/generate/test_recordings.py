@@ -1,6 +1,5 @@
 """The generator against what real Paddle wrote for the same input."""
 
-import json
 from fnmatch import fnmatch
 
 import pytest
@@ -8,7 +7,7 @@ from google.protobuf import text_format
 
 import psdesc
 from psdesc._schema.messages import new_message
-from tests.generate.helpers import SCHEMAS
+from tests.generate.helpers import SCHEMAS, read_opt_info
 from tests.support import CORPUS, cases, cluster_flags, loss_flags, read_case, run_json
 
 # Paddle refuses these only because YAML 1.1 reads 5e-6 as text.
@@ -65,17 +64,6 @@ def test_descriptors_equal_paddles(folder, stage, tmp_path):
         written = tmp_path / str(ranks.get(role, rank)) / expected.name
         assert written.exists(), done.stdout
         assert canonical(written.read_text(), role) == canonical(expected.read_text(), role)
-
-
-def read_opt_info(folder):
-    def integer_keys(pairs):
-        by_id = ("cond2denseid", "dependency_map", "dense_table_config")
-        return {k: {int(i): x for i, x in v.items()} if k in by_id and v else v for k, v in pairs}
-
-    opt_info = json.loads((folder / "opt_info.json").read_text(), object_pairs_hook=integer_keys)
-    if opt_info.get("fleet_desc"):
-        opt_info["fleet_desc"] = folder / opt_info["fleet_desc"]
-    return opt_info
 
 
 @pytest.mark.parametrize(

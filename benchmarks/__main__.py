@@ -1,0 +1,43 @@
+"""`make bench`, or `make bench ARGS="--only smoke --device cuda"`. Exits 1 if a target is missed."""
+
+import argparse
+import compileall
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import smoke, static
+from benchmarks.measure import PADDLE_PYTHON, ROOT, Bench
+
+PARTS = {
+    "generate": static.against_paddle,
+    "scale": static.at_scale,
+    "check": static.many_jobs,
+    "verdict": smoke.time_to_verdict,
+    "throughput": smoke.throughput,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=PARTS, help="repeatable")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each command; the median counts")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="of psdesc's smoke runs")
+    options = parser.parse_args()
+    if not PADDLE_PYTHON.exists():
+        parser.error("real Paddle is not installed: `make paddle` does that where it has a wheel")
+    # As pip does on installing, and has done for Paddle.
+    compileall.compile_dir(ROOT / "psdesc", quiet=1)
+    print("| Work | psdesc | Against | Result | Target | Met |\n|---|---|---|---|---|---|")
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options.rounds, options.device)
+        for name in options.only or PARTS:
+            for row in PARTS[name](bench):
+                print(f"| {' | '.join(row[:-1])} | {'yes' if row.met else 'no'} |", flush=True)
+                missed |= not row.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

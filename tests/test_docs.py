@@ -1,0 +1,91 @@
+"""The manual and the examples work as written."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, paddle_python, run, run_process
+
+README = (ROOT / "README.md").read_text()
+PAGES = [ROOT / "README.md", ROOT / "tests/corpus/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCRIPTS = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    for name in ("examples", "baselines"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / "psdesc.yaml", tmp_path)
+    return tmp_path
+
+
+def output(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT, **options).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: "-".join(script.split()[:2]))
+def test_the_commands_of_the_readme(script, clone):
+    for program, *arguments in (shlex.split(line, comments=True) for line in script.splitlines()):
+        if program == "make":
+            # This is `make test` running, and tests/project runs the jobs of `make demo`.
+            wanted = {"demo": "psdesc check", "test": "pytest"}[arguments[0]]
+            assert wanted in output("make", "--dry-run", *arguments)
+        elif program == "pip":
+            offline = ["--dry-run", "--no-index", "--no-build-isolation"]
+            assert "torch" in output(sys.executable, "-m", "pip", *arguments, *offline)
+        else:
+            done = run_process(*arguments, cwd=clone)
+            assert (program, done.code) == ("psdesc", 0), done.stdout
+
+
+def test_the_finding_in_the_readme_is_real(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    ((command, printed),) = re.findall(r"```console\n\$ psdesc (.*?)\n(.*?)```", README, re.DOTALL)
+    assert run(*command.split()).stdout == printed
+
+
+def test_the_example_of_the_library_page(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    exec(code, {})
+    assert "breaks-checkpoint" in capsys.readouterr().out
+
+
+def test_the_trainer_factory_example():
+    printed = output(sys.executable, "examples/trainer_factory.py")
+    assert 'skip_ops: "auc"' in printed
+    assert "emb_dim: 7" in printed
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize("example", ["criteo_dnn", "downpour_cvm", "downpour_plain"])
+def test_each_saved_program_comes_from_its_source(example, tmp_path):
+    source = ROOT / "examples" / example
+    shutil.copy(source / "model.py", tmp_path)
+    output(paddle_python(), tmp_path / "model.py", env={"PYTHONPATH": str(ROOT)}, timeout=120)
+    saved = [file.relative_to(source) for file in source.rglob("*") if file.suffix in (".pb", ".txt")]
+    assert len(saved) >= 3
+    assert [file for file in saved if (tmp_path / file).read_bytes() != (source / file).read_bytes()] == []
+
+
+def test_what_is_made_from_the_code_is_current():
+    files = runpy.run_path(str(ROOT / "tools/write_reference.py"))["reference_files"]()
+    assert [file.name for file, text in files.items() if file.read_text() != text] == [], (
+        "Run `make generated`."
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-").lower() for title in titles]
