@@ -21,7 +21,7 @@ def check_sparse(job: Job, placed: Placed) -> Iterator[Finding]:
     if (accessor := table.accessor) is None:
         return
     if job.pslib:
-        yield from _pslib_width(placed, accessor)
+        yield from _pslib_width(job, placed, accessor)
     else:
         yield from list(_counters(job, placed, accessor)) or _width(placed, accessor)
         yield from _one_ps_caveats(job, placed)
@@ -132,7 +132,7 @@ def _width(placed: Placed, accessor: Accessor) -> Iterator[Finding]:
         yield placed.finding(rules.UNREAD_VALUE, stale[0][0], stale[0][1], message, fix)
 
 
-def _pslib_width(placed: Placed, accessor: Accessor) -> Iterator[Finding]:
+def _pslib_width(job: Job, placed: Placed, accessor: Accessor) -> Iterator[Finding]:
     """How much of a row reaches the program is the TrainerDesc's to say."""
     table = placed.table
     if table.fea_dim != (pulled := accessor.pull_width(table.embedx_dim)):
@@ -145,6 +145,20 @@ def _pslib_width(placed: Placed, accessor: Accessor) -> Iterator[Finding]:
             f"Set `fea_dim` to {pulled}, or `embedx_dim` to {max(accessor.embedx_dim_for(table.fea_dim), 0)}."
         )
         yield placed.finding(rules.ROW_WIDTH, table.accessor_node, "embedx_dim", message, fix)
+    elif placed.wanted and not job.descriptors.trainer_descs:
+        width = placed.wanted.size or 0
+        if pulled not in (width, width + accessor.counters):
+            message = (
+                f"{{Table}} has `embedx_dim` {table.embedx_dim}, so a row has {pulled} floats. "
+                "With or without "
+                f"`use_cvm`, that does not fit {placed.wanted.label}, which is {width} wide."
+            )
+            whole = placed.wanted.name in job.under_cvm
+            fix = (
+                "Set `embedx_dim` to "
+                f"{max(accessor.embedx_dim_for(width + accessor.counters * (not whole)), 0)}."
+            )
+            yield placed.finding(rules.ROW_WIDTH, table.accessor_node, "embedx_dim", message, fix)
 
 
 def check_no_shards(placed: Placed) -> Iterator[Finding]:

@@ -118,7 +118,8 @@ def _place_in_cluster(trainer: Trainer) -> Iterator[Finding]:
         yield rules.TRAINER_COUNT.finding(
             message, root.at("mpi_size"), fix=f"Set it to {trainers}.", severity="warning"
         )
-    elif 0 < desc.mpi_size <= desc.mpi_rank:
+    elif 0 < desc.mpi_size <= desc.mpi_rank != job.descriptors.rank:
+        # A folder that was generated for a server's rank has that rank here too.
         message = (
             f"`mpi_rank` is {desc.mpi_rank}, but ranks end below `mpi_size` {desc.mpi_size}. Only "
             "dumps read it."

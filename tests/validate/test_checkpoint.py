@@ -1,0 +1,110 @@
+"""`validate --checkpoint`, on checkpoints that real Paddle saved."""
+
+import gzip
+import shutil
+
+import pytest
+
+import psdesc
+from tests.support import CORPUS, cases, read_case, run_json
+from tests.validate.edits import write_edited
+from tests.validate.helpers import BASES, brief
+
+SAVED = CORPUS / "checkpoints/two_servers"
+ROW = "0 0 1.1 2 1 0.1 0.2 0.1 0.1 0.1 0.1 0 0 0 0 0 0 0 0 0.9 0.999"
+PAIRS = {name: case.values[0] for case in cases("checkpoints") for name in read_case(case.values[0])["pairs"]}
+
+
+@pytest.fixture
+def model(tmp_path):
+    return shutil.copytree(SAVED / "model", tmp_path / "model")
+
+
+def check(checkpoint, **arguments):
+    return psdesc.validate(SAVED / "server.prototxt", checkpoint=checkpoint, **arguments)
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_verdict_is_what_paddle_did_on_loading(name):
+    pair, checkpoint = CORPUS / "checkpoint_pairs" / name, PAIRS[name] / "model"
+    case = read_case(pair)
+    before, after = (
+        psdesc.validate(pair / side, servers=case[f"servers_{side}"], checkpoint=checkpoint)
+        for side in ("before", "after")
+    )
+    assert [finding for finding in before.findings if finding.rule.startswith("checkpoint")] == []
+    assert after.passed == (case["paddle"] == "loads_same" and case["resume"] == "normal")
+
+
+def test_a_fitting_checkpoint_passes_through_the_command():
+    done = run_json("validate", SAVED / "server.prototxt", "--checkpoint", SAVED / "model", "--servers", 2)
+    assert (done.code, done.findings) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("edits", "rule", "fix"),
+    [
+        ({"table0.shard_num": 6}, "checkpoint-files", "`shard_num` to 4"),
+        ({"table0.accessor.embedx_dim": 5}, "checkpoint-rows", "`embedx_dim` 4"),
+        (
+            {"table0.accessor.embedx_sgd_param.name": "StdAdaGradSGDRule"},
+            "checkpoint-rows",
+            "SparseAdamSGDRule",
+        ),
+        ({"table0.table_class": "MemorySparseGeoTable"}, "checkpoint-files", "trainer 0"),
+        ({"table1.common.name": "sgd"}, "checkpoint-rows", "`adam`"),
+    ],
+)
+def test_a_changed_table_is_told_what_would_fit(edits, rule, fix, tmp_path):
+    folder = write_edited(SAVED, tmp_path, {"server": edits}, only="server.prototxt")
+    report = psdesc.validate(folder, checkpoint=SAVED / "model")
+    (finding,) = (finding for finding in report.findings if finding.rule.startswith("checkpoint"))
+    assert (finding.rule, finding.severity) == (rule, "error")
+    assert fix in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "found"),
+    [
+        ("000/part-000-00001.gz", None, "error checkpoint-files shard_num"),
+        ("001/part-000.gz", None, "error checkpoint-files"),
+        ("000/_SUCCESS", "", "error checkpoint-files"),
+        ("000/part-000-00001.gz", f"5 {ROW.replace('0.2', 'nan')}\n", "error checkpoint-rows"),
+        ("000/part-000-00001.gz", f"5 {ROW.replace('0.999', '7')}\n", "error checkpoint-rows"),
+        ("000/part-000-00001.gz", "not a row\n", "error checkpoint-rows"),
+        ("001/part-001.gz", "0.1 0 0\n" * 8, "error checkpoint-rows"),
+        ("001/part-001.gz", "nan 0 0\n" * 9, "error checkpoint-rows"),
+        ("000/part-000-00001.gz", b"\x1f\x8b\x08cut", "error unreadable-file"),
+    ],
+)
+def test_a_damaged_checkpoint(model, file, content, found):
+    if content is None:
+        (model / file).unlink()
+    else:
+        (model / file).write_bytes(content if isinstance(content, bytes) else gzip.compress(content.encode()))
+    assert brief(check(model)) == [found]
+
+
+def test_only_the_start_of_a_file_is_read(model):
+    text = f"5 {ROW}\n" * 1000 + "not a row\n"
+    (model / "000/part-000-00001.gz").write_bytes(gzip.compress(text.encode()))
+    assert brief(check(model)) == []
+
+
+def test_rows_without_embedx_cannot_confirm_its_width(model):
+    for file in (model / "000").iterdir():
+        file.write_bytes(gzip.compress(b"0 0 0 0.6 6 0 0.02 0.6\n"))
+    assert brief(check(model)) == ["warning checkpoint-unchecked"]
+
+
+def test_a_geo_table_is_warned_about_once(tmp_path):
+    (tmp_path / "001").mkdir()
+    (tmp_path / "001/part-000").write_text("0.5\n" * 67)
+    findings = psdesc.validate(BASES / "geo", checkpoint=tmp_path).findings
+    assert [(finding.rule, finding.severity) for finding in findings] == [("geo-unsaved", "warning")]
+
+
+@pytest.mark.parametrize(("folder", "words"), [(SAVED, "Did you mean"), (SAVED / "absent", "Cannot read")])
+def test_a_folder_that_is_no_checkpoint_cannot_run(folder, words):
+    with pytest.raises(psdesc.CannotRunError, match=words):
+        check(folder)
