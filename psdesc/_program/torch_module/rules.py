@@ -23,3 +23,10 @@ PARAMETER_UNUSED = Rule(
     "psdesc sees the path that the example inputs take. If other inputs would use the parameter, give an "
     "example that does. If it is meant to stay as it is, freeze it with `requires_grad_(False)`.",
 )
+FEED_RENAMED = Rule(
+    "torch-feed-renamed",
+    "note",
+    "A PyTorch model's input has another name in the descriptors.",
+    "PSLib and gpubox read a slot's name as its number, and PSLib reads the label from `click`, as int64. An "
+    "argument cannot be named by a number, so slots are numbered from 1, in the order of the inputs.",
+)
