@@ -6,6 +6,8 @@
   language: python
   pass_filenames: false
   always_run: true
+  stages: [pre-commit, pre-push, manual]
+  minimum_pre_commit_version: "3.2.0"
 - id: psdesc-validate
   name: psdesc validate
   description: Fail when a job would crash, hang or train wrongly on Paddle.
@@ -13,3 +15,5 @@
   language: python
   pass_filenames: false
   always_run: true
+  stages: [pre-commit, pre-push, manual]
+  minimum_pre_commit_version: "3.2.0"

@@ -49,7 +49,7 @@ def diff(
         )
     if isinstance(old, Generated):
         before = _named_old(before)
-    return _report([at_origin(finding, new) for finding in compare(before, after, fail_on)])
+    return _report([at_origin(finding, new) for finding in compare(before, after, fail_on)], before)
 
 
 def _named_old(job: Descriptors) -> Descriptors:
@@ -68,12 +68,17 @@ def _is_whole_job(source: DescriptorSource) -> bool:
 def _like(job: Descriptors, files: Descriptors) -> Descriptors:
     """Against single files, the rest of a folder is not a change."""
     absent = {role: None for role in ("worker", "server", "fleet") if getattr(files, role) is None}
-    part = replace(job, trainer_descs=job.trainer_descs[: len(files.trainer_descs)], **absent)  # type: ignore[arg-type]
+    names = {Path(document.file).stem for document in files.trainer_descs}
+    twins = tuple(document for document in job.trainer_descs if Path(document.file).stem in names)
+    part = replace(job, trainer_descs=twins or job.trainer_descs[: len(files.trainer_descs)], **absent)
     return part if part.documents else job
 
 
-def _report(findings: Sequence[Finding]) -> Report:
-    return Report(findings=tuple(findings), details={"summary": summarise(findings)})
+def _report(findings: Sequence[Finding], old: Descriptors) -> Report:
+    summary = summarise(findings)
+    if findings and any(table.kind == "geo" for table in old.tables):
+        summary += " Geo tables are in no checkpoint, so a restart loses them whatever changes."
+    return Report(findings=tuple(findings), details={"summary": summary})
 
 
 def diff_job(
@@ -90,7 +95,7 @@ def diff_job(
         message = f"The baseline has no {MANIFEST_FILE}, so the mode, slots and optimizer were not compared."
         severity = SEVERITIES[fail_on]["none"]
         findings.append(RULES["none"].finding(message, job.at, fix="Run `psdesc accept`.", severity=severity))
-    return _report(job.own(_with_next_step(finding, job, baselines) for finding in findings))
+    return _report(job.own(_with_next_step(finding, job, baselines) for finding in findings), baseline)
 
 
 def _with_next_step(finding: Finding, job: Job, baselines: Baselines | None) -> Finding:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from psdesc._api.inputs import Generated, at_origin
 from psdesc._base.findings import Finding, Location
 from psdesc._descriptors.manifest import MANIFEST_FILE
-from psdesc._diff.rules import GEO_NOT_SAVED
 from psdesc._project.jobs import Job
 
 _SET_BY_THE_MODE = ("mode", "class_name", "device_worker_name")
@@ -39,6 +38,6 @@ def _line_behind(finding: Finding, job: Job, generated: Generated, fallback: Loc
     origin = at_origin(finding, generated)
     if origin.file in generated.files:
         return job.at
-    if fallback and (origin.file, origin.line) == fallback[:2] and finding.rule != GEO_NOT_SAVED.id:
+    if fallback and (origin.file, origin.line) == fallback[:2]:
         return Location(str(job.strategy))
     return Location(origin.file, origin.line)

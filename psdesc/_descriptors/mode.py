@@ -34,14 +34,18 @@ def likely_mode(
 def _table_clues(tables: Sequence[Table]) -> Iterator[_Clue]:
     for table in tables:
         common = table.node.message.common
-        yield from [("sync", common.sync)] * 2
+        yield from _twice(("sync", common.sync))
         if table.kind != "barrier":
-            yield from [("geo", common.name == "sum")] * 2
+            yield from _twice(("geo", common.name == "sum"))
         if table.kind in ("sparse", "geo"):
             yield "geo", table.kind == "geo"
             yield "gpubox", "G2Sum" in common.params
         elif table.kind == "dense":
             yield "gpubox", False
+
+
+def _twice(clue: _Clue) -> list[_Clue]:
+    return [clue, clue]
 
 
 def _service_clues(document: Document | None) -> Iterator[_Clue]:

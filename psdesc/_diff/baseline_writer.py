@@ -15,9 +15,8 @@ Files = Mapping[str, bytes]
 
 def replace_baselines(wanted: Mapping[Path, Files]) -> dict[Path, Files]:
     """Returns what each folder that had to change held before. One that is left empty is removed."""
-    stale: dict[Path, Files] = {
-        folder: held for folder, files in wanted.items() if (held := stored_files(folder)) != files
-    }
+    stored: dict[Path, Files] = {folder: stored_files(folder) for folder in wanted}
+    stale = {folder: held for folder, held in stored.items() if held != wanted[folder]}
     with contextlib.ExitStack() as stack:
         for folder, held in stale.items():
             stack.callback(_remove_if_empty, folder)

@@ -10,12 +10,11 @@ from psdesc._base.findings import Finding, Location
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES, tables_of
-from psdesc._diff.changes import Change, Effect, FailOn, Place, listed, to_findings
+from psdesc._diff.changes import Change, Effect, FailOn, Place, to_findings
 from psdesc._diff.effects import effect_of
 from psdesc._diff.job_changes import JobChanges
 from psdesc._diff.matching import Known, Matching, Members, identify, match, members_of
 from psdesc._diff.outline import UnknownFields
-from psdesc._diff.rules import GEO_NOT_SAVED
 from psdesc._diff.setting_changes import SettingChanges
 from psdesc._diff.table_changes import TableChanges
 from psdesc._diff.table_identity import identity_changes
@@ -35,13 +34,7 @@ class _Files(NamedTuple):
 
 def compare(old: Descriptors, new: Descriptors, fail_on: FailOn, *, passwords: bool = True) -> list[Finding]:
     """A finding for each change. Without `passwords`, a changed password is not one."""
-    findings = to_findings(_once(_Comparison(old, new, passwords).changes()), fail_on)
-    geo = [table for table in new.tables if table.kind == "geo"]
-    if findings and geo and any(table.kind == "geo" for table in old.tables):
-        message = f"No checkpoint restores the geo tables ({listed([f'`{table.key}`' for table in geo])})."
-        fix = "Save them from a trainer before you restart the job."
-        findings.append(GEO_NOT_SAVED.finding(message, Location(geo[0].node.document.file), fix=fix))
-    return findings
+    return to_findings(_once(_Comparison(old, new, passwords).changes()), fail_on)
 
 
 def _once(changes: Iterable[Change]) -> Iterator[Change]:
@@ -110,7 +103,7 @@ class _Comparison:
             contents = before.content, after.content
             resliced = after.family == "dense" and self.job.differs("servers")
             is_news = (contents[0] != contents[1] or resliced) and contents not in self.compared
-            if is_news or old.unknown or new.unknown:
+            if is_news or unknown[0].any_within(before.table.node) or unknown[1].any_within(after.table.node):
                 self.compared.add(contents)
                 yield from TableChanges(before, after, unknown, self.job)
 

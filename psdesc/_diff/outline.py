@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from psdesc._catalog.initializers import INITIALIZER_ARGUMENTS, Initializer, unpack_attr
-from psdesc._descriptors.document import Document, Node
+from psdesc._descriptors.document import Document, Node, enclosing
 from psdesc._schema.messages import is_repeated
 from psdesc._schema.printer import float32, shortest_float32
 
@@ -46,6 +46,14 @@ class UnknownFields:
             words = " ".join(map(_number, unknown.text.split(" ")))
             hidden = f"{HIDDEN}{unknown.digest}" if unknown.digest else ""
             self._by_block.setdefault(block, {}).setdefault(name, []).append(words + hidden)
+        self._around: set[str] = set()
+        for block in self._by_block:
+            while block:
+                self._around.add(block)
+                block = enclosing(block)
+
+    def any_within(self, node: Node) -> bool:
+        return node.path in self._around
 
     def of(self, node: Node) -> dict[str, list[str]]:
         fields = self._by_block.get(node.path, {})
@@ -82,9 +90,8 @@ class Outline:
             elif is_block:
                 tree[name] = self._block(node.child(name), (*key, name))
             else:
-                value = list(getattr(node.message, name)) if repeated else getattr(node.message, name)
-                if _is_narrowed(field):
-                    value = [_as_typed(x) for x in value] if repeated else _as_typed(value)
+                value = getattr(node.message, name)
+                value = list(value) if repeated else _as_typed(value) if _is_narrowed(field) else value
                 self.entries[(*key, name)] = Entry(prefix + name, value, field)
                 tree[name] = self._comparable(name, value)
         if node.message.DESCRIPTOR.name == "CommonAccessorParameter":
@@ -143,7 +150,7 @@ def _fields(descriptor: Any) -> list[tuple[Any, str, bool, bool]]:
 
 @functools.cache
 def _is_narrowed(field: Any) -> bool:
-    """One-PS rules keep their doubles in floats."""
+    """One-PS rules keep their doubles in floats. None of them is repeated."""
     return bool(field.type == field.TYPE_DOUBLE and field.full_name.startswith("psdesc.one_ps."))
 
 

@@ -23,13 +23,6 @@ NO_EFFECT = Rule(
     "Run `psdesc accept` to bring the baseline up to date. Under `--fail-on behaviour` or `checkpoint` it is "
     "a note.",
 )
-GEO_NOT_SAVED = Rule(
-    "geo-not-saved",
-    "note",
-    "Geo tables are in no checkpoint, before or after the change.",
-    "Paddle writes nothing for a geo table and ignores it on load, so any restart begins it afresh. Save "
-    "the embedding from a trainer, which holds all of it.",
-)
 BASELINE_MISSING = Rule(
     "baseline-missing",
     "error",

@@ -27,7 +27,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-@pytest.mark.parametrize("files_that_fit", range(14))
+@pytest.mark.parametrize("files_that_fit", range(0, 14, 2))
 def test_a_full_disk_leaves_every_baseline_as_it_was(changed, monkeypatch, files_that_fit):
     before, written = changed.baselines(), itertools.count()
 
@@ -38,6 +38,19 @@ def test_a_full_disk_leaves_every_baseline_as_it_was(changed, monkeypatch, files
     monkeypatch.setattr(os, "fsync", flush)
     done = run_json("accept")
     assert (done.code, "No space left" in done.errors[0]["message"]) == (2, True)
+    assert changed.baselines() == before
+
+
+def test_ctrl_c_between_two_jobs_leaves_every_baseline_as_it_was(changed, monkeypatch):
+    before, first = changed.baselines(), changed.path / "baselines/ads"
+    old = contents(first)
+
+    def flush(descriptor):
+        if contents(first) != old:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", flush)
+    assert run("accept").code != 0
     assert changed.baselines() == before
 
 

@@ -234,10 +234,11 @@ def test_the_manifest_is_compared(tmp_path, key, value, rule, wording):
     text = Manifest(dialect="one_ps", mode="geo", slots=("a", "b")).to_text()
     (old / "manifest.json").write_text(text)
     (new / "manifest.json").write_text(json.dumps(json.loads(text) | {key: value}, indent=2))
-    change, note = psdesc.diff(old, new).findings
+    report = psdesc.diff(old, new)
+    (change,) = report.findings
     assert (change.rule, change.file) == (rule, str(new / "manifest.json"))
     assert wording in change.message
-    assert (note.rule, note.severity) == ("geo-not-saved", "note")
+    assert "Geo tables are in no checkpoint" in report.details["summary"]
 
 
 def test_a_bigger_cluster_is_two_changes_not_one_for_each_field():
@@ -360,6 +361,8 @@ def test_single_files_of_any_name_text_or_binary(tmp_path):
 
 def test_a_file_is_compared_with_its_twin_in_a_folder():
     assert changes(ONE_PS, ONE_PS / "server.prototxt") == changes(PSLIB / "trainer.prototxt", PSLIB) == []
+    two = next(CORPUS.glob("pslib/*/expected/trainer.1.prototxt"))
+    assert changes(two.parent, two) == []
 
 
 def test_a_missing_file_of_a_folder_is_a_change(one_ps):

@@ -28,4 +28,4 @@ def test_a_change_breaks_checkpoints_exactly_when_it_did_on_paddle(folder):
 def test_a_change_that_harmed_training_on_paddle_is_never_graded_as_no_effect(folder):
     base = CORPUS / "faults/_bases" / read_case(folder)["base"]
     rules = {rule for rule, _ in changes(base, sorted(folder.glob("*.prototxt")))}
-    assert rules - {NO_EFFECT, "geo-not-saved"}
+    assert rules - {NO_EFFECT}
