@@ -6,7 +6,7 @@ from collections.abc import Iterator
 # Controls, line separators, direction overrides, lone surrogates and the two that XML forbids.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # A backtick inside a name does not end the span.
-_CODE_SPAN = re.compile(r"(?<![\w`])`(.{1,400}?)`(?![\w`])")
+_CODE_SPAN = re.compile(r"(?<![\w`])`(?! )(.{1,400}?)`(?![\w`])")
 
 
 def printable(text: object) -> str:
