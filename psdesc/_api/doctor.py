@@ -19,7 +19,7 @@ _HEIGHT, _WIDTH = 20_000, 1024
 
 
 def doctor(*, device: Device = "auto", timeout: float | None = None) -> Report:
-    """`details["doctor"]` has the device and each check. Raises `CannotRunError` without torch or the device."""
+    """`details["doctor"]` has each check. Raises `CannotRunError` without torch or the device."""
     seconds = timeout_of(timeout)
     server = ServerOrder(_one_tall_table(), _PROCESSES, file_rank=0, seed=0, gpubox=False)
     runs: list[tuple[ClusterOrder, Mapping[str, object]]] = [
@@ -40,7 +40,7 @@ def doctor(*, device: Device = "auto", timeout: float | None = None) -> Report:
                 used = result["device"]
                 checks.append({"name": order.task, "status": "passed", "detail": result["detail"]})
     lines = [f"{c['name'].capitalize()}: {c['detail']}." for c in checks if c["status"] == "passed"]
-    summary = "\n".join([f"Device: {used}.", *lines])
+    summary = " ".join([f"Device: {used}.", *lines])
     return Report(
         findings=tuple(findings), details={"doctor": {"device": used, "checks": checks}, "summary": summary}
     )

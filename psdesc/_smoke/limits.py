@@ -23,8 +23,9 @@ def check_memory(descriptors: Descriptors) -> None:
             elif table.kind == "sparse":
                 shards += table.shard_num
             width = max([table.embedx_dim, *dims[:1]]) if table.kind == "geo" else table.embedx_dim
+            largest = "accessor.fea_dim" if table.fea_dim >= max(dims, default=0) else "common.dims[0]"
             for count, limit, what, field in (
-                (floats, SERVER_FLOATS, "floats in dense tables", "accessor.fea_dim"),
+                (floats, SERVER_FLOATS, "floats in dense tables", largest),
                 (shards, SHARDS, "shards", "shard_num"),
                 (width if table.kind != "dense" else 0, ROW_FLOATS, "floats in a row", "accessor.embedx_dim"),
             ):

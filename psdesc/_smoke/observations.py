@@ -48,6 +48,8 @@ class Observations:
     loss_before: float
     loss_after: float
     """Both on the same batches."""
+    pass_starts: list[int] = field(default_factory=lambda: [0])
+    """Where in `losses` each program begins."""
     not_finite: list[str] = field(default_factory=list)
     """The labels of parameters with a NaN or an infinity."""
     movements: list[Movement] = field(default_factory=list)
@@ -63,6 +65,8 @@ class Observations:
     resumed: list[Comparison] | None = None
     """The end of a resumed run, against that of an unbroken one."""
     skipped: dict[str, str] = field(default_factory=dict)
+    assumptions: list[str] = field(default_factory=list)
+    """Sentences on what the engine did not run as written; notes."""
     examples_per_s: float = 0.0
     """Of all trainers together, while training."""
 

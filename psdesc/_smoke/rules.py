@@ -26,7 +26,7 @@ NOT_FINITE = Rule(
 LOSS_NOT_FALLING = Rule(
     "smoke-loss",
     "error",
-    "Training did not lower the loss on the very batches that it trained on.",
+    "Training did not lower the loss on the very batches that it trained on, or made it explode.",
     "Usually a learning rate is far too high or negative, or the gradients do not reach the servers.",
 )
 NOT_MOVING = Rule(
@@ -79,8 +79,8 @@ STATE_NOT_SAVED = Rule(
     "smoke-unsaved-state",
     "note",
     "Paddle's checkpoint of this job leaves out some state.",
-    "psdesc keeps that state in a side file, so its own resume is exact. A job that resumes on Paddle starts "
-    "that state afresh.",
+    "A job that resumes on Paddle starts that state afresh. The torch engine keeps it in a side file, so its "
+    "own resume is exact.",
 )
 ASSUMPTION = Rule(
     "smoke-assumption",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Report, Rule
@@ -22,6 +23,8 @@ CHECKS = (
     "save-load",
     "resume",
 )
+_EXPLOSION, _SMALL_LOSS = 50, 0.1
+"""A loss explodes if it gets to so many times its first value, or so many times a small one."""
 
 
 class Check(NamedTuple):
@@ -40,6 +43,7 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str) -> Rep
     else:
         checks = _Judge(job, outcome).checks()
         remarks = [*_untrained(job, outcome), *_unsaved_state(job)]
+        remarks += map(rules.ASSUMPTION.finding, dict.fromkeys(outcome.assumptions))
     remarks += _caveats(job, engine)
     losses = [] if isinstance(outcome, Finding) else outcome.losses
     verdict: dict[str, Any] = {
@@ -128,13 +132,24 @@ class _Judge:
         before, after = self.seen.loss_before, self.seen.loss_after
         digits = next((n for n in range(4, 10) if f"{before:.{n}g}" != f"{after:.{n}g}"), 4)
         change = f"from {before:.{digits}g} to {after:.{digits}g}"
-        if after < before:
-            return Check("loss-falls", "passed", change)
         message = f"The loss did not fall: on the same batches it went {change}."
+        if after < before:
+            if not (explosion := self._explosion()):
+                return Check("loss-falls", "passed", change)
+            change, message = f"it exploded {explosion}", f"The loss exploded {explosion} before it fell."
         suspect = Suspect() if explained else rate_suspect(self.job.descriptors)
         return Check(
             "loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, suspect)]
         )
+
+    def _explosion(self) -> str | None:
+        """Such a run recovers only by luck, with its units saturated."""
+        losses = self.seen.losses
+        for start, end in pairwise([*self.seen.pass_starts, len(losses)]):
+            curve = losses[start:end]
+            if curve and max(curve) > _EXPLOSION * max(abs(curve[0]), _SMALL_LOSS):
+                return f"from {curve[0]:.4g} to {max(curve):.4g}"
+        return None
 
     def _moves(self, name: str, movements: list[Movement]) -> Check:
         if not movements:
@@ -246,6 +261,6 @@ def _caveats(job: SmokeJob, engine: str) -> Iterator[Finding]:
         )
     if descriptors.mode in ("geo", "gpubox") and job.optimizer is None:
         yield rules.ASSUMPTION.finding(
-            f"Nothing names the trainers' optimizer, so SGD at {ASSUMED_OPTIMIZER.learning_rate} was assumed.",
+            f"Nothing names the trainers' optimizer; SGD at {ASSUMED_OPTIMIZER.learning_rate} was assumed.",
             fix="Give a program that was saved after `minimize`, or a folder that psdesc generated.",
         )

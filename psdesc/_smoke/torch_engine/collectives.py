@@ -32,7 +32,7 @@ def gather(link: ClusterLink, device: torch.device, reporter: Reporter) -> dict[
         if not found.values[order_of_ids].equal(expected):
             raise RoleError(f"gather {turn} gave other values than the trainers had sent")
     client.tell_servers("stop")
-    detail = f"{_ROWS} x {width} values of height {height} from {link.servers} servers, {_GATHERS} times, over gloo"
+    detail = f"{_ROWS} x {width} values of height {height} from {link.servers} servers, {_GATHERS} times"
     return {"device": describe(device), "detail": detail}
 
 

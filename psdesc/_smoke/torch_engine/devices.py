@@ -1,10 +1,13 @@
 """Which device a process computes on. Only forked roles may ask: a CUDA context does not survive a fork."""
 
+import os
 import socket
 
 import torch
 
 from psdesc._base.errors import cannot_run
+
+_PRODUCTS_PER_THREAD = 10**8
 
 
 def choose_device(asked: str, local_rank: int) -> torch.device:
@@ -29,6 +32,12 @@ def occupy(device: torch.device) -> str | None:
     # A resumed run is compared with an unbroken one.
     torch.use_deterministic_algorithms(True, warn_only=True)
     return f"{socket.gethostname()}/{getattr(torch.cuda.get_device_properties(device), 'uuid', device.index)}"
+
+
+def use_threads(products: int, processes: int) -> None:
+    """For a step of so many multiplications. On small ones, threads spend more on waiting than they gain."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    torch.set_num_threads(max(1, min(cores // processes, products // _PRODUCTS_PER_THREAD)))
 
 
 def describe(device: torch.device) -> str:

@@ -13,7 +13,7 @@ from psdesc._smoke.torch_engine import wire
 from psdesc._smoke.torch_engine.server import Request, Server
 
 _HEAD_BYTES = 16384
-"""A receiver must know the length beforehand, so a message is a head of this size and, if needed, the rest."""
+"""A receiver must know the length beforehand, so a message is a head of this size, then any rest."""
 
 
 class Link(Protocol):

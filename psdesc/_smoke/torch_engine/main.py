@@ -3,6 +3,7 @@
 import os
 import socket
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -37,7 +38,6 @@ def _play(reporter: Reporter) -> object:
     noted.write_text(describe(device) if rank < order.trainers else device.type)
     noted.replace(reporter.folder / DEVICE_FILE)
     if rank < order.trainers:
-        torch.set_num_threads(1 if order.seat else max(1, _cores() // order.trainers))
         link = _join(order, rank, reporter, occupy(device))
         reporter.phase("starting its client")
         result = _train(order, link, device, reporter)
@@ -48,11 +48,6 @@ def _play(reporter: Reporter) -> object:
         link.serve(server)
         result = None
     return link.share_result(result)
-
-
-def _cores() -> int:
-    """A smoke run's small products gain nothing from many threads."""
-    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 def _train(order: ClusterOrder, link: ClusterLink, device: torch.device, reporter: Reporter) -> object:
@@ -81,16 +76,16 @@ def _join(order: ClusterOrder, rank: int, reporter: Reporter, gpu: str | None) -
         raise cannot_run("This torch was built without `torch.distributed` or gloo.", fix="Install another.")
     size, timeout = len(order.roles), timedelta(seconds=min(order.timeout_s, 2**20) + _SLACK_S)
     reporter.waiting(True)
-    store: dist.Store
+    stores: Any = dist  # its annotations do not export them
     if order.seat:
-        store = dist.PrefixStore(
-            f"psdesc/{order.seat.run}", next(dist.rendezvous("env://", timeout=timeout))[0]
+        store = stores.PrefixStore(
+            f"psdesc/{order.seat.run}", next(stores.rendezvous("env://", timeout=timeout))[0]
         )
     else:
         # The system picks every port, on loopback, and the processes find each other through a file.
         loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), "lo")
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = loopback
-        store = dist.FileStore(str(reporter.folder / "rendezvous"), size)
+        store = stores.FileStore(str(reporter.folder / "rendezvous"), size)
         store.set_timeout(timeout)
     try:
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)

@@ -18,6 +18,7 @@ from psdesc._smoke.torch_engine.orders import DEVICE_FILE, ClusterOrder, Seat, S
 
 _ENVIRONMENT = {
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # cuBLAS is deterministic only with this
+    "OMP_WAIT_POLICY": "PASSIVE",  # a spinning thread takes its core from another role
     "OPENBLAS_NUM_THREADS": "1",  # numpy, if torch finds it, would start threads before the fork
 }
 _launchers: ContextVar[list[Launcher] | None] = ContextVar("launchers", default=None)

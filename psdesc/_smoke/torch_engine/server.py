@@ -16,6 +16,7 @@ from psdesc._smoke.torch_engine.tables.base import (
     Placement,
     ServerTable,
     build_accessor,
+    kind_of,
     require_known_fields,
     table_error,
 )
@@ -52,7 +53,7 @@ def require_service(document: Document, fields: Sequence[str], *, gpubox: bool) 
         raise RoleError("its descriptor has no `server_param`", document.locate("server_param"), fix=fix)
     needed = PSLIB_SERVICE if document.role == "fleet" else LOCAL_SERVICE if gpubox else BRPC_SERVICE
     service = document.root.child(SERVICE)
-    if not document.message.server_param.downpour_server_param.HasField("service_param"):
+    if document.role != "fleet" and not document.root.child(SERVICE.rpartition(".")[0]).has("service_param"):
         raise RoleError("its descriptor has no `service_param`", service.at())
     for field in fields:
         name, wanted = getattr(service.message, field), getattr(needed, field)
@@ -82,12 +83,12 @@ class Server:
         self.running = False
 
     def _build(self, table: Table) -> ServerTable:
-        if table.kind is None:
+        if (kind := kind_of(table)) is None:
             known = [name for name, entry in TABLE_CLASSES.items() if entry.dialect == table.dialect]
             cause = f"{table.label} has the class `{table.table_class}`, which is not registered"
             raise table_error(table, cause, "table_class", fix=suggest(table.table_class, known))
         build_accessor(table)
-        return _KINDS[table.kind](table, self.place)
+        return _KINDS[kind](table, self.place)
 
     def serve_round(self, by_trainer: Sequence[Sequence[Request]]) -> list[list[Any]]:
         """Every trainer's writes, one after another; then the barrier; then every read.
@@ -121,7 +122,7 @@ class Server:
         table = found.table
         if table.kind == "graph":
             raise cannot_run("Graph tables cannot be smoke-trained.", table.node.at("table_class"))
-        if table.kind != kind:
+        if kind_of(table) != kind:
             cause = f"a trainer uses {table.label} as a {kind} table, but it is a `{table.table_class}`"
             if (table.kind, kind) == ("geo", "sparse"):
                 cause += ", which would add the gradients to the weights"

@@ -13,7 +13,7 @@ from psdesc._catalog.update_rules import DENSE_RULES, SUMMARY_DECAY
 from psdesc._descriptors.tables import Table
 from psdesc._smoke.torch_engine.tables import text
 from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable, build_accessor
-from psdesc._smoke.torch_engine.tables.dense_rules import DENSE_UPDATES, POWERS, Scalars, Vectors
+from psdesc._smoke.torch_engine.tables.dense_updates import DENSE_UPDATES, POWERS, Scalars, Vectors
 
 _UNUSED_COLUMN = "Average"
 """Written as 0."""
@@ -117,7 +117,7 @@ class DenseTable(ServerTable):
             share = len(self._share(too_long.rank))
             if self.table.dialect == "pslib" or share > blocks.shape[1]:
                 raise self.error(cause, "accessor.fea_dim", fix="Give both files the same `fea_dim`.")
-            fix = f"With `fea_dim` {self.table.fea_dim} on {self.place.servers} server(s), its share is {share}."
+            fix = f"Of `fea_dim` {self.table.fea_dim} on {self.place.servers} server(s), it has {share}."
             raise self.error(cause, "common.dims", 0, fix)
         return [(part, block[: len(part)]) for part, block in zip(self.slices, blocks, strict=True)]
 
@@ -153,7 +153,7 @@ class DenseTable(ServerTable):
                 cause = f"the rule `{self.rule.name}` of {label} reads the param `{name}`, which it lacks"
                 raise self.error(cause, "common.params", 0, f"This rule needs {', '.join(kind.params)}.")
             if name in kind.vectors and (size := len(part.vectors[name])) < len(part):
-                cause = f"the rule `{self.rule.name}` writes {len(part)} values to the {size} of `{name}` in {label}"
+                cause = f"`{self.rule.name}` writes {len(part)} values to the {size} of `{name}` in {label}"
                 index = list(self.rule.node.message.params).index(name)
                 raise self.error(cause, "common.dims", index, f"Give `{name}` the dim of `Param`.")
         vectors = {name: part.vectors[name][: len(part)] for name in kind.vectors}

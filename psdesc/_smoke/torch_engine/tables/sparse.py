@@ -14,7 +14,7 @@ from psdesc._descriptors.tables import Table
 from psdesc._smoke.torch_engine.tables import text
 from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable, build_accessor
 from psdesc._smoke.torch_engine.tables.rows import RowStore, key_mod, keyed_uniform, signed
-from psdesc._smoke.torch_engine.tables.sparse_rules import RowRule
+from psdesc._smoke.torch_engine.tables.sparse_updates import RowRule
 
 _HAS_EMBEDX, _SERVER = -2, -1
 """Two columns of our own follow Paddle's. A row holds its embedx from the start, hidden until it is due."""
@@ -198,7 +198,7 @@ class SparseTable(ServerTable):
         count, names = self.table.shard_num, sorted(files)
         if len(names) != count:
             cause = (
-                f"the checkpoint has {len(names)} files for {self.table.label}, whose `shard_num` is {count}; "
+                f"the checkpoint has {len(names)} files for {self.table.label}, of `shard_num` {count}; "
                 "Paddle only logs that, and trains on an empty table"
             )
             raise self.error(

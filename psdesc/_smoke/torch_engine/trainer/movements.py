@@ -1,4 +1,4 @@
-"""Does every trained part move, and downhill? A known gradient tells value by value; training, part by part."""
+"""Does every trained part move, and downhill? A known gradient tells it for each value."""
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -147,16 +147,17 @@ def in_training(
 ) -> tuple[list[Movement], list[Movement]]:
     """The tables that stood still in spite of a gradient, and the parts that the pass never reached."""
     gathered = worker.client.all_gather(sorted(worker.with_gradient))
-    with_gradient = {name for names in gathered for name in names}
-    stuck, unreached = [], []
+    with_gradient = {(name, part) for parts in gathered for name, part in parts}
+    stuck: list[Movement] = []
+    unreached: list[Movement] = []
 
     def resting(name: str, label: str, table_id: int | None, part: Part, size: int, cause: str) -> Movement:
-        cause = cause if name in with_gradient else "its gradient was zero in every batch"
+        cause = cause if (name, part) in with_gradient else "its gradient was zero in every batch"
         return Movement(label=label, table_id=table_id, part=part, values=size, still=size, cause=cause)
 
     too_small = "its steps are too small to change a float32"
     for home, old, new in zip(course.wiring.homes, before, after, strict=True):
-        frozen = old.equal(new) and not with_gradient.isdisjoint(home.names)
+        frozen = old.equal(new) and any((name, "dense") in with_gradient for name in home.names)
         for name, start, end in _spans(worker, home):
             if name in course.trained and start < end and old[start:end].equal(new[start:end]):
                 entry = resting(name, f"`{name}`", home.table_id, "dense", end - start, too_small)
@@ -168,9 +169,8 @@ def in_training(
         for part, columns in table.parts(use).items():
             old, new = (rows()[:, columns] for rows in later)
             if old.equal(new):
-                threshold = table.table.accessor_node.message.embedx_threshold
                 cause = too_small
-                if part == "embedx" and threshold and not new.any():
-                    cause = f"in so short a run no id reached the `embedx_threshold` of {threshold}"
+                if part == "embedx" and not new.any():
+                    cause = "in so short a run no id reached `embedx_threshold`"
                 unreached.append(resting(name, _label(name, part), use.table_id, part, new.numel(), cause))
     return stuck, unreached

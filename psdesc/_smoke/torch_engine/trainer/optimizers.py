@@ -40,7 +40,7 @@ def descend(optimizer: Optimizer, step: int, weights: Tensor, state: Tensor, gra
 
 
 def _adam_family(optimizer: Optimizer, step: int, weights: Tensor, state: Tensor, gradient: Tensor) -> Tensor:
-    first, second = state
+    first, second = state[0], state[1]
     mean: Tensor = first.lerp_(gradient, 1 - optimizer.beta1) / (1 - optimizer.beta1**step)
     if optimizer.kind == "adamax":
         return mean / second.copy_(

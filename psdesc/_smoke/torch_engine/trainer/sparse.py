@@ -58,8 +58,9 @@ class Rows:
         assert table.accessor
         if (width := table.accessor.pull_width(table.embedx_dim) - use.dropped) != self.width:
             cause = (
-                f"the program reads {self.width} floats a key for `{self.name}`, but `{table.accessor_class}` "
-                f"with `embedx_dim` {table.embedx_dim} pulls {width} from {table.label}"
+                f"the program reads {self.width} floats a key for `{self.name}`, but "
+                f"`{table.accessor_class}` with `embedx_dim` {table.embedx_dim} pulls {width} "
+                f"from {table.label}"
             )
             if bool(use.counters) != bool(table.accessor.counters) and table.dialect == "one_ps":
                 raise table_error(table, cause, "accessor.accessor_class", fix=_ACCESSOR_FIX)
@@ -73,8 +74,8 @@ class Rows:
         table = self.table
         if table.accessor and (width := table.accessor.push_width(table.embedx_dim)) != sent.shape[1]:
             cause = (
-                f"it pushes {sent.shape[1]} floats a key to {table.label}, and `{table.accessor_class}` reads "
-                f"{width}, so the weights get the gradients of other columns"
+                f"it pushes {sent.shape[1]} floats a key to {table.label}, and `{table.accessor_class}` "
+                f"reads {width}, so the weights get the gradients of other columns"
             )
             if table.dialect == "one_ps":
                 raise table_error(table, cause, "accessor.accessor_class", fix=_ACCESSOR_FIX)

@@ -15,7 +15,7 @@ from psdesc._smoke.job import DEFAULT_STEPS, SmokeJob
 from psdesc._smoke.observations import Comparison, Observations
 from psdesc._smoke.processes.roles import Reporter
 from psdesc._smoke.torch_engine.client import Client
-from psdesc._smoke.torch_engine.devices import describe
+from psdesc._smoke.torch_engine.devices import describe, use_threads
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.trainer import checkpoints, movements
 from psdesc._smoke.torch_engine.trainer.course import Course
@@ -46,6 +46,7 @@ class Trial:
         reporter.phase("preparing the program")
         self.courses = [Course(job, i, self.steps, link, device) for i in range(len(job.model.programs))]
         self.start = start_values(job, self.courses)
+        use_threads(job.batch_size * sum(value.numel() for value in self.start.values()), link.trainers)
         self.keys: list[dict[str, Tensor]] = []
         """For each course, what the trainers look up in each table."""
         self.seen = Observations(
@@ -54,6 +55,8 @@ class Trial:
             losses=[],
             loss_before=0.0,
             loss_after=0.0,
+            pass_starts=[],
+            assumptions=[text for course in self.courses for text in course.wiring.assumptions],
         )
         self._examples, self._seconds = 0, 0.0
 
@@ -107,6 +110,7 @@ class Trial:
     def _train(self, worker: Worker, course: Course) -> None:
         seen, homes = self.seen, course.wiring.homes
         worker.begin_pass(course)
+        seen.pass_starts.append(len(seen.losses))
         dense_before = worker.dense.held(homes)
         start = {name: value.detach().clone() for name, value in worker.values.items()}
         weights = {n: start[n] for n in course.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
@@ -226,7 +230,7 @@ class Trial:
         return self._compare(self._parameters(worker), self.client.all_gather(saved)[0])
 
     def _resume(self) -> list[Comparison]:
-        """Both runs go on from the numbers in the files: Adam would blow their rounding up to a whole step."""
+        """Both runs go on from the files' numbers: Adam would blow their rounding up to a whole step."""
         self.reporter.phase("checking a resumed run")
         self.reporter.progress(1, 2)
         stop = Random(self.job.seed).randint(*_SAVE_STEPS)

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from psdesc._catalog.accessors import COUNTER_COLUMNS
 from psdesc._smoke.job import ASSUMED_OPTIMIZER, SmokeJob
 from psdesc._smoke.network import Feed
 from psdesc._smoke.processes.roles import RoleError
@@ -53,8 +52,8 @@ class Worker:
     ) -> None:
         self.client, self.courses = client, courses
         self.values = {name: value.to(device, copy=True) for name, value in start.items()}
-        self.with_gradient: set[str] = set()
-        """The parameters whose gradient has been other than zero in this pass."""
+        self.with_gradient: set[tuple[str, str]] = set()
+        """The parameters, each with a `Part`, whose gradient has been other than zero in this pass."""
         self._job, self._optimizer = job, job.optimizer or ASSUMED_OPTIMIZER
         self.dense = self._dense()
         self.tables: dict[str, Rows] = {}
@@ -99,13 +98,18 @@ class Worker:
         records = {
             name: merged for name in course.wiring.sparse if (merged := lookups.records(name, by_leaf))
         }
-        sparse = {name: pushed[:, 1 + COUNTER_COLUMNS :] for name, (_, pushed) in records.items()}
-        for name, gradient in (gradients | sparse).items():
-            if name not in self.with_gradient and gradient.any():
-                self.with_gradient.add(name)
+        self._note_gradients(course, gradients, records)
         tag = int(course.variable(TAG, feeds).flatten()[0]) if course.wiring.tags else None
         self.apply(course, gradients, records, tag)
         return loss.detach()
+
+    def _note_gradients(self, course: Course, gradients: Gradients, records: Records) -> None:
+        parts = {(name, "dense"): gradient for name, gradient in gradients.items()}
+        for name, (_, pushed) in records.items():
+            table = self.tables[name]
+            columns = table.parts(course.wiring.sparse[name])
+            parts |= {(name, part): pushed[:, -table.width :][:, where] for part, where in columns.items()}
+        self.with_gradient |= {key for key in parts.keys() - self.with_gradient if parts[key].any()}
 
     def apply(self, course: Course, gradients: Gradients, records: Records, tag: int | None = None) -> None:
         """What a step does with its gradients. All trainers do it together."""

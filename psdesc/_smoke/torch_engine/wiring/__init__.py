@@ -9,4 +9,11 @@ from psdesc._smoke.torch_engine.wiring.pslib import pslib_wiring
 
 def wiring_of(descriptors: Descriptors, model: Model, index: int) -> Wiring:
     """For program `index`. Raises `RoleError` where Paddle's trainer would not start."""
-    return (one_ps_wiring if descriptors.dialect == "one_ps" else pslib_wiring)(descriptors, model, index)
+    wiring = (one_ps_wiring if descriptors.dialect == "one_ps" else pslib_wiring)(descriptors, model, index)
+    wiring.assumptions += [
+        f"The rows of `{name}` start with show and click, and no `cvm` operator tames them, so they were "
+        "read as zeros. On a real cluster they grow without bound."
+        for name, use in wiring.sparse.items()
+        if use.hides_counters and use.counters
+    ]
+    return wiring

@@ -9,7 +9,7 @@ from psdesc._base.suggest import suggest
 from psdesc._catalog import classes
 from psdesc._descriptors.document import Node
 from psdesc._descriptors.job import Descriptors
-from psdesc._program.model import Model
+from psdesc._program.model import Model, Program
 from psdesc._smoke.processes.roles import RoleError
 from psdesc._smoke.torch_engine.tables.base import require_known_fields
 
@@ -72,11 +72,16 @@ class Wiring:
     barrier: int = 0
     """The barrier table's id."""
     skip_ops: Sequence[str] = ()
+    assumptions: list[str] = field(default_factory=list)
 
     def withhold(self, cause: str) -> None:
         self.pushes, self.withheld = [], cause
         for use in self.sparse.values():
             use.withheld = cause
+
+
+def has_cvm(program: Program) -> bool:
+    return any(op.type == "cvm" for op in program.forward_ops)
 
 
 def trainer_of(descriptors: Descriptors, index: int) -> Node | None:
@@ -161,7 +166,7 @@ def program_config(trainer: Node) -> Node:
 def listed_variables(table: Node, field: str, names: Sequence[str], known: Collection[str]) -> DenseUse:
     for position, name in enumerate(names):
         if name not in known:
-            cause = f"the program has no dense variable `{name}`, which dense table {table.message.table_id} lists"
+            cause = f"there is no dense variable `{name}`, which table {table.message.table_id} lists"
             raise RoleError(cause, table.at(field, position), fix=suggest(name, known))
     return DenseUse(table.message.table_id, tuple(names))
 

@@ -11,7 +11,9 @@ from psdesc._smoke.torch_engine.wiring.base import DenseUse, SparseUse, Wiring
 
 def one_ps_wiring(descriptors: Descriptors, model: Model, index: int) -> Wiring:
     program, mode = model.programs[index], descriptors.mode
-    groups = one_ps_tables(model, mode)
+    groups = one_ps_tables(
+        model, "heter" if descriptors.cluster.heter_trainers and mode != "gpubox" else mode
+    )
     looked_up = {lookup.table for lookup in remote_lookups(program)}
     sparse = {
         group.name: _sparse_use(descriptors, program, group)
@@ -27,6 +29,8 @@ def one_ps_wiring(descriptors: Descriptors, model: Model, index: int) -> Wiring:
         homes = [DenseUse(None, tuple(name for name in program.trained if name not in sparse))]
     homes = [home for home in homes if home.names]
     wiring = Wiring(homes=homes, sparse=sparse, pushes=homes, barrier=len(groups))
+    if descriptors.cluster.heter_trainers:
+        wiring.assumptions.append("The heter stages ran on their devices inside the trainers' processes.")
     trainer = base.trainer_of(descriptors, index)
     if trainer is None or mode != "async":
         wiring.pulls = homes
@@ -61,7 +65,7 @@ def _sparse_use(descriptors: Descriptors, program: Program, group: TableGroup) -
     ):
         use.show, use.click = counts
     # One `cvm` operator decides for all the program's tables.
-    if any(op.type == "cvm" for op in program.forward_ops) and not use.local:
+    if base.has_cvm(program) and not use.local:
         use.counters, use.counts_by_gradient = COUNTER_COLUMNS, True
     elif descriptors.mode == "gpubox":
         counted = any(t.id == group.id and t.accessor and t.accessor.counters for t in descriptors.tables)

@@ -1,5 +1,7 @@
 """A Downpour worker pulls and pushes by itself, by the names that its TrainerDesc lists."""
 
+from collections.abc import Iterable, Iterator
+
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
 from psdesc._base.suggest import suggest
@@ -13,6 +15,7 @@ from psdesc._program.model import Lookup, Model, Program
 from psdesc._program.pslib_layout import pslib_sparse_ids
 from psdesc._schema.messages import new_message
 from psdesc._smoke.processes.roles import RoleError
+from psdesc._smoke.torch_engine.tables.base import DOUBLE_TABLE
 from psdesc._smoke.torch_engine.wiring import base
 from psdesc._smoke.torch_engine.wiring.base import DenseUse, SparseUse, Wiring
 
@@ -33,6 +36,7 @@ def pslib_wiring(descriptors: Descriptors, model: Model, index: int) -> Wiring:
         scale_datanorm=trainer.message.scale_datanorm,
         tags={entry.key: entry.value for entry in config.message.partial_pushdense_condtable_map},
     )
+    wiring.assumptions += _not_imitated(trainer, tables.values())
     if wiring.tags:
         _require_integers(program, TAG, config.at("partial_pushdense_condtable_map", 0))
     by_op = any(lookup.op.type in PULL_SPARSE_OPS for lookup in program.lookups)
@@ -49,6 +53,16 @@ def pslib_wiring(descriptors: Descriptors, model: Model, index: int) -> Wiring:
     base.withhold_if_idle(wiring, trainer, model, index)
     base.wire_pulls(wiring, trainer, model, reports_pushes=not wiring.withheld)
     return wiring
+
+
+def _not_imitated(trainer: Node, tables: Iterable[Table]) -> Iterator[str]:
+    if trainer.message.copy_table_config.need_copy:
+        yield "`copy_table_config` was not carried out."
+    if trainer.message.adjust_ins_weight_config.need_adjust:
+        yield "`adjust_ins_weight_config` was not carried out: the samples kept their weights."
+    for table in tables:
+        if table.table_class == DOUBLE_TABLE:
+            yield f"The `{DOUBLE_TABLE}` with id {table.id} ran in float32."
 
 
 def _pushes_by_itself(trainer: Node) -> bool:
@@ -103,7 +117,7 @@ def _sparse_use(trainer: Node, program: Program, name: str, tables: dict[int, Ta
         raise RoleError(cause, trainer.at("downpour_param.sparse_table"), fix=_GENERATE_AGAIN)
     table = tables.get(node.message.table_id)
     if lookups[0].op.type in PULL_SPARSE_OPS:
-        return _use_by_op(trainer, node, lookups, table)
+        return _use_by_op(trainer, node, program, name, table)
     desc, listing, config = trainer.message, node.message, base.program_config(trainer)
     if not _pushes_by_itself(trainer):
         cause = f"`{desc.device_worker_name}` does not pull the rows of `{name}`, and no operator does"
@@ -184,8 +198,9 @@ def _slots(node: Node, lookups: list[Lookup], *, numbered: bool) -> dict[str, fl
     return slots
 
 
-def _use_by_op(trainer: Node, node: Node, lookups: list[Lookup], table: Table | None) -> SparseUse:
+def _use_by_op(trainer: Node, node: Node, program: Program, name: str, table: Table | None) -> SparseUse:
     """A `pull_sparse` op hands over whole rows, and its `push_sparse` op lays them out for the accessor."""
+    lookups = program.lookups_by_table[name]
     op, block = lookups[0].op, base.skip_ops_of(trainer)
     base.require_op(block, op.type)
     accessor = table.accessor if table else None
@@ -195,6 +210,7 @@ def _use_by_op(trainer: Node, node: Node, lookups: list[Lookup], table: Table | 
         slots={lookup.output: float(lookup.ids) if lookup.ids.isdecimal() else 0.0 for lookup in lookups},
         at=node.at(),
         counters=accessor.counters if accessor else 0,
+        hides_counters=not base.has_cvm(program),
         counts_by_gradient=bool(accessor and accessor.counters and not label),
         sends_slot=bool(accessor and accessor.pushes_slot),
         sends_counts=bool(accessor and accessor.has_embed_w),

@@ -1,0 +1,10 @@
+import pytest
+
+from psdesc._api.smoke import one_launcher
+
+
+@pytest.fixture(scope="module")
+def launcher():
+    """Imports torch once for a module's runs."""
+    with one_launcher():
+        yield

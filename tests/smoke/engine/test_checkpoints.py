@@ -1,0 +1,146 @@
+"""`--save` and `--load`."""
+
+import gzip
+import shutil
+
+import pytest
+
+import psdesc
+from psdesc._smoke.checkpoint_folder import SIDE_FILE
+from tests.smoke.engine.jobs import BASES, base, edit, errors
+from tests.support import CORPUS, ROOT, run_json
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
+
+
+def train(name, **options):
+    return psdesc.smoke(BASES / name, program=BASES / name / "program", **{"steps": 20, **options})
+
+
+def losses(report):
+    return report.details["smoke"]["losses"]
+
+
+@pytest.fixture(scope="module")
+def saved(launcher, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved") / "model"
+    assert train("async_2x2", save=folder).passed
+    return folder
+
+
+@pytest.fixture
+def copy(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "model")
+
+
+def test_the_files_are_paddles(saved):
+    assert sorted(entry.name for entry in saved.iterdir()) == ["000", "001", "002", SIDE_FILE]
+    assert sorted(f.name for f in (saved / "000").iterdir()) == [
+        f"part-{n // 5:03d}-{n:05d}.gz" for n in range(10)
+    ]
+    dense = [gzip.decompress(file.read_bytes()).splitlines() for file in sorted((saved / "002").iterdir())]
+    assert [len(lines) for lines in dense] == [77, 76]
+    assert {len(line.split()) for lines in dense for line in lines} == {3}
+
+
+@pytest.mark.parametrize("name", ["async", "geo"])
+def test_a_loaded_run_goes_on_where_another_cluster_stopped(name, tmp_path):
+    first = train(name, save=tmp_path / "model", steps=40)
+    second = train(f"{name}_2x2", load=tmp_path / "model")
+    assert second.passed
+    assert losses(second)[0] < losses(first)[0] / 5
+
+
+def test_paddles_files_alone_load(copy):
+    (copy / SIDE_FILE).unlink()
+    assert losses(train("async_2x2", load=copy))[0] < losses(train("async_2x2", steps=1))[0] / 5
+
+
+@pytest.mark.parametrize("name", ["async", "geo"])
+def test_a_checkpoint_of_format_1_still_loads(name):
+    folder = ROOT / "tests/smoke/engine/format_1" / name
+    report = train(name, load=folder, steps=2)
+    assert losses(report)[0] < 0.1
+
+
+def test_a_checkpoint_that_paddle_saved_loads(tmp_path):
+    folder = CORPUS / "checkpoints/two_servers"
+    for role in ("server", "worker"):
+        shutil.copy(folder / "server.prototxt", tmp_path / f"{role}.prototxt")
+    report = psdesc.smoke(tmp_path, load=folder / "model", save=tmp_path / "again", steps=20, validate=False)
+    assert report.passed
+
+    def rows(model):
+        return {
+            line
+            for file in (model / "000").iterdir()
+            for line in gzip.decompress(file.read_bytes()).splitlines()
+        }
+
+    assert rows(folder / "model") < rows(tmp_path / "again")
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: data[:-9], "damaged or cut short"),
+        (lambda data: b"", "damaged or cut short"),
+        (lambda data: data.replace(b"state 1", b"state 2", 1), "format version 2"),
+    ],
+)
+def test_a_bad_side_file_is_refused(copy, damage, words):
+    (copy / SIDE_FILE).write_bytes(damage((copy / SIDE_FILE).read_bytes()))
+    with pytest.raises(psdesc.InputError, match=words):
+        train("async_2x2", load=copy)
+
+
+def test_a_side_file_of_other_tables_is_refused(copy):
+    (copy / "002/part-001.gz").write_bytes(gzip.compress(b"0 0 0\n" * 76))
+    with pytest.raises(psdesc.InputError, match="have changed since"):
+        train("async_2x2", load=copy)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "words"),
+    [
+        ("shard_num: 10", "shard_num: 12", "has 10 files"),
+        (
+            'embedx_sgd_param {\n +name: "SparseAdamSGDRule"',
+            'embedx_sgd_param { name: "StdAdaGradSGDRule"',
+            "columns",
+        ),
+    ],
+)
+def test_a_checkpoint_of_other_descriptors_is_a_finding(saved, pattern, replacement, words, tmp_path):
+    options = base("async_2x2", tmp_path)
+    edit(tmp_path, ("server worker", pattern, replacement))
+    found = errors(psdesc.smoke(tmp_path, load=saved, validate=False, steps=10, **options))
+    assert "while loading the checkpoint" in found[0].message
+    assert words in found[0].message
+
+
+def test_a_cut_file_is_a_finding(copy):
+    (copy / SIDE_FILE).unlink()
+    (copy / "002/part-000.gz").write_bytes((copy / "002/part-000.gz").read_bytes()[:50])
+    assert "002/part-000.gz is damaged" in errors(train("async_2x2", load=copy))[0].message
+
+
+def test_a_failed_run_leaves_the_old_checkpoint(copy, tmp_path):
+    before = {file: file.read_bytes() for file in copy.rglob("*") if file.is_file()}
+    options = base("async", tmp_path / "job", ("server", " learning_rate: 0.05", " learning_rate: 0"))
+    assert not psdesc.smoke(tmp_path / "job", save=copy, validate=False, steps=3, **options).passed
+    assert {file: file.read_bytes() for file in copy.rglob("*") if file.is_file()} == before
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["job", "model"]
+
+
+def test_a_checkpoint_may_replace_the_one_that_it_started_from(copy):
+    before = (copy / "002/part-000.gz").read_bytes()
+    assert train("async_2x2", load=copy, save=copy).passed
+    assert (copy / "002/part-000.gz").read_bytes() != before
+
+
+def test_nothing_but_a_checkpoint_is_replaced(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    done = run_json("smoke", BASES / "async", "--save", tmp_path)
+    assert (done.code, (tmp_path / "notes.txt").read_text()) == (2, "mine")
+    assert run_json("smoke", BASES / "async", "--load", tmp_path).code == 2

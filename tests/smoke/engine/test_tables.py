@@ -1,0 +1,167 @@
+"""The tables against what Paddle's own servers were recorded doing."""
+
+import functools
+import json
+
+import pytest
+import torch
+
+from psdesc._base.cluster import Cluster
+from psdesc._catalog.optimizers import Optimizer
+from psdesc._descriptors.reader import parse_document, read_descriptors
+from psdesc._smoke.torch_engine.client import Client
+from psdesc._smoke.torch_engine.links import LocalLink
+from psdesc._smoke.torch_engine.server import Server
+from psdesc._smoke.torch_engine.tables import dense_updates
+from psdesc._smoke.torch_engine.tables.base import Placement
+from psdesc._smoke.torch_engine.tables.rows import signed
+from psdesc._smoke.torch_engine.tables.text import unpack
+from psdesc._smoke.torch_engine.trainer import checkpoints
+from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
+from psdesc._smoke.torch_engine.wiring.base import SparseUse
+from tests.support import CORPUS
+
+TRACES = {file.stem: json.loads(file.read_text()) for file in sorted((CORPUS / "traces").glob("*.json"))}
+SERVICE = 'server_class: "BrpcPsServer" client_class: "BrpcPsClient" service_class: "BrpcPsService"'
+
+
+def traces(kind):
+    return [pytest.param(trace, id=name) for name, trace in TRACES.items() if trace["kind"] == kind]
+
+
+def cluster(document, servers=1, trainers=1):
+    server = Server(document, Placement(servers, range(servers)))
+    return server, Client(document, Cluster(servers=servers, trainers=trainers), LocalLink(server))
+
+
+def document_of(table):
+    text = f"downpour_table_param {{ {table} }} service_param {{ {SERVICE} }}"
+    return parse_document(
+        f"server_param {{ downpour_server_param {{ {text} }} }}".encode(), "server.prototxt"
+    )
+
+
+def assert_close(found, recorded):
+    torch.testing.assert_close(found, torch.tensor(recorded, dtype=torch.float32), rtol=0, atol=1e-5)
+
+
+def saved_lines(client):
+    ((files, _),) = client.tell_servers("save", False)[0].values()
+    return [line for name, data in sorted(files.items()) for line in unpack(name, data, name)]
+
+
+def numbers(line):
+    return [float(word) for word in line.split()]
+
+
+@pytest.mark.parametrize("servers", [1, 3])
+@pytest.mark.parametrize("trace", traces("sparse"))
+def test_sparse_traces_replay(trace, servers):
+    server, client = cluster(document_of(trace["table"]), servers)
+    (table,) = server.tables.values()
+    table_id, keys, queued = table.table.id, torch.tensor(trace["keys"]), {}
+    assert_close(client.pull_sparse(table_id, keys).get(), trace["initial"]["values"])
+    for step in trace["steps"]:
+        for key, show, click, gradient in zip(
+            *(step[k] for k in ("ids", "show", "click", "grad")), strict=True
+        ):
+            weights = [x * step["batch_size"] for x in gradient[table.accessor.counters :]]
+            queued[key] = queued.get(key, 0) + torch.tensor([0.0, show, click, *weights])
+        if step["flush"]:
+            client.push_sparse(table_id, torch.tensor(list(queued)), torch.stack(list(queued.values())))
+            client.flush()
+            queued.clear()
+        for key, values in step.get("created", {}).items():
+            # Paddle's random draws.
+            table.store.rows[table.store.find(torch.tensor([int(key)])), table.columns["embedx_w"]] = (
+                torch.tensor(values)
+            )
+        assert_close(client.pull_sparse(table_id, keys).get(), step["after"])
+    lines = dict(line.split(" ", 1) for line in saved_lines(client))
+    assert lines.keys() == trace["saved"].keys()
+    unused = (5, 7) if trace["name"] == "double_naive" else ()
+    for key, line in trace["saved"].items():
+        found, recorded = (
+            [x for i, x in enumerate(numbers(s)) if i not in unused] for s in (lines[key], line)
+        )
+        assert found == pytest.approx(recorded, rel=5e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("trace", traces("dense"))
+def test_dense_traces_replay(trace, monkeypatch):
+    server, client = cluster(document_of(trace["table"]), trace["servers"])
+    (table_id,) = server.tables
+    start, queued, pushes = torch.tensor(trace["initial"]["values"]), 0, 0
+    client.set_dense(table_id, start)
+    for step in trace["steps"]:
+        queued = queued + torch.tensor(step["grad"])
+        if "pow_count" in step:
+            # The order in which Paddle's threads happened to run.
+            turns = [count - dense_updates.ADAM_THREADS * pushes for count in step["pow_count"]]
+            monkeypatch.setitem(
+                dense_updates.DENSE_UPDATES, "adam", functools.partial(dense_updates.adam, turns=turns)
+            )
+        if step["flush"]:
+            client.push_dense(table_id, queued)
+            queued, pushes = 0, pushes + 1
+        assert_close(client.pull_dense(table_id, len(start)).get(), step["after"])
+    for found, recorded in zip(saved_lines(client), trace["saved"], strict=True):
+        assert numbers(found) == pytest.approx(numbers(recorded), rel=5e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("servers", [1, 3])
+@pytest.mark.parametrize("trace", traces("geo"))
+def test_geo_traces_replay(trace, servers):
+    document, count = document_of(trace["table"]), trace["trainers"]
+    server, _ = cluster(document, servers)
+    keys, start = torch.tensor(trace["keys"]), torch.tensor(trace["initial"]["values"])
+    use = SparseUse(table_id=0, slots={}, local=True)
+    optimizer = Optimizer(kind="sgd", learning_rate=trace["local_learning_rate"])
+    trainers = []
+    for rank in range(count):
+        link = LocalLink(server)
+        link.rank, link.trainers = rank, count
+        client = Client(document, Cluster(servers=servers, trainers=count), link)
+        trainers.append(GeoRows(client, "emb", start.shape[1], use, optimizer, start.__getitem__))
+    for step in trace["steps"]:
+        rows = trainers[step["trainer"]]
+        ids, positions = torch.tensor(step["ids"]).unique(return_inverse=True)
+        gradient = torch.zeros(len(ids), start.shape[1]).index_add_(0, positions, torch.tensor(step["grad"]))
+        rows.push(use, ids, torch.nn.functional.pad(gradient, (3, 0)))
+        rows.request_changes()
+        rows.take_changes()
+        assert_close(rows.held(use, keys)(), step["after"])
+        assert_close(rows.fetch(use, keys)(), step["local_after"])
+
+
+@pytest.mark.parametrize("servers", [1, 2, 3])
+def test_paddles_checkpoint_loads_to_its_recorded_values(servers):
+    folder = CORPUS / "checkpoints/two_servers"
+    document, pulled = (
+        read_descriptors(folder / "server.prototxt").server,
+        json.loads((folder / "pulled.json").read_text()),
+    )
+    server = Server(document, Placement(servers, range(servers), file_rank=0 if servers == 2 else None))
+    client = Client(document, Cluster(servers=servers), LocalLink(server))
+    checkpoint = checkpoints.read(folder / "model")
+    client.tell_servers("load", checkpoint.folders, checkpoint.extras)
+    rows, dense = pulled["sparse"]["0"], pulled["dense"]["1"]
+    assert (
+        client.pull_sparse(0, torch.tensor(list(map(int, rows))))
+        .get()
+        .equal(torch.tensor(list(rows.values())))
+    )
+    assert client.pull_dense(1, len(dense)).get().equal(torch.tensor(dense))
+
+
+def test_unsigned_64_bit_keys_go_to_paddles_shard_and_take_memory_by_count():
+    server, client = cluster(
+        document_of(TRACES["sparse_adagrad"]["table"].replace("shard_num: 4", "shard_num: 7")), 3
+    )
+    keys = [0, 2**63 - 1, 2**63, 2**64 - 1, 2**64 - 5]
+    width = 4 + server.tables[0].table.embedx_dim
+    client.push_sparse(0, torch.tensor([signed(key) for key in keys]), torch.ones(len(keys), width))
+    ((files, _),) = client.tell_servers("save", False)[0].values()
+    found = {int(line.split()[0]): name for name, data in files.items() for line in unpack(name, data, name)}
+    assert found == {key: f"part-{key % 7 // 3:03d}-{key % 7:05d}.gz" for key in keys}
+    assert len(server.tables[0].store.rows) <= 2 * len(keys)
