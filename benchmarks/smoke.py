@@ -9,7 +9,7 @@ from benchmarks.measure import PADDLE_PYTHON, PSDESC, ROOT, Bench, Cost, Row, ru
 from benchmarks.static import STRATEGY, generate
 
 BASE = ROOT / "tests/corpus/faults/_bases/async_2x2"
-STEPS, BATCH = 100, 1000
+STEPS, BATCH = 150, 1000
 
 
 def time_to_verdict(bench: Bench) -> Iterator[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from psdesc._api.inputs import Generated, as_names, at_origin
+from psdesc._api.inputs import Generated, as_names, at_origin, with_required_names
 from psdesc._base.cluster import Cluster
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding
@@ -73,10 +73,12 @@ def plan_for(
     needs_password: bool = False,
     **cluster: int,
 ) -> Plan:
+    shape, settings = Cluster(**cluster), read_strategy(strategy, needs_password=needs_password)
+    model = read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=strategy)
     request = Request(
-        cluster=Cluster(**cluster),
-        strategy=read_strategy(strategy, needs_password=needs_password),
-        model=read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=strategy),
+        cluster=shape,
+        strategy=settings,
+        model=with_required_names(model, settings.dialect, settings.values.value("runner.sync_mode")),
         rank=rank,
         target=target,
         as_written=as_written,

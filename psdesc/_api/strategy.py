@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from psdesc._api.generate import carry_out
-from psdesc._api.inputs import as_names
+from psdesc._api.inputs import as_names, with_required_names
 from psdesc._base.cluster import Cluster
 from psdesc._base.errors import InputError
 from psdesc._base.files import StrPath
@@ -46,6 +46,7 @@ def check_strategy(
             model = sketch_model(_tables_spoken_of(strategy))
         else:
             model = read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=path)
+            model = with_required_names(model, strategy.dialect, strategy.values.value("runner.sync_mode"))
         plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster))
         findings = carry_out(plan, None if program is None else model).findings
     except InputError as error:

@@ -10,6 +10,12 @@ SERVER_OPTIMIZERS = ("sgd", "adam")
 """The ones that Paddle can turn into a server rule."""
 
 
+def default_constants(kind: str) -> dict[str, float]:
+    """`beta1`, `beta2` and `epsilon`, where a script leaves them out."""
+    larger = kind in ("adagrad", "rmsprop", "adadelta", "lamb")
+    return {**ADAM_DEFAULTS, "epsilon": 1e-6} if larger else dict(ADAM_DEFAULTS)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
     kind: str

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from psdesc._base.findings import Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Values
-from psdesc._catalog.optimizers import Optimizer
+from psdesc._catalog.optimizers import Optimizer, default_constants
 from psdesc._catalog.schedulers import FIRST_STEP_ONLY, SCHEDULERS, WITHOUT_BASE_RATE
 from psdesc._catalog.update_rules import ADAM_DEFAULTS
 from psdesc._plan import rules
@@ -96,9 +96,8 @@ def choose_optimizer(request: Request, program: Program, *, on_servers: bool) ->
             "Remove `lr_scheduler` and give the rate to train at.",
             severity="error" if rate == 0 else None,
         )
-    moments = {
-        key: float32(usual) if found[key] is None else found[key] for key, usual in ADAM_DEFAULTS.items()
-    }
+    defaults = default_constants(found["class"])
+    moments = {key: float32(usual) if found[key] is None else found[key] for key, usual in defaults.items()}
     return Choice(Optimizer(kind=found["class"], learning_rate=rate, **moments), lines)
 
 

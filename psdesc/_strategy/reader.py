@@ -74,7 +74,7 @@ def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
         dialect=dialect,
         tables=values.named.get(_TABLE_SECTIONS[dialect], {}),
         folder=folder,
-        findings=(*unknown, *_other_dialect(values, dialect)),
+        findings=(*getattr(source, "findings", ()), *unknown, *_other_dialect(values, dialect)),
         live=isinstance(source, LiveSettings),
     )
 

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+import psdesc
 from psdesc._schema.messages import message_class
 from tests.generate.helpers import SCHEMAS, generate_case, message
 from tests.support import CORPUS, ROOT, run, run_json, run_process
@@ -131,3 +132,12 @@ def test_the_data_feed_follows_the_slots_and_never_guesses_them(tmp_path):
     generated = generate_case("pslib/ctr_use_cvm", slots=slots, data_feed=True, binary=True)
     feed = message_class("data_feed").FromString(generated.files["data_feed.pb"])
     assert [slot.name for slot in feed.multi_slot_desc.slots] == slots
+
+
+def test_the_manifest_has_the_same_optimizer_before_and_after_minimize():
+    case = CORPUS / "one_ps/geo_adagrad"
+    before, after = (
+        psdesc.generate(case / stage, case / "strategy.yaml") for stage in ("forward", "program")
+    )
+    assert before.files == after.files
+    assert b'"epsilon": 1e-06' in before.files["manifest.json"]
