@@ -1,8 +1,9 @@
 """Judging, and replacing, the descriptors of a fleet training script from within."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from psdesc._api.generate import carry_out, plan_for
 from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors
@@ -15,7 +16,7 @@ from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._descriptors.ranks import for_rank
 from psdesc._diff.changes import FailOn
 from psdesc._diff.compare import compare
-from psdesc._emit.job import manifest_optimizer
+from psdesc._emit.job import emit, manifest_optimizer
 from psdesc._live.current import current_job
 from psdesc._live.job import LiveJob
 from psdesc._live.rules import OTHER_JOB
@@ -89,22 +90,25 @@ def _generated(job: LiveJob, model: Model, threads: int, *, as_written: bool) ->
     """Even where Paddle's own descriptors are judged, only the plan knows what they dropped."""
     settings = job.settings()
     settings["runner"]["thread_num"] = threads
-    plan = plan_for(model, settings, target=job.target, as_written=as_written, **asdict(job.cluster))
+    options: dict[str, Any] = {"target": job.target, **asdict(job.cluster)}
+    plan = plan_for(model, settings, as_written=as_written, **options)
     generated = carry_out(plan, None)
-    descriptors = load_descriptors(generated)
-    if not as_written:
-        descriptors = replace(job.descriptors(threads), manifest=descriptors.manifest)
+    ours = usual = load_descriptors(generated)
+    if as_written:
+        with contextlib.suppress(InputError):
+            usual = emit(plan_for(model, settings, **options)).descriptors
+        descriptors = job.with_own_trainers(ours, usual, threads)
+    else:
+        descriptors = replace(job.descriptors(threads), manifest=ours.manifest)
     return _Subject(descriptors, generated, plan.request.remarks.findings)
 
 
 def _given(job: LiveJob, model: Model, source: DescriptorSource) -> _Subject:
     given = load_descriptors(source)
     at = Location(None if isinstance(source, Generated) else given.documents[0].file)
-    kinds = [
-        f"{each.dialect} {each.mode}" if each.dialect == "one_ps" else each.dialect for each in (given, job)
-    ]
-    if kinds[0] != kinds[1]:
-        message = f"These descriptors are for a {kinds[0]} job, and this script runs a {kinds[1]} one."
+    theirs, ours = (each.mode if each.dialect == "one_ps" else "PSLib" for each in (given, job))
+    if theirs != ours:
+        message = f"These descriptors are for {theirs} training, and this script runs {ours}."
         raise InputError(OTHER_JOB.finding(message, at, fix="Generate them with the script's strategy."))
     if not (given.fleet or (given.server and given.worker)):
         raise cannot_run(

@@ -7,6 +7,7 @@ import io
 import sys
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from psdesc._base.cluster import Cluster
@@ -17,6 +18,7 @@ from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.ranks import for_rank
 from psdesc._descriptors.reader import bundle, parse_document
 from psdesc._descriptors.secrets import REDACTED
+from psdesc._live.patches import patch_between
 from psdesc._live.rules import PADDLE_REFUSES
 from psdesc._live.trainer_hook import override_trainer_desc, trainer_desc_of
 from psdesc._program.model import Model
@@ -60,12 +62,27 @@ class LiveJob(abc.ABC):
         """What Paddle would run, as rank 0 has it, so that every role is judged alike."""
         with _asking_paddle():
             texts = self._table_texts()
+        return self._for_rank_0(texts | self._trainer_texts(threads))
+
+    def with_own_trainers(self, as_written: Descriptors, usual: Descriptors, threads: int) -> Descriptors:
+        """Scripts set options on the program that no strategy shows, so only the difference is taken over."""
+        own = self._for_rank_0(self._trainer_texts(threads)).trainer_descs
+        for document, before, after in zip(own, usual.trainer_descs, as_written.trainer_descs, strict=False):
+            patch_between(before.message, after.message).apply(document.message)
+        return replace(as_written, trainer_descs=own)
+
+    def _for_rank_0(self, texts: dict[str, str]) -> Descriptors:
+        documents = [parse_document(text.encode(), name) for name, text in texts.items()]
+        return for_rank(self.on_cluster(bundle(documents)), 0, written_for=self.rank)
+
+    def _trainer_texts(self, threads: int) -> dict[str, str]:
+        texts = {}
+        with _asking_paddle():
             for index, program in enumerate(self.trainer_programs):
                 stem = f"trainer.{index}" if len(self.trainer_programs) > 1 else "trainer"
                 options = self._trainer_options(program, index)
                 texts[f"{stem}.prototxt"] = str(trainer_desc_of(program, options, threads, str(index)))
-        documents = [parse_document(text.encode(), name) for name, text in texts.items()]
-        return for_rank(self.on_cluster(bundle(documents)), 0, written_for=self.rank)
+        return texts
 
     def _trainer_options(self, program: Any, index: int) -> dict[str, Any]:
         options = dict(program._fleet_opt or {})

@@ -40,6 +40,8 @@ class OnePsJob(LiveJob):
     def settings(self) -> dict[str, Any]:
         settings = settings_of(self._strategy)
         settings["runner"]["sync_mode"] = self.mode
+        # The TrainerDesc is taken from the program here, whatever classes the strategy names.
+        settings.findings = ()
         # The ops show only a scheduler's first rate, and not that there is one.
         scheduler = getattr(self._pairs[0][0], "lr_scheduler", None)
         known = (*SCHEDULERS, *FIRST_STEP_ONLY, *NEEDS_CODE)

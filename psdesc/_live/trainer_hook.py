@@ -1,13 +1,13 @@
 """The TrainerDesc, which Paddle builds anew in each `train_from_dataset`."""
 
-import copy
 import functools
 import sys
 from typing import Any
 
 from google.protobuf import text_format
 
-from psdesc._schema.messages import Message, is_repeated
+from psdesc._live.patches import Patch, patch_between
+from psdesc._schema.messages import Message
 
 _SET_FOR_EACH_RUN = ("thread_num", "debug", "fetch_config", "thread_barrier")
 """By the dataset and the arguments of the call."""
@@ -38,23 +38,9 @@ def override_trainer_desc(program: Any, text: str) -> None:
     paddles = trainer_desc_of(program, program._fleet_opt, 1, str(id(program)))
     wanted = text_format.Parse(text, type(paddles)())
     _fit(wanted, 1, str(id(program)))
-    fields = [
-        field
-        for field in paddles.DESCRIPTOR.fields
-        if field.name not in _SET_FOR_EACH_RUN + _SET_BY_FLEET
-        and _content(paddles, field) != _content(wanted, field)
-    ]
-    if not fields:
-        return
-    patch = copy.deepcopy(wanted)
-    for field, _ in wanted.ListFields():
-        if field not in fields:
-            patch.ClearField(field.name)
-    _after_generation(program, functools.partial(_apply, [field.name for field in fields], patch))
-
-
-def _content(desc: Message, field: Any) -> object:
-    return getattr(desc, field.name) if is_repeated(field) or desc.HasField(field.name) else None
+    patch = patch_between(paddles, wanted, without=_SET_FOR_EACH_RUN + _SET_BY_FLEET)
+    if patch.names:
+        _hook_factory(program, patch)
 
 
 def _fit(desc: Message, threads: int, program_id: str) -> None:
@@ -64,15 +50,7 @@ def _fit(desc: Message, threads: int, program_id: str) -> None:
         config.program_id = program_id
 
 
-def _apply(names: list[str], patch: Message, trainer: Any) -> None:
-    desc = trainer.proto_desc
-    for name in names:
-        desc.ClearField(name)
-    desc.MergeFrom(patch)
-    _fit(desc, desc.thread_num, str(id(trainer._program)))
-
-
-def _after_generation(program: Any, edit: Any) -> None:
+def _hook_factory(program: Any, patch: Patch) -> None:
     """Other programs, and inference, which must not push, keep Paddle's descriptor."""
     create = _factory()._create_trainer
 
@@ -81,12 +59,13 @@ def _after_generation(program: Any, edit: Any) -> None:
         trainer = create(*arguments, **keywords)
         generate = trainer._gen_trainer_desc
 
-        def generate_and_edit() -> None:
+        def generate_and_patch() -> None:
             generate()
             if trainer._program is program and not trainer._infer:
-                edit(trainer)
+                patch.apply(trainer.proto_desc)
+                _fit(trainer.proto_desc, trainer.proto_desc.thread_num, str(id(program)))
 
-        trainer._gen_trainer_desc = generate_and_edit
+        trainer._gen_trainer_desc = generate_and_patch
         return trainer
 
     _factory()._create_trainer = create_trainer

@@ -10,7 +10,9 @@ _SCALAR_ATTRS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 13: "va
 _LIST_ATTRS = {3: "ints", 4: "floats", 5: "strings", 7: "bools", 10: "blocks_idx", 11: "longs"}
 _LIST_ATTRS |= {12: "float64s", 14: "vars_name"}
 _SCALAR_VALUES = {1: "b", 2: "i", 3: "r"}
-_ATTR_TYPES = {"op_role_var": list, "op_callstack": list, "op_namescope": str, "sub_block": int, "entry": str}
+_ATTR_TYPES: dict[str, type] = {"op_role_var": list, "op_callstack": list, "sub_block": int, "col": int}
+"""One of these with a value of another type counts as absent."""
+_ATTR_TYPES |= dict.fromkeys(("op_namescope", "entry", "table_class"), str)
 
 
 class Attributes(Mapping[str, Any]):

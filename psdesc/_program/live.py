@@ -20,7 +20,7 @@ _FORMS = "a `Program`, a (main, startup) pair of them, or a list of such pairs"
 def is_live(source: object) -> bool:
     if isinstance(source, tuple | list):
         return any(map(is_live, source))
-    return type(source).__module__.startswith("paddle.")
+    return type(source).__module__.partition(".")[0] == "paddle"
 
 
 def read_live(source: object) -> Model:

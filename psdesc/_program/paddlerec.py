@@ -56,7 +56,8 @@ def read_paddlerec(file: Path, strategy: object, paddle_python: StrPath | None) 
         assumed.append(PROGRAM_ASSUMPTION.finding(message, _place(error, file), severity="warning"))
     if all(op.is_forward for op in program.blocks[0].ops):
         program = replace(program, losses=tuple(outcome["losses"]))
-    return Model(programs=(program,), slots=tuple(outcome["slots"]), findings=(*findings, *assumed))
+    slots = outcome["slots"] if {var.name for var in program.feeds}.issuperset(outcome["slots"]) else []
+    return Model(programs=(program,), slots=tuple(slots), findings=(*findings, *assumed))
 
 
 def _config_source(file: Path, strategy: object) -> tuple[Path | Mapping[Any, Any], list[Finding]]:

@@ -6,6 +6,7 @@ The arguments are the model's folder and a folder for the results; the config co
 from __future__ import annotations
 
 import importlib
+import inspect
 import json
 import os
 import pickle
@@ -33,7 +34,7 @@ def build(folder: Path, config: dict[str, Any], results: Path) -> dict[str, Any]
     outcome: dict[str, Any] = {"slots": names_of(feeds), "losses": names_of(getattr(model, "_cost", None))}
     try:
         # Without a strategy, as in PaddleRec's single-process trainer, this is a plain `minimize`.
-        model.create_optimizer()
+        model.create_optimizer(*[None][: len(inspect.signature(model.create_optimizer).parameters)])
     except Exception as error:
         return {**outcome, "optimizer_error": described(error, folder)}
     save()

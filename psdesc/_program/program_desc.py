@@ -178,9 +178,9 @@ def _damage(blocks: list[Block]) -> str | None:
                 return f"parameter `{var.name}` has the shape {list(var.shape)}"
         for op in block.ops if index == 0 else ():
             if op.type in LOOKUPS:
-                table = block.variables.get(op.input("W") or "")
+                table = block.variables.get(name) if (name := op.input("W")) else None
                 ids, outputs = op.inputs.get("Ids", ()), op.outputs.get("Out", ())
-                declared = ids and outputs and all(name in block.variables for name in ids + outputs)
+                declared = ids and outputs and all(each in block.variables for each in ids + outputs)
                 if not declared or table is None or not table.shape:
                     return f"a `{op.type}` operator lacks its table, ids or output"
     return None

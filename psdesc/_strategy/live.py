@@ -3,11 +3,12 @@
 from typing import Any
 
 from psdesc._base.errors import InputError
-from psdesc._base.findings import Location
+from psdesc._base.findings import Finding, Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._catalog.classes import Mode
 from psdesc._schema.messages import is_repeated
 from psdesc._schema.printer import shortest_float32
+from psdesc._strategy.rules import UNKNOWN_KEY
 
 _RUNNER_KEYS = ("dump_fields_path", "dump_fields", "dump_param", "local_sparse", "remote_sparse")
 _FS_CLIENT_KEYS = ("uri", "user", "passwd", "hadoop_bin")
@@ -15,6 +16,8 @@ _FS_CLIENT_KEYS = ("uri", "user", "passwd", "hadoop_bin")
 
 class LiveSettings(dict[str, Any]):
     """These reached Paddle directly, so nothing was lost in PaddleRec's mapping from YAML."""
+
+    findings: tuple[Finding, ...] = ()
 
 
 def settings_of(strategy: Any) -> LiveSettings:
@@ -34,12 +37,22 @@ def settings_of(strategy: Any) -> LiveSettings:
         section = _written(table)
         if name := section.pop("table_name", ""):
             tables.setdefault(name, section)
-    return LiveSettings(
+    settings = LiveSettings(
         runner=runner,
         hyper_parameters={"adam_d2sum": strategy.adam_d2sum},
         table_parameters=tables,
         stat_var_names=trainer.get("stat_var_names", []),
     )
+    settings.findings = tuple(
+        UNKNOWN_KEY.finding(
+            f"The generated TrainerDesc is the mode's usual one, while Paddle would use `{trainer[key]}`.",
+            Location(field=f"trainer_desc_configs.{key}"),
+            fix="Give the program's `_fleet_opt` to `create_trainer_desc`.",
+        )
+        for key in ("trainer", "device_worker")
+        if trainer.get(key)
+    )
+    return settings
 
 
 def _mode(strategy: Any) -> Mode:

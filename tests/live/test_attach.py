@@ -21,6 +21,7 @@ ROLES = ["PSERVER", "TRAINER"]
         ("an_option_set_on_the_program_is_judged",),
         ("given_descriptors_are_fitted_to_the_rank",),
         ("given_descriptors_are_judged_at_their_lines",),
+        ("as_written_keeps_what_the_script_set_on_the_program",),
         ("a_given_trainer_desc_is_run",),
         ("a_baseline_runs_with_the_scripts_password",),
     ],
@@ -46,8 +47,9 @@ def test_on_real_servers(in_paddle, check):
 
 
 @pytest.mark.paddle
-def test_pslib_takes_other_descriptors(in_paddle):
-    in_paddle("recorded", "pslib_takes_other_descriptors")
+@pytest.mark.parametrize("check", ["pslib_takes_other_descriptors", "pslib_as_written"])
+def test_pslib(in_paddle, check):
+    in_paddle("recorded", check)
 
 
 @pytest.mark.parametrize(

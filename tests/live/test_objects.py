@@ -67,6 +67,10 @@ def test_the_data_feed_equals_the_datasets(in_paddle, case):
     in_paddle("recorded", "data_feed", case)
 
 
+def test_gradients_reach_what_paddles_backward_pass_reaches(in_paddle):
+    in_paddle("gradients", "random_graphs", 30)
+
+
 # Each side loads its schemas when it is first used, so both are used, in both orders.
 USE = {
     "psdesc": """

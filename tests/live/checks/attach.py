@@ -169,6 +169,15 @@ def a_given_trainer_desc_is_run():
     assert not executors_desc(paddle.static.Program()).dump_fields
 
 
+def as_written_keeps_what_the_script_set_on_the_program():
+    minimize("TRAINER")
+    program = paddle.static.default_main_program()
+    program._fleet_opt |= {"dump_fields_path": "dumps", "dump_fields": ["slopes"]}
+    before = executors_desc(program)
+    assert "rule-replaced" not in rules(psdesc.attach(as_written=True))
+    assert executors_desc(program) == before and before.dump_fields
+
+
 def a_baseline_runs_with_the_scripts_password():
     strategy = make_strategy()
     strategy.fs_client_param = {

@@ -50,7 +50,9 @@ def the_older_way_to_set_tables_reaches_a_name_with_a_dot():
     fleet.init()
     rows = paddle.static.nn.sparse_embedding(paddle.static.data("ids", [-1, 1], "int64"), [10, 11])
     strategy = make_strategy()
-    strategy.fleet_desc_configs = {"embedding_0.w_0": {"sparse_shard_num": 7, "sparse_converter": "cat"}}
+    strategy.fleet_desc_configs = {
+        "sparse_embedding_0.w_0": {"sparse_shard_num": 7, "sparse_converter": "cat"}
+    }
     fleet.distributed_optimizer(paddle.optimizer.Adam(RATE), strategy).minimize(paddle.mean(rows))
     generated = psdesc.generate(default_main_program(), strategy)
     assert tables(generated)[0].shard_num == 7

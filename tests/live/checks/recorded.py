@@ -1,6 +1,5 @@
 """Live jobs built from the corpus, against what was recorded for them."""
 
-import os
 import sys
 from unittest import mock
 
@@ -68,13 +67,12 @@ def one_ps(name, role):
             same(desc, trainer_file(recording.folder, index, len(programs)), "trainer")
 
 
-def pslib_job(name):
+def pslib_job(name, **options):
     from tools import record_pslib
 
     folder = CORPUS / "pslib" / name
     case, config = (yaml.safe_load((folder / file).read_text()) for file in ("case.json", "strategy.yaml"))
-    if file := (config.get("pslib") or {}).get("fleet_desc_file"):
-        config["pslib"]["fleet_desc_file"] = os.fspath(folder / file)
+    config["pslib"] = {**(config.get("pslib") or {}), **options}
     mains, startups, losses = record_pslib.build_model(CORPUS / case["model"])
     record_pslib.generate(case, config, mains, startups, losses)
     return folder, mains, config["runner"]["thread_num"]
@@ -108,6 +106,15 @@ def pslib_takes_other_descriptors():
     assert dense.accessor.dense_sgd_param.adam.learning_rate == 0.25
     desc = executors_desc(program)
     assert desc.dump_file_num == 3 and "learning_rate: 0.25" in desc.fleet_desc
+
+
+def pslib_as_written():
+    _, (program,), _ = pslib_job("downpour_lite", worker_skipped_ops=["print"])
+    program._fleet_opt["dump_file_num"] = 3
+    assert "print" not in executors_desc(program).downpour_param.skip_ops
+    psdesc.attach(as_written=True)
+    desc = executors_desc(program)
+    assert "print" in desc.downpour_param.skip_ops and desc.dump_file_num == 3
 
 
 def data_feed(name):
