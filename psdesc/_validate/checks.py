@@ -13,6 +13,7 @@ from psdesc._validate import fields, rules
 from psdesc._validate.cluster import check_trainer_side_rate, mode_caveats
 from psdesc._validate.copies import check_copies, check_worker_param
 from psdesc._validate.job import Job
+from psdesc._validate.model_limits import check_model_limits
 from psdesc._validate.trainer import check_trainers
 
 
@@ -47,6 +48,7 @@ def check_descriptors(
     checked += check_copies(job, name_copies=name_copies)
     checked += check_trainers(job, embedded)
     checked += check_trainer_side_rate(job)
+    checked += check_model_limits(job)
     checked += check_worker_param(job, checked)
     meant = fields.misspelt_paths(documents)
     return [*findings, *(f for f in checked if not fields.follows_from(f, meant)), *mode_caveats(job)]

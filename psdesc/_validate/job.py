@@ -25,11 +25,11 @@ class Job:
     descriptors: Descriptors
     model: Model | None
 
-    @property
+    @cached_property
     def mode(self) -> Mode:
         return "async" if self.pslib else self.descriptors.mode
 
-    @property
+    @cached_property
     def pslib(self) -> bool:
         return self.descriptors.dialect == "pslib"
 
@@ -106,7 +106,7 @@ class Job:
             for table, entry in zip(tables, matches, strict=True)
         ]
 
-    @property
+    @cached_property
     def placed(self) -> list[Placed]:
         """The servers' tables or, with a worker file alone, what it says that they are."""
         return next(iter(self.sides.values()), [])

@@ -181,6 +181,14 @@ SYNC_MODE = Rule(
     "Paddle 2.6.2 for CPU segfaults in `send_barrier`, also on its own descriptors. Use async or geo, or try "
     "the job on your own build first.",
 )
+MODEL_UNFIT = Rule(
+    "model-unfit",
+    "warning",
+    "Paddle generates descriptors for this model, and then cannot train it in this mode.",
+    "On Paddle 2.6.2 a geo job raises on a `sparse_embedding`, and exchanges nothing if it has no sparse "
+    "table. No descriptor can mend that. An op that reads a served table as a whole, as a tied output layer "
+    "does, finds no rows in the trainer, which is an error.",
+)
 GEO_UNSAVED = Rule(
     "geo-unsaved",
     "warning",

@@ -143,9 +143,11 @@ def _needed_ops(trainer: Trainer, served: set[Op]) -> dict[str, str]:
 
 def _own_ops(program: Program, served: set[Op]) -> Iterator[str]:
     """The types of the ops that the losses depend on, and of their gradient ops."""
-    forward = sorted({op.type for op in needed_for(program.blocks, program.losses).ops - served})
+    # Workers skip only ops of block 0.
+    needed = needed_for(program.blocks, program.losses).ops.intersection(program.forward_ops)
+    forward = sorted({op.type for op in needed - served})
     yield from forward
     replaced = {f"{op.type}_grad" for op in served if op.type not in forward}
-    backward = [op.type for block in program.blocks for op in block.ops if op.role & BACKWARD]
+    backward = [op.type for op in program.blocks[0].ops if op.role & BACKWARD]
     gradients = backward or ["fill_constant", *(f"{name}_grad" for name in forward if has_gradient(name))]
     yield from (name for name in gradients if name not in replaced)

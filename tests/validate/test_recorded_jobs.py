@@ -29,6 +29,7 @@ BROKEN = {
     # An empty table.
     "one_ps/own_only_data_norm_async": {"missing-field"},
     "one_ps/own_only_data_norm_geo": {"missing-field"},
+    "one_ps/own_tied_output_async": {"model-unfit"},
     "one_ps/own_two_losses_adam": {"table-not-exchanged"},
     "one_ps/own_two_losses_sgd": {"table-not-exchanged"},
     "one_ps/own_zero_values": {"unknown-class"},
@@ -44,8 +45,7 @@ BROKEN = {
     "pslib/minimal": LABEL_OR_SLOT_NAMES,
     "pslib/multi_task_no_dense_table": {"table-reference"},
     "pslib/opt_local_async": {"worker-unfit"},
-    "pslib/own_bare_branches": {"op-skipped"},
-    "pslib/own_bare_branches_no_dense_table": {"op-skipped", "table-reference"},
+    "pslib/own_bare_branches_no_dense_table": {"table-reference"},
     "pslib/own_file_extra_table": WIDTH | {"unknown-class"},
     "pslib/own_file_one_for_three": WIDTH | UNPAIRED_GRADIENTS,
     # A tag map in a program without `cond_tag`.
@@ -83,3 +83,21 @@ def test_errors_only_where_the_job_is_broken(name):
 def test_a_modes_caveat_is_one_warning(name, rule):
     findings = psdesc.validate(RECORDED[f"one_ps/{name}"] / "expected").findings
     assert [(finding.rule, finding.severity) for finding in findings] == [(rule, "warning")]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("one_ps/criteo_geo_7_servers", "`sparse_embedding`"),
+        ("one_ps/dense_only_geo", "no sparse table"),
+        ("one_ps/mixed_embeddings", "`is_distributed`"),
+        ("one_ps/own_tied_output_async", "`matmul_v2`"),
+        ("pslib/own_bare_branches", "in a branch"),
+    ],
+)
+def test_a_model_that_paddle_cannot_train_is_named_at_its_line(name, words):
+    report = psdesc.validate(RECORDED[name] / "expected", **job_arguments(RECORDED[name]))
+    (finding,) = (finding for finding in report.findings if finding.rule == "model-unfit")
+    assert words in finding.message
+    assert finding.file.endswith(".py")
+    assert finding.line

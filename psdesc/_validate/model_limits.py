@@ -1,0 +1,69 @@
+"""Programs that Paddle generates descriptors for, and then cannot train whatever those say."""
+
+from collections.abc import Iterator
+
+from psdesc._base.findings import Finding
+from psdesc._catalog.ops import LOOKUPS
+from psdesc._program.dataflow import forward_ops
+from psdesc._program.model import Program
+from psdesc._program.one_ps_layout import remote_lookups
+from psdesc._validate import rules
+from psdesc._validate.job import Job
+
+
+def check_model_limits(job: Job) -> Iterator[Finding]:
+    sparse = {entry.name for entry in job.wanted if entry.name}
+    geo = sparse & {placed.table.name for placed in job.placed if placed.table.kind == "geo"}
+    for program in job.programs:
+        if job.mode == "geo":
+            yield from _geo_limits(program, geo, has_sparse_table=bool(sparse))
+        else:
+            yield from _read_in_trainer(job, program, sparse)
+        # Where psdesc generated the files, the generator has named such an embedding.
+        if not job.pslib and job.mode != "geo" and not job.descriptors.manifest:
+            yield from _never_initialised(program)
+
+
+def _geo_limits(program: Program, geo: set[str], *, has_sparse_table: bool) -> Iterator[Finding]:
+    if not has_sparse_table and program.trained:
+        message = (
+            "This geo job has no sparse table, so Paddle adds no `send` op. The servers' dense values never "
+            "change, and each trainer learns on its own."
+        )
+        yield rules.MODEL_UNFIT.finding(message, program.source(program.trained[0]), fix="Use async mode.")
+    for table, (lookup, *_) in program.lookups_by_table.items():
+        if table in geo and lookup.op.attrs.get("is_distributed"):
+            message = (
+                f"`{table}` is a `sparse_embedding`, of which a trainer holds no rows. Geo trainers need all "
+                "of them, and Paddle 2.6.2 raises in `init_worker`."
+            )
+            fix = "Use `paddle.nn.Embedding(sparse=True)`, or async mode."
+            yield rules.MODEL_UNFIT.finding(message, program.source(lookup.op), fix=fix, table=table)
+
+
+def _read_in_trainer(job: Job, program: Program, served: set[str]) -> Iterator[Finding]:
+    """Paddle turns the lookups of block 0 into pulls. Any other op finds no rows."""
+    pulls = {lookup.op for lookup in program.lookups}
+    ops = (op for op in forward_ops(program.blocks) if op not in pulls and "sub_block" not in op.attrs)
+    readers = {table: op for op in ops for table in op.input_names if table in served}
+    for table, op in readers.items():
+        branch = op.type in LOOKUPS
+        message = (
+            f"The rows of `{table}` are on the servers, but this `{op.type}`{' in a branch' * branch} reads "
+            "the trainer's own variable, which does not hold them."
+        )
+        fix = "Look the rows up before the branch." if branch else "Give that op a parameter of its own."
+        severity = rules.warning_if(job.pslib)
+        yield rules.MODEL_UNFIT.finding(message, program.source(op), fix=fix, table=table, severity=severity)
+
+
+def _never_initialised(program: Program) -> Iterator[Finding]:
+    remote = {lookup.table for lookup in remote_lookups(program)}
+    for table, (lookup, *_) in program.lookups_by_table.items():
+        if table not in remote and lookup.op.attrs.get("is_distributed"):
+            message = (
+                f"`{table}` is marked `is_distributed`, so trainers do not initialise it, yet it is in a "
+                "dense table. Paddle 2.6.2 raises in `init_worker`."
+            )
+            fix = "Use `paddle.static.nn.sparse_embedding`."
+            yield rules.MODEL_UNFIT.finding(message, program.source(lookup.op), fix=fix, table=table)
