@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 import psdesc
+from psdesc._program.pslib_layout import pslib_tables
 from psdesc._program.reader import read_model
 from psdesc._schema.messages import new_message
 
@@ -13,7 +14,10 @@ ONE_PS = {
     "runner": {"sync_mode": "async"},
     "hyper_parameters": {"optimizer": {"class": "Adam", "learning_rate": 0.001}},
 }
-PSLIB = {"runner": {"dialect": "pslib"}, "pslib": {"use_cvm": False}}
+PSLIB = {
+    "runner": {"dialect": "pslib"},
+    "pslib": {"use_cvm": False, "dense_table": {"dense_learning_rate": 0.001}},
+}
 IDS, CLICK = torch.tensor([3, 1, 4, 1]), torch.tensor([0, 1, 1, 0])
 
 
@@ -60,4 +64,5 @@ def pslib_trainer(module, inputs):
 
 
 def slots_by_table(module, inputs):
-    return [list(use.slot_key) for use in pslib_trainer(module, inputs).sparse_table]
+    """By the inputs' own names."""
+    return [[slot.ids for slot in use.slots] for use in pslib_tables(read_model((module, inputs)))[0].sparse]

@@ -91,6 +91,13 @@ def test_the_initializer_is_the_codes_and_no_row_is_allocated(init, packed, rows
     assert any("initializer of `emb` is assumed" in finding["message"] for finding in done.findings)
 
 
+@pytest.mark.parametrize("assign", ["weight.data = values", "weight.data.copy_(values)"])
+def test_values_that_are_copied_into_a_large_table_tell_its_initializer(assign):
+    init = f"values = torch.linspace(-0.25, 0.25, 4).repeat(10**5, 1) * 2; self.emb.{assign}"
+    assert generate(init=init, rows=10**5).code == 0
+    assert first_table().common.initializers[0] == "uniform_random&0&-0.5&0.5"
+
+
 def test_a_table_below_the_size_limit_of_other_tensors_takes_no_memory_either():
     assert generate(rows=10**6, init="assert self.emb.weight.is_meta").code == 0
 

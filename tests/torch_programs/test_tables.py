@@ -95,7 +95,7 @@ def test_a_slot_without_gradient_is_pulled_only():
         return log_loss(self.emb(seen).detach() * self.emb(wanted), click)
 
     use = pslib_trainer(module_of(forward, emb=table()), (IDS, IDS, CLICK)).sparse_table[0]
-    assert list(use.slot_key) == ["wanted", "seen"]
+    assert list(use.slot_key) == ["2", "1"]
     assert list(use.slot_gradient) == [use.slot_value[0] + "@GRAD"]
 
 
@@ -292,3 +292,11 @@ def test_reading_a_whole_sparse_table_is_refused_but_its_shape_is_not():
     ) as caught:
         program_of(module, (IDS, True))
     assert caught.value.findings[0].line == forward.__code__.co_firstlineno + 3
+
+
+def test_so_is_reading_the_whole_of_a_table_that_only_a_call_makes_sparse():
+    def forward(self, ids):
+        return self.rows.norm() + functional.embedding(ids, self.rows, sparse=True).sum()
+
+    with pytest.raises(psdesc.InputError, match="`norm` reads the whole of the sparse table `rows`"):
+        program_of(module_of(forward, rows=nn.Parameter(torch.ones(5, 2))), (IDS,))

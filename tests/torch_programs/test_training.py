@@ -89,6 +89,17 @@ def by_hand(self, ids, y):
     return -(y * chance.log() + (1 - y) * (1 - chance).log()).mean()
 
 
+def focal(self, ids, y):
+    chance = rows_of(self, ids)[:, 0].sigmoid()
+    right = y * chance + (1 - y) * (1 - chance)
+    return -((1 - right) ** 2 * right.log()).mean()
+
+
+def packed(self, history, lengths, y):
+    sequences = nn.utils.rnn.pack_padded_sequence(self.emb(history), lengths, True, enforce_sorted=False)
+    return log_loss(self.gru(sequences)[1][0], y)
+
+
 def by_index(self, ids, y):
     return -rows_of(self, ids).log_softmax(1)[torch.arange(len(y)), y].mean()
 
@@ -124,6 +135,12 @@ LEARNERS = {
     ),
     "regression": (lambda self, ids, y: functional.mse_loss(rows_of(self, ids)[:, 0], y), (IDS, IDS.float())),
     "log loss by hand": (by_hand, (IDS, CLICK.float())),
+    "focal loss": (focal, (IDS, CLICK.float())),
+    "hinge loss": (
+        lambda self, ids, y: (1 - y * rows_of(self, ids)[:, 0]).relu().mean(),
+        (IDS, 2.0 * CLICK - 1),
+    ),
+    "packed sequences": (packed, (IDS.view(4, 1).repeat(1, 2), CLICK + 1, CLICK)),
     "cross entropy by hand": (by_index, (IDS, CLICK)),
     "ranking": (
         lambda self, a, b: -functional.logsigmoid(rows_of(self, a) - rows_of(self, b)).mean(),
@@ -189,6 +206,15 @@ def test_lookups_of_feeds_are_one_request():
     trainer = Trainer(read_model(f"{TWINS}:criteo_dnn").programs[0])
     trainer.loss(0)
     assert trainer.requests == 1
+
+
+@pytest.mark.parametrize("name", ["criteo_dnn", "wide_deep", "pslib_ctr_cvm", "data_norm"])
+def test_everything_stays_on_the_device(name):
+    program, meta = read_model(f"{TWINS}:{name}").programs[0], torch.device("meta")
+    trainer = Trainer(program, device=meta, batches=1)
+    trainer.fetch_rows = lambda asked: [trainer.tables[lookup.table][ids] for lookup, ids in asked]
+    trainer.loss(0).backward()
+    assert all(x.grad.is_meta for x in (*trainer.values.values(), *trainer.tables.values()))
 
 
 def with_state():

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from psdesc._base.findings import Location
-from psdesc._program.torch_module.initializers import FACTORIES, TRUNCATED, Start, filled_by
+from psdesc._program.torch_module.initializers import FACTORIES, TRUNCATED, Start, assumed_start, filled_by
 from psdesc._program.torch_module.user_code import ModelFile, as_users_code, line_of, model_error
 
 TABLE_VALUES = 2**16
@@ -79,16 +79,25 @@ class _Construction(TorchFunctionMode):
             self.starts.set(result, start.times(other))
             return result
         if target.is_meta and func == Tensor.data.__set__:  # type: ignore[attr-defined]
-            self.starts.set(target, self.starts.get(other))
+            self._copy(other, target)
             return None
         if target.is_meta and func in _MOVES:
             return target
         if not name.endswith("_") or name.endswith("__") or name in ("requires_grad_", "detach_"):
             return func(*args, **kwargs)
         result = target if target.is_meta else func(*args, **kwargs)
-        start = self.starts.get(other) if name == "copy_" else filled_by(func, target, args[1:], kwargs)
-        self.starts.set(target, start)
+        if name == "copy_":
+            self._copy(other, target)
+        else:
+            self.starts.set(target, filled_by(func, target, args[1:], kwargs))
         return result
+
+    def _copy(self, source: object, target: Tensor) -> None:
+        start = self.starts.get(source)
+        if start is None and target.is_meta and isinstance(source, Tensor):
+            # The target keeps no values to judge by later.
+            start = assumed_start(source)
+        self.starts.set(target, start)
 
     def _make(
         self,

@@ -65,8 +65,7 @@ class _Description:
         self.feeds = find_feeds(inputs, run.steps, self._unique)
         self.names |= inputs | self.feeds.names
         self.losses = {self._unique(_loss_name(path)): path for path in run.losses}
-        self.starts: dict[str, tuple[Start, bool]] = {}
-        """With whether it was seen, not assumed."""
+        self.starts: dict[str, Start] = {}
         self._counts: Counter[str] = Counter()
 
     def _unique(self, name: str) -> str:
@@ -125,9 +124,7 @@ class _Description:
             )
             if is_parameter:
                 owner = self.run.module.get_submodule(torch_name.rpartition(".")[0])
-                seen = self.built.starts.get(tensor)
-                start = seen or assumed_start(tensor, owner)
-                self.starts[name] = start, seen is not None
+                start = self.starts[name] = self.built.starts.get(tensor) or assumed_start(tensor, owner)
                 self.graph.start(name, start.op, **start.attributes)
 
     def _declare_inputs(self) -> None:
@@ -199,16 +196,16 @@ class _Description:
             message = f"The loss does not depend on {_listing(unused)}, so no table holds that."
             at = program.source(unused[0])
             yield rules.PARAMETER_UNUSED.finding(message, at if at.line else self.run.at)
-        by_start: dict[tuple[Start, bool], list[str]] = {}
+        by_start: dict[Start, list[str]] = {}
         for table in program.lookups_by_table:
             by_start.setdefault(self.starts[table], []).append(table)
-        for (start, seen), tables in by_start.items():
-            basis = "as the code fills the weight" if seen else "going by the layer's type and values"
+        for start, tables in by_start.items():
+            basis = "as the code fills the weight" if start.seen else "going by the layer's type and values"
             yield PROGRAM_ASSUMPTION.finding(
                 f"The initializer of {_listing(tables)} is assumed to be {start}, {basis}. Servers draw the "
                 "rows; the weight's own values are not used.",
                 program.source(tables[0]),
-                fix=None if seen else "To choose it, call `nn.init.uniform_` in a `model.py:build` program.",
+                fix=None if start.seen else "To choose it, fill it with `nn.init` in a `model.py:build`.",
             )
         yield from dict.fromkeys(self._lost_options())
 

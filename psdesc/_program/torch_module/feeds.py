@@ -14,6 +14,7 @@ from torch.nn import functional
 from psdesc._program.graph import Variable
 from psdesc._program.torch_module.tracer import Step, Value
 
+_FEW = 32
 Bounds = Literal["starts", "starts and end", "lengths"]
 BOUNDS: dict[Bounds, Callable[[Tensor], Tensor]] = {
     "starts": lambda lengths: lengths.cumsum(0) - lengths,
@@ -32,6 +33,8 @@ class Argument:
     shape: tuple[int, ...]
     dtype: torch.dtype
     bounds: Bounds | None = None
+    examples: tuple[float, ...] = ()
+    """The example's distinct values, if there are few. They are known to be valid."""
 
     def tensor(self, feeds: Mapping[str, tuple[Tensor, Tensor | None]]) -> Tensor:
         parts = [feeds[name] for name in self.feeds]
@@ -90,8 +93,13 @@ def find_feeds(inputs: Mapping[Value, str], steps: Sequence[Step], unique: Calla
             Variable(part, size, dtype, int(value in ragged), stop_gradient=True, is_feed=True)
             for part, size in parts.items()
         ]
-        feeds.arguments.append(Argument(tuple(parts), shape, _widened(tensor)))
+        feeds.arguments.append(Argument(tuple(parts), shape, _widened(tensor), examples=_few_values(tensor)))
     return feeds
+
+
+def _few_values(example: Tensor) -> tuple[float, ...]:
+    distinct = example.detach().double().unique()
+    return tuple(distinct.tolist()) if len(distinct) <= _FEW else ()
 
 
 def _widened(example: Tensor) -> torch.dtype:

@@ -19,6 +19,8 @@ class Start(NamedTuple):
     op: str
     numbers: tuple[float, ...]
     """The op's arguments, without the seed."""
+    seen: bool = True
+    """False if it was told from the layer's type or from values."""
 
     @property
     def attributes(self) -> dict[str, float]:
@@ -29,7 +31,7 @@ class Start(NamedTuple):
         numbers = [number * factor + 0.0 for number in self.numbers]
         if self.op in (NORMAL, TRUNCATED):
             numbers[1] = abs(numbers[1])
-        return Start(self.op, tuple(sorted(numbers) if self.op == UNIFORM else numbers))
+        return self._replace(numbers=tuple(sorted(numbers) if self.op == UNIFORM else numbers))
 
     def __str__(self) -> str:
         kind = {CONSTANT: "constant", UNIFORM: "uniform", NORMAL: "normal", TRUNCATED: "truncated normal"}
@@ -74,9 +76,12 @@ def filled_by(
     return Start(op, tuple(float(given[name]) for name in defaults))
 
 
-def assumed_start(parameter: Tensor, owner: nn.Module) -> Start:
+def assumed_start(parameter: Tensor, owner: nn.Module | None = None) -> Start:
     """The default of the layer's type, unless the values plainly differ from it."""
-    default = _default(parameter, owner)
+    return _judged(parameter, _default(parameter, owner))._replace(seen=False)
+
+
+def _judged(parameter: Tensor, default: Start) -> Start:
     if parameter.is_meta or not parameter.numel():
         return default
     values = parameter.detach().reshape(-1)[:_SAMPLE].double().cpu()
@@ -96,8 +101,8 @@ def assumed_start(parameter: Tensor, owner: nn.Module) -> Start:
     return Start(NORMAL, (0.0, float(f"{spread:.1g}")))
 
 
-def _default(parameter: Tensor, owner: nn.Module) -> Start:
-    if isinstance(owner, nn.Embedding | nn.EmbeddingBag):
+def _default(parameter: Tensor, owner: nn.Module | None) -> Start:
+    if owner is None or isinstance(owner, nn.Embedding | nn.EmbeddingBag):
         return Start(NORMAL, (0.0, 1.0))
     weight = getattr(owner, "weight", None)
     matrix = weight if isinstance(weight, Tensor) and parameter.dim() < 2 else parameter

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import count
 
 from psdesc._base.findings import Location
+from psdesc._catalog.pslib_defaults import LABEL
 from psdesc._program.graph import Op
 from psdesc._program.model import Model, Program
 from psdesc._program.torch_module.rules import FEED_RENAMED
 
-LABEL = "click"
 _LABEL_NAMES = ("label", "labels", "y", "target")
 _MOVE_VALUES = ("assign", "cast", "concat")
 

@@ -34,11 +34,16 @@ class Run:
 def run_once(built: Built, file: str) -> Run:
     module = unwrapped(built.module)
     at, call = line_of(module.forward, file), as_call(module, built.inputs)
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        message = "This module is compiled by TorchScript, wholly or in part, which hides its lookups."
+        raise model_error(message, at, "Give the module as it is before `torch.jit.script` or `trace`.")
     with as_users_code(at), seeded(), in_mode(module, training=True), torch.enable_grad():
         try:
-            if any(map(nn.parameter.is_lazy, state_of(module).values())):
-                _trace(module, call, at)
-            return _trace(module, call, at)
+            lazy, declared = any(map(nn.parameter.is_lazy, state_of(module).values())), _sparse_layers(module)
+            run = _trace(module, call, declared, at)
+            # Only a run gives lazy layers their weights, and shows an `F.embedding` to be sparse.
+            found = {run.state[value] for value in run.sparse}
+            return _trace(module, call, found, at) if lazy or found != declared else run
         except WholeTableError as error:
             function, table = error.args
             raise model_error(
@@ -49,43 +54,39 @@ def run_once(built: Built, file: str) -> Run:
             ) from None
 
 
-def _stand_in(tensor: Tensor) -> Tensor:
+def _stand_in(tensor: Tensor, *, is_table: bool = False) -> Tensor:
     """On the CPU, and a copy of whatever the run might change."""
     if nn.parameter.is_lazy(tensor):
         return tensor
-    if tensor.is_meta:
-        return placeholder(tensor).detach().requires_grad_(tensor.requires_grad)
+    values = placeholder(tensor) if tensor.is_meta or is_table else tensor.detach().cpu()
     if isinstance(tensor, nn.Parameter):
-        return tensor.detach().cpu().requires_grad_(tensor.requires_grad)
-    return tensor.detach().to("cpu", copy=True)
+        return values.detach().requires_grad_(tensor.requires_grad)
+    return values.clone(memory_format=torch.contiguous_format) if values.layout == torch.strided else values
 
 
-def _trace(module: nn.Module, call: Call, at: Location) -> Run:
+def _sparse_layers(module: nn.Module) -> set[str]:
+    """The names of their weights."""
+    layers = (layer for layer in module.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag))
+    weights = {id(layer.weight) for layer in layers if layer.sparse}
+    return {name for name, parameter in module.named_parameters() if id(parameter) in weights}
+
+
+def _trace(module: nn.Module, call: Call, sparse_names: set[str], at: Location) -> Run:
     own = state_of(module)
-    flagged = {
-        id(layer.weight)
-        for layer in module.modules()
-        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse
-    }
-    state = {name: _stand_in(tensor) for name, tensor in own.items()}
-    for name, tensor in module.named_buffers():
-        if tensor.is_meta:
-            state[name] = state[name].clone()
-    tables = {id(state[name]): name.removesuffix(".weight") for name in own if id(own[name]) in flagged}
+    state = {name: _stand_in(tensor, is_table=name in sparse_names) for name, tensor in own.items()}
+    tables = {id(state[name]): name.removesuffix(".weight") for name in sparse_names}
     tracer = Tracer([state[name] for name, _ in module.named_parameters()], tables)
     values = {tracer.value(tensor): name for name, tensor in state.items()}
     examples: dict[Value, Path] = {}
 
     def example(path: Path, tensor: Tensor) -> Tensor:
-        copy = _stand_in(tensor).detach().clone(memory_format=torch.contiguous_format)
+        copy = _stand_in(tensor.detach())
         examples[tracer.value(copy)] = path
         return copy
 
     copies, stateless = map_leaves(call, example), Stateless(module)
     if not examples:
-        raise model_error(
-            "The example inputs hold no tensor.", at, "Give `forward` a batch of a few samples."
-        )
+        raise model_error("The example inputs hold no tensor.", at, "Give a few samples, as torch tensors.")
     with tracer:
         result = stateless(state, copies)
 

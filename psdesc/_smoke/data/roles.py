@@ -12,7 +12,7 @@ from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
 
 Kind = Literal[
-    "show_click", "show", "binary", "class", "distribution",
+    "show_click", "show", "binary", "sign", "class", "distribution",
     "ids", "length", "tag", "target", "mask", "positive", "feature",
 ]  # fmt: skip
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -45,6 +45,8 @@ class Role:
     padding: set[int] = field(default_factory=set)
     tags: list[int] = field(default_factory=list)
     """Values that between them take every branch."""
+    examples: Sequence[float] = ()
+    """Of a PyTorch model: the values in its example input."""
 
     @property
     def kind(self) -> Kind:
@@ -59,6 +61,9 @@ class Role:
 def roles_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Role]:
     graph = _Graph(program)
     roles = {var.name: Role() for var in feeds}
+    for argument in program.module.arguments if program.module else ():
+        if len(argument.feeds) == 1 and not argument.bounds and argument.feeds[0] in roles:
+            roles[argument.feeds[0]].examples = argument.examples
     for name, kind in graph.counters():
         if name in roles:
             roles[name].add(kind)
@@ -72,6 +77,12 @@ def roles_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Role]:
             role.add("binary")
         elif var.dtype == "bool" or "mask" in var.name.lower():
             role.add("mask")
+        elif role.examples and role.kinds <= {"positive"} and var.name not in graph.into_layers:
+            # What only the loss reads is most likely its label, in a formula of the user's own.
+            if set(role.examples) <= {0, 1} and "weight" not in var.name.lower():
+                role.add("binary")
+            elif set(role.examples) == {-1, 1}:
+                role.add("sign")
     return roles
 
 

@@ -27,7 +27,7 @@ FIELDS = 32
 OPEN_SIZE = 4
 """For an axis whose size the program leaves open."""
 LONGEST_SEQUENCE = 3
-_LABELS: tuple[Kind, ...] = ("show_click", "binary", "class", "distribution", "target")
+_LABELS: tuple[Kind, ...] = ("show_click", "binary", "sign", "class", "distribution", "target")
 _CLASS_BORDERS = (0.3, 0.9, 1.5)
 """Classes are uneven, as clicks are, so that a model has something to learn from its first step."""
 
@@ -112,7 +112,7 @@ def _whole_numbers(feed: _Feed, role: Role) -> list[int]:
     if feed.kind == "length":
         longest = role.limit - 1 if role.limit else OPEN_SIZE
         return [longest, *range(1, min(longest, VOCABULARY))]
-    return [1, 2, 3]
+    return [int(x) for x in role.examples if feed.whole and abs(x) < 2**53] or [1, 2, 3]
 
 
 def _choose_effects(feeds: Sequence[_Feed], seed: int) -> None:
@@ -210,6 +210,8 @@ def _label(feed: _Feed, score: float) -> list[Any]:
         return [0.5 + 0.5 * score] * feed.width
     if feed.kind == "binary":
         return [int(score > feed.border)] * feed.width
+    if feed.kind == "sign":
+        return [1 if score > feed.border else -1] * feed.width
     if feed.kind == "show_click":
         return [1, int(score > feed.border), *[0] * feed.width][: feed.width]
     rank = bisect(_CLASS_BORDERS, score)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._catalog.pslib_defaults import LABEL
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import Table
 from psdesc._schema.messages import Message, new_message
 
-LABEL = "click"
 _UNKNOWN_WIDTH = 8
 _UNKNOWN_ROWS = 100_000
 

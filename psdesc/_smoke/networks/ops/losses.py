@@ -44,8 +44,8 @@ def _sigmoid_cross_entropy(node: Node) -> Step:
     ignored, normalize = node.attr("ignore_index", -100), node.attr("normalize")
 
     def cross_entropy(x: Tensor, label: Tensor, weight: Tensor | None) -> Tensor:
-        counted = label != ignored
-        loss: Tensor = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
+        counted: Tensor = label != ignored
+        loss = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
         if weight is not None:
             # As Paddle 2.6 has it: `weight` scales the smooth term of the loss, but all of the sigmoid in
             # the gradient.
