@@ -14,6 +14,7 @@ from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.job import Descriptors
 from psdesc._program.model import Model
 from psdesc._validate.checks import check_descriptors
+from psdesc._validate.fields import once_across_copies
 from psdesc._validate.rules import LEARNING_RATE_HIGH
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
             return _validate_strategy(source, options)
         descriptors = load_descriptors(source, **options.cluster)
     except InputError as error:
-        return Report(findings=error.findings)
+        return Report(findings=tuple(once_across_copies(error.findings)))
     generated = isinstance(source, Generated)
     earlier, findings = source.findings if isinstance(source, Generated) else (), list[Finding]()
     try:

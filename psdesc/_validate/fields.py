@@ -1,6 +1,7 @@
 """Fields that Paddle's parser would stop at."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from psdesc._base.findings import Finding, Location, Severity
 from psdesc._base.suggest import nearest, suggest
@@ -31,6 +32,18 @@ def unknown_fields(documents: list[Document]) -> Iterator[Finding]:
         )
         message = f"There is no field `{name}` here{meant}, so Paddle {outcome}.{also}"
         yield rules.UNKNOWN_FIELD.finding(message, at, fix=suggest(name, known))
+
+
+def once_across_copies(mistakes: Iterable[Finding]) -> list[Finding]:
+    """Of files that do not parse. The copies of a table are edited together, so they break together."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for found in mistakes:
+        in_table = (found.field or "").partition(".downpour_table_param")[2]
+        alike.setdefault((found.message, in_table or f"{found.file}:{found.line}"), []).append(found)
+    return [
+        replace(first, message=first.message + elsewhere([Location(f.file, f.line) for f in others]))
+        for first, *others in alike.values()
+    ]
 
 
 def misspelt_paths(documents: list[Document]) -> set[str]:

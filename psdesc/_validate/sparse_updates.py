@@ -21,6 +21,7 @@ from psdesc._validate.values import Complaint
 from psdesc._validate.wording import unknown_class
 
 _BLOCKS = ("naive", "adagrad", "adam")
+_TINY_G2SUM = 1e-6
 _WIDE_RANGE, _RUINOUS_RANGE = 2, 10
 _NARROW_BOUNDS, _RUINOUS_BOUNDS = 0.1, 0.01
 """The distance between the bounds."""
@@ -98,9 +99,15 @@ def _complaints(kind: SparseRuleKind, settings: Any) -> Iterator[tuple[str, Comp
         yield "beta1_decay_rate", values.judge_decay(settings.beta1_decay_rate, ADAM_DEFAULTS["beta1"])
         yield "beta2_decay_rate", values.judge_decay(settings.beta2_decay_rate, ADAM_DEFAULTS["beta2"])
         yield "ada_epsilon", values.judge_epsilon(settings.ada_epsilon, zero_tolerated=True)
-    elif kind.formula in ("adagrad", "std_adagrad") and not 1e-12 < settings.initial_g2sum < math.inf:
-        outcome = "Steps are scaled by sqrt(G0 / (G0 + G)), which is then 0 or NaN"
-        yield "initial_g2sum", Complaint(rules.OPTIMIZER_VALUE, outcome, "Use a positive value, such as 3.")
+    elif kind.formula in ("adagrad", "std_adagrad") and not _TINY_G2SUM < settings.initial_g2sum < math.inf:
+        tiny = 0 < settings.initial_g2sum <= _TINY_G2SUM
+        outcome = (
+            f"Steps are scaled by sqrt(G0 / (G0 + G)), which is then {'almost 0' if tiny else '0 or NaN'}"
+        )
+        yield (
+            "initial_g2sum",
+            Complaint(rules.OPTIMIZER_VALUE, outcome, "Use a value such as 3.", rules.warning_if(tiny)),
+        )
 
 
 def _judge_range(spread: float) -> Complaint | None:

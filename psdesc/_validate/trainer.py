@@ -114,6 +114,9 @@ def _unfit_classes(trainer: Trainer) -> Iterator[Finding]:
         outcome = "Those of a heter pipeline need each other and a `heter_section_param`, or Paddle crashes"
     elif downpour and desc.class_name != _DISTRIBUTED:
         outcome = "That trainer does not start the dense puller that the worker uses, and Paddle crashes"
+    elif known_mode and job.mode == "sync" and wrong:
+        outcome = "Those are for async jobs, but the tables have `sync: true`, so dense weights never move"
+        fix = f"Set `sync` to false in every table. For a sync job: {fix}"
     elif known_mode and job.mode != "async" and wrong:
         outcome = (
             f"In a job of mode {job.mode} they look for dense tables to pull, and crash or undo the training"

@@ -26,7 +26,7 @@ DENSE_ADAM = RateLimits(0.001, 0.1, 1)
 DENSE_SGD = RateLimits(0.01, 0.5, 2)
 SPARSE_ADAM = RateLimits(0.001, 0.5, 20)
 SPARSE_OTHER = RateLimits(0.05, 1, 20)
-_NEGLIGIBLE_RATE = 1e-9
+_NEGLIGIBLE_RATE = 1e-8
 """Such a step is lost when it is added to a float32 weight of ordinary size."""
 
 

@@ -63,6 +63,14 @@ def test_a_descriptor_that_does_not_parse_is_an_error(tmp_path):
     assert (done.code, done.errors[0]["line"]) == (1, 3)
 
 
+def test_the_same_syntax_error_in_every_copy_is_one_finding(tmp_path):
+    for name in ("server.prototxt", "worker.prototxt"):
+        write(tmp_path / name, (ASYNC / name).read_text().replace("PS_DENSE_TABLE", "PS_DENSE"))
+    (finding,) = psdesc.validate(tmp_path).findings
+    assert (finding.rule, finding.line) == ("syntax", 196)
+    assert "worker.prototxt:196 and worker.prototxt:413" in finding.message
+
+
 def test_a_misspelt_field_is_not_reported_again_as_absent(tmp_path):
     for name in ("server.prototxt", "worker.prototxt"):
         write(tmp_path / name, (ASYNC / name).read_text().replace("embedx_dim: 7", "embedx_dims: 7"))

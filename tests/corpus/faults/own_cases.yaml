@@ -800,3 +800,21 @@ trainer_copy_lists_unpaired:
   base: async
   trainer: {copy_table_config.src_sparse_tables: [0]}
   finds: [error trainer-setting dest_sparse_tables]
+sparse_g2sum_as_epsilon:
+  base: async
+  both:
+    table1.accessor.embed_sgd_param.adagrad.initial_g2sum: 1.0e-8
+    table1.accessor.embedx_sgd_param.adagrad.initial_g2sum: 1.0e-8
+  finds: [warning optimizer-value initial_g2sum]
+dense_rate_as_epsilon:
+  base: async
+  both: {table2.common.initializers.5: fill_constant&1e-8}
+  finds: [error learning-rate initializers]
+sync_flag_on_every_table:
+  base: ctr
+  both: {table0.common.sync: true, table1.common.sync: true, table2.common.sync: true}
+  finds: [error worker-unfit class_name]
+trainer_extra_dense_entry:
+  base: async
+  trainer: {pull_dense_param.dense_table: [{table_id: 2, dense_value_name: [hidden.b_0, hidden.w_0, out.b_0, out.w_0]}, {table_id: 7}]}
+  finds: [warning table-reference table_id]
