@@ -15,13 +15,8 @@ _MOVE_VALUES = ("assign", "cast", "concat")
 
 
 def with_numbered_slots(model: Model, *, label: bool) -> Model:
-    """Each slot without a number gets the lowest that is free; with `label`, the label becomes `click`.
-
-    A Paddle program is returned as it is: its names are what its trainers will see.
-    """
-    program = model.programs[0]
-    if program.module is None:
-        return model
+    """Each slot without a number gets the lowest that is free; with `label`, the label becomes `click`."""
+    (program,) = model.programs
     looked_up = {lookup.ids for lookup in program.lookups}
     slots = [var.name for var in program.feeds if var.name in looked_up and not var.name.isdecimal()]
     free = (str(number) for number in count(1) if str(number) not in program.variables)
