@@ -1,6 +1,7 @@
 """A program and a strategy to descriptors."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from psdesc._descriptors.writer import write_folder
 from psdesc._emit.job import emit
 from psdesc._plan.plan import Plan, Request
 from psdesc._plan.planner import make_plan
+from psdesc._plan.remarks import listing
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
 from psdesc._schema.versions import Target
@@ -86,19 +88,39 @@ def plan_for(
     return make_plan(request)
 
 
-def carry_out(plan: Plan, model: Model | None, *, binary: bool = False, data_feed: bool = False) -> Generated:
-    """Emit `plan`, and validate the result against `model`."""
+def carry_out(
+    plan: Plan,
+    model: Model | None,
+    *,
+    binary: bool = False,
+    data_feed: bool = False,
+    keep: Callable[[Iterable[Finding]], list[Finding]] = list,
+) -> Generated:
+    """Emit `plan`, and validate the result against `model`. `keep` drops the findings that are ignored."""
     files, descriptors, origins = emit(plan, binary=binary, data_feed=data_feed)
     generated = Generated(files=files, _descriptors=descriptors, _model=plan.request.model, _origins=origins)
-    checked = [at_origin(finding, generated) for finding in check_descriptors(descriptors, model)]
-    return replace(generated, findings=_one_per_cause(plan.request.remarks.findings, checked))
+    checked = keep(at_origin(finding, generated) for finding in check_descriptors(descriptors, model))
+    return replace(generated, findings=_one_per_cause(keep(plan.request.remarks.findings), checked))
 
 
 def _one_per_cause(planned: list[Finding], checked: list[Finding]) -> tuple[Finding, ...]:
     """Where the generator has named a line as an error, what validation sees there is its consequence."""
     explained = {(f.file, f.line, f.line or f.field) for f in planned if f.severity == "error"}
     rest = (f for f in checked if (f.file, f.line, f.line or f.field) not in explained and f not in planned)
-    return (*planned, *dict.fromkeys(rest))
+    return (*planned, *_once_for_all_tables(dict.fromkeys(rest)))
+
+
+def _once_for_all_tables(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """One line of a strategy can make the same mistake in every table."""
+    alike: dict[object, list[Finding]] = {}
+    for f in findings:
+        cause = (f.rule, f.severity, f.file, f.line, re.sub(r"[\d.]+", "", f.fix or ""))
+        alike.setdefault(cause if f.table and f.line else f, []).append(f)
+    for first, *others in alike.values():
+        tables = list(dict.fromkeys(str(other.table) for other in others if other.table != first.table))
+        more = f" The same goes for {listing(tables)}." if tables else ""
+        yield replace(first, message=first.message + more)
+        yield from (other for other in others if other.table == first.table)
 
 
 def write_generated(generated: Generated, folder: Path, *, force: bool) -> Generated:

@@ -52,7 +52,6 @@ def generate_job(
     job: Job, *, rank: int = 0, needs_password: bool = False, binary: bool = False, data_feed: bool = False
 ) -> Generated:
     plan = plan_job(job, rank=rank, needs_password=needs_password)
-    generated = carry_out(plan, plan.request.model, binary=binary, data_feed=data_feed)
     # A table may be named by its parameter or by its id, and findings know only one of the two.
     twins = {
         str(table.id): table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo")
@@ -60,7 +59,8 @@ def generate_job(
     twins |= {name: table_id for table_id, name in twins.items()}
     twins |= {str(table.id): "MergedDense" for table in plan.tables if table.kind in ("dense", "data_norm")}
     also = tuple(entry._replace(table=twins[entry.table]) for entry in job.ignore if entry.table in twins)
-    return replace(generated, findings=tuple(replace(job, ignore=job.ignore + also).own(generated.findings)))
+    keep = replace(job, ignore=job.ignore + also).own
+    return carry_out(plan, plan.request.model, binary=binary, data_feed=data_feed, keep=keep)
 
 
 def for_each_job(jobs: Iterable[Job], run: Callable[[Job], Report]) -> Report:

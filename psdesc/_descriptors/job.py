@@ -7,7 +7,7 @@ from functools import cached_property
 from psdesc._base.cluster import Cluster
 from psdesc._base.limits import CLUSTER_ROLES
 from psdesc._catalog.classes import Dialect, Mode
-from psdesc._catalog.sharding import dense_block
+from psdesc._catalog.sharding import dense_block, dense_slice
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.manifest import Manifest
 from psdesc._descriptors.mode import likely_mode
@@ -49,10 +49,22 @@ class Descriptors:
         embeds_fleet = any(doc.message.fleet_desc for doc in self.trainer_descs)
         return "pslib" if self.fleet or embeds_fleet else "one_ps"
 
-    @property
+    @cached_property
     def rank(self) -> int:
-        """The rank that the files were written for."""
-        return self.manifest.rank if self.manifest else 0
+        """The rank that the files were written for; without a manifest, what they bear out."""
+        if self.manifest:
+            return self.manifest.rank
+        return self._mpi_rank if self._holds_slices_of(self._mpi_rank, self.cluster.servers) else 0
+
+    @property
+    def _mpi_rank(self) -> int:
+        return int(max(self.trainer_descs[0].message.mpi_rank, 0)) if self.trainer_descs else 0
+
+    def _holds_slices_of(self, rank: int, servers: int) -> bool:
+        dense = (table for table in self.tables if table.kind == "dense" and table.dialect == "one_ps")
+        return all(
+            len(dense_slice(t.fea_dim, servers, rank)) in t.node.message.common.dims[:1] for t in dense
+        )
 
     @cached_property
     def server_tables(self) -> list[Table]:
@@ -106,6 +118,9 @@ class Descriptors:
 
     def _inferred_servers(self) -> int:
         dense = [table for table in self.tables if table.kind == "dense" and table.dialect == "one_ps"]
+        # The last server's slice is shorter than the others.
+        if dense and self._mpi_rank and self._holds_slices_of(self._mpi_rank, self._mpi_rank + 1):
+            return self._mpi_rank + 1
         for table in sorted(dense, key=lambda table: -table.fea_dim):
             dims = table.node.message.common.dims
             if dims and 0 < dims[0] < table.fea_dim:

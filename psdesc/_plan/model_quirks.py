@@ -21,13 +21,17 @@ def rate_factor(program: Program, name: str) -> float:
     return next((factor for op in ops if isinstance(factor := op.attrs.get("scale"), float)), 1.0)
 
 
+def make_it_sparse(program: Program) -> str:
+    return f"Make large embeddings sparse tables with `{'sparse=True' if program.module else 'sparse_embedding'}`."
+
+
 def check_model(
     request: Request, mode: Mode, groups: list[TableGroup], served: set[str], choice: Choice
 ) -> None:
     """`served` are the sparse tables whose rows trainers pull for each batch."""
     for program in request.model.programs:
         _check_lookups(request, mode, program, served)
-        _note_dense_embeddings(request, program, {lookup.table for lookup in remote_lookups(program)})
+        _note_dense_embeddings(request, mode, program)
         if mode != "geo":
             _note_lost_options(request, program, served)
         if request.cluster.heter_trainers and mode not in ("geo", "gpubox"):
@@ -81,21 +85,24 @@ def _check_gpubox_slot(request: Request, program: Program, lookup: Lookup) -> No
     request.remarks.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=lookup.table)
 
 
-def note_dense_embedding(request: Request, program: Program, lookup: Lookup) -> None:
+def note_dense_embedding(request: Request, program: Program, lookup: Lookup, *, fatal: bool = False) -> None:
+    effect = " Trainers never initialise it, so Paddle raises in `init_worker`." * fatal
     request.remarks.say(
         rules.EMBEDDING_IS_DENSE,
         program.source(lookup.op),
         f"`{lookup.table}` is marked `is_distributed`, but this `{lookup.op.type}` makes no "
         "sparse table: its "
-        f"{program.variables[lookup.table].size:,} values go into the dense table.",
+        f"{program.variables[lookup.table].size:,} values go into the dense table.{effect}",
         "Use `paddle.static.nn.sparse_embedding`.",
+        severity="error" if fatal else None,
     )
 
 
-def _note_dense_embeddings(request: Request, program: Program, sparse: set[str]) -> None:
+def _note_dense_embeddings(request: Request, mode: Mode, program: Program) -> None:
+    sparse = {lookup.table for lookup in remote_lookups(program)}
     for table, lookups in program.lookups_by_table.items():
         if table not in sparse and lookups[0].op.attrs.get("is_distributed"):
-            note_dense_embedding(request, program, lookups[0])
+            note_dense_embedding(request, program, lookups[0], fatal=mode != "geo")
 
 
 def _note_lost_options(request: Request, program: Program, served: set[str]) -> None:

@@ -13,7 +13,7 @@ from psdesc._catalog.classes import (
     default_table_class,
 )
 from psdesc._plan import rules
-from psdesc._plan.model_quirks import check_model
+from psdesc._plan.model_quirks import check_model, make_it_sparse
 from psdesc._plan.one_ps_common import common_fields
 from psdesc._plan.one_ps_sparse import SparseTable
 from psdesc._plan.optimizer import Choice, choose_optimizer
@@ -162,7 +162,7 @@ def _merged_table(request: Request, mode: Mode, group: TableGroup, choice: Choic
         message = (
             f"Table {group.id} would hold {rows:,} rows or values, and a descriptor holds less than 2^32."
         )
-        fix = "Make large embeddings sparse tables with `sparse_embedding`."
+        fix = make_it_sparse(program)
         request.remarks.refuse(rules.REFUSED_MODEL, program.source(group.name), message, fix)
     geo = group.kind == "sparse"
     if geo and (section := request.strategy.tables.get(group.name)) and section.settings:

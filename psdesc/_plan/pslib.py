@@ -10,6 +10,7 @@ from psdesc._catalog.accessors import ACCESSORS
 from psdesc._catalog.classes import PSLIB_SERVICE, TABLE_TYPES
 from psdesc._catalog.ops import PULL_SPARSE_OPS
 from psdesc._plan import rules
+from psdesc._plan.model_quirks import make_it_sparse
 from psdesc._plan.optimizer import OPTIMIZER
 from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
 from psdesc._plan.pslib_fleet_file import FLEET_FILE, read_fleet_file, worker_of
@@ -144,9 +145,7 @@ def _dense_table(request: Request, group: DenseGroup, at: Location) -> TablePlan
         message = (
             f"Dense table {group.id} would hold {group.size:,} values, and a descriptor holds less than 2^32."
         )
-        remarks.refuse(
-            rules.REFUSED_MODEL, at, message, "Make large embeddings sparse tables with `sparse_embedding`."
-        )
+        remarks.refuse(rules.REFUSED_MODEL, at, message, make_it_sparse(request.model.programs[0]))
     fields = {path: given.get(key, Setting(default)) for key, (path, default) in keys.items()}
     fields |= {"table_id": derived(group.id, "the order of losses"), "type": Setting(TABLE_TYPES["dense"])}
     fields["accessor.fea_dim"] = derived(group.size, "the shapes")

@@ -98,8 +98,9 @@ EMBEDDING_IS_DENSE = Rule(
     "embedding-is-dense",
     "warning",
     "An embedding that is marked distributed ends up in a dense table.",
-    "Every trainer then holds and exchanges all of its rows. `paddle.static.nn.sparse_embedding` makes a "
-    "sparse table in both dialects.",
+    "Every trainer then holds and exchanges all of its rows. Outside geo mode, one-PS trainers do not even "
+    "start, which makes this an error. `paddle.static.nn.sparse_embedding` makes a sparse table in both "
+    "dialects.",
 )
 SECTION_DROPPED = Rule(
     "table-section-dropped",

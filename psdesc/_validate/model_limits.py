@@ -66,4 +66,5 @@ def _never_initialised(program: Program) -> Iterator[Finding]:
                 "dense table. Paddle 2.6.2 raises in `init_worker`."
             )
             fix = "Use `paddle.static.nn.sparse_embedding`."
-            yield rules.MODEL_UNFIT.finding(message, program.source(lookup.op), fix=fix, table=table)
+            at = program.source(lookup.op)
+            yield rules.MODEL_UNFIT.finding(message, at, fix=fix, table=table, severity="error")

@@ -34,7 +34,7 @@ one_ps/rule_adagrad_kinds | warning rule-unfilled | SparseAdaGradV2SGDRule | bou
 one_ps/rule_without_name | warning rule-replaced | learning_rate | Without a `name`
 one_ps/wide_deep_per_table | warning key-dropped | zero_init | false
 one_ps/mixed_embeddings | warning parameter-option-lost | sparse_embedding | table_class
-one_ps/mixed_embeddings | warning embedding-is-dense | embedding | dense table
+one_ps/mixed_embeddings | error embedding-is-dense | embedding | init_worker
 one_ps/slot_dnn_defaults | error cvm-layout | sparse_embedding | CtrCommonAccessor
 one_ps/fs_client_without_uri | warning key-dropped | fs_client | uri
 one_ps/dump_fields_as_string | warning text-as-list | dump_fields | [label]
@@ -143,3 +143,14 @@ def test_the_trainer_factory_tells_its_caller(case, rule, said):
     opt_info = read_opt_info(CORPUS / "trainer_factory" / case)
     psdesc.create_trainer_desc(opt_info, program_id="0", thread_num=2, on_finding=heard.append)
     assert any(finding.rule == rule and said in str(finding) for finding in heard), heard
+
+
+def test_one_line_that_breaks_every_table_is_one_finding(tmp_path):
+    strategy = tmp_path / "strategy.yaml"
+    strategy.write_text(
+        "runner.sync_mode: async\nhyper_parameters.optimizer: {class: Adam, learning_rate: 0.0}"
+    )
+    findings = generate_case("one_ps/wide_deep_async", strategy=strategy).findings
+    (error,) = (finding for finding in findings if finding.severity == "error")
+    assert (error.rule, error.line) == ("learning-rate", 2)
+    assert "`MergedDense`" in error.message.partition("The same goes for")[2]

@@ -29,6 +29,7 @@ BROKEN = {
     # An empty table.
     "one_ps/own_only_data_norm_async": {"missing-field"},
     "one_ps/own_only_data_norm_geo": {"missing-field"},
+    "one_ps/mixed_embeddings": {"model-unfit"},
     "one_ps/own_tied_output_async": {"model-unfit"},
     "one_ps/own_two_losses_adam": {"table-not-exchanged"},
     "one_ps/own_two_losses_sgd": {"table-not-exchanged"},
