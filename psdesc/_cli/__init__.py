@@ -1,5 +1,6 @@
 """The command line: argument parsing, and nothing else."""
 
+import gc
 import importlib
 
 import click
@@ -63,4 +64,9 @@ def cli() -> None:
 
 
 def main() -> None:
-    cli(prog_name="psdesc")
+    # A command builds many objects and few cycles, so collecting early, or on the way out, only costs time.
+    gc.set_threshold(200_000)
+    try:
+        cli(prog_name="psdesc")
+    finally:
+        gc.freeze()

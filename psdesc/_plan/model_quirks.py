@@ -22,7 +22,8 @@ def rate_factor(program: Program, name: str) -> float:
 
 
 def make_it_sparse(program: Program) -> str:
-    return f"Make large embeddings sparse tables with `{'sparse=True' if program.module else 'sparse_embedding'}`."
+    how = "sparse=True" if program.module else "sparse_embedding"
+    return f"Make large embeddings sparse tables with `{how}`."
 
 
 def check_model(
