@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import random
 import shutil
+import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,12 +14,14 @@ from psdesc._base.paddle_python import find_paddle_python
 from psdesc._smoke.job import OnProgress, SmokeJob
 from psdesc._smoke.paddle_engine.guest.plan import SURVEY, Plan
 from psdesc._smoke.paddle_engine.logs import cause_in
-from psdesc._smoke.paddle_engine.planning import free_ports
 from psdesc._smoke.paddle_engine.refusals import check_survey
-from psdesc._smoke.paddle_engine.watch import Watch
+from psdesc._smoke.paddle_engine.watch import BarrierRaceError, Watch
 from psdesc._smoke.processes.supervisor import ClusterError, Launcher, scratch_folder
 
 _SCRIPT = Path(__file__).parent / "guest" / "start.py"
+_ATTEMPTS = 4
+_PORTS = range(20_000, 32_000)
+"""Below the ports that Linux gives to outgoing connections."""
 
 
 class PaddleClusters:
@@ -36,12 +40,18 @@ class PaddleClusters:
 
     def run(self, plan: Plan, on_progress: OnProgress | None = None) -> list[Any]:
         """Fresh servers and trainers; returns what each trainer did."""
+        for attempt in range(_ATTEMPTS - 1):
+            with contextlib.suppress(BarrierRaceError):
+                return self._attempt(plan._replace(one_core=attempt > 0), on_progress, may_retry=True)
+        return self._attempt(plan._replace(one_core=True), on_progress, may_retry=False)
+
+    def _attempt(self, plan: Plan, on_progress: OnProgress | None, *, may_retry: bool) -> list[Any]:
         for left in (*self.folder.glob("server-*"), *self.folder.glob("trainer-*")):
             shutil.rmtree(left) if left.is_dir() else left.unlink()
-        plan._replace(ports=free_ports(len(plan.server_texts))).write(self.folder)
+        plan._replace(ports=_free_ports(len(plan.server_texts))).write(self.folder)
         servers = [f"server {rank}" for rank in range(len(plan.server_texts))]
         trainers = [f"trainer {rank}" for rank in range(plan.trainers)]
-        watch = Watch(self._job, self.folder, servers, trainers)
+        watch = Watch(self._job, self.folder, servers, trainers, may_retry=may_retry)
 
         def progress(phase: str, done: int, total: int) -> None:
             watch.note_activity()
@@ -60,6 +70,18 @@ class PaddleClusters:
         if finding := watch.logged_failure():
             raise ClusterError(finding)
         return [results[role] for role in trainers]
+
+
+def _free_ports(count: int) -> tuple[int, ...]:
+    """Any would do in a private network; without one, they must be free here."""
+    ports = []
+    for port in random.SystemRandom().sample(_PORTS, len(_PORTS)):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            ports.append(port)
+        if len(ports) == count:
+            return tuple(ports)
+    return tuple(_PORTS[:count])  # this machine's own loopback is down
 
 
 @contextlib.contextmanager

@@ -5,10 +5,11 @@ import re
 _GLOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ \S+\] ")
 _COMPLAINT = re.compile(
     r"^[WEF]\d{4} |libprotobuf (ERROR|FATAL)|^\s*what\(\):|^error message: |^\w+Error: (?!`)|"
-    r"not registered|is not defined|corrupt|double free|^(free|malloc|realloc|munmap_chunk)\(\)|Assertion"
+    r"not registered|init optimizer failed|is not defined|"
+    r"corrupt|double free|^(free|malloc|realloc|munmap_chunk)\(\)|Assertion"
 )
 _NOISE = re.compile(r"Not connected to|Socket\{|Fail to wait EPOLLOUT|Connection refused")
-_FRAME = re.compile(r"^\d+\s+(?:\S+ )?paddle::(?:\w+::)*?(\w+::~?\w+)[(<]", re.MULTILINE)
+_FRAME = re.compile(r"^\d+\s+(?:\S+ )?paddle::(?:\w+::)*?(\w+)(?:<[\w:, ]+>)?(::~?\w+)[(<]", re.MULTILINE)
 _FATAL_SIGNAL = re.compile(r"FatalError: `(.+)` is detected")
 _SOURCE_FILE = re.compile(r" ?\(at \S+\)|\[libprotobuf \w+ \S+\] |^what\(\): +|^error message: ")
 _MOST_COMPLAINTS = 3
@@ -34,5 +35,5 @@ def cause_in(log: str) -> str | None:
     parts = [f'Paddle logged "{"; ".join(said)}"'] if said else []
     if fatal := _FATAL_SIGNAL.search(log):
         frames = _FRAME.findall(log[: fatal.start()])
-        parts.insert(0, fatal[1].lower() + (f" in `{frames[-1]}`" if frames else ""))
+        parts.insert(0, fatal[1].lower() + (f" in `{''.join(frames[-1])}`" if frames else ""))
     return ", after ".join(parts) or None

@@ -1,8 +1,5 @@
 """A smoke job, turned into the plain data that Paddle's interpreter can read."""
 
-import contextlib
-import random
-import socket
 from collections.abc import Mapping
 
 from psdesc._base.errors import cannot_run
@@ -22,8 +19,6 @@ from psdesc._smoke.paddle_engine.programs import kept_ops, main_part, names_in_u
 from psdesc._smoke.paddle_engine.texts import server_text, text_of
 from psdesc._smoke.variables import feed_shape, row_width
 
-_PORTS = range(20_000, 32_000)
-"""Below the ports that Linux gives to outgoing connections."""
 _ASSUMED_GEO_STEP = 4
 _FIRST_PROBE_KEY = 2**62 + 2**61 + 12_345
 _WIDEST_PULL = 2**20
@@ -49,7 +44,6 @@ def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
         tables={table.id: _table_plan(table, servers) for table in descriptors.client_tables},
         programs=[_program_plan(job, index, steps) for index in range(len(job.model.programs))],
         trainers=trainer_processes(job),
-        ports=[],
         geo_step=(geo_step or _ASSUMED_GEO_STEP) if geo else 0,
         optimizer_class=optimizer_class,
         optimizer_arguments=optimizer_arguments,
@@ -59,18 +53,6 @@ def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
         loads=job.load is not None,
         saves=saves,
     )
-
-
-def free_ports(count: int) -> list[int]:
-    """Any would do in a private network; without one, they must be free here."""
-    ports = []
-    for port in random.SystemRandom().sample(_PORTS, len(_PORTS)):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            ports.append(port)
-        if len(ports) == count:
-            return ports
-    return list(_PORTS[:count])  # this machine's own loopback is down
 
 
 def _optimizer(job: SmokeJob, geo: bool) -> tuple[str, dict[str, float]]:

@@ -14,6 +14,7 @@ from psdesc._smoke.paddle_engine.programs import kept_ops, names_in_use
 from psdesc._smoke.variables import check_size
 
 MOST_SERVERS, MOST_GEO_TRAINERS, MOST_THREADS = 128, 16, 256
+MOST_FILES = 4096
 _USE_TORCH = "Use `--engine torch`."
 _MODES = {
     "sync": "Paddle 2.6.2's CPU wheel segfaults in sync mode, on its own descriptors too",
@@ -27,11 +28,11 @@ _PLAIN_FILE_NAME = re.compile(r"[\w.+=@-]+")
 def check_job(job: SmokeJob) -> None:
     descriptors = job.descriptors
     if descriptors.dialect == "pslib":
-        raise cannot_run(
-            "PSLib descriptors need the closed PSLib library, which no wheel has.", fix=_USE_TORCH
-        )
+        raise cannot_run("The job was not run: no wheel of Paddle has the PSLib library.", fix=_USE_TORCH)
     if descriptors.mode in _MODES:
         raise cannot_run(f"The job was not run: {_MODES[descriptors.mode]}.", fix=_USE_TORCH)
+    if job.device == "cuda":
+        raise cannot_run("The Paddle engine runs on the CPU only.", fix=_USE_TORCH)
     _check_scale(job)
     for program in job.model.programs:
         if program.module is not None:
@@ -43,12 +44,12 @@ def check_job(job: SmokeJob) -> None:
         for flag in document.message.init_gflags.split():
             if not _PLAIN_FLAG.fullmatch(flag):
                 raise cannot_run(
-                    f"`init_gflags` has `{flag}`. Such a flag can name files for Paddle to read or delete, so "
+                    f"`init_gflags` has `{flag}`. A flag can name files for Paddle to read or delete, so "
                     "a smoke run takes only numbers and booleans.",
                     document.locate("init_gflags"),
                     fix="Smoke-train a copy without it.",
                 )
-    if (job.save or job.load) and (obstacle := checkpoint_obstacle(job)):
+    if (job.save or job.load) and (obstacle := _checkpoint_obstacle(job)):
         reason, at = obstacle
         raise cannot_run(f"The Paddle engine cannot save or load this job: {reason}.", at, fix=_USE_TORCH)
     if job.load:
@@ -67,20 +68,28 @@ def _check_scale(job: SmokeJob) -> None:
             raise cannot_run(message, at, fix=f"{_USE_TORCH[:-1]}, or descriptors for a smaller job.")
 
 
-def checkpoint_obstacle(job: SmokeJob) -> tuple[str, Location] | None:
+def _checkpoint_obstacle(job: SmokeJob) -> tuple[str, Location] | None:
     if job.descriptors.mode == "geo":
         return "Paddle saves nothing of a geo table", NOWHERE
     for table in job.descriptors.server_tables:
         if table.kind and TABLE_CLASSES[table.table_class].on_disk:
-            return f"on Paddle's CPU wheel, saving an `{table.table_class}` does not end", table.node.at(
-                "table_class"
-            )
+            return "Paddle's CPU wheel never finishes saving an SSD table", table.node.at("table_class")
         for entry in table.accessor_node.children("table_accessor_save_param"):
             if entry.message.param == 0 and (entry.message.converter or entry.message.deconverter):
                 return (
-                    f"{table.label} has a converter, and psdesc runs no command from a descriptor",
+                    f"{table.label} has a converter, which is a command that psdesc does not run",
                     entry.at(),
                 )
+    return None
+
+
+def reason_not_to_save(job: SmokeJob) -> str | None:
+    """Why the run leaves out its check of saving and loading."""
+    if obstacle := _checkpoint_obstacle(job):
+        return obstacle[0]
+    files = sum(table.shard_num for table in job.descriptors.server_tables if table.kind == "sparse")
+    if files > MOST_FILES and not job.save:
+        return f"a checkpoint would have {files:,} files, each written by a shell; `--save` writes it"
     return None
 
 
@@ -95,8 +104,8 @@ def check_survey(job: SmokeJob, survey: dict[str, Any], python: str) -> None:
     """`survey` is what Paddle's interpreter found out about itself."""
     if survey["exposed"] and not job.allow_open_ports:
         raise cannot_run(
-            f"Paddle opens ports that anyone may use, and they cannot be kept private here: {survey['exposed']}.",
-            fix="Allow user namespaces, or give `--allow-open-ports` on a machine and network that you trust.",
+            f"Anyone may use Paddle's ports, and they cannot be kept private here: {survey['exposed']}.",
+            fix="Allow user namespaces, or give `--allow-open-ports` on a network that you trust.",
         )
     supported = "Use paddlepaddle 2.6.2, as `pip install 'psdesc[paddle]'` installs it."
     if "import_error" in survey:

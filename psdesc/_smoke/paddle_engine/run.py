@@ -10,21 +10,21 @@ from psdesc._smoke.observations import Comparison, Movement, Observations
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
 from psdesc._smoke.paddle_engine.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT
 from psdesc._smoke.paddle_engine.planning import plan_for
-from psdesc._smoke.paddle_engine.refusals import check_job, checkpoint_obstacle
+from psdesc._smoke.paddle_engine.refusals import check_job, reason_not_to_save
 
 
 def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations:
     """Raises `ClusterError` if the cluster does not get to the end, and `CannotRunError`."""
     check_job(job)
-    obstacle = checkpoint_obstacle(job)
+    unsaved = reason_not_to_save(job)
     with paddle_clusters(job) as clusters:
-        plan = plan_for(job, saves=obstacle is None)
+        plan = plan_for(job, saves=unsaved is None)
         clusters.survey()
         if job.load:
             (clusters.folder / GIVEN_CHECKPOINT).symlink_to(job.load.resolve())
         seen = _observations(job, clusters.run(plan, on_progress))
-        if obstacle:
-            seen.skipped["save-load"] = obstacle[0]
+        if unsaved:
+            seen.skipped["save-load"] = unsaved
         elif not seen.not_finite:
             loaded = clusters.run(plan._replace(programs=[], reloading=True))
             seen.loaded = [Comparison(**entry) for own in loaded for entry in own]

@@ -34,7 +34,7 @@ _LOGGED = (
     _Logged(
         re.compile(r"pull sparse failed"),
         rules.HANG,
-        "{role} got stuck while {phase}: a pull of sparse rows failed, and Paddle sleeps 300 s after each such.",
+        "{role} got stuck while {phase}: a sparse pull failed, after which Paddle sleeps for 300 s.",
         "Give the server's and the worker's descriptor the same sparse tables.",
     ),
     _Logged(
@@ -51,12 +51,19 @@ _LOGGED = (
 )
 
 
+class BarrierRaceError(Exception):
+    """Paddle's barrier table loses a waiting trainer if another enters the next barrier before it wakes."""
+
+
 class Watch:
     """Polled while one cluster runs."""
 
-    def __init__(self, job: SmokeJob, folder: Path, servers: Sequence[str], trainers: Sequence[str]) -> None:
+    def __init__(
+        self, job: SmokeJob, folder: Path, servers: Sequence[str], trainers: Sequence[str], *, may_retry: bool
+    ) -> None:
         self._job, self._folder, self._servers, self._trainers = job, folder, servers, trainers
         self._roles = [*servers, *trainers]
+        self._may_retry = may_retry
         self._logged_at: float | None = None
         self._statuses: list[tuple[str, bool]] = []
         self.note_activity()
@@ -109,14 +116,16 @@ class Watch:
         message = (
             f"{role.capitalize()} got stuck while {phase}: the whole cluster was idle for {quiet_s:.0f} s."
         )
-        for table in self._job.descriptors.server_tables:
-            common, trainers = table.node.child("common"), len(self._trainers)
-            waits = phase == JOINING and self._job.descriptors.mode == "geo" and table.kind == "barrier"
-            if waits and common.message.trainer_num != trainers:
+        barriers = [table for table in self._job.descriptors.server_tables if table.kind == "barrier"]
+        if phase == JOINING and self._job.descriptors.mode == "geo" and barriers:
+            common, trainers = barriers[0].node.child("common"), len(self._trainers)
+            if common.message.trainer_num != trainers:
                 message += (
                     f" The barrier table waits for {common.message.trainer_num} trainers of {trainers}."
                 )
                 return rules.HANG.finding(message, common.at("trainer_num"), fix=f"Set it to {trainers}.")
+            if trainers > 1 and self._may_retry and not self._said(self._roles):
+                raise BarrierRaceError
         return rules.HANG.finding(message + self._said(self._roles)) if quiet_s > _IDLE_S else None
 
     def _is_busy(self, since_s: float) -> bool:

@@ -45,17 +45,14 @@ def _wait_until_equal(look: Callable[[], list[dict[str, Any]]], deadline: float)
 def _dense_copies(
     training: Training, rank: int, served: dict[DenseWatch, Array], **tolerance: float
 ) -> list[dict[str, Any]]:
-    return [
-        compare(
-            f"`{name}` on trainer {rank}",
-            watch.table.id,
-            values_of(training.scope, name),
-            wanted,
-            **tolerance,
-        )
-        for watch, vector in served.items()
-        for name, wanted in watch.variables(vector).items()
-    ]
+    """With several losses, Paddle puts a variable into several tables; following one of them is enough."""
+    found: dict[str, list[dict[str, Any]]] = {}
+    for watch, vector in served.items():
+        for name, wanted in watch.variables(vector).items():
+            own = values_of(training.scope, name)
+            entry = compare(f"`{name}` on trainer {rank}", watch.table.id, own, wanted, **tolerance)
+            found.setdefault(name, []).append(entry)
+    return [min(entries, key=lambda entry: entry["different"]) for entries in found.values()]
 
 
 def async_copies(training: Training, rank: int, watches: list[DenseWatch]) -> list[dict[str, Any]]:
@@ -111,7 +108,7 @@ class GeoRows:
         return np.asarray(self._scope.find_var(self.name).get_tensor())[self.ids]
 
     def served(self) -> Array:
-        """Only a download routes ids as geo does. It goes by the descriptor's shape, so that must be right."""
+        """Only a download routes ids as geo does, and it needs the right shape in the descriptor."""
         if not self._readable:
             return self.local()
         self._client.recv_and_save_model(self.table_id, "geo")

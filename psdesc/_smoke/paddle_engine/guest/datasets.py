@@ -40,13 +40,18 @@ def in_memory(
     with Path(_FILE).open("w") as file:
         file.writelines(lines)
     dataset = paddle.distributed.InMemoryDataset()
+    threads = max(1, threads)  # Paddle meets the TrainerDesc's own number when it trains
     # With no command, Paddle reads the file itself.
-    dataset.init(batch_size=batch_size, thread_num=1, use_var=slots, pipe_command="")
+    dataset.init(batch_size=batch_size, thread_num=threads, use_var=slots, pipe_command="")
     dataset.set_filelist([_FILE])
-    if threads > 0 and not shared_out:
-        dataset._set_queue_num(threads)
-    dataset.load_into_memory()
-    if shared_out:
-        # Paddle's own split gives each thread one sample too many, and so a batch of one.
-        dataset.dataset.dynamic_adjust_channel_num(threads, True)
+    dataset._prepare_to_run()
+    # Loading fixes each thread's portion at one more than its share, which would cut batches apart.
+    native = dataset.dataset
+    native.set_thread_num(1)
+    native.load_into_memory()
+    native.set_thread_num(threads)
+    if shared_out and threads > 1:
+        native.dynamic_adjust_channel_num(1, False)
+        native.dynamic_adjust_channel_num(threads, True)
+        native.destroy_readers()
     return dataset

@@ -43,7 +43,7 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
     paddle.seed(plan.seed)
     fleet.init()
     mains = [_program(each.main) for each in plan.programs]
-    startups = [_program(each.startup) for each in plan.programs]
+    startups = [_program(each.startup, main) for each, main in zip(plan.programs, mains)]
     paddle.base.framework.switch_main_program(mains[0])
     paddle.base.framework.switch_startup_program(startups[0])
 
@@ -58,7 +58,6 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
     for index, each in enumerate(plan.programs):
         for parameter in blocks[index].all_parameters():
             parameter.trainable = parameter.name in each.trained
-    # The loss's own names must not be given out again.
     with paddle.utils.unique_name.guard(_Names(mains)):
         if len(losses) == 1:
             optimizer.minimize(losses[0])
@@ -74,6 +73,8 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
 
 
 class _Names(paddle.base.unique_name.UniqueNameGenerator):  # type: ignore[misc]
+    """A parsed program's names were never counted, so `minimize` could give one out again."""
+
     def __init__(self, programs: list[Any]) -> None:
         super().__init__()
         self._taken = {var.name for program in programs for var in program.list_vars()}
@@ -83,11 +84,13 @@ class _Names(paddle.base.unique_name.UniqueNameGenerator):  # type: ignore[misc]
         return self(key) if name in self._taken else name
 
 
-def _program(part: Part) -> Any:
+def _program(part: Part, main: Any = None) -> Any:
     program = paddle.static.Program.parse_from_string(part.desc) if part.desc else paddle.static.Program()
     block = program.global_block()
     for var in part.variables:
         common = {key: var[key] for key in ("name", "shape", "dtype", "stop_gradient")}
+        if main is not None and main.global_block().has_var(var["name"]):
+            common["type"] = main.global_block().var(var["name"]).type
         if var["is_parameter"]:
             block.create_parameter(**common)
         else:

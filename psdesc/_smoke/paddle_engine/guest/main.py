@@ -15,7 +15,7 @@ from psdesc._smoke.processes.roles import Reporter, RoleError, role_file
 
 _OF_ANOTHER_JOB = ("PADDLE_", "GLOG_", "TRAINING_ROLE", "TEST_MODE", "FLAGS_communicator_", "FLAGS_rocksdb_")
 _SETTINGS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CPU_NUM": "1", "CUDA_VISIBLE_DEVICES": ""}
-_NATIVE_ERROR = re.compile(r"^\s*(?:\(\w+\)|\w+Error:) .*", re.MULTILINE)
+_NATIVE_ERROR = re.compile(r"^ *(?:\(\w+\)|\w+Error:) .*", re.MULTILINE)
 
 
 def main(*, allow_open_ports: bool) -> NoReturn:
@@ -51,6 +51,8 @@ def _play(survey: dict[str, Any], reporter: Reporter) -> object:
 
     role_file(reporter.folder, reporter.role, "pid").write_text(str(os.getpid()))
     plan = Plan.read(reporter.folder)
+    if plan.one_core:
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     # Paddle leaves logs and databases in the working folder.
     home = role_file(reporter.folder, reporter.role, "home")
     home.mkdir()
@@ -67,8 +69,8 @@ def _play(survey: dict[str, Any], reporter: Reporter) -> object:
 
 
 def _summary(error: Exception) -> str:
-    """An operator's error comes after the Python stack of the code that declared it."""
+    """An operator's error comes last: after the stack that declared it, and after a thread pool's own."""
     text = str(error).strip()
-    native = _NATIVE_ERROR.search(text)
-    line = native[0] if native else f"{type(error).__name__}: {text}".splitlines()[0]
+    native = _NATIVE_ERROR.findall(text)
+    line = native[-1] if native else f"{type(error).__name__}: {text}".splitlines()[0]
     return re.sub(r" \(at \S+\)", "", line)[:400].strip(" .:")

@@ -34,6 +34,13 @@ def _in_training(label: str, table_id: int, part: str, due: Array, moved: Array)
     return {"label": label, "table_id": table_id, "part": part, "values": due.size, "still": still}
 
 
+def with_causes(trained: list[dict[str, Any]], probed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A part that stayed in training, yet follows a probe, never got the trainer's gradient."""
+    sound = {entry["label"] for entry in probed if not entry["still"] and not entry["uphill"]}
+    cause = {"cause": "the table applies a known gradient, so the trainer's do not arrive or are too small"}
+    return [{**entry, **cause} if entry["label"] in sound else entry for entry in trained] + probed
+
+
 class DenseWatch:
     def __init__(self, table: DenseTable, shapes: dict[str, Any], plan: TablePlan, statistics: bool) -> None:
         self.table, self.shapes, self._statistics = table, shapes, statistics
@@ -71,8 +78,9 @@ class DenseWatch:
         before = self.table.read()
         self.table.push(np.full_like(before, _OVERWHELMING * self._largest))
         change = self.table.read() - before
-        uphill = change < 0 if self._statistics else change > 0
-        still = (change == 0) | ~np.isfinite(change)
+        # Where a server holds fewer values than it is asked for, the rest is whatever was in memory.
+        still = (before != 0) | (change == 0) | ~np.isfinite(change)
+        uphill = (change < 0 if self._statistics else change > 0) & ~still.any()
         return [_probed(label, self.table.id, "dense", still[s], uphill[s]) for label, s in self._slices()]
 
 

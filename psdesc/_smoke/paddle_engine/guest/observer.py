@@ -68,15 +68,18 @@ class Observer:
         return self._plan.tables[table_id]
 
     def _check_width(self, table_id: int, name: str, width: int) -> None:
-        """Before any other pull, as a wrong width corrupts memory and the outcome is then a matter of luck."""
+        """Before any other pull: a wrong width corrupts memory, and what follows is a matter of luck."""
         table = self._table_plan(table_id)
         written = self._sparse[table_id].pulled_width(max(width, table.pull_width) + _SPARE_FLOATS)
+        at: Any = table.width_at
         if written != width:
             effect = "rows overwrite their neighbours" if written > width else "the rest is never initialised"
             cause = f"Paddle pulls {written} floats for a row of `{name}`, which is {width} wide, so {effect}"
-            at: Any = table.width_at
             fix = "Match `embedx_dim` and the accessor to the embedding's width."
             raise RoleError(cause, at, table=table.key, fix=fix)
+        if self._training.plan.has_cvm and not table.counters:
+            cause = f"with a `cvm` op, a push to `{name}` is two floats shorter than its accessor reads"
+            raise RoleError(cause, at, table=table.key, fix="Use `CtrCommonAccessor` for every table.")
 
     def _weights(self, table_id: int, ids: Array) -> Array:
         """As the trainer would see them."""
@@ -129,6 +132,9 @@ class Observer:
             end = watch.table.read()
             movements += watch.trained(end)
             values.update(watch.variables(end))
+        if self._geo and not self._rows:
+            cause = "geo exchanges begin with the first rows of a sparse table, and the program has none"
+            movements = [{**entry, "cause": cause} for entry in movements]
         for rows in self._rows:
             geo = self._geo_rows.get(rows.table_id)
             values[rows.name] = geo.served() if geo else self._weights(rows.table_id, rows.ids)

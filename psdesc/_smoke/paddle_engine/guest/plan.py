@@ -12,7 +12,7 @@ GIVEN_CHECKPOINT, OWN_CHECKPOINT, SNAPSHOT = "given", "saved", "snapshot.npz"
 """Names in the run's folder. Paddle pastes paths into shell commands, so it only ever sees these."""
 JOINING = "joining the servers"
 LOCK_STEPS = 20
-"""So many steps are taken one at a time, each with a flush; any further ones make up one free-running pass."""
+"""So many steps are taken one at a time, each with a flush. Any others make one free-running pass."""
 _FILE = "plan.pickle"
 _PROTOCOL = 4
 
@@ -74,8 +74,6 @@ class Plan(NamedTuple):
     tables: dict[int, TablePlan]
     programs: list[ProgramPlan]
     trainers: int
-    ports: list[int]
-    """One for each server."""
     geo_step: int
     """0 in async mode."""
     optimizer_class: str
@@ -85,6 +83,10 @@ class Plan(NamedTuple):
     start_values: dict[str, list[float]]
     loads: bool
     saves: bool
+    ports: tuple[int, ...] = ()
+    """One for each server."""
+    one_core: bool = False
+    """On a single core, threads run in the order in which they were woken, as Paddle's barrier assumes."""
     reloading: bool = False
     """The second cluster, which only loads what the first one saved."""
 

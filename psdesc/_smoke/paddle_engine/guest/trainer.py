@@ -12,6 +12,7 @@ from psdesc._smoke.paddle_engine.guest.copies import compare
 from psdesc._smoke.paddle_engine.guest.fleet_job import minimize
 from psdesc._smoke.paddle_engine.guest.layout import layout_of
 from psdesc._smoke.paddle_engine.guest.meeting import Meeting
+from psdesc._smoke.paddle_engine.guest.movement import with_causes
 from psdesc._smoke.paddle_engine.guest.observer import Observer
 from psdesc._smoke.paddle_engine.guest.plan import (
     GIVEN_CHECKPOINT,
@@ -23,7 +24,7 @@ from psdesc._smoke.paddle_engine.guest.plan import (
 )
 from psdesc._smoke.paddle_engine.guest.tables import CPU
 from psdesc._smoke.paddle_engine.guest.training import Evaluator, Training, frozen_values
-from psdesc._smoke.processes.roles import Reporter
+from psdesc._smoke.processes.roles import Reporter, RoleError
 
 
 def train(plan: Plan, rank: int, reporter: Reporter) -> dict[str, Any]:
@@ -61,7 +62,8 @@ class _Trainer:
             self._save()
         if self.rank == 0:
             self.reporter.phase("pushing known gradients")
-            seen["movements"] += [entry for observer in self.observers for entry in observer.probe()]
+            probed = [entry for observer in self.observers for entry in observer.probe()]
+            seen["movements"] = with_causes(seen["movements"], probed)
         return seen
 
     def _join(self) -> None:
@@ -75,7 +77,16 @@ class _Trainer:
         self.meeting.trainers()
         self.reporter.phase(JOINING)
         # Paddle takes a program once for each of its losses.
-        fleet.init_worker([each.scope for each in self.trainings for _ in each.plan.losses])
+        scopes = [each.scope for each in self.trainings for _ in each.plan.losses]
+        try:
+            fleet.init_worker(scopes)
+        except ValueError as error:
+            if not (self.plan.geo_step and "SelectedRows" in str(error)):
+                raise
+            raise RoleError(
+                "geo mode cannot upload a `sparse_embedding`, whose variable is a SelectedRows and no tensor",
+                fix="In geo mode, use `paddle.nn.Embedding(..., sparse=True)`.",
+            ) from None
         if self.plan.loads:
             self.reporter.phase("loading the checkpoint")
             fleet.load_model(f"../{GIVEN_CHECKPOINT}", 0)

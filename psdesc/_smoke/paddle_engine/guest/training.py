@@ -151,8 +151,8 @@ class Evaluator:
         for table, width in self._widths.items():
             uses = [(got[ids], got[gradient]) for name, ids, gradient in self._lookups if name == table]
             sparse[table] = (
-                np.concatenate([ids.ravel() for ids, _ in uses] or [[]]).astype("int64"),
-                np.concatenate([rows.ravel() for _, rows in uses] or [[]]).reshape(-1, width),
+                np.concatenate([ids.ravel() for ids, _ in uses] or [np.empty(0)]).astype("int64"),
+                np.concatenate([rows.ravel() for _, rows in uses] or [np.empty(0)]).reshape(-1, width),
             )
         loss = sum(float(got[name].mean()) for name in self._training.plan.losses)
         return Evaluation(loss, {n: got[n + _GRADIENT] for n in self._dense if n + _GRADIENT in got}, sparse)

@@ -1,0 +1,75 @@
+"""Each way in which Paddle fails becomes a finding that names the process and the cause."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.smoke.engine.jobs import BASES, base, errors
+from tests.smoke.paddle_engine.runs import edited, on_paddle
+from tests.support import CORPUS, read_case
+
+pytestmark = [pytest.mark.paddle, pytest.mark.slow]
+
+RECORDED = {
+    "table_class_misspelt": ("smoke-crash", None, "Server 0 was killed by SIGSEGV", "MemorySparseTabel"),
+    "field_name_misspelt_on_server": ("smoke-crash", None, "Server 0", "91:24", "embedx_treshold"),
+    "shard_num_smaller_on_server_async_2x2": ("smoke-crash", None, "Server ", "MemorySparseTable::"),
+    "trainer_thread_num_zero": ("smoke-crash", None, "Trainer 0 was killed by SIGFPE while training"),
+    "embedx_dim_equals_width": ("smoke-crash", "embedx_dim", "6 floats for a row of `emb_item`, which is 5"),
+    "sparse_table_missing_on_server": ("smoke-hang", None, "Trainer 0", "300 s", "Server 0", "table_id:1"),
+    "geo_barrier_trainer_num_high": ("smoke-hang", "trainer_num", "Trainer 0", "2 trainers of 1"),
+    "dense_beta_pow_negative_sqrt": ("smoke-not-finite", "initializers", "`hidden.w_0`"),
+    "dense_fea_dim_too_large_2x2": ("smoke-frozen", "dims", "of 93 values of `hidden.w_0` on server 0"),
+    "dense_lr_negative": ("smoke-uphill", "initializers", "`hidden.b_0` on server 0"),
+    "embedx_threshold_unreachable": ("smoke-frozen", "embedx_threshold", "the embedx of `emb_ad`"),
+    "sparse_lr_negative": ("smoke-uphill", "learning_rate", "the embedx of `emb_ad`"),
+    "trainer_skips_push_sparse": ("smoke-frozen", "skip_ops", "the embed_w of `emb_ad`"),
+    "trainer_skips_send": ("smoke-frozen", "skip_ops", "`hidden.b_0` on server 0"),
+}
+
+
+def assert_found(report, rule, field, *words):
+    found = [finding for finding in errors(report) if finding.rule == rule]
+    assert found, errors(report)
+    assert [word for word in words if word not in found[0].message] == [], found[0].message
+    assert field is None or (field in found[0].field and found[0].line)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_recorded_fault(name, tmp_path):
+    options = base(read_case(CORPUS / "faults" / name)["base"], tmp_path)
+    for file in (CORPUS / "faults" / name).glob("*.prototxt"):
+        shutil.copy(file, tmp_path)
+    assert_found(on_paddle(tmp_path, **options), *RECORDED[name])
+
+
+def test_copies_that_are_pulled_only_when_a_pass_begins_are_stale(tmp_path):
+    report = edited("ctr", tmp_path, ("trainer", "device_num: 1", "device_num: 2"))
+    assert [finding.rule for finding in errors(report)] == ["smoke-stale-copy"]
+
+
+def test_a_sub_block_stops_the_servers():
+    case = CORPUS / "one_ps/crash_own_cond_async"
+    report = on_paddle(BASES / "async", program=case / "forward", loss=read_case(case)["loss"])
+    assert_found(report, "smoke-crash", None, "Server 0 failed while running `minimize`", "sub-block")
+
+
+def test_geo_cannot_hold_a_sparse_embedding():
+    case = CORPUS / "one_ps/data_norm_geo"
+    report = on_paddle(case / "expected", program=case / "program")
+    assert_found(report, "smoke-crash", None, "Trainer 0", "`sparse_embedding`")
+
+
+def test_a_server_that_is_killed_is_named_and_not_the_trainer_that_misses_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def kill_a_server(phase, done, total):
+        if done == 2:
+            (file,) = Path(tmp_path).glob("psdesc-smoke-*/server-1.pid")
+            os.kill(int(file.read_text()), signal.SIGKILL)
+
+    report = edited("ctr_2x2", tmp_path / "job", on_progress=kill_a_server, steps=20)
+    assert_found(report, "smoke-crash", None, "Server 1 was killed by SIGKILL while serving")
