@@ -12,7 +12,7 @@ from psdesc._program.graph import Variable
 from psdesc._program.model import Program
 from psdesc._program.multislot import SLOT_TYPES
 from psdesc._smoke.data import batch_size
-from psdesc._smoke.job import ASSUMED_OPTIMIZER, DEFAULT_PROCESSES, SmokeJob
+from psdesc._smoke.job import ASSUMED_OPTIMIZER, DEFAULT_PROCESSES, DEFAULT_STEPS, SmokeJob
 from psdesc._smoke.network import FeedValues
 from psdesc._smoke.paddle_engine.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
 from psdesc._smoke.paddle_engine.programs import kept_ops, main_part, names_in_use, startup_part
@@ -49,6 +49,7 @@ def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
         optimizer_arguments=optimizer_arguments,
         seed=job.seed % 2**31,
         steps=steps,
+        most_steps=job.steps or DEFAULT_STEPS,
         start_values=dict(job.start_values),
         loads=job.load is not None,
         saves=saves,

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,16 @@ from tests.support import CORPUS, paddle_python, read_case, run_process
 pytestmark = [pytest.mark.paddle, pytest.mark.slow]
 
 TRAINED = {"cluster", "finite", "loss-falls", "dense-moves", "sparse-moves", "copies-follow"}
+
+
+def generated(program, folder, **options):
+    """With few shards, since Paddle starts a shell for each file of a checkpoint."""
+    (folder / "strategy.yaml").write_text(
+        "runner: {sync_mode: async, thread_num: 3}\n"
+        "hyper_parameters: {optimizer: {class: SGD, learning_rate: 0.02}}\n"
+        "table_parameters: {emb: {shard_num: 2}}\n"
+    )
+    return psdesc.generate(program, folder / "strategy.yaml", **options)
 
 
 def test_the_command_needs_no_torch_and_leaves_nothing_behind(tmp_path):
@@ -86,15 +97,44 @@ def test_without_a_trainer_desc_or_a_startup_program(tmp_path):
 
 def test_a_forward_program_with_frozen_parameters_on_several_threads(tmp_path):
     case = CORPUS / "one_ps/frozen"
-    (tmp_path / "strategy.yaml").write_text(
-        "runner: {sync_mode: async, thread_num: 3}\n"
-        "hyper_parameters: {optimizer: {class: SGD, learning_rate: 0.02}}\n"
-        "table_parameters: {emb: {shard_num: 2}}\n"
-    )
-    job = psdesc.generate(case / "forward", tmp_path / "strategy.yaml", loss=read_case(case)["loss"])
+    job = generated(case / "forward", tmp_path, loss=read_case(case)["loss"])
     report = on_paddle(job, steps=50)
     assert passed_checks(report) >= {*TRAINED, "frozen-stays"}
     assert len(report.details["smoke"]["losses"]) == 20
+
+
+@pytest.mark.parametrize("program", ["paddle-1.8.5/program", "paddle-3.3.1/inference.pdmodel"])
+def test_a_program_of_another_release(program, tmp_path):
+    job = generated(CORPUS / "programs" / program, tmp_path)
+    assert passed_checks(on_paddle(job, steps=None)) >= TRAINED - {"sparse-moves"}
+
+
+ODD_FEEDS = """
+import pathlib, paddle
+paddle.enable_static()
+data, nn = paddle.static.data, paddle.static.nn
+ids = data("ids", [-1, 1], "int32").astype("int64")
+rows = nn.sparse_embedding(ids, [100, 4], param_attr=paddle.ParamAttr(name="emb"))
+history = nn.sequence_pool(data("history", [-1, 3], "float32", lod_level=1), "sum")
+guess = nn.fc(paddle.concat([rows, history], axis=1), 1)
+paddle.mean((guess - data("label", [-1, 1], "float64").astype("float32")) ** 2)
+for name in ("main", "startup"):
+    program = getattr(paddle.static, f"default_{name}_program")()
+    pathlib.Path(f"{name}.pb").write_bytes(program.desc.serialize_to_string())
+"""
+
+
+def test_feeds_that_no_dataset_can_carry(tmp_path):
+    subprocess.run([paddle_python(), "-c", ODD_FEEDS], cwd=tmp_path, check=True)
+    assert passed_checks(on_paddle(generated(tmp_path, tmp_path))) >= TRAINED
+
+
+def test_two_programs_share_a_table(tmp_path):
+    case = CORPUS / "one_ps/two_programs_sgd"
+    for file in (case / "expected").iterdir():
+        (tmp_path / file.name).write_text(file.read_text().replace("shard_num: 1000", "shard_num: 2"))
+    report = on_paddle(tmp_path, program=case / "program", servers=2, trainers=2)
+    assert passed_checks(report) == {*TRAINED, "save-load"}
 
 
 def test_the_users_own_data_is_trained_on(tmp_path):

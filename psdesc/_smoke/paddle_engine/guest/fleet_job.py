@@ -11,6 +11,8 @@ from paddle.distributed import fleet
 from psdesc._smoke.paddle_engine.guest.plan import Part, Plan, ProgramPlan
 
 LOOPBACK = "127.0.0.1"
+_FOR_BACKWARD = ("XShape", "ReserveSpace")
+"""Outputs that are called dispensable, and are not in training."""
 
 
 class Built(NamedTuple):
@@ -87,6 +89,9 @@ class _Names(paddle.base.unique_name.UniqueNameGenerator):  # type: ignore[misc]
 def _program(part: Part, main: Any = None) -> Any:
     program = paddle.static.Program.parse_from_string(part.desc) if part.desc else paddle.static.Program()
     block = program.global_block()
+    for op in block.ops:
+        if op._has_kernel(op.type):
+            _complete(block, op)
     for var in part.variables:
         common = {key: var[key] for key in ("name", "shape", "dtype", "stop_gradient")}
         if main is not None and main.global_block().has_var(var["name"]):
@@ -100,20 +105,37 @@ def _program(part: Part, main: Any = None) -> Any:
     return program
 
 
+def _complete(block: Any, op: Any) -> None:
+    """A program from another release, or one saved for inference, lacks things that `minimize` reads."""
+    op.desc.check_attrs()
+    for name, default in paddle.framework.core.get_op_extra_attrs(op.type).items():
+        if not op.has_attr(name):
+            op._set_attr(name, default)
+    present = {slot: op.output(slot) for slot in op.output_names}
+    for slot, var in _unread_outputs(block, op.type, present).items():
+        op.desc.set_output(slot, [var.name])
+
+
+def _unread_outputs(block: Any, op_type: str, present: dict[str, Any]) -> dict[str, Any]:
+    """New variables for the outputs that only the backward pass needs."""
+    first = next((name for names in present.values() for name in names), op_type)
+    return {
+        output.name: block.create_var(name=f"{first}.{output.name}", dtype="float32", stop_gradient=True)
+        for output in paddle.base.framework.OpProtoHolder.instance().get_op_proto(op_type).outputs
+        if not present.get(output.name) and (output.name in _FOR_BACKWARD or not output.dispensable)
+    }
+
+
 def _append(
     block: Any, type: str, inputs: dict[str, Any], outputs: dict[str, Any], attrs: dict[str, Any]
 ) -> None:
-    """Paddle also wants the outputs that nothing reads."""
     reads, writes = (
         {slot: [block.var(name) for name in names] for slot, names in slots.items()}
         for slots in (inputs, outputs)
     )
-    for output in paddle.base.framework.OpProtoHolder.instance().get_op_proto(type).outputs:
-        if output.name not in writes and not output.dispensable:
-            name = f"{next(iter(outputs.values()))[0]}.{output.name}"
-            writes[output.name] = [block.create_var(name=name, dtype="float32", stop_gradient=True)]
     if type == "cast":
         attrs = {"in_dtype": int(reads["X"][0].dtype), **attrs}
     if not inputs:
         attrs = {"dtype": int(writes["Out"][0].dtype), **attrs}
+    writes.update(_unread_outputs(block, type, outputs))
     block.append_op(type=type, inputs=reads, outputs=writes, attrs=attrs)

@@ -30,6 +30,14 @@ class Meeting:
         self._count += os.write(self._own, b".")
         self._wait(lambda: all(file.exists() and file.stat().st_size >= self._count for file in self._marks))
 
+    def decide(self, vote: bool) -> bool:
+        """A barrier that tells every trainer whether any voted yes."""
+        ballot = role_file(self._reporter.folder, "trainer votes", str(self._count))
+        if vote:
+            ballot.touch()
+        self.trainers()
+        return ballot.exists()
+
     def servers(self) -> None:
         self._wait(lambda: _listening_ports().issuperset(self._ports))
 

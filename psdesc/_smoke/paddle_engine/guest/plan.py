@@ -80,6 +80,8 @@ class Plan(NamedTuple):
     optimizer_arguments: dict[str, float]
     seed: int
     steps: int
+    most_steps: int
+    """The run goes on up to these while the loss is above its start."""
     start_values: dict[str, list[float]]
     loads: bool
     saves: bool

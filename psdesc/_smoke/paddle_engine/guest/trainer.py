@@ -99,34 +99,46 @@ class _Trainer:
             self.used_tables.update(layout.dense, layout.sparse)
             evaluator = Evaluator(training, built, layout, self.plan.seed)
             self.observers.append(Observer(self.plan, training, evaluator, layout, self.runtime._worker))
+        self.meeting.trainers()
 
     def _train(self) -> dict[str, Any]:
         self.reporter.phase("training")
         steps = self.plan.steps
+        losses: list[float] = []
         locked = min(steps, LOCK_STEPS) if all(each.runs_freely for each in self.trainings) else steps
-        losses, examples, seconds = [], 0, 0.0
-        for step in range(locked):
-            self.meeting.trainers()
-            if self.rank == 0:
-                self.reporter.progress(step, steps)
-                losses.append(sum(observer.before_step(step) for observer in self.observers))
-            for training in self.trainings:
-                seconds += self._pass(training, range(step, step + 1))
-                examples += training.plan.batch_size
+        timed = self._in_lock_step(range(locked), steps, losses)
         if locked < steps:
-            examples, seconds = 0, 0.0
-            for training in self.trainings:
-                rest = range(locked, steps + (locked - steps) % training.desc.thread_num)
-                seconds += self._pass(training, rest)
-                examples += training.plan.batch_size * len(rest)
-        self.meeting.trainers()
+            timed = [
+                self._pass(each, range(locked, steps + (locked - steps) % each.desc.thread_num))
+                for each in self.trainings
+            ]
+        # A healthy loss can rise at first, as under Adam with a high rate.
+        while steps < self.plan.most_steps and self.meeting.decide(self.rank == 0 and self._loss_has_risen()):
+            self._in_lock_step(range(steps, steps + LOCK_STEPS), steps + LOCK_STEPS, losses)
+            steps += LOCK_STEPS
         self.reporter.progress(steps, steps)
+        examples, seconds = map(sum, zip(*timed))
         return {"losses": losses, "examples": examples, "seconds": seconds}
 
-    def _pass(self, training: Training, steps: range) -> float:
+    def _in_lock_step(self, steps: range, planned: int, losses: list[float]) -> list[tuple[int, float]]:
+        timed = []
+        for step in steps:
+            if self.rank == 0:
+                self.reporter.progress(step, planned)
+                losses.append(sum(observer.before_step(step) for observer in self.observers))
+            timed += [self._pass(training, range(step, step + 1)) for training in self.trainings]
+        return timed
+
+    def _loss_has_risen(self) -> bool:
+        return sum(observer.loss_after() - observer.loss_before for observer in self.observers) > 0
+
+    def _pass(self, training: Training, steps: range) -> tuple[int, float]:
+        """The examples trained on, and the seconds that it took."""
         dataset = training.dataset_for(steps)
         self.meeting.trainers()
-        return training.train_from_dataset(training.main, dataset, training.desc)
+        seconds = training.train_from_dataset(training.main, dataset, training.desc)
+        self.meeting.trainers()
+        return len(steps) * training.plan.batch_size, seconds
 
     def _measure(self) -> dict[str, Any]:
         self.reporter.phase("evaluating the trained model")
