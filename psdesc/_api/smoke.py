@@ -98,6 +98,9 @@ def smoke(
         report = _run(job, engine, on_progress)
         if save is not None and job.save and report.passed and any(job.save.iterdir()):
             checkpoint_folder.publish(job.save, Path(save))
+            report = replace(report, details={**report.details, "summary": f"Saved a checkpoint in {save}."})
+        elif save is not None and not report.passed:
+            report = replace(report, details={**report.details, "summary": "No checkpoint was saved."})
     findings += [at_origin(finding, source) for finding in report.findings]
     return replace(report, findings=tuple(dict.fromkeys(findings)))
 

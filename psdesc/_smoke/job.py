@@ -15,7 +15,7 @@ OnProgress = Callable[[str, int, int], None]
 
 DEFAULT_PROCESSES = 2
 """Of each role. A larger job has several servers or trainers to a process."""
-DEFAULT_STEPS = 60
+DEFAULT_STEPS = 40
 DEFAULT_BATCH_SIZE = 64
 DEFAULT_TIMEOUT_S = 300.0
 ASSUMED_OPTIMIZER = Optimizer(kind="sgd", learning_rate=0.01)

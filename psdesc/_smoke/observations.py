@@ -22,6 +22,8 @@ class Movement:
     still: int = 0
     """Those that had to move, and did not."""
     uphill: int = 0
+    pinned: bool = False
+    """The still ones lie on `weight_bounds`."""
     cause: str | None = None
     """A clause that says why, where the engine knows."""
 

@@ -22,6 +22,17 @@ def table_suspect(descriptors: Descriptors, table: Table | None, part: Part, *, 
     return _sparse_suspect(table, part) if table.sparse_rules else Suspect(table.node.at())
 
 
+def bounds_suspect(table: Table, part: Part) -> Suspect:
+    rule = table.sparse_rules[0 if part == "embed" else -1]
+    assert rule.values
+    values = rule.values.message
+    fix = (
+        f"Keep `learning_rate` ({values.learning_rate:.6g}) and `initial_range` ({values.initial_range:.6g}) "
+        "well inside the bounds."
+    )
+    return Suspect(rule.values.at("weight_bounds", 0), fix)
+
+
 def trainer_suspect(descriptors: Descriptors) -> Suspect:
     root = descriptors.trainer_descs[0].root
     for block in (root.child("downpour_param"), root.child("hogwild_param")):

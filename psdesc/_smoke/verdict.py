@@ -10,7 +10,7 @@ from psdesc._descriptors.tables import Table
 from psdesc._smoke import rules
 from psdesc._smoke.job import ASSUMED_OPTIMIZER, SmokeJob
 from psdesc._smoke.observations import Comparison, Movement, Observations
-from psdesc._smoke.suspects import Suspect, copy_suspect, rate_suspect, table_suspect
+from psdesc._smoke.suspects import Suspect, bounds_suspect, copy_suspect, rate_suspect, table_suspect
 
 CHECKS = (
     "cluster",
@@ -23,8 +23,8 @@ CHECKS = (
     "save-load",
     "resume",
 )
-_EXPLOSION, _SMALL_LOSS = 50, 0.1
-"""A loss explodes if it gets to so many times its first value, or so many times a small one."""
+_EXPLOSION, _SMALL_LOSS = 6, 0.1
+"""A loss explodes if it gets to so many times its start, or so many times a small one."""
 
 
 class Check(NamedTuple):
@@ -133,10 +133,12 @@ class _Judge:
         digits = next((n for n in range(4, 10) if f"{before:.{n}g}" != f"{after:.{n}g}"), 4)
         change = f"from {before:.{digits}g} to {after:.{digits}g}"
         message = f"The loss did not fall: on the same batches it went {change}."
-        if after < before:
-            if not (explosion := self._explosion()):
-                return Check("loss-falls", "passed", change)
-            change, message = f"it exploded {explosion}", f"The loss exploded {explosion} before it fell."
+        if explosion := self._explosion():
+            change, message = f"it exploded {explosion}", f"The loss exploded {explosion}."
+        elif after < before:
+            return Check("loss-falls", "passed", change)
+        elif self.job.load and after - before < max(abs(before), _SMALL_LOSS):
+            return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}")
         suspect = Suspect() if explained else rate_suspect(self.job.descriptors)
         return Check(
             "loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, suspect)]
@@ -147,7 +149,9 @@ class _Judge:
         losses = self.seen.losses
         for start, end in pairwise([*self.seen.pass_starts, len(losses)]):
             curve = losses[start:end]
-            if curve and max(curve) > _EXPLOSION * max(abs(curve[0]), _SMALL_LOSS):
+            if curve and max(curve) > _EXPLOSION * max(
+                abs(curve[0]), abs(self.seen.loss_before), _SMALL_LOSS
+            ):
                 return f"from {curve[0]:.4g} to {max(curve):.4g}"
         return None
 
@@ -176,11 +180,15 @@ class _Judge:
             if first.uphill
             else (rules.NOT_MOVING, first.still, "did not move")
         )
+        verb = "got stuck" if first.pinned else verb
         when = "on a known gradient" if probed else "in training"
         cause = f": {first.cause}" if first.cause else ""
         message = f"{count:,} of {_count(first.values, 'value')} of {first.label} {verb} {when}{cause}."
         table = self._table(first.table_id)
-        suspect = table_suspect(self.job.descriptors, table, first.part, probed=bool(probed) or not cause)
+        if first.pinned and table:
+            suspect = bounds_suspect(table, first.part)
+        else:
+            suspect = table_suspect(self.job.descriptors, table, first.part, probed=bool(probed) or not cause)
         return self._finding(rule, message + _and_others(entries), suspect, first.table_id)
 
     def _equal(self, name: str, comparisons: list[Comparison] | None, rule: Rule, others: str) -> Check:

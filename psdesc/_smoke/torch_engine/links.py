@@ -121,6 +121,7 @@ class ClusterLink:
             dist.all_reduce(total, group=self._group)
         return total.to(values.device)
 
+    @torch.inference_mode()
     def serve(self, server: Server) -> None:
         """A server's whole life."""
         arrived: dict[int, list[Request]] = {}

@@ -27,6 +27,7 @@ _SLACK_S = 60
 
 def main() -> None:
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # decaying moments end up there, where arithmetic is slow
     serve(_play)
 
 

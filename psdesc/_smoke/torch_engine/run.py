@@ -11,6 +11,7 @@ from typing import Any
 
 import psdesc
 from psdesc._base.errors import cannot_run
+from psdesc._base.limits import MIB
 from psdesc._smoke.job import OnProgress, SmokeJob
 from psdesc._smoke.observations import Observations
 from psdesc._smoke.processes.supervisor import ClusterError, Launcher, python_command, scratch_folder
@@ -18,6 +19,9 @@ from psdesc._smoke.torch_engine.orders import DEVICE_FILE, ClusterOrder, Seat, S
 
 _ENVIRONMENT = {
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # cuBLAS is deterministic only with this
+    # glibc would hand every large tensor back to the system, and fault it in again in the next step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),
+    "MALLOC_TRIM_THRESHOLD_": str(512 * MIB),
     "OMP_WAIT_POLICY": "PASSIVE",  # a spinning thread takes its core from another role
     "OPENBLAS_NUM_THREADS": "1",  # numpy, if torch finds it, would start threads before the fork
 }

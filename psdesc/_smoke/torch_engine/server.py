@@ -87,8 +87,9 @@ class Server:
             known = [name for name, entry in TABLE_CLASSES.items() if entry.dialect == table.dialect]
             cause = f"{table.label} has the class `{table.table_class}`, which is not registered"
             raise table_error(table, cause, "table_class", fix=suggest(table.table_class, known))
+        built = _KINDS[kind](table, self.place)
         build_accessor(table)
-        return _KINDS[kind](table, self.place)
+        return built
 
     def serve_round(self, by_trainer: Sequence[Sequence[Request]]) -> list[list[Any]]:
         """Every trainer's writes, one after another; then the barrier; then every read.

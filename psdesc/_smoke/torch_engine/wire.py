@@ -1,6 +1,7 @@
 """JSON with tensors and bytes in it, as one buffer. Nothing in it can run code."""
 
 import json
+import math
 import struct
 from typing import Any
 
@@ -56,7 +57,7 @@ def encode(value: object, *, at_least: int = 0) -> bytearray:
         if isinstance(blob, bytes):
             buffer[base + start : base + start + len(blob)] = blob
         else:
-            _view(buffer, base + start, blob.dtype, list(blob.shape)).copy_(blob.detach().cpu())
+            _view(buffer, base + start, blob.dtype, list(blob.shape)).copy_(blob.detach())
     return buffer
 
 
@@ -77,7 +78,8 @@ def decode(buffer: bytearray) -> Any:
 
 
 def _view(buffer: bytearray, start: int, dtype: torch.dtype, shape: list[int]) -> Tensor:
-    count = torch.Size(shape).numel()
+    count = math.prod(shape)
     if not count:
         return torch.empty(shape, dtype=dtype)
-    return torch.frombuffer(buffer, dtype=dtype, count=count, offset=start).view(shape)
+    flat = torch.frombuffer(buffer, dtype=dtype, count=count, offset=start)
+    return flat if len(shape) == 1 else flat.view(shape)

@@ -64,14 +64,14 @@ def test_the_stand_in_for_cuda_notices_a_mix():
 
 @pytest.mark.parametrize("case", CASES)
 def test_no_step_mixes_devices(case, monkeypatch):
-    job = prepare_job(generated(case), batch_size=4)
+    job = prepare_job(generated(case), batch_size=4, steps=1)
     files, gpubox = job.descriptors, job.descriptors.mode == "gpubox"
     place = Placement(2, range(2), device=META if gpubox else CPU, gpubox=gpubox)
     monkeypatch.setattr(torch.Tensor, "repeat_interleave", _repeated(torch.Tensor.repeat_interleave))
     with LikeCuda() as mode:
         link = LocalLink(Server(files.server or files.fleet, place))
         client = Client(files.worker or files.fleet, job.cluster, link, gpubox=gpubox)
-        course = Course(job, 0, 1, link, META)
+        course = Course(job, 0, link, META)
         worker = Worker(job, client, [course], start_values(job, [course]), META)
         movements.probe(worker, course)
         before = worker.dense.held(course.wiring.homes)

@@ -46,6 +46,19 @@ def test_the_loop_follows_a_one_ps_trainer_desc(pattern, replacement, rule, fiel
 
 
 @pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (" learning_rate: 0.1\n", " learning_rate: 1000\n"),
+        (r"weight_bounds: -10.0\s+weight_bounds: 10.0", "weight_bounds: [-0.0001, 0.0001]"),
+    ],
+)
+def test_weights_that_end_up_on_their_bounds_are_found(pattern, replacement, tmp_path):
+    options = base("ctr", tmp_path, ("server", pattern, replacement))
+    found = errors(psdesc.smoke(tmp_path, validate=False, steps=8, **options))
+    assert any("got stuck" in f.message and f.field.endswith("weight_bounds[0]") for f in found), found
+
+
+@pytest.mark.parametrize(
     ("files", "pattern", "replacement", "rule", "words"),
     [
         ("trainer", "^use_cvm: false", "use_cvm: true", "smoke-crash", "`use_cvm` and `no_cvm` leave"),

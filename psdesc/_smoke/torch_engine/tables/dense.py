@@ -12,7 +12,7 @@ from psdesc._catalog.sharding import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, SUMMARY_DECAY
 from psdesc._descriptors.tables import Table
 from psdesc._smoke.torch_engine.tables import text
-from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable, build_accessor
+from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable
 from psdesc._smoke.torch_engine.tables.dense_updates import DENSE_UPDATES, POWERS, Scalars, Vectors
 
 _UNUSED_COLUMN = "Average"
@@ -36,7 +36,7 @@ class _Slice:
 class DenseTable(ServerTable):
     def __init__(self, table: Table, place: Placement) -> None:
         super().__init__(table, place)
-        if build_accessor(table):
+        if table.accessor:
             cause = f"{table.label} is dense, but has the sparse accessor `{table.accessor_class}`"
             raise self.error(cause, "accessor.accessor_class")
         self.rule = table.dense_rule

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable, build_accessor
+from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable
 from psdesc._smoke.torch_engine.tables.rows import RowStore, key_mod
 from psdesc._smoke.torch_engine.tables.text import Files
 
@@ -12,7 +12,6 @@ from psdesc._smoke.torch_engine.tables.text import Files
 class GeoTable(ServerTable):
     def __init__(self, table: Table, place: Placement) -> None:
         super().__init__(table, place)
-        build_accessor(table)
         self.common = table.node.message.common
         if not self.common.dims:
             raise self.error(f"{table.label} has no `dims` to take its width from", "common.dims")

@@ -16,7 +16,7 @@ def signed(key: int) -> int:
 
 def key_mod(keys: Tensor, divisor: int) -> Tensor:
     """The remainder of the unsigned keys."""
-    return (keys % divisor + (keys < 0) * (2**64 % divisor)) % divisor
+    return keys.remainder(divisor).add_(keys < 0, alpha=2**64 % divisor).remainder_(divisor)
 
 
 def _mix(bits: Tensor) -> Tensor:

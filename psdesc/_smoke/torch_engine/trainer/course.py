@@ -13,12 +13,12 @@ from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.wiring import wiring_of
 from psdesc._smoke.torch_engine.wiring.pslib import TAG
 
-BATCHES = 20
-"""A trainer goes round this many, so that the loss can be compared on all that it trained on."""
+_BATCHES, _MOST_BATCHES = 10, 20
+"""A trainer goes round so many, by default and for given steps. The loss is compared on all of them."""
 
 
 class Course:
-    def __init__(self, job: SmokeJob, index: int, steps: int, link: Link, device: torch.device) -> None:
+    def __init__(self, job: SmokeJob, index: int, link: Link, device: torch.device) -> None:
         self.program = program = job.model.programs[index]
         self.wiring = wiring = wiring_of(job.descriptors, job.model, index)
         counts = [name for use in wiring.sparse.values() for name in (use.show, use.click) if name]
@@ -37,7 +37,8 @@ class Course:
                 for loss in program.losses
             )
         ]
-        numbers = (step * link.trainers + link.rank for step in range(min(steps, BATCHES)))
+        count = min(job.steps, _MOST_BATCHES) if job.steps else _BATCHES
+        numbers = (step * link.trainers + link.rank for step in range(count))
         self.batches: list[Mapping[str, Feed]] = [
             self.network.feeds(job.data[index].batch(self.batch_size, number), device) for number in numbers
         ]

@@ -1,21 +1,33 @@
 """Does every trained part move, and downhill? A known gradient tells it for each value."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._descriptors.tables import Table
 from psdesc._smoke.observations import Movement, Part
 from psdesc._smoke.torch_engine.tables.rows import keyed_uniform
 from psdesc._smoke.torch_engine.trainer.course import Course
 from psdesc._smoke.torch_engine.trainer.worker import Records, Worker
-from psdesc._smoke.torch_engine.wiring.base import DenseUse
+from psdesc._smoke.torch_engine.wiring.base import DenseUse, SparseUse
 
 _PROBE_KEYS = 32
-_POPULAR_SHOWS, _POPULAR_CLICKS = 5000.0, 400.0
-"""The probe's ids are made this popular. An `embedx_threshold` beyond their score counts as out of reach."""
+_CLICKED, _ONLY_SHOWN = (1000.0, 500.0), (5000.0, 0.0)
+"""The shows and clicks of the probe's ids. An `embedx_threshold` past their score is out of reach."""
+_PINNED_SHARE = 0.1
+_PINNED = "they lie on `weight_bounds`, so the steps are too long or the bounds too near"
+_PROBE_WEIGHT, _PROBE_PUSHES = 0.1875, 8
+"""A step that momentum has not made large enough to change such a float32 by then counts as none."""
+
+
+def probe_start(course: Course, start: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """All weights alike, so that what rounding swallows depends on the rule alone."""
+    weights = (name for name in course.trained if name in start and not name.endswith(DATA_NORM_SUFFIXES))
+    return {**start, **{name: torch.full_like(start[name], _PROBE_WEIGHT) for name in weights}}
 
 
 def probe(worker: Worker, course: Course) -> list[Movement]:
@@ -33,30 +45,39 @@ def probe(worker: Worker, course: Course) -> list[Movement]:
     _make_popular(worker, course, records)
     keys = {name: pushed[0] for name, pushed in records.items()}
     dense_before, rows_before = worker.dense.held(wiring.homes), held_rows(worker, course, keys)
-    worker.apply(course, gradients, records)
+    for push in range(_PROBE_PUSHES):
+        worker.apply(course, gradients, {} if push else records)
     dense_after, rows_after = worker.dense.held(wiring.homes), held_rows(worker, course, keys)
     movements = list(_homeless(worker, course))
     for home, before, after in zip(wiring.homes, dense_before, dense_after, strict=True):
         movements += _dense_slices(worker, course, home, after - before, directions)
     for name, (_, pushed) in records.items():
-        use, moved = wiring.sparse[name], rows_after[name] - rows_before[name]
-        for part, columns in worker.tables[name].parts(use).items():
-            gradient = pushed[:, -moved.shape[1] :][:, columns]
-            # A bound may hold some rows, but not a whole column.
-            still = int((moved[:, columns] == 0).all(0).sum()) * len(moved)
-            movements.append(
-                Movement(
-                    label=_label(name, part),
-                    table_id=use.table_id,
-                    part=part,
-                    values=gradient.numel(),
-                    evidence="training" if use.withheld else "probe",
-                    still=still,
-                    uphill=int((moved[:, columns] * gradient > 0).sum()),
-                    cause=use.withheld,
-                )
-            )
+        movements += _sparse_parts(
+            worker, wiring.sparse[name], name, rows_before[name], rows_after[name], pushed
+        )
     return movements
+
+
+def _sparse_parts(
+    worker: Worker, use: SparseUse, name: str, before: Tensor, after: Tensor, pushed: Tensor
+) -> Iterator[Movement]:
+    for part, columns in worker.tables[name].parts(use).items():
+        moved, gradient = (after - before)[:, columns], pushed[:, -after.shape[1] :][:, columns]
+        movement = Movement(
+            label=_label(name, part),
+            table_id=use.table_id,
+            part=part,
+            values=gradient.numel(),
+            evidence="training" if use.withheld else "probe",
+            # A bound may hold some rows, but not a whole column.
+            still=int((moved == 0).all(0).sum()) * len(moved),
+            uphill=int((moved * gradient > 0).sum()),
+            cause=use.withheld,
+        )
+        pinned = _pinned(worker.server_table(use.table_id), part, after[:, columns])
+        if pinned > _PINNED_SHARE * moved.numel() and not movement.still and not movement.uphill:
+            movement = replace(movement, still=pinned, cause=_PINNED, pinned=True)
+        yield movement
 
 
 def _known_records(worker: Worker, course: Course) -> Records:
@@ -65,7 +86,7 @@ def _known_records(worker: Worker, course: Course) -> Records:
         use, keys = course.wiring.sparse[name], torch.arange(1, _PROBE_KEYS + 1)
         if use.local:
             keys = keys[: max(1, course.program.variables[name].shape[0])] - 1
-        signs = keyed_uniform(keys, worker.tables[name].width - use.counters, 0).sign()
+        signs = keyed_uniform(keys, worker.tables[name].width - use.counters, seed=-1).sign()
         records[name] = (
             keys,
             torch.cat([torch.tensor([[0.0, 1.0, 0.0]]).expand(len(keys), -1), signs], dim=1),
@@ -79,8 +100,7 @@ def _make_popular(worker: Worker, course: Course, records: Records) -> None:
         use = course.wiring.sparse[name]
         if not use.local and not use.withheld:
             popular = torch.zeros_like(known)
-            popular[:, 1] = _POPULAR_SHOWS
-            popular[:, 2] = _POPULAR_CLICKS if use.counts_by_gradient or use.click else 0.0
+            popular[:, 1], popular[:, 2] = _CLICKED if use.counts_by_gradient or use.click else _ONLY_SHOWN
             worker.tables[name].held(use, keys)  # training pulls first, and would fail there first
             worker.client.flush()
             worker.tables[name].push(use, keys, popular)
@@ -140,6 +160,13 @@ def _dense_slices(
                 uphill=int((along < 0).sum()),
                 cause=cause,
             )
+
+
+def _pinned(table: Table | None, part: Part, weights: Tensor) -> int:
+    """A bound of 0 is left out: weights start there."""
+    rule = table.sparse_rules[0 if part == "embed" else -1] if table and table.sparse_rules else None
+    bounds = rule.values.message.weight_bounds[:2] if rule and rule.values else ()
+    return sum(int((weights == bound).sum()) for bound in set(bounds) if bound)
 
 
 def in_training(

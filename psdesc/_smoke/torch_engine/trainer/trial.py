@@ -44,7 +44,7 @@ class Trial:
         self.client = self._connect(link)
         self.steps = job.steps or DEFAULT_STEPS
         reporter.phase("preparing the program")
-        self.courses = [Course(job, i, self.steps, link, device) for i in range(len(job.model.programs))]
+        self.courses = [Course(job, i, link, device) for i in range(len(job.model.programs))]
         self.start = start_values(job, self.courses)
         use_threads(job.batch_size * sum(value.numel() for value in self.start.values()), link.trainers)
         self.keys: list[dict[str, Tensor]] = []
@@ -74,7 +74,8 @@ class Trial:
         job, seen, first = self.job, self.seen, self.client.link.rank == 0
         for course in self.courses:
             self.reporter.phase("starting the tables")
-            worker = self._worker()
+            start = movements.probe_start(course, self.start)
+            worker = Worker(job, self.client, self.courses, start, self.device)
             self.reporter.phase("pushing a known gradient")
             seen.movements += movements.probe(worker, course)
         worker = self._worker()

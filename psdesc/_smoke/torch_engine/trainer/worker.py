@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from psdesc._descriptors.tables import Table
 from psdesc._smoke.job import ASSUMED_OPTIMIZER, SmokeJob
 from psdesc._smoke.network import Feed
 from psdesc._smoke.processes.roles import RoleError
@@ -76,6 +77,10 @@ class Worker:
             return Rows(self.client, name, width, use)
         initial = partial(course.network.initial_rows, name, seed=self._job.seed)
         return GeoRows(self.client, name, width, use, self._optimizer, initial)
+
+    def server_table(self, table_id: int) -> Table | None:
+        """For judging the run only: training knows nothing of the server's descriptor."""
+        return next((table for table in self._job.descriptors.server_tables if table.id == table_id), None)
 
     def begin_pass(self, course: Course) -> None:
         self.with_gradient.clear()

@@ -15,6 +15,8 @@ from psdesc._smoke.torch_engine.tables.base import require_known_fields
 
 HOGWILD, LITE, OPT = "HogwildWorker", "DownpourLiteWorker", "DownpourWorkerOpt"
 DISTRIBUTED = "DistMultiTrainer"
+_NEVER_MS = 10_000
+"""A pulling thread that sleeps so long would not wake during a smoke run."""
 
 
 class DenseUse(NamedTuple):
@@ -187,7 +189,7 @@ def wire_pulls(wiring: Wiring, trainer: Node, model: Model, *, reports_pushes: b
         names = table.message.dense_value_name
         wiring.first_pulls.append(listed_variables(table, "dense_value_name", names, known))
     threads, counted = trainer.message.thread_num, puller.message.device_num
-    if pulled and counted < threads and (reports_pushes or counted < 1):
+    if pulled and counted < 1:
         cause = f"it counts the pushes of {threads} thread(s) in a list of {counted}"
         raise RoleError(cause, puller.at("device_num"), fix=f"Set `device_num` to {threads}.")
     for position, table_id in enumerate(pushed if reports_pushes else ()):
@@ -195,8 +197,13 @@ def wire_pulls(wiring: Wiring, trainer: Node, model: Model, *, reports_pushes: b
             cause = f"it counts the pushes of dense table {table_id}, and has counters only for pulled tables"
             fix = "Give `pull_dense_table_id` and `push_dense_table_id` the ids of the dense tables."
             raise RoleError(cause, config.at("push_dense_table_id", position), fix=fix)
+    if pulled and reports_pushes and counted < threads:
+        wiring.assumptions.append(
+            f"Only `device_num` {counted} of the {threads} threads were taken to run. More would write past "
+            "the counters of the thread that pulls dense tables."
+        )
     wiring.pull_period = max(1, puller.message.threshold)
     if puller.message.threshold < 1:
         wiring.pulls = wiring.first_pulls
-    elif reports_pushes and counted == threads:
+    elif reports_pushes and counted <= threads and puller.message.sleep_time_ms < _NEVER_MS:
         wiring.pulls = [use for use in wiring.first_pulls if use.table_id in pushed]
