@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from psdesc._api.inputs import Generated, as_names, at_origin, with_required_names
+from psdesc._api.inputs import Generated, as_names, at_origin
 from psdesc._base.cluster import Cluster
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding
@@ -16,6 +16,7 @@ from psdesc._plan.planner import make_plan
 from psdesc._plan.remarks import listing
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
+from psdesc._program.torch_module.fitting import fitted
 from psdesc._schema.versions import Target
 from psdesc._strategy.reader import read_strategy
 from psdesc._validate.checks import check_descriptors
@@ -80,7 +81,7 @@ def plan_for(
     request = Request(
         cluster=shape,
         strategy=settings,
-        model=with_required_names(model, settings.dialect, settings.values.value("runner.sync_mode")),
+        model=fitted(model, settings.dialect, settings.values.value("runner.sync_mode")),
         rank=rank,
         target=target,
         as_written=as_written,

@@ -8,11 +8,11 @@ from typing import Any
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._catalog.classes import Dialect, Mode
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.reader import read_descriptors
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
+from psdesc._program.torch_module.fitting import fitted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,17 +76,8 @@ def load_model(
     manifest = descriptors.manifest
     losses = as_names(loss) or (manifest.losses if manifest else ())
     model = read_model(program, losses=losses, slots=as_names(slots), paddle_python=paddle_python)
-    model = with_required_names(model, descriptors.dialect, descriptors.mode)
+    model = fitted(model, descriptors.dialect, descriptors.mode)
     return read_model(model, slots=manifest.slots) if manifest and not slots else model
-
-
-def with_required_names(model: Model, dialect: Dialect, mode: Mode | None) -> Model:
-    """PSLib and gpubox want feed names that a torch module's arguments cannot have."""
-    if model.programs[0].module is None or (dialect != "pslib" and mode != "gpubox"):
-        return model
-    from psdesc._program.torch_module.numbering import with_numbered_slots
-
-    return with_numbered_slots(model, label=dialect == "pslib")
 
 
 def at_origin(finding: Finding, source: DescriptorSource) -> Finding:
