@@ -29,14 +29,13 @@ def without_entry(message):
     "case",
     [
         "criteo_async",
-        "criteo_geo_7_servers",
         "criteo_sync_3_servers",
         "wide_deep_async",
         "wide_deep_per_table",
         "slot_dnn_defaults",
         "slot_dnn_online",
         "data_norm_async",
-        "data_norm_geo",
+        "word2vec_geo",
     ],
 )
 def test_one_ps_tables_equal_paddles(case):

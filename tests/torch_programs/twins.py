@@ -96,3 +96,23 @@ class Normalized(nn.Module):
 
 def data_norm():
     return Normalized(), (ONES, torch.zeros(2, 5), ONES.float())
+
+
+class SkipGram(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.emb, self.emb_w, self.emb_b = (nn.Embedding(500, width, sparse=True) for width in (16, 16, 1))
+        nn.init.uniform_(self.emb.weight, -0.5 / 16, 0.5 / 16)
+        nn.init.zeros_(self.emb_w.weight)
+        nn.init.zeros_(self.emb_b.weight)
+
+    def forward(self, centre, true_word, noise_words):
+        vector = self.emb(centre).transpose(1, 2)
+        kept, rejected = (
+            self.emb_w(words) @ vector + self.emb_b(words) for words in (true_word, noise_words)
+        )
+        return -functional.logsigmoid(kept).mean() - functional.logsigmoid(-rejected).mean()
+
+
+def word2vec():
+    return SkipGram(), (ONES, ONES, ONES.repeat(1, 5))
