@@ -64,8 +64,8 @@ def smoke(
     `InputError` for a file that is wrong, and `CannotRunError` for a missing file, engine or device.
     """
     require_choice("engine", engine, get_args(Engine))
-    if engine == "torch" and (paddle_python or allow_open_ports):
-        raise cannot_run("`--paddle-python` and `--allow-open-ports` are for `--engine paddle`.")
+    if engine == "torch" and allow_open_ports:
+        raise cannot_run("`--allow-open-ports` is for `--engine paddle`.")
     with one_launcher(), contextlib.ExitStack() as stack:
         if engine == "torch":
             start_launcher()
@@ -84,6 +84,7 @@ def smoke(
             batch_size=batch_size,
             timeout=timeout,
             load=load,
+            paddle_python=paddle_python,
         )
         findings = [*job.model.findings, *(_validation(job, source) if validate else ())]
         if has_error(findings):
@@ -92,7 +93,6 @@ def smoke(
         job = replace(
             job,
             save=None if save is None else stack.enter_context(checkpoint_folder.staging_for(Path(save))),
-            paddle_python=None if paddle_python is None else str(paddle_python),
             allow_open_ports=allow_open_ports,
         )
         report = _run(job, engine, on_progress)
@@ -126,6 +126,7 @@ def prepare_job(
     batch_size: int | None = None,
     timeout: float | None = None,
     load: StrPath | None = None,
+    paddle_python: StrPath | None = None,
 ) -> SmokeJob:
     require_choice("device", device, get_args(Device))
     _require_whole("seed", seed, 0, 2**32 - 1)
@@ -134,7 +135,7 @@ def prepare_job(
             _require_whole(name, number, 1, most)
     descriptors = _complete(load_descriptors(source, servers, trainers, heter_trainers))
     check_memory(descriptors)
-    given = load_model(source, descriptors, program, loss, slots)
+    given = load_model(source, descriptors, program, loss, slots, paddle_python=paddle_python)
     if given is None and (loss or slots or data is not None):
         raise cannot_run(
             "`--loss`, `--slots` and `--data` describe a program, and there is none.", fix="Give `--program`."
@@ -160,6 +161,7 @@ def prepare_job(
         batch_size=batch_size or DEFAULT_BATCH_SIZE,
         timeout_s=timeout_of(timeout),
         load=None if load is None else Path(load),
+        paddle_python=None if paddle_python is None else str(paddle_python),
     )
 
 

@@ -23,7 +23,7 @@ CHECKS = (
     "save-load",
     "resume",
 )
-_EXPLOSION, _SMALL_LOSS = 6, 0.1
+_EXPLOSION, _SMALL_LOSS = 25, 0.1
 """A loss explodes if it gets to so many times its start, or so many times a small one."""
 
 

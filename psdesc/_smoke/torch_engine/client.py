@@ -54,6 +54,7 @@ class Client:
         self._queues: list[list[Request]] = [[] for _ in self._ranks]
         self.stands_for = ranks_of(link.rank, link.trainers, cluster.trainers)
         """The job's trainers that this process plays."""
+        self._at_barrier = len(self.stands_for) + (0 if link.rank else cluster.heter_trainers)
         self.share = len(self.stands_for) / cluster.trainers
         self._pending: dict[int, Pending[Any]] = {}
 
@@ -113,7 +114,7 @@ class Client:
 
     def barrier(self, table_id: int) -> None:
         self.table(table_id)
-        self._send("barrier", table_id, [[len(self.stands_for)]] * len(self._ranks))
+        self._send("barrier", table_id, [[self._at_barrier]] * len(self._ranks))
 
     # Dense tables: every server is sent a block of the same length.
 

@@ -1,13 +1,15 @@
 """`--save` and `--load`."""
 
 import gzip
+import itertools
 import shutil
 
 import pytest
 
 import psdesc
+from psdesc._api.smoke import prepare_job
 from psdesc._smoke.checkpoint_folder import SIDE_FILE
-from tests.smoke.engine.jobs import BASES, base, edit, errors
+from tests.smoke.engine.jobs import BASES, base, edit, errors, generated, statuses
 from tests.support import CORPUS, ROOT, run_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
@@ -144,3 +146,41 @@ def test_nothing_but_a_checkpoint_is_replaced(tmp_path):
     done = run_json("smoke", BASES / "async", "--save", tmp_path)
     assert (done.code, (tmp_path / "notes.txt").read_text()) == (2, "mine")
     assert run_json("smoke", BASES / "async", "--load", tmp_path).code == 2
+
+
+def test_state_that_a_checkpoint_drops_fails_the_resume_check(tmp_path):
+    """A server saves only the params that are as long as `Param`."""
+    options = base("async", tmp_path, ("server", r"dims: 153\s+dims: 153", "dims: 153 dims: 200"))
+    report = psdesc.smoke(tmp_path, validate=False, steps=10, **options)
+    assert (statuses(report)["save-load"], statuses(report)["resume"]) == ("passed", "failed")
+    assert [finding.rule for finding in errors(report)] == ["smoke-checkpoint"]
+
+
+def saved_numbers(folder):
+    files = sorted(folder.iterdir())
+    lines = (line for file in files for line in gzip.decompress(file.read_bytes()).splitlines())
+    return [[float(word) for word in line.split()] for line in lines]
+
+
+@pytest.mark.parametrize("case", ["pslib/ctr_use_cvm", "pslib/ctr_no_use_cvm"])
+def test_downpour_pushes_each_ids_slot_show_and_click(case, tmp_path):
+    job = prepare_job(generated(case, trainers=1), steps=5)
+    assert psdesc.smoke(generated(case, trainers=1), steps=5, save=tmp_path / "model").passed
+    expected = {}
+    for batch in (job.data[0].batch(job.batch_size, step) for step in range(5)):
+        for slot in filter(str.isdecimal, batch):
+            ids = iter(batch[slot].values)
+            for count, click in zip(batch[slot].lengths, batch["click"].values, strict=True):
+                for key in itertools.islice(ids, count):
+                    _, shows, clicks = expected.get(float(key), (0, 0, 0))
+                    expected[float(key)] = (int(slot), shows + 1, clicks + click)
+    rows = saved_numbers(tmp_path / "model/000")
+    assert {key: (slot, show, click) for key, slot, _, _, show, click, *_ in rows} == expected
+
+
+@pytest.mark.parametrize(("epsilon", "per_step"), [(-1, 64), (0.0001, 1)])
+def test_scale_datanorm_counts_a_batch_as_one_sample(epsilon, per_step, tmp_path):
+    strategy = {"runner": {"dialect": "pslib"}, "pslib": {"use_cvm": True, "scale_datanorm": epsilon}}
+    assert psdesc.smoke(generated("pslib/data_norm", strategy), steps=5, save=tmp_path / "model").passed
+    (first_batch_size,), *_ = saved_numbers(tmp_path / "model/002")
+    assert first_batch_size == pytest.approx(1e4 + 2 * 5 * per_step, abs=0.5)

@@ -37,6 +37,7 @@ def test_the_recorded_jobs_pass_on_any_seed(name, seed):
         ("one_ps/geo_adagrad", "geo", False, MOVES),
         ("one_ps/gpubox_defaults", "gpubox", True, MOVES),
         ("one_ps/heter_light_stage", "heter", True, MOVES),
+        ("one_ps/own_heter_trainers_sync", "sync", True, MOVES),
         ("one_ps/data_norm_async", "async", False, MOVES),
         ("one_ps/dense_only_async", "async", False, ["dense-moves"]),
         ("one_ps/frozen", "async", False, ["frozen-stays"]),
@@ -68,7 +69,7 @@ def test_a_hundred_servers_share_two_processes(name, tmp_path):
     assert len(list(dense.iterdir())) == 100
 
 
-@pytest.mark.parametrize("case", ["one_ps/deepfm_async", "one_ps/geo_adagrad", "pslib/ctr_use_cvm"])
+@pytest.mark.parametrize("case", ["one_ps/wide_deep_async", "one_ps/geo_adagrad", "pslib/ctr_use_cvm"])
 def test_without_a_program_a_stand_in_is_trained(case):
     report = psdesc.smoke(CORPUS / case / "expected", steps=20)
     assert_trains(report, *MOVES)
@@ -81,6 +82,12 @@ def test_one_downpour_file_is_enough(kept):
     folder = CORPUS / "pslib/ctr_use_cvm"
     report = psdesc.smoke(folder / f"expected/{kept}.prototxt", program=folder / "program", steps=20)
     assert_trains(report, *MOVES)
+
+
+def test_a_rate_too_small_for_large_weights_is_no_fault(tmp_path):
+    """PSLib's default first step is below the float32 spacing at 1, where a norm's scale starts."""
+    generated("pslib/data_norm", {"runner": {"dialect": "pslib"}, "pslib": {"use_cvm": True}}, out=tmp_path)
+    assert_trains(psdesc.smoke(tmp_path, program=CORPUS / "pslib/data_norm/program", steps=20), *MOVES)
 
 
 def test_an_unused_table_is_a_warning(tmp_path):

@@ -174,7 +174,7 @@ wait $far
 
 def test_torchrun_spreads_a_run_over_two_network_namespaces(tmp_path):
     private = ["unshare", "--map-root-user", "--net"]
-    trial = [*private, "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+    trial = [*private, "ip", "link", "add", "near", "type", "veth", "peer", "name", "far"]
     if (
         not all(map(shutil.which, ("unshare", "nsenter", "ip")))
         or subprocess.run(trial, capture_output=True).returncode

@@ -30,7 +30,7 @@ def test_without_torch_it_says_what_to_install(command, monkeypatch):
         ({"timeout": float("nan")}, "`timeout` must be"),
         ({"data": "part-0"}, "there is none"),
         ({"load": JOB / "absent"}, "Cannot read this checkpoint"),
-        ({"paddle_python": "python"}, "are for `--engine paddle`"),
+        ({"allow_open_ports": True}, "is for `--engine paddle`"),
     ],
 )
 def test_wrong_arguments(options, words):

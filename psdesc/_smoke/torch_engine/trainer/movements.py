@@ -186,7 +186,9 @@ def in_training(
     for home, old, new in zip(course.wiring.homes, before, after, strict=True):
         frozen = old.equal(new) and any((name, "dense") in with_gradient for name in home.names)
         for name, start, end in _spans(worker, home):
-            if name in course.trained and start < end and old[start:end].equal(new[start:end]):
+            # A running sum rests where its decay equals what a batch adds.
+            weight = name in course.trained and not name.endswith(DATA_NORM_SUFFIXES)
+            if weight and start < end and old[start:end].equal(new[start:end]):
                 entry = resting(name, f"`{name}`", home.table_id, "dense", end - start, too_small)
                 (stuck if frozen and not course.wiring.tags else unreached).append(entry)
     for name in course.trained_tables:
