@@ -14,13 +14,22 @@ from psdesc._program.multislot import SLOT_TYPES
 from psdesc._smoke.data import batch_size
 from psdesc._smoke.job import ASSUMED_OPTIMIZER, DEFAULT_PROCESSES, DEFAULT_STEPS, SmokeJob
 from psdesc._smoke.network import FeedValues
+from psdesc._smoke.observations import Part
 from psdesc._smoke.paddle_engine.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
-from psdesc._smoke.paddle_engine.programs import kept_ops, main_part, names_in_use, startup_part
+from psdesc._smoke.paddle_engine.programs import (
+    counted_feeds,
+    kept_ops,
+    main_part,
+    names_in_use,
+    startup_part,
+)
 from psdesc._smoke.paddle_engine.texts import server_text, text_of
+from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, pinning_bounds
 from psdesc._smoke.variables import feed_shape, row_width
 
 _ASSUMED_GEO_STEP = 4
 _FIRST_PROBE_KEY = 2**62 + 2**61 + 12_345
+_PARTS: tuple[Part, ...] = ("embed", "embedx")
 _WIDEST_PULL = 2**20
 _PLACEHOLDER = Variable("psdesc.sample", (-1, 1), "int64", stop_gradient=True)
 """A dataset needs at least one slot."""
@@ -82,6 +91,7 @@ def _table_plan(table: Table, servers: int) -> TablePlan:
         width_at=tuple(table.accessor_node.at("embedx_dim")),
         dense_block=dense_block(table.fea_dim, servers),
         probe_keys=[first + own[0] + twin * shards for own in owned if own for twin in range(2)],
+        bounds={part: sorted(pinning_bounds(table, part)) for part in _PARTS},
         geo_shape=(common.table_num, common.table_dim),
     )
 
@@ -106,6 +116,7 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
         for batch in (batch for own in batches for batch in own):
             batch[_PLACEHOLDER.name] = Feed([1] * size, "int64", [size, 1], [])
     written = {name for op in ops for name in op.output_names}
+    has_cvm = any(op.type == "cvm" for op in ops)
     branch = next((op for op in ops if "sub_block" in op.attrs), None)
     return ProgramPlan(
         main=main,
@@ -114,7 +125,8 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
         trained=program.trained,
         frozen=_frozen(program, used - written),
         statistics=[name for name in program.trained if name.endswith(DATA_NORM_SUFFIXES)],
-        has_cvm=any(op.type == "cvm" for op in ops),
+        has_cvm=has_cvm,
+        popularity=CLICKED if has_cvm or counted_feeds(program) else ONLY_SHOWN,
         batch_size=size,
         slots=slots,
         batches=batches,

@@ -21,11 +21,14 @@ def kept_ops(program: Program) -> list[Op]:
     return [op for op in forward_ops(program.blocks) if op.type not in _FILE_OPS]
 
 
+def counted_feeds(program: Program) -> set[str]:
+    """The show and click variables, which a ShowClickEntry names in a string."""
+    entries = [str(lookup.op.attrs.get("entry", "")).split(":") for lookup in program.lookups]
+    return {name for kind, *names in entries if kind == "show_click_entry" for name in names}
+
+
 def names_in_use(program: Program) -> set[str]:
-    """With the two feeds that a ShowClickEntry names in a string."""
-    ops = kept_ops(program)
-    entries = [str(op.attrs.get("entry", "")).split(":") for op in ops]
-    return _names_of(ops) | {name for kind, *names in entries if kind == "show_click_entry" for name in names}
+    return _names_of(kept_ops(program)) | counted_feeds(program)
 
 
 def _names_of(ops: Iterable[Op]) -> set[str]:

@@ -31,6 +31,14 @@ def check_job(job: SmokeJob) -> None:
         raise cannot_run("The job was not run: no wheel of Paddle has the PSLib library.", fix=_USE_TORCH)
     if descriptors.mode in _MODES:
         raise cannot_run(f"The job was not run: {_MODES[descriptors.mode]}.", fix=_USE_TORCH)
+    if (
+        descriptors.manifest
+        and descriptors.mode == "geo"
+        and any(t.kind == "sparse" for t in descriptors.tables)
+    ):
+        raise cannot_run(
+            "The job was not run: the Paddle engine does not set `local_sparse`.", fix=_USE_TORCH
+        )
     if job.device == "cuda":
         raise cannot_run("The Paddle engine runs on the CPU only.", fix=_USE_TORCH)
     _check_scale(job)

@@ -1,6 +1,8 @@
 """A smoke run on real Paddle: train and save on one cluster, then load on a fresh one."""
 
+import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from psdesc._smoke.paddle_engine.cluster import paddle_clusters
 from psdesc._smoke.paddle_engine.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT
 from psdesc._smoke.paddle_engine.planning import plan_for
 from psdesc._smoke.paddle_engine.refusals import check_job, reason_not_to_save
+from psdesc._smoke.probes import PINNED, PINNED_SHARE
 
 
 def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations:
@@ -42,13 +45,20 @@ def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations
         loss_before=first["loss_before"],
         loss_after=first["loss_after"],
         not_finite=first["not_finite"],
-        movements=[Movement(**entry) for entry in first["movements"]],
+        movements=[_movement(**entry) for entry in first["movements"]],
         used_tables=first["used_tables"],
         frozen=[Comparison(**entry) for own in trainers for entry in own["frozen"]],
         copies=[Comparison(**entry) for own in trainers for entry in own["copies"]],
         skipped={"resume": "Paddle's checkpoint omits state, so only the torch engine can resume exactly"},
         examples_per_s=sum(own["examples"] for own in trainers) / max(own["seconds"] for own in trainers),
     )
+
+
+def _movement(on_bounds: float = 0.0, **fields: Any) -> Movement:
+    movement = Movement(**fields)
+    if on_bounds <= PINNED_SHARE or movement.still or movement.uphill:
+        return movement
+    return replace(movement, still=math.ceil(on_bounds * movement.values), cause=PINNED, pinned=True)
 
 
 def _copy_checkpoint(saved: Path, target: Path) -> None:

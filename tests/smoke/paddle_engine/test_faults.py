@@ -85,3 +85,23 @@ def test_a_loss_that_has_risen_gets_more_steps_unless_they_are_given(steps, take
     report = edited("async_2x2", tmp_path, high_rate, steps=steps)
     assert_found(report, "smoke-loss", "initializers", "The loss")
     assert len(report.details["smoke"]["losses"]) == taken
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "finding"),
+    [
+        (
+            "geo",
+            ("trainer", r"\Z", 'hogwild_param { skip_ops: "send" }'),
+            ("smoke-frozen", None, "in training"),
+        ),
+        (
+            "ctr",
+            ("server", "learning_rate: 0.1", "learning_rate: 900"),
+            ("smoke-frozen", None, "`weight_bounds`"),
+        ),
+    ],
+    ids=["geo_never_sends", "weights_on_their_bounds"],
+)
+def test_a_fault_under_which_the_loss_may_fall(name, edit, finding, tmp_path):
+    assert_found(edited(name, tmp_path, edit), *finding)

@@ -20,7 +20,7 @@ from psdesc._smoke.paddle_engine.guest.training import Training
 if TYPE_CHECKING:
     from psdesc._smoke.paddle_engine.guest.tables import Array
 
-_PATIENCE_S = 5.0
+PATIENCE_S = 5.0
 _LONGEST_WAIT_S, _MOST_STEPS = 5.0, 10_000
 """A TrainerDesc that pulls more rarely than this counts as not following."""
 _GEO_TOLERANCE = 1e-3
@@ -67,7 +67,7 @@ def async_copies(training: Training, rank: int, watches: list[DenseWatch]) -> li
     for field in ("check_nan_var_names", "dump_fields_path", "fetch_config", "copy_table_config"):
         desc.ClearField(field)
     steps = min(max(1, desc.pull_dense_param.threshold), _MOST_STEPS) + 1
-    patience = _PATIENCE_S + min(max(0, desc.pull_dense_param.sleep_time_ms) / 1000, _LONGEST_WAIT_S)
+    patience = PATIENCE_S + min(max(0, desc.pull_dense_param.sleep_time_ms) / 1000, _LONGEST_WAIT_S)
     lock, deadline = threading.Lock(), []
     taken: Counter[int] = Counter()
 
@@ -150,4 +150,4 @@ def geo_copies(
         ]
 
     look()
-    return _wait_until_equal(look, time.monotonic() + _PATIENCE_S)
+    return _wait_until_equal(look, time.monotonic() + PATIENCE_S)

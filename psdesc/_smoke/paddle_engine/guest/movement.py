@@ -1,6 +1,6 @@
 """Which values had to move and which did: in training, and on a known gradient.
 
-The results are the fields of `observations.Movement`.
+The results are the fields of `observations.Movement`, and for a sparse probe the share `on_bounds`.
 """
 
 from __future__ import annotations
@@ -20,8 +20,6 @@ _TELLING = 0.01
 """A gradient of this share of its weight changes a float32 at any learning rate that is in use."""
 _OVERWHELMING = 1000.0
 """A probe is so many times the largest gradient seen, which outweighs any momentum."""
-PROBE_CLICKS = 10_000.0
-"""Earns a fresh row its embedx under any threshold that training could reach."""
 
 
 def _is_due(gradient: Array, weights: Array) -> Array:
@@ -73,13 +71,13 @@ class DenseWatch:
         ]
 
     def probe(self) -> list[dict[str, Any]]:
-        """From zero, where the smallest step shows. It destroys what was trained."""
-        self.table.write(np.zeros_like(self._start))
+        """From a value of 1, as a step that cannot change that is none. It destroys what was trained."""
+        self.table.write(np.ones_like(self._start))
         before = self.table.read()
         self.table.push(np.full_like(before, _OVERWHELMING * self._largest))
         change = self.table.read() - before
         # Where a server holds fewer values than it is asked for, the rest is whatever was in memory.
-        still = (before != 0) | (change == 0) | ~np.isfinite(change)
+        still = (before != 1) | (change == 0) | ~np.isfinite(change)
         uphill = (change < 0 if self._statistics else change > 0) & ~still.any()
         return [_probed(label, self.table.id, "dense", still[s], uphill[s]) for label, s in self._slices()]
 
@@ -121,18 +119,23 @@ class RowWatch:
             for part, columns in self._parts.items()
         ]
 
-    def probe(self, table: SparseTable, plan: TablePlan) -> list[dict[str, Any]]:
+    def probe(
+        self, table: SparseTable, plan: TablePlan, popularity: tuple[float, float]
+    ) -> list[dict[str, Any]]:
         """Pairs of fresh rows on each server, pushed in opposite directions, since a bound may block one."""
         keys = np.array(plan.probe_keys, "int64")
         signs = np.resize(np.array([1, -1], "float32"), len(keys))[:, None]
         gradient = np.repeat(signs, self._start.shape[1], axis=1)
-        table.push(keys, np.zeros_like(gradient), PROBE_CLICKS)
+        table.push(keys, np.zeros_like(gradient), *popularity)
         before = table.read(keys)[:, plan.counters :]
-        table.push(keys, gradient / len(keys), 1.0)  # the client multiplies by the batch size
-        change = (table.read(keys)[:, plan.counters :] - before) * signs
-        pairs = change.reshape(-1, 2, change.shape[1])
+        table.push(keys, gradient / len(keys), 1.0, 0.0)  # the client multiplies by the batch size
+        after = table.read(keys)[:, plan.counters :]
+        pairs = ((after - before) * signs).reshape(-1, 2, after.shape[1])
         still, uphill = ~(pairs < 0).any(axis=1), (pairs > 0).any(axis=1)
         return [
-            _probed(self._label(part), self.table_id, part, still[:, columns], uphill[:, columns])
+            {
+                **_probed(self._label(part), self.table_id, part, still[:, columns], uphill[:, columns]),
+                "on_bounds": float(np.isin(after[:, columns], np.array(plan.bounds[part], "float32")).mean()),
+            }
             for part, columns in self._parts.items()
         ]

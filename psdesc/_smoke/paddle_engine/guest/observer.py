@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from psdesc._smoke.paddle_engine.guest.copies import GeoRows, async_copies, geo_copies
+from psdesc._smoke.paddle_engine.guest.copies import PATIENCE_S, GeoRows, async_copies, geo_copies
 from psdesc._smoke.paddle_engine.guest.layout import Layout
 from psdesc._smoke.paddle_engine.guest.movement import DenseWatch, RowWatch
 from psdesc._smoke.paddle_engine.guest.plan import Plan, TablePlan
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 _WATCHED_ROWS = 4096
 _SPARE_FLOATS = 16
+_GEO_SILENT = "no change of the trainer's own copy reaches the servers"
+_GEO_WITHOUT_ROWS = "geo exchanges begin with the first rows of a sparse table, and the program has none"
 
 
 class Observer:
@@ -80,6 +83,11 @@ class Observer:
         if self._training.plan.has_cvm and not table.counters:
             cause = f"with a `cvm` op, a push to `{name}` is two floats shorter than its accessor reads"
             raise RoleError(cause, at, table=table.key, fix="Use `CtrCommonAccessor` for every table.")
+        if table.counters and not self._training.plan.has_cvm:
+            cause = f"rows of `{name}` begin with show and click, so without a `cvm` op gradients miss by two"
+            raise RoleError(
+                cause, at, table=table.key, fix="Use `SparseAccessor`, or pass rows through `cvm`."
+            )
 
     def _weights(self, table_id: int, ids: Array) -> Array:
         """As the trainer would see them."""
@@ -126,19 +134,27 @@ class Observer:
         return async_copies(self._training, rank, self._dense) if self._dense else []
 
     def trained(self) -> tuple[list[dict[str, Any]], list[str]]:
-        """The movements, and the variables that are not finite."""
+        """The movements, and the variables that are not finite. Geo sends in the background."""
+        deadline = time.monotonic() + PATIENCE_S * bool(self._geo_rows)
+        while True:
+            movements, not_finite = self._trained_by_now()
+            if time.monotonic() >= deadline or not any(entry["still"] for entry in movements):
+                return movements, not_finite
+            time.sleep(0.05)
+
+    def _trained_by_now(self) -> tuple[list[dict[str, Any]], list[str]]:
         movements, values = [], {}
         for watch in self._dense:
             end = watch.table.read()
             movements += watch.trained(end)
             values.update(watch.variables(end))
-        if self._geo and not self._rows:
-            cause = "geo exchanges begin with the first rows of a sparse table, and the program has none"
-            movements = [{**entry, "cause": cause} for entry in movements]
         for rows in self._rows:
             geo = self._geo_rows.get(rows.table_id)
             values[rows.name] = geo.served() if geo else self._weights(rows.table_id, rows.ids)
             movements += rows.trained(values[rows.name])
+        if self._geo:
+            cause = _GEO_SILENT if self._rows else _GEO_WITHOUT_ROWS
+            movements = [{**entry, "cause": cause} for entry in movements]
         return movements, [f"`{name}`" for name, value in values.items() if not np.isfinite(value).all()]
 
     def snapshot(self) -> dict[str, Array]:
@@ -155,7 +171,8 @@ class Observer:
             return []
         movements = [entry for watch in self._dense for entry in watch.probe()]
         for rows in self._rows:
-            movements += rows.probe(self._sparse[rows.table_id], self._plan.tables[rows.table_id])
+            table, plan = self._sparse[rows.table_id], self._plan.tables[rows.table_id]
+            movements += rows.probe(table, plan, self._training.plan.popularity)
         return movements
 
 

@@ -46,6 +46,8 @@ class ProgramPlan(NamedTuple):
     """The variables of `data_norm` layers, to which servers add the gradient."""
     has_cvm: bool
     """With a `cvm` op, the gradient of a row begins with show and click."""
+    popularity: tuple[float, float]
+    """The shows and clicks that a probe gives a fresh row."""
     batch_size: int
     slots: list[str]
     """The feeds that a dataset can carry."""
@@ -65,6 +67,8 @@ class TablePlan(NamedTuple):
     dense_block: int
     probe_keys: list[int]
     """Ids that no batch holds, two for each server that has a shard."""
+    bounds: dict[str, list[float]]
+    """By part, those that no weight should lie on."""
     geo_shape: tuple[int, int]
 
 

@@ -75,10 +75,11 @@ class SparseTable:
         self._run("distributed_lookup_table", ids, np.full((len(ids), width), _UNWRITTEN, "float32"), {})
         return values_of(self._scope, "rows").reshape(len(ids), width)
 
-    def push(self, ids: Array, gradient: Array, clicks: float) -> None:
-        """`gradient` has no show and click columns. Each id is shown as often as it is clicked."""
-        set_values(self._scope, "clicks", np.full((len(ids), 1), clicks, "float32"))
-        inputs = {"Outputs": "rows", "Shows": "clicks", "Clicks": "clicks"}
+    def push(self, ids: Array, gradient: Array, shows: float, clicks: float) -> None:
+        """`gradient` has no show and click columns."""
+        for name, count in (("shows", shows), ("clicks", clicks)):
+            set_values(self._scope, name, np.full((len(ids), 1), count, "float32"))
+        inputs = {"Outputs": "rows", "Shows": "shows", "Clicks": "clicks"}
         self._run("distributed_push_sparse", ids, gradient, inputs, size=gradient.shape[1], slots=[0])
         self._client.client_flush()
 

@@ -48,6 +48,9 @@ class _Trainer:
         self._join()
         self._watch()
         seen = self._train()
+        if self.rank == 0:
+            seen.update(self._measure())
+        self.meeting.trainers()  # comparing geo copies sends rows, which must not pass for training's
         self.reporter.phase("comparing its copies with the servers")
         seen["copies"] = [entry for observer in self.observers for entry in observer.copies(self.rank)]
         seen["frozen"] = [
@@ -56,8 +59,6 @@ class _Trainer:
             for name, end in frozen_values(training).items()
         ]
         self.meeting.trainers()
-        if self.rank == 0:
-            seen.update(self._measure())
         if self.plan.saves:
             self._save()
         if self.rank == 0:
