@@ -38,8 +38,13 @@ def pack(text: str, *, compress: bool) -> bytes:
     return gzip.compress(text.encode(), compresslevel=1, mtime=0) if compress else text.encode()
 
 
+_EMPTY = pack("", compress=True)
+
+
 def unpack(name: str, data: bytes, what: str) -> list[str]:
     """The lines of a file. Its name says whether it is compressed, whatever the descriptor says."""
+    if data == _EMPTY and name.endswith(".gz"):  # as most shards of a short run are
+        return []
     try:
         return (gzip.decompress(data) if name.endswith(".gz") else data).decode().splitlines()
     except (OSError, EOFError, zlib.error, UnicodeDecodeError):

@@ -8,18 +8,14 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
-from psdesc._descriptors.tables import Table
 from psdesc._smoke.observations import Movement, Part
+from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, PINNED, PINNED_SHARE, pinning_bounds
 from psdesc._smoke.torch_engine.tables.rows import keyed_uniform
 from psdesc._smoke.torch_engine.trainer.course import Course
 from psdesc._smoke.torch_engine.trainer.worker import Records, Worker
 from psdesc._smoke.torch_engine.wiring.base import DenseUse, SparseUse
 
 _PROBE_KEYS = 32
-_CLICKED, _ONLY_SHOWN = (1000.0, 500.0), (5000.0, 0.0)
-"""The shows and clicks of the probe's ids. An `embedx_threshold` past their score is out of reach."""
-_PINNED_SHARE = 0.1
-_PINNED = "they lie on `weight_bounds`, so the steps are too long or the bounds too near"
 _PROBE_WEIGHT, _PROBE_PUSHES = 0.1875, 8
 """A step that momentum has not made large enough to change such a float32 by then counts as none."""
 
@@ -74,9 +70,10 @@ def _sparse_parts(
             uphill=int((moved * gradient > 0).sum()),
             cause=use.withheld,
         )
-        pinned = _pinned(worker.server_table(use.table_id), part, after[:, columns])
-        if pinned > _PINNED_SHARE * moved.numel() and not movement.still and not movement.uphill:
-            movement = replace(movement, still=pinned, cause=_PINNED, pinned=True)
+        bounds = pinning_bounds(worker.server_table(use.table_id), part)
+        pinned = sum(int((after[:, columns] == bound).sum()) for bound in bounds)
+        if pinned > PINNED_SHARE * moved.numel() and not movement.still and not movement.uphill:
+            movement = replace(movement, still=pinned, cause=PINNED, pinned=True)
         yield movement
 
 
@@ -100,7 +97,7 @@ def _make_popular(worker: Worker, course: Course, records: Records) -> None:
         use = course.wiring.sparse[name]
         if not use.local and not use.withheld:
             popular = torch.zeros_like(known)
-            popular[:, 1], popular[:, 2] = _CLICKED if use.counts_by_gradient or use.click else _ONLY_SHOWN
+            popular[:, 1], popular[:, 2] = CLICKED if use.counts_by_gradient or use.click else ONLY_SHOWN
             worker.tables[name].held(use, keys)  # training pulls first, and would fail there first
             worker.client.flush()
             worker.tables[name].push(use, keys, popular)
@@ -160,13 +157,6 @@ def _dense_slices(
                 uphill=int((along < 0).sum()),
                 cause=cause,
             )
-
-
-def _pinned(table: Table | None, part: Part, weights: Tensor) -> int:
-    """A bound of 0 is left out: weights start there."""
-    rule = table.sparse_rules[0 if part == "embed" else -1] if table and table.sparse_rules else None
-    bounds = rule.values.message.weight_bounds[:2] if rule and rule.values else ()
-    return sum(int((weights == bound).sum()) for bound in set(bounds) if bound)
 
 
 def in_training(
