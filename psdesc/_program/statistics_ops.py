@@ -33,7 +33,7 @@ def cvm(rows: Tensor, show_click: Tensor, keep: bool) -> Tensor:
             "CVM needs rows of shape [batch, 2 or more] and [batch, 2] for show and click, not "
             f"{list(rows.shape)} and {list(show_click.shape)}"
         )
-    result: Tensor = _Cvm.apply(rows, show_click.detach(), keep)
+    result: Tensor = _Cvm.apply(rows, show_click.detach(), keep)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -84,7 +84,7 @@ def data_norm(
     shown = None
     if slot_width > 0:
         shown = (x[:, ::slot_width].abs() >= 1e-7).repeat_interleave(slot_width, 1)[:, : x.shape[1]]
-    result: Tensor = _DataNorm.apply(x, size, total, squares, shown, epsilon)
+    result: Tensor = _DataNorm.apply(x, size, total, squares, shown, epsilon)  # type: ignore[no-untyped-call]
     if scale is not None and bias is not None:
         return result * scale + bias if shown is None else (result * scale + bias) * shown
     if shown is None:

@@ -83,8 +83,8 @@ def unknown_key(key: Unknown, table: str | None = None, *, refused: bool = False
     if "passwd" in key.section.keys:
         # Inside braces, YAML takes the rest of an unquoted password for a key.
         message = "`runner.fs_client` has a key that nothing reads, so it is dropped."
-        fix = f"Its keys are {', '.join(key.section.keys)}. Put quotes around the password."
-        return UNKNOWN_KEY.finding(message, key.at._replace(field="runner.fs_client"), fix=fix)
+        hint = f"Its keys are {', '.join(key.section.keys)}. Put quotes around the password."
+        return UNKNOWN_KEY.finding(message, key.at._replace(field="runner.fs_client"), fix=hint)
     if key.section.open:
         likely = nearest(key.name, key.section.keys, cutoff=0.82)
         if not likely or abs(len(likely) - len(key.name)) > 2 or likely.endswith("_thread_num"):
