@@ -57,7 +57,7 @@ def test_a_dense_rate_of_0_fails_the_smoke_run_although_the_loss_falls(project):
     done = run_process("smoke", "baselines/fast", "--program", "criteo", "--no-validate", "--format", "json")
     checks = {check["name"]: check["status"] for check in done.json["smoke"]["checks"]}
     assert (done.code, checks["loss-falls"]) == (1, "passed")
-    assert any("linear_0.w_0" in error["message"] for error in done.errors), done.stdout
+    assert [(error["rule"], error["table"]) for error in done.errors] == [("smoke-frozen", "MergedDense")]
 
 
 def test_a_finding_on_a_generated_descriptor_points_at_the_strategy(project):
