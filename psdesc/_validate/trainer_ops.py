@@ -69,7 +69,7 @@ def check_skipped_ops(trainer: Trainer) -> Iterator[Finding]:
     ):
         message = f"`skip_ops` matches {listed(unfilled)}, but {trainer.worker} pulls no rows in its place."
         fix = "Use DownpourWorker, or look rows up with `pull_sparse` ops."
-        yield trainer_rules.OP_SKIPPED.finding(message, block.at("skip_ops"), fix=fix, severity="warning")
+        yield trainer_rules.OP_SKIPPED.finding(message, block.at("skip_ops"), fix=fix)
     needed = _needed_ops(trainer, served) if patterns else {}
     for index, pattern in enumerate(patterns):
         if hit := [name for name in needed if pattern in name]:

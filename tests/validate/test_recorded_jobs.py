@@ -42,6 +42,9 @@ BROKEN = {
     # `summary` on weights.
     "pslib/dense_moving_average": {"table-kind"},
     "pslib/fleet_desc_file": WIDTH,
+    # These workers skip the lookups and pull nothing in their place.
+    "pslib/downpour_lite": {"op-skipped"},
+    "pslib/hogwild": {"op-skipped"},
     "pslib/lookup_v2": {"op-skipped"},
     "pslib/minimal": LABEL_OR_SLOT_NAMES,
     "pslib/multi_task_no_dense_table": {"table-reference"},
