@@ -21,6 +21,10 @@ def kept_ops(program: Program) -> list[Op]:
     return [op for op in forward_ops(program.blocks) if op.type not in _FILE_OPS]
 
 
+def clips_gradients(program: Program) -> bool:
+    return any("gradient_clip" in op.attrs.get("op_namescope", "") for op in program.blocks[0].ops)
+
+
 def counted_feeds(program: Program) -> set[str]:
     """The show and click variables, which a ShowClickEntry names in a string."""
     entries = [str(lookup.op.attrs.get("entry", "")).split(":") for lookup in program.lookups]

@@ -12,8 +12,11 @@ from psdesc._smoke.observations import Comparison, Movement, Observations
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
 from psdesc._smoke.paddle_engine.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT
 from psdesc._smoke.paddle_engine.planning import plan_for
+from psdesc._smoke.paddle_engine.programs import clips_gradients
 from psdesc._smoke.paddle_engine.refusals import check_job, reason_not_to_save
 from psdesc._smoke.probes import PINNED, PINNED_SHARE
+
+_NOT_CLIPPED = "The program clips its gradients, and this run did not."
 
 
 def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations:
@@ -49,6 +52,7 @@ def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations
         used_tables=first["used_tables"],
         frozen=[Comparison(**entry) for own in trainers for entry in own["frozen"]],
         copies=[Comparison(**entry) for own in trainers for entry in own["copies"]],
+        assumptions=[_NOT_CLIPPED] * any(map(clips_gradients, job.model.programs)),
         skipped={"resume": "Paddle's checkpoint omits state, so only the torch engine can resume exactly"},
         examples_per_s=sum(own["examples"] for own in trainers) / max(own["seconds"] for own in trainers),
     )

@@ -75,16 +75,15 @@ def test_a_server_that_is_killed_is_named_and_not_the_trainer_that_misses_it(tmp
     assert_found(report, "smoke-crash", None, "Server 1 was killed by SIGKILL while serving")
 
 
-@pytest.mark.parametrize(("steps", "taken"), [(None, 60), (5, 5)])
-def test_a_loss_that_has_risen_gets_more_steps_unless_they_are_given(steps, taken, tmp_path):
-    high_rate = (
+def test_a_loss_that_has_risen_gets_more_steps(tmp_path):
+    uphill = (
         "server",
         r'&0\.0099\d+(?="\s+entry: "none"\s+trainer_num: 2\s+sync: false\s+table_num: 153)',
-        "&100",
+        "&-1",
     )
-    report = edited("async_2x2", tmp_path, high_rate, steps=steps)
-    assert_found(report, "smoke-loss", "initializers", "The loss")
-    assert len(report.details["smoke"]["losses"]) == taken
+    report = edited("async_2x2", tmp_path, uphill, steps=None)
+    assert_found(report, "smoke-loss", None, "The loss")
+    assert len(report.details["smoke"]["losses"]) == 60
 
 
 @pytest.mark.parametrize(

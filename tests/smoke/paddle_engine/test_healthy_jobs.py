@@ -129,6 +129,17 @@ def test_feeds_that_no_dataset_can_carry(tmp_path):
     assert passed_checks(on_paddle(generated(tmp_path, tmp_path))) >= TRAINED
 
 
+def test_a_regularizer_reorders_the_dense_table(tmp_path):
+    job = generated(CORPUS / "one_ps/param_options/program", tmp_path)
+    assert job.files["trainer.prototxt"].index(b"fc_1.w_0") < job.files["trainer.prototxt"].index(b"fc_0.b_0")
+    assert passed_checks(on_paddle(job)) >= TRAINED
+
+
+def test_a_note_says_that_gradients_were_not_clipped(tmp_path):
+    report = on_paddle(generated(CORPUS / "one_ps/own_clipped_async/program", tmp_path), steps=2)
+    assert [finding.severity for finding in report.findings if "clips" in finding.message] == ["note"]
+
+
 def test_two_programs_share_a_table(tmp_path):
     case = CORPUS / "one_ps/two_programs_sgd"
     for file in (case / "expected").iterdir():

@@ -52,8 +52,7 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
     strategy = fleet.DistributedStrategy()
     strategy.a_sync = True
     strategy.a_sync_configs = {"launch_barrier": False, "k_steps": plan.geo_step}
-    optimizer = getattr(paddle.optimizer, plan.optimizer_class)(**plan.optimizer_arguments)
-    optimizer = fleet.distributed_optimizer(optimizer, strategy)
+    optimizer = fleet.distributed_optimizer(_optimizer(plan, mains), strategy)
     blocks = [main.global_block() for main in mains]
     owners = [index for index, each in enumerate(plan.programs) for _ in each.losses]
     losses = [blocks[index].var(name) for index, each in enumerate(plan.programs) for name in each.losses]
@@ -72,6 +71,22 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
         Built(each, blocks[index].program, started[owners.index(index)], mains[index])
         for index, each in enumerate(plan.programs)
     ]
+
+
+def _optimizer(plan: Plan, mains: list[Any]) -> Any:
+    """Tables follow the order of the optimizer ops, which regularizers change."""
+    order = {
+        (id(main), name): place
+        for main, each in zip(mains, plan.programs)
+        for place, name in enumerate(each.trained)
+    }
+
+    class InSavedOrder(getattr(paddle.optimizer, plan.optimizer_class)):  # type: ignore[misc]
+        def _create_optimization_pass(self, pairs: list[Any], *rest: Any, **options: Any) -> Any:
+            pairs = sorted(pairs, key=lambda pair: order.get((id(pair[0].block.program), pair[0].name), 0))
+            return super()._create_optimization_pass(pairs, *rest, **options)
+
+    return InSavedOrder(**plan.optimizer_arguments)
 
 
 class _Names(paddle.base.unique_name.UniqueNameGenerator):  # type: ignore[misc]
