@@ -12,7 +12,7 @@ from psdesc._program.graph import Variable
 from psdesc._program.model import Program
 from psdesc._program.multislot import SLOT_TYPES
 from psdesc._smoke.data import batch_size
-from psdesc._smoke.job import ASSUMED_OPTIMIZER, DEFAULT_PROCESSES, DEFAULT_STEPS, SmokeJob
+from psdesc._smoke.job import ASSUMED_OPTIMIZER, DEFAULT_PROCESSES, SmokeJob
 from psdesc._smoke.network import FeedValues
 from psdesc._smoke.observations import Part
 from psdesc._smoke.paddle_engine.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
@@ -27,6 +27,7 @@ from psdesc._smoke.paddle_engine.texts import server_text, text_of
 from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, pinning_bounds
 from psdesc._smoke.variables import feed_shape, row_width
 
+_MOST_STEPS = 3 * LOCK_STEPS
 _ASSUMED_GEO_STEP = 4
 _FIRST_PROBE_KEY = 2**62 + 2**61 + 12_345
 _PARTS: tuple[Part, ...] = ("embed", "embedx")
@@ -58,7 +59,7 @@ def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
         optimizer_arguments=optimizer_arguments,
         seed=job.seed % 2**31,
         steps=steps,
-        most_steps=job.steps or DEFAULT_STEPS,
+        most_steps=job.steps or _MOST_STEPS,
         start_values=dict(job.start_values),
         loads=job.load is not None,
         saves=saves,
