@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from psdesc._base.errors import cannot_run
 from psdesc._base.paddle_python import find_paddle_python
 from psdesc._smoke.job import OnProgress, SmokeJob
 from psdesc._smoke.paddle_engine.guest.plan import SURVEY, Plan
@@ -19,7 +20,7 @@ from psdesc._smoke.paddle_engine.watch import BarrierRaceError, Watch
 from psdesc._smoke.processes.supervisor import ClusterError, Launcher, scratch_folder
 
 _SCRIPT = Path(__file__).parent / "guest" / "start.py"
-_ATTEMPTS = 4
+_ATTEMPTS = 6
 _PORTS = range(20_000, 32_000)
 """Below the ports that Linux gives to outgoing connections."""
 
@@ -40,15 +41,18 @@ class PaddleClusters:
 
     def run(self, plan: Plan, on_progress: OnProgress | None = None) -> list[Any]:
         """Fresh servers and trainers; returns what each trainer did."""
-        for attempt in range(_ATTEMPTS - 1):
+        for _ in range(_ATTEMPTS - 1):
             with contextlib.suppress(BarrierRaceError):
-                return self._attempt(plan._replace(one_core=attempt > 0), on_progress, may_retry=True)
-        return self._attempt(plan._replace(one_core=True), on_progress, may_retry=False)
+                return self._attempt(plan, on_progress, may_retry=True)
+        return self._attempt(plan, on_progress, may_retry=False)
 
     def _attempt(self, plan: Plan, on_progress: OnProgress | None, *, may_retry: bool) -> list[Any]:
         for left in (*self.folder.glob("server-*"), *self.folder.glob("trainer-*")):
             shutil.rmtree(left) if left.is_dir() else left.unlink()
-        plan._replace(ports=_free_ports(len(plan.server_texts))).write(self.folder)
+        try:
+            plan._replace(ports=_free_ports(len(plan.server_texts))).write(self.folder)
+        except OSError as error:
+            raise cannot_run(f"Cannot write to the temporary folder: {error.strerror}.") from None
         servers = [f"server {rank}" for rank in range(len(plan.server_texts))]
         trainers = [f"trainer {rank}" for rank in range(plan.trainers)]
         watch = Watch(self._job, self.folder, servers, trainers, may_retry=may_retry)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import psdesc
+from psdesc._smoke.paddle_engine.cluster import PaddleClusters
 from tests.smoke.engine.jobs import BASES, base
 from tests.smoke.paddle_engine.runs import STEPS, detail, edited, on_paddle, passed_checks
 from tests.support import CORPUS, paddle_python, read_case, run_process
@@ -54,12 +55,6 @@ def test_the_command_needs_no_torch_and_leaves_nothing_behind(tmp_path):
         "save-load",
     }
     assert not [*(tmp_path / "work").iterdir(), *(tmp_path / "temporary").iterdir()]
-
-
-def test_geo_trains_but_is_not_saved(tmp_path):
-    report = edited("geo_2x2", tmp_path)
-    assert passed_checks(report) == TRAINED
-    assert "geo" in detail(report, "save-load")
 
 
 def test_every_process_is_in_a_network_with_only_loopback(tmp_path):
@@ -173,3 +168,21 @@ def test_no_command_of_a_descriptor_is_run_and_no_path_is_written(tmp_path):
     assert passed_checks(report) == TRAINED
     assert "converter" in detail(report, "save-load")
     assert [entry.name for entry in tmp_path.iterdir()] == ["job"]
+
+
+def test_geo_trains_even_if_paddles_barrier_first_deadlocks(tmp_path, monkeypatch):
+    """The race cannot be had on demand, so the first cluster gets a barrier that waits for one too many."""
+    plans, attempt = [], PaddleClusters._attempt
+
+    def first_one_stuck(clusters, plan, *arguments, **options):
+        plans.append(plan)
+        if len(plans) == 1:
+            texts = [text.replace("trainer_num: 2", "trainer_num: 3") for text in plan.server_texts]
+            plan = plan._replace(server_texts=texts)
+        return attempt(clusters, plan, *arguments, **options)
+
+    monkeypatch.setattr(PaddleClusters, "_attempt", first_one_stuck)
+    report = edited("geo_2x2", tmp_path)
+    assert len(plans) > 1
+    assert passed_checks(report) == TRAINED
+    assert "geo" in detail(report, "save-load")

@@ -51,8 +51,6 @@ def _play(survey: dict[str, Any], reporter: Reporter) -> object:
 
     role_file(reporter.folder, reporter.role, "pid").write_text(str(os.getpid()))
     plan = Plan.read(reporter.folder)
-    if plan.one_core:
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     # Paddle leaves logs and databases in the working folder.
     home = role_file(reporter.folder, reporter.role, "home")
     home.mkdir()

@@ -91,8 +91,6 @@ class Plan(NamedTuple):
     saves: bool
     ports: tuple[int, ...] = ()
     """One for each server."""
-    one_core: bool = False
-    """On a single core, threads run in the order in which they were woken, as Paddle's barrier assumes."""
     reloading: bool = False
     """The second cluster, which only loads what the first one saved."""
 
