@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import psdesc
-from psdesc._api.smoke import prepare_job
+from psdesc._api.smoke import one_launcher, prepare_job
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
 from psdesc._smoke.paddle_engine.guest.plan import OWN_CHECKPOINT, SNAPSHOT
 from psdesc._smoke.paddle_engine.planning import plan_for
@@ -54,9 +54,15 @@ def pulled_by_torch(job, folder):
     return {name: values.numpy() for name, values in pulled.items()}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_import_of_torch():
+    paddle_python()
+    with one_launcher():
+        yield
+
+
 @pytest.fixture(scope="module")
 def saved_by_torch(tmp_path_factory):
-    paddle_python()
     folder = tmp_path_factory.mktemp("torch") / "model"
     assert psdesc.smoke(JOB, program=JOB / "program", steps=10, device="cpu", save=folder).passed
     return folder

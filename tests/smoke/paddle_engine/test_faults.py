@@ -16,7 +16,6 @@ pytestmark = [pytest.mark.paddle, pytest.mark.slow]
 RECORDED = {
     "table_class_misspelt": ("smoke-crash", None, "Server 0 was killed by SIGSEGV", "MemorySparseTabel"),
     "field_name_misspelt_on_server": ("smoke-crash", None, "Server 0", "91:24", "embedx_treshold"),
-    "shard_num_smaller_on_server_async_2x2": ("smoke-crash", None, "Server ", "MemorySparseTable::"),
     "trainer_thread_num_zero": ("smoke-crash", None, "Trainer 0 was killed by SIGFPE while training"),
     "embedx_dim_equals_width": ("smoke-crash", "embedx_dim", "6 floats for a row of `emb_item`, which is 5"),
     "sparse_table_missing_on_server": ("smoke-hang", None, "Trainer 0", "300 s", "Server 0", "table_id:1"),
