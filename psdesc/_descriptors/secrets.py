@@ -12,9 +12,8 @@ FILE_SYSTEM = "fs_client"
 # Loose on purpose: a misspelt key is just what a finding points at.
 _KEY = r"pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass|pw|ugi)(?![a-z_]))|密码"
 _IN_ADDRESS = r"://[^\s/:]+(?=:\S{1,256}@)"
-_SECRET_NAME = re.compile(_KEY, re.I)
 # As in a block that the schema lacks, a `hadoop -D hadoop.job.ugi=...` command, or `afs://user:word@host`.
-_SECRET_INSIDE = re.compile(rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}", re.I)
+_SECRET_INSIDE = rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}"
 _NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
 _NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
 _PRINTED = re.compile(rb'^( *passwd: )".*"$', re.M)
@@ -24,7 +23,7 @@ _PRINTED_IN_STRING = re.compile(rb'(\\n *passwd: )\\"(?:[^\\]|\\[^n])*')
 
 def may_hold_secret(path: str, value: str) -> bool:
     """Whether the value of the field at `path` must not be shown."""
-    return bool(_SECRET_NAME.search(path) or _SECRET_INSIDE.search(value))
+    return bool(re.search(_KEY, path, re.I) or re.search(_SECRET_INSIDE, value, re.I))
 
 
 def without_passwords(files: Mapping[str, bytes]) -> dict[str, bytes]:
