@@ -8,6 +8,8 @@ OPTIMIZER_CLASSES = ("SGD", "Adam", "AdamW", "Adagrad", "Momentum", "RMSProp", "
 """Each one's op has the same name in lower case."""
 SERVER_OPTIMIZERS = ("sgd", "adam")
 """The ones that Paddle can turn into a server rule."""
+DENSE_ONLY_OPTIMIZERS = ("adamw", "adamax", "adadelta")
+"""Their CPU kernels fail on the gradient of a sparse table."""
 
 
 def default_constants(kind: str) -> dict[str, float]:

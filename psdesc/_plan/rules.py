@@ -7,7 +7,7 @@ REFUSED_OPTIMIZER = Rule(
     "error",
     "Paddle cannot turn this optimizer into a server rule.",
     "Servers apply the updates, and Paddle translates only SGD and Adam for them. In geo mode trainers apply "
-    "them, so any optimizer will do. For AdaGrad on a sparse table, name the rule in `table_parameters`.",
+    "them, and others will do. For AdaGrad on a sparse table, name the rule in `table_parameters`.",
 )
 REFUSED_DIMS = Rule(
     "dims-refused",

@@ -1,14 +1,18 @@
 """Programs that Paddle generates descriptors for, and then cannot train whatever those say."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
-from psdesc._base.findings import Finding
+from psdesc._base.findings import Finding, Location
 from psdesc._catalog.ops import LOOKUPS
+from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
+from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._program.dataflow import forward_ops
 from psdesc._program.model import Program
 from psdesc._program.one_ps_layout import remote_lookups
 from psdesc._validate import rules
 from psdesc._validate.job import Job
+from psdesc._validate.wording import listed
 
 
 def check_model_limits(job: Job) -> Iterator[Finding]:
@@ -16,7 +20,8 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
     geo = sparse & {placed.table.name for placed in job.placed if placed.table.kind == "geo"}
     for program in job.programs:
         if job.mode == "geo":
-            yield from _geo_limits(program, geo, has_sparse_table=bool(sparse))
+            yield from _geo_limits(job, program, geo, has_sparse_table=bool(sparse))
+            yield from _optimizer_for_rows(job, program, geo)
         else:
             yield from _read_in_trainer(job, program, sparse)
         # Where psdesc generated the files, the generator has named such an embedding.
@@ -24,13 +29,17 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
             yield from _never_initialised(program)
 
 
-def _geo_limits(program: Program, geo: set[str], *, has_sparse_table: bool) -> Iterator[Finding]:
+def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: bool) -> Iterator[Finding]:
     if not has_sparse_table and program.trained:
         message = (
             "This geo job has no sparse table, so Paddle adds no `send` op. The servers' dense values never "
             "change, and each trainer learns on its own."
         )
-        yield rules.MODEL_UNFIT.finding(message, program.source(program.trained[0]), fix="Use async mode.")
+        at, severity = (
+            program.source(program.trained[0]),
+            rules.warning_if(job.descriptors.cluster.trainers == 1),
+        )
+        yield rules.MODEL_UNFIT.finding(message, at, fix="Use async mode.", severity=severity)
     for table, (lookup, *_) in program.lookups_by_table.items():
         if table in geo and lookup.op.attrs.get("is_distributed"):
             message = (
@@ -39,6 +48,21 @@ def _geo_limits(program: Program, geo: set[str], *, has_sparse_table: bool) -> I
             )
             fix = "Use `paddle.nn.Embedding(sparse=True)`, or async mode."
             yield rules.MODEL_UNFIT.finding(message, program.source(lookup.op), fix=fix, table=table)
+
+
+def _optimizer_for_rows(job: Job, program: Program, geo: set[str]) -> Iterator[Finding]:
+    manifest = job.descriptors.manifest
+    optimizer = program.optimizer or (manifest and manifest.optimizer)
+    if optimizer and optimizer.kind in DENSE_ONLY_OPTIMIZERS and (tables := sorted(geo & {*program.trained})):
+        message = (
+            f"Geo trainers apply `{optimizer.kind}` to {listed(tables)}, and Paddle 2.6.2 raises because it "
+            "cannot take a sparse gradient."
+        )
+        op = program.optimizer_ops.get(tables[0])
+        file = PurePath(job.descriptors.documents[0].file).with_name(MANIFEST_FILE)
+        at = program.source(op) if op else Location(str(file), None, "optimizer.kind")
+        fix = "Use Adam, SGD, Adagrad, Momentum, RMSProp or Lamb."
+        yield rules.MODEL_UNFIT.finding(message, at, fix=fix, severity="error")
 
 
 def _read_in_trainer(job: Job, program: Program, served: set[str]) -> Iterator[Finding]:

@@ -185,9 +185,10 @@ MODEL_UNFIT = Rule(
     "model-unfit",
     "warning",
     "Paddle generates descriptors for this model, and then cannot train it in this mode.",
-    "On Paddle 2.6.2 a geo job raises on a `sparse_embedding`, and exchanges nothing if it has no sparse "
-    "table. No descriptor can mend that. An op that reads a served table as a whole, as a tied output layer "
-    "does, finds no rows in the trainer, which is an error.",
+    "No descriptor can mend it. On Paddle 2.6.2 a geo job raises on a `sparse_embedding`. These are errors: "
+    "geo trainers exchange nothing without a sparse table, and raise on one under AdamW, Adamax or Adadelta; "
+    "an op that reads a served table as a whole, as a tied output layer does, finds no rows; and nothing "
+    "initialises an `is_distributed` embedding that is in a dense table.",
 )
 GEO_UNSAVED = Rule(
     "geo-unsaved",

@@ -154,3 +154,12 @@ def test_one_line_that_breaks_every_table_is_one_finding(tmp_path):
     (error,) = (finding for finding in findings if finding.severity == "error")
     assert (error.rule, error.line) == ("learning-rate", 2)
     assert "`MergedDense`" in error.message.partition("The same goes for")[2]
+
+
+@pytest.mark.parametrize(("name", "errors"), [("AdamW", 1), ("Adamax", 1), ("Adadelta", 1), ("RMSProp", 0)])
+def test_geo_trainers_need_an_optimizer_that_takes_sparse_gradients(tmp_path, name, errors):
+    strategy = tmp_path / "strategy.yaml"
+    optimizer = f"hyper_parameters.optimizer: {{class: {name}, learning_rate: 0.01}}"
+    strategy.write_text(f"runner: {{sync_mode: geo, geo_step: 4}}\n{optimizer}")
+    findings = generate_case("one_ps/word2vec_geo", strategy=strategy).findings
+    assert [(f.rule, f.line) for f in findings if f.severity == "error"] == [("model-unfit", 2)] * errors

@@ -30,6 +30,8 @@ BROKEN = {
     "one_ps/own_only_data_norm_async": {"missing-field"},
     "one_ps/own_only_data_norm_geo": {"missing-field"},
     "one_ps/mixed_embeddings": {"model-unfit"},
+    "one_ps/own_adamw_geo": {"model-unfit"},
+    "one_ps/own_dense_only_geo_momentum": {"model-unfit"},
     "one_ps/own_tied_output_async": {"model-unfit"},
     "one_ps/own_two_losses_adam": {"table-not-exchanged"},
     "one_ps/own_two_losses_sgd": {"table-not-exchanged"},

@@ -1,7 +1,6 @@
 """Paddle's interpreter, and the clusters that are forked from it, all under one deadline."""
 
 import contextlib
-import math
 import random
 import shutil
 import socket
@@ -29,14 +28,15 @@ class PaddleClusters:
     def __init__(self, job: SmokeJob, launcher: Launcher, folder: Path, python: str) -> None:
         self.folder = folder
         self._job, self._launcher, self._python = job, launcher, python
-        self._deadline = time.monotonic() + job.timeout_s
+        self._start = time.monotonic()
 
-    def _remaining_s(self) -> float:
-        return min(self._job.timeout_s, max(1, math.ceil(self._deadline - time.monotonic())))
+    def _spent_s(self) -> float:
+        """A last run still gets a second, so that there is a process to name."""
+        return max(0, min(time.monotonic() - self._start, self._job.timeout_s - 1))
 
     def survey(self) -> None:
         """Raises `CannotRunError` unless this Paddle, on this machine, can run the job."""
-        found = self._launcher.run(self.folder, [SURVEY], timeout_s=self._remaining_s())
+        found = self._launcher.run(self.folder, [SURVEY], timeout_s=self._job.timeout_s)
         check_survey(self._job, found[SURVEY], self._python)
 
     def run(self, plan: Plan, on_progress: OnProgress | None = None) -> list[Any]:
@@ -65,7 +65,8 @@ class PaddleClusters:
         results = self._launcher.run(
             self.folder,
             servers + trainers,
-            timeout_s=self._remaining_s(),
+            timeout_s=self._job.timeout_s,
+            spent_s=self._spent_s(),
             wait_for=trainers,
             on_progress=progress,
             explain=cause_in,

@@ -93,6 +93,7 @@ class Launcher:
         roles: Sequence[str],
         *,
         timeout_s: float,
+        spent_s: float = 0,
         wait_for: Collection[str] | None = None,
         on_progress: Callable[[str, int, int], None] | None = None,
         explain: Callable[[str], str | None] = last_log_line,
@@ -100,11 +101,11 @@ class Launcher:
     ) -> dict[str, Any]:
         """The result of each role in `wait_for` (by default all). Raises `ClusterError` or `PsdescError`.
 
-        `explain` finds the cause in the log of a role that died. `watch` is polled, and ends the run with
-        the finding that it returns.
+        `spent_s` is how much of `timeout_s` earlier runs took. `explain` finds the cause in the log of a role
+        that died. `watch` is polled, and ends the run with the finding that it returns.
         """
         run = _Run(folder, roles, set(roles if wait_for is None else wait_for), explain)
-        deadline = time.monotonic() + timeout_s
+        deadline = time.monotonic() + timeout_s - spent_s
         try:
             self._send(folder=str(folder), roles=list(roles), timeout_s=timeout_s, cwd=os.path.abspath("."))  # noqa: PTH100
             while run.pending or run.lost_contact:
