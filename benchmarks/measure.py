@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 PADDLE_PYTHON = ROOT / ".venv-paddle-2.6/bin/python"
-PSDESC = (sys.executable, "-m", "psdesc")
+PSDESC = (Path(sys.executable).with_name("psdesc"),)
 # Paddle's fleet opens ports, so it gets a network of its own.
 _ISOLATED = ("unshare", "-rnu", "sh", "-c", 'ip link set lo up; hostname localhost; exec "$@"', "sh")
 PADDLE_JOB = (*_ISOLATED, PADDLE_PYTHON, ROOT / "benchmarks/paddle_job.py")

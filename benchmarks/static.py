@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import PADDLE_JOB, PSDESC, ROOT, Bench, Command, Row, run
@@ -21,7 +22,8 @@ def against_paddle(bench: Bench) -> Iterator[Row]:
         ("tables100", "100 tables", 30, 0),
     ):
         our_out, paddle_out = bench.folder / f"{model}.ours", bench.folder / f"{model}.paddle"
-        ours, paddle = bench.compare(
+        # A run of a fraction of a second needs more rounds to stand out from noise.
+        ours, paddle = replace(bench, rounds=bench.rounds * (5 if model == "criteo" else 1)).compare(
             generate(bench.program(model), our_out), [*PADDLE_JOB, "generate", model, paddle_out]
         )
         # Both sides must have done the same work.

@@ -13,7 +13,6 @@ from psdesc._base.yaml_tree import Node
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "y", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "no", "off", "n", "0"), False)
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 INT32 = range(-(2**31), 2**31)
 
 
@@ -189,7 +188,7 @@ def _convert(node: Node, key: Key) -> Any:
         raise _Unfit(
             f"{wanted}, not {found}", "Put quotes around the value." if node.kind == "tagged" else None
         )
-    if _NOT_TEXT.search(node.content):
+    if any(c == "\0" or "\ud800" <= c <= "\udfff" for c in node.content):
         raise _Unfit(
             f"{wanted}, not a NUL or half a surrogate pair", "In double quotes, a backslash escapes."
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from psdesc._base.patterns import lazy_pattern
 from psdesc._schema.parser import UnknownField
 
 REDACTED = "<redacted>"
@@ -14,11 +15,12 @@ _KEY = r"pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass|pw|
 _IN_ADDRESS = r"://[^\s/:]+(?=:\S{1,256}@)"
 # As in a block that the schema lacks, a `hadoop -D hadoop.job.ugi=...` command, or `afs://user:word@host`.
 _SECRET_INSIDE = rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}"
-_NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
-_NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
-_PRINTED = re.compile(rb'^( *passwd: )".*"$', re.M)
-_PRINTED_FLEET_DESC = re.compile(rb"^fleet_desc: .*", re.M)
-_PRINTED_IN_STRING = re.compile(rb'(\\n *passwd: )\\"(?:[^\\]|\\[^n])*')
+_NOTHING_TO_HIDE = lazy_pattern(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
+_NEW_FIELD = lazy_pattern(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
+_ALIAS = lazy_pattern(r":\s*\*")
+_PRINTED = lazy_pattern(rb'^( *passwd: )".*"$', re.M)
+_PRINTED_FLEET_DESC = lazy_pattern(rb"^fleet_desc: .*", re.M)
+_PRINTED_IN_STRING = lazy_pattern(rb'(\\n *passwd: )\\"(?:[^\\]|\\[^n])*')
 
 
 def may_hold_secret(path: str, value: str) -> bool:
@@ -59,7 +61,9 @@ def redacted_lines(text: str) -> list[str]:
     The file may well not parse, so where a value ends cannot be trusted: the rest of the key's line is
     hidden, and so is every line up to one that clearly starts another field.
     """
-    aliases = re.findall(rf"""(?:{_KEY})\w*["']?\s*:\s*\*([\w-]+)""", text, re.I) if "*" in text else []
+    aliases = (
+        re.findall(rf"""(?:{_KEY})\w*["']?\s*:\s*\*([\w-]+)""", text, re.I) if _ALIAS.search(text) else []
+    )
     anchors = "".join(rf"|&{alias}(?![\w-])" for alias in set(aliases))
     # A TrainerDesc's `fleet_desc` is a whole file in one string, escaped or split in any way.
     fleet_desc = r"""fleet_desc(?=\s*:?\s*(?:["']|$))"""

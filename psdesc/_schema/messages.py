@@ -1,4 +1,4 @@
-"""Message classes, from a descriptor set in a private pool.
+"""Message classes, from compiled file descriptors in a private pool.
 
 Generated `_pb2` code would refuse older protobuf runtimes, and the default pool is shared with Paddle.
 """
@@ -7,7 +7,7 @@ import functools
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pool, message_factory
 
 Message: TypeAlias = Any
 """Classes that are built at run time have no static fields."""
@@ -16,18 +16,18 @@ Schema = Literal["one_ps", "pslib", "trainer", "data_feed", "program"]
 ROOTS: dict[Schema, str] = {
     "one_ps": "PSParameter",
     "pslib": "PSParameter",
-    "trainer": "TrainerDesc",
     "data_feed": "DataFeedDesc",
     "program": "ProgramDesc",
+    "trainer": "TrainerDesc",
 }
+"""A schema comes after those that it imports."""
 
 
 @functools.cache
 def _pool() -> descriptor_pool.DescriptorPool:
-    compiled = (Path(__file__).parent / "compiled" / "schemas.binpb").read_bytes()
     pool = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
-        pool.Add(file)
+    for schema in ROOTS:
+        pool.AddSerializedFile((Path(__file__).parent / "compiled" / f"{schema}.binpb").read_bytes())
     return pool
 
 

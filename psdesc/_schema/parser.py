@@ -12,6 +12,7 @@ from typing import NamedTuple
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import NESTING
+from psdesc._base.patterns import lazy_pattern
 from psdesc._base.rules import OVER_LIMIT, SYNTAX
 from psdesc._schema.fields import Field, fields_of
 from psdesc._schema.messages import Message
@@ -20,9 +21,9 @@ from psdesc._schema.scalars import WrongLiteral, is_string
 
 # A string without its closing quote is one token too: trying each later quote would take quadratic time.
 _STRING = "|".join(rf"{quote}[^{quote}\\\n]*(?:\\.[^{quote}\\\n]*)*{quote}?" for quote in "\"'")
-_TOKEN = re.compile(rf"\s*(?:#.*\s*)*([\w.+-]+|{_STRING}|\S|\Z)", re.ASCII)
+_TOKEN = lazy_pattern(rf"\s*(?:#.*\s*)*([\w.+-]+|{_STRING}|\S|\Z)", re.ASCII)
 _QUOTES = ('"', "'")
-_SECRET = re.compile(r"pas+w|pwd|secret|fs_?client|ugi", re.IGNORECASE)
+_SECRET = lazy_pattern(r"pas+w|pwd|secret|fs_?client|ugi", re.IGNORECASE)
 _CLOSERS = {"{": "}", "<": ">"}
 _END = ""
 

@@ -7,11 +7,12 @@ Any other layout, and any mistake, raises `NotAsPrinted` and is left to the full
 import re
 from typing import Any, NamedTuple
 
+from psdesc._base.patterns import lazy_pattern
 from psdesc._schema.fields import fields_of
 from psdesc._schema.messages import Message
 from psdesc._schema.scalars import WrongLiteral
 
-_LINE = re.compile(r"(\w+)(?: *:? *\{|: *(.+))", re.ASCII)
+_LINE = lazy_pattern(r"(\w+)(?: *:? *\{|: *(.+))", re.ASCII)
 _LENGTH_DELIMITED = 2
 
 

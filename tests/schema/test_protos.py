@@ -6,12 +6,12 @@ import subprocess
 import sys
 
 import pytest
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 from psdesc._schema.versions import ENUM_VALUES_RENAMED_IN_3, FIELDS_RENAMED_IN_3
 from tests.support import CORPUS, ROOT
 
-COMPILED = ROOT / "psdesc/_schema/compiled/schemas.binpb"
+COMPILED = ROOT / "psdesc/_schema/compiled"
 SCHEMAS = {
     "one_ps": ("the_one_ps", "PSParameter"),
     "pslib": ("pslib", "PSParameter"),
@@ -26,8 +26,7 @@ CHANGED_SINCE_1_8 = {("ProgramDesc", "op_compatible_map"), ("SectionWorkerParame
 
 def ours(schema):
     """Fields by message and name, and enums by name."""
-    files = FileDescriptorSet.FromString(COMPILED.read_bytes()).file
-    file = next(file for file in files if file.package == f"psdesc.{schema}")
+    file = FileDescriptorProto.FromString((COMPILED / f"{schema}.binpb").read_bytes())
     fields, enums = {}, {}
 
     def walk(prefix, messages, own_enums):
@@ -96,8 +95,11 @@ def test_we_have_no_field_that_paddle_lacks(schema):
 
 
 def test_the_compiled_schemas_are_current(tmp_path):
-    subprocess.run([sys.executable, ROOT / "tools/compile_protos.py", tmp_path / "new"], check=True)
-    assert (tmp_path / "new").read_bytes() == COMPILED.read_bytes(), "Run `make generated`."
+    subprocess.run([sys.executable, ROOT / "tools/compile_protos.py", tmp_path], check=True)
+    new, old = (
+        {file.name: file.read_bytes() for file in folder.iterdir()} for folder in (tmp_path, COMPILED)
+    )
+    assert new == old, "Run `make generated`."
 
 
 @pytest.mark.parametrize("schema", SCHEMAS)

@@ -9,11 +9,12 @@ from psdesc._base.files import read_text
 from psdesc._base.findings import Location
 from psdesc._base.limits import YAML_BYTES
 from psdesc._program.model import Model
-from psdesc._program.torch_module.user_code import ModelFile, class_file, refuse_paddle_source
 
 
 def read_torch_file(path: Path, function: str) -> Model:
     """Runs the file, then its `function`, which returns the module and a tuple of example inputs."""
+    from psdesc._program.torch_module.user_code import ModelFile, refuse_paddle_source
+
     source = ModelFile.at(path, function, read_text(path, limit=YAML_BYTES))
     refuse_paddle_source(source)
     try:
@@ -32,5 +33,6 @@ def read_torch_module(module: Any, inputs: object) -> Model:
     """The module is left as it was, but for lazy layers, which get their parameters."""
     from psdesc._program.torch_module.construction import Built
     from psdesc._program.torch_module.description import describe
+    from psdesc._program.torch_module.user_code import class_file
 
     return describe(Built(module, inputs), class_file(module))
