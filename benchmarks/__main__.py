@@ -21,7 +21,7 @@ PARTS = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=PARTS, help="repeatable")
-    parser.add_argument("--rounds", type=int, default=5, help="runs of each command; the median counts")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each command; the median counts")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="of psdesc's smoke runs")
     options = parser.parse_args()
     if not PADDLE_PYTHON.exists():

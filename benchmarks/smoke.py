@@ -9,7 +9,7 @@ from benchmarks.measure import PADDLE_PYTHON, PSDESC, ROOT, Bench, Cost, Row, ru
 from benchmarks.static import STRATEGY, generate
 
 BASE = ROOT / "tests/corpus/faults/_bases/async_2x2"
-STEPS, BATCH = 150, 1000
+STEPS, BATCH = 120, 1000
 
 
 def time_to_verdict(bench: Bench) -> Iterator[Row]:
@@ -28,9 +28,9 @@ def throughput(bench: Bench) -> Iterator[Row]:
     def reported(cost: Cost) -> float:
         return float(json.loads(cost.stdout)["smoke"]["examples_per_s"])
 
-    # More threads than cores would only slow Paddle down.
-    strategy = bench.folder / "one_thread.yaml"
-    strategy.write_text(STRATEGY.read_text().replace("thread_num: 16", "thread_num: 1"))
+    # On two cores Paddle is fastest with two threads. Few shards shorten its save, which is not timed.
+    strategy, shards = bench.folder / "throughput.yaml", "table_parameters.SparseFeatFactors.shard_num: 48\n"
+    strategy.write_text(STRATEGY.read_text().replace("thread_num: 16", "thread_num: 2") + shards)
     program, folder = bench.program("criteo400"), bench.folder / "criteo400.ours"
     run(generate(program, folder, strategy))
     smoke = [*PSDESC, "smoke", folder, "--program", program, "--steps", STEPS, "--batch-size", BATCH]

@@ -23,7 +23,7 @@ def against_paddle(bench: Bench) -> Iterator[Row]:
     ):
         our_out, paddle_out = bench.folder / f"{model}.ours", bench.folder / f"{model}.paddle"
         # A run of a fraction of a second needs more rounds to stand out from noise.
-        ours, paddle = replace(bench, rounds=bench.rounds * (5 if model == "criteo" else 1)).compare(
+        ours, paddle = replace(bench, rounds=bench.rounds * (7 if model == "criteo" else 1)).compare(
             generate(bench.program(model), our_out), [*PADDLE_JOB, "generate", model, paddle_out]
         )
         # Both sides must have done the same work.

@@ -91,7 +91,7 @@ def pslib(name):
 
 
 def pslib_takes_other_descriptors():
-    folder, (program,), _ = pslib_job("downpour_lite")
+    folder, (program,), _ = pslib_job("ctr_no_use_cvm")
     strategy = yaml.safe_load((folder / "strategy.yaml").read_text())
     strategy["pslib"] = {
         **strategy["pslib"],
@@ -109,7 +109,7 @@ def pslib_takes_other_descriptors():
 
 
 def pslib_as_written():
-    _, (program,), _ = pslib_job("downpour_lite", worker_skipped_ops=["print"])
+    _, (program,), _ = pslib_job("ctr_no_use_cvm", worker_skipped_ops=["print"])
     program._fleet_opt["dump_file_num"] = 3
     assert "print" not in executors_desc(program).downpour_param.skip_ops
     psdesc.attach(as_written=True)
