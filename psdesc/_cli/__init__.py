@@ -1,7 +1,11 @@
 """The command line: argument parsing, and nothing else."""
 
+import atexit
+import contextlib
 import gc
 import importlib
+import os
+import sys
 
 import click
 
@@ -64,9 +68,22 @@ def cli() -> None:
 
 
 def main() -> None:
-    # A command builds many objects and few cycles, so collecting early, or on the way out, only costs time.
+    # A command builds many objects and few cycles, so collecting early only costs time.
     gc.set_threshold(200_000)
+    ending: list[object] = []
+    # Registered before the command's own handlers, so it runs after them.
+    atexit.register(_skip_teardown, ending)
     try:
         cli(prog_name="psdesc")
-    finally:
-        gc.freeze()
+    except SystemExit as end:
+        ending.append(end.code)
+        raise
+
+
+def _skip_teardown(ending: list[object]) -> None:
+    """Taking every module apart is a twentieth of a short run. A user's torch code may need it, though."""
+    if ending and isinstance(code := ending[0], int) and "torch" not in sys.modules:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)

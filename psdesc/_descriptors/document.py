@@ -20,7 +20,7 @@ def enclosing(path: str) -> str:
     return path[: max(path.rfind("."), path.rfind("["), 0)]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Document:
     role: Role
     file: str

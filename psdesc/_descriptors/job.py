@@ -14,7 +14,7 @@ from psdesc._descriptors.mode import likely_mode
 from psdesc._descriptors.tables import Table, tables_of
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Descriptors:
     """Any of the files may be absent."""
 

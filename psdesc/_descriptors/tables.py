@@ -40,7 +40,7 @@ class DenseRule(NamedTuple):
     """`LearningRate` and the like, by their one-PS names. One that is not a constant is left out."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Table:
     node: Node
     dialect: Dialect

@@ -30,7 +30,7 @@ def service_fields(service: Service) -> Fields:
     return {f"server_param.downpour_server_param.service_param.{k}": Setting(v) for k, v in values.items()}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Request:
     """Everything that a plan is made from."""
 
@@ -65,7 +65,7 @@ class TrainerPlan(NamedTuple):
     """PSLib: its `DownpourTrainerParameter`."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Plan:
     request: Request
     dialect: Dialect

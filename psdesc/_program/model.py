@@ -32,7 +32,7 @@ class Serialized(NamedTuple):
     startup: bytes | None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Program:
     file: str
     blocks: Sequence[Block]
@@ -176,7 +176,7 @@ def _default_initializer(var: Variable) -> Initializer:
     return Initializer("uniform_random", ("0", str(-bound), str(bound)))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     programs: tuple[Program, ...]
     slots: tuple[str, ...] = ()

@@ -23,7 +23,7 @@ class Section(NamedTuple):
     smoke: Mapping[str, Any] | None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Outcome:
     command: str
     report: Report

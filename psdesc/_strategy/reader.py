@@ -34,7 +34,7 @@ _READ_ONLY_BY: dict[Dialect, tuple[str, ...]] = {
 }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Strategy:
     values: Values
     dialect: Dialect

@@ -20,7 +20,7 @@ DOWNPOUR_WORKERS = (*SLOT_WORKERS, "DownpourLiteWorker")
 _CVM_OPS = ("cvm", "fused_seqpool_cvm")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     descriptors: Descriptors
     model: Model | None
@@ -141,7 +141,7 @@ class Job:
         return any(op.type == "cvm" for program in self.programs for op in program.forward_ops)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trainer:
     """One TrainerDesc of a job."""
 

@@ -28,7 +28,7 @@ class Wanted(NamedTuple):
         return f"`{self.name}`" if self.name else f"the {self.family or 'unnamed'} table {self.id}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Placed:
     table: Table
     wanted: Wanted | None
