@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -130,6 +129,8 @@ def _replace_in_place(folder: Path, files: Mapping[str, bytes], stale: set[str])
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
+    import signal
+
     if not hasattr(signal, "pthread_sigmask") or threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -1,11 +1,20 @@
+from collections import Counter
 from collections.abc import Iterable
 
 
 def nearest(name: str, choices: Iterable[str], *, cutoff: float = 0.6) -> str | None:
     """The choice that `name` is most likely a misspelling of."""
+    letters = Counter(name.lower())
+
+    def shares_enough(choice: str) -> bool:
+        return 2 * (letters & Counter(choice)).total() >= cutoff * (len(name) + len(choice))
+
+    # Most keys of a user's own are nowhere near, and then difflib need not be loaded.
+    by_lower_case = {choice.lower(): choice for choice in choices if shares_enough(choice.lower())}
+    if not by_lower_case:
+        return None
     from difflib import get_close_matches
 
-    by_lower_case = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 

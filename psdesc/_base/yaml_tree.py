@@ -5,7 +5,6 @@ the key that reads it rather than from YAML 1.1's guesses (to which `5e-6` is te
 """
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -75,6 +74,8 @@ def _refuse_lookalikes(text: str, file: str) -> None:
     """A loader fails on a later line, or files the key under the wrong section without a word."""
     found = None if text.isascii() else _LOOKALIKE.search(text)
     if found and not _BLOCK_TEXT.search(text, 0, found.start()):
+        import unicodedata
+
         name = unicodedata.name(found[1] or found[2]).lower()
         at = Location(file, text.count("\n", 0, found.start()) + 1)
         fix = "Retype it as a plain space." if found[1] else "Retype it as `: `."

@@ -20,6 +20,8 @@ def default_constants(kind: str) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
+    """An optimizer with its constants."""
+
     kind: str
     """The op type: `sgd`, `adam` and so on."""
     learning_rate: float

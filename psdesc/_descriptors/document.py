@@ -22,6 +22,8 @@ def enclosing(path: str) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Document:
+    """One descriptor file."""
+
     role: Role
     file: str
     """The name that findings show."""

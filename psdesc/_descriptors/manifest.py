@@ -24,6 +24,8 @@ _MEND = "Restore it from version control, or generate the folder again."
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """What no descriptor holds."""
+
     dialect: Dialect
     target: Target = "2.6"
     cluster: Cluster = field(default_factory=Cluster)

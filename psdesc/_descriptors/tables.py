@@ -42,6 +42,8 @@ class DenseRule(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
+    """One table, in either dialect."""
+
     node: Node
     dialect: Dialect
 

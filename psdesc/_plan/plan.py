@@ -67,6 +67,8 @@ class TrainerPlan(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Plan:
+    """All settings of a job, before they become messages."""
+
     request: Request
     dialect: Dialect
     mode: Mode

@@ -27,6 +27,8 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Op:
+    """One operation."""
+
     type: str
     inputs: Mapping[str, tuple[str, ...]]
     outputs: Mapping[str, tuple[str, ...]]

@@ -34,6 +34,8 @@ class Serialized(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Program:
+    """One program of a model."""
+
     file: str
     blocks: Sequence[Block]
     startup: Block | None
@@ -178,6 +180,8 @@ def _default_initializer(var: Variable) -> Initializer:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
+    """The programs of a job."""
+
     programs: tuple[Program, ...]
     slots: tuple[str, ...] = ()
     """The order of the feeds; empty where it is not known."""

@@ -25,6 +25,8 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Outcome:
+    """How a command ended."""
+
     command: str
     report: Report
     strict: bool = False

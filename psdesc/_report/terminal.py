@@ -8,7 +8,6 @@ from click import style
 from psdesc._base.findings import Finding
 from psdesc._report.excerpts import Excerpts
 from psdesc._report.outcome import Outcome, Section, place_of, tally
-from psdesc._report.smoke import curve_of, describe_run
 from psdesc._report.wording import clipped, printable
 
 _MESSAGE_CHARACTERS = 2000
@@ -60,6 +59,8 @@ def _finding(finding: Finding, excerpt: str) -> Iterator[str]:
 
 
 def _smoke(smoke: Mapping[str, Any]) -> Iterator[str]:
+    from psdesc._report.smoke import curve_of, describe_run
+
     yield style(f"Smoke run: {printable(describe_run(smoke))}", bold=True)
     checks = smoke.get("checks") or ()
     width = max((len(printable(check["name"])) for check in checks), default=0)

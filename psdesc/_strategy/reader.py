@@ -36,6 +36,8 @@ _READ_ONLY_BY: dict[Dialect, tuple[str, ...]] = {
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Strategy:
+    """A strategy, read and typed."""
+
     values: Values
     dialect: Dialect
     tables: Mapping[str, Values]

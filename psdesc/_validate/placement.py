@@ -30,6 +30,8 @@ class Wanted(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Placed:
+    """A table with its place in the program."""
+
     table: Table
     wanted: Wanted | None
     """What the program asks of it."""
