@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from psdesc._catalog.classes import Mode
 from psdesc._catalog.ops import GRADIENT_SUFFIX
@@ -12,10 +11,8 @@ from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import Table, tables_of
 from psdesc._program.model import Model, Program
 from psdesc._program.one_ps_layout import TableGroup, one_ps_tables
+from psdesc._program.pslib_layout import ProgramTables, pslib_tables
 from psdesc._validate.placement import Placed, Wanted, as_wanted, match
-
-if TYPE_CHECKING:
-    from psdesc._program.pslib_layout import ProgramTables
 
 SLOT_WORKERS = ("DownpourWorker", "DownpourWorkerOpt")
 """These pull and push sparse rows themselves. Under the others, ops do."""
@@ -63,13 +60,9 @@ class Job:
         )
 
     @cached_property
-    def layouts(self) -> list["ProgramTables"]:
+    def layouts(self) -> list[ProgramTables]:
         """The PSLib tables of each program."""
-        if not (self.model and self.pslib):
-            return []
-        from psdesc._program.pslib_layout import pslib_tables
-
-        return pslib_tables(self.model)
+        return pslib_tables(self.model) if self.model and self.pslib else []
 
     @cached_property
     def wanted(self) -> list[Wanted]:
@@ -164,7 +157,7 @@ class Trainer:
         return None if self.index is None else self.job.programs[self.index]
 
     @property
-    def layout(self) -> "ProgramTables | None":
+    def layout(self) -> ProgramTables | None:
         return self.job.layouts[self.index] if self.job.pslib and self.index is not None else None
 
     @property
