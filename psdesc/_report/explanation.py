@@ -8,7 +8,7 @@ from typing import Any
 from click import style
 
 from psdesc._base.findings import Rule
-from psdesc._report.outcome import counted
+from psdesc._base.wording import counted
 from psdesc._report.wording import clipped, printable
 
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")

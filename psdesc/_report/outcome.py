@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Report, Rule
 from psdesc._base.rules import CANNOT_RUN
+from psdesc._base.wording import counted
 
 Status = Literal["passed", "failed", "could not run"]
 _EXIT_CODES: dict[Status, int] = {"passed": 0, "failed": 1, "could not run": 2}
@@ -87,10 +88,6 @@ class Outcome:
 def tally(findings: Iterable[Finding]) -> str:
     counts: Counter[str] = Counter(finding.severity for finding in findings)
     return ", ".join(counted(counts[word], word) for word in ("error", "warning", "note") if counts[word])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def place_of(finding: Finding) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from psdesc._report.outcome import counted
+from psdesc._base.wording import counted
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 _LEVELS = len(BLOCKS) - 1

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
+from psdesc._base.wording import counted
 from psdesc._catalog.accessors import ACCESSORS, Accessor
 from psdesc._catalog.sharding import shards_per_server
 from psdesc._validate import rules
@@ -11,7 +12,6 @@ from psdesc._validate.job import Job
 from psdesc._validate.placement import Placed
 from psdesc._validate.sparse_statistics import check_statistics
 from psdesc._validate.sparse_updates import check_updates
-from psdesc._validate.wording import counted
 
 _PLAIN, _CTR, _GPU_ONLY = "SparseAccessor", "CtrCommonAccessor", "CtrDymfAccessor"
 

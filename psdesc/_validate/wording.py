@@ -21,10 +21,6 @@ def either(items: Iterable[object]) -> str:
     return listed(items, joint="or")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def file_name(file: str | None) -> str:
     return PurePath(file or "").name
 
