@@ -82,6 +82,24 @@ sys.exit(str(sorted({{"torch", "paddle"}} & sys.modules.keys())))
     assert python(script).stderr == "[]\n"
 
 
+def test_generate_loads_only_what_its_job_needs(tmp_path):
+    script = f"""
+import sys
+from psdesc._cli import cli
+
+try:
+    cli(["generate", "--program", "{CRITEO}", "--strategy", "{CRITEO}/async.yaml", "--out", "{tmp_path}"])
+except SystemExit as end:
+    assert end.code == 0
+print(*sys.modules, file=sys.stderr)
+"""
+    loaded = python(script).stderr.split()
+    assert "psdesc._plan.one_ps" in loaded
+    others = ("deepdiff", "jinja2", "rich", "psdesc._diff", "psdesc._smoke", "psdesc._project")
+    pslib = ("psdesc._plan.pslib", "psdesc._program.pslib_layout")
+    assert [name for name in loaded if name.startswith(others + pslib)] == []
+
+
 def test_the_public_names_all_exist():
     assert all(callable(getattr(psdesc, name)) for name in psdesc.__all__)
     with pytest.raises(AttributeError):

@@ -13,7 +13,7 @@ from psdesc._descriptors.writer import write_folder
 from psdesc._emit.job import emit
 from psdesc._plan.plan import Plan, Request
 from psdesc._plan.planner import make_plan
-from psdesc._plan.remarks import listing
+from psdesc._plan.remarks import Remarks, listing
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
 from psdesc._program.torch_module.fitting import fitted
@@ -82,6 +82,7 @@ def plan_for(
         cluster=shape,
         strategy=settings,
         model=fitted(model, settings.dialect, settings.values.value("runner.sync_mode")),
+        remarks=Remarks(),
         rank=rank,
         target=target,
         as_written=as_written,

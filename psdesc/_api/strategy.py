@@ -16,6 +16,7 @@ from psdesc._plan import rules
 from psdesc._plan.one_ps_sparse import default_accessor, dims_for
 from psdesc._plan.plan import Request
 from psdesc._plan.planner import make_plan
+from psdesc._plan.remarks import Remarks
 from psdesc._program.reader import read_model
 from psdesc._program.sketch import SKETCH_FILE, sketch_model
 from psdesc._program.torch_module.fitting import fitted
@@ -48,7 +49,7 @@ def check_strategy(
         else:
             model = read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=path)
             model = fitted(model, strategy.dialect, strategy.values.value("runner.sync_mode"))
-        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster))
+        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster, remarks=Remarks()))
         findings = carry_out(plan, None if program is None else model).findings
     except InputError as error:
         findings = error.findings

@@ -1,11 +1,6 @@
 """The command line: argument parsing, and nothing else."""
 
-import atexit
-import contextlib
-import gc
 import importlib
-import os
-import sys
 
 import click
 
@@ -65,25 +60,3 @@ def cli() -> None:
       psdesc generate --program model/ --strategy config.yaml --out descriptors/
       psdesc validate descriptors/ --program model/
     """
-
-
-def main() -> None:
-    # A command builds many objects and few cycles, so collecting early only costs time.
-    gc.set_threshold(200_000)
-    ending: list[object] = []
-    # Registered before the command's own handlers, so it runs after them.
-    atexit.register(_skip_teardown, ending)
-    try:
-        cli(prog_name="psdesc")
-    except SystemExit as end:
-        ending.append(end.code)
-        raise
-
-
-def _skip_teardown(ending: list[object]) -> None:
-    """Taking every module apart is a twentieth of a short run. A user's torch code may need it, though."""
-    if ending and isinstance(code := ending[0], int) and "torch" not in sys.modules:
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(code)

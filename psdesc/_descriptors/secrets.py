@@ -10,8 +10,8 @@ REDACTED = "<redacted>"
 FILE_SYSTEM = "fs_client"
 """Part of the path of every field beside the password, in a descriptor and in a strategy."""
 
-# Loose on purpose: a misspelt key is just what a finding points at.
-_KEY = r"pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass|pw|ugi)(?![a-z_]))|密码"
+# Loose on purpose: a misspelt key is just what a finding points at. Unicode case folding is slow to compile.
+_KEY = r"(?a:pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass|pw|ugi)(?![a-z_])))|密码"
 _IN_ADDRESS = r"://[^\s/:]+(?=:\S{1,256}@)"
 # As in a block that the schema lacks, a `hadoop -D hadoop.job.ugi=...` command, or `afs://user:word@host`.
 _SECRET_INSIDE = rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}"

@@ -1,6 +1,5 @@
 """What the descriptors will say, with the origin of each value."""
 
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from psdesc._base.cluster import Cluster
@@ -30,17 +29,16 @@ def service_fields(service: Service) -> Fields:
     return {f"server_param.downpour_server_param.service_param.{k}": Setting(v) for k, v in values.items()}
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Request:
+class Request(NamedTuple):
     """Everything that a plan is made from."""
 
     model: Model
     strategy: Strategy
     cluster: Cluster
+    remarks: Remarks
     rank: int = 0
     target: Target = "2.6"
     as_written: bool = False
-    remarks: Remarks = field(default_factory=Remarks)
 
 
 class TablePlan(NamedTuple):
@@ -65,8 +63,7 @@ class TrainerPlan(NamedTuple):
     """PSLib: its `DownpourTrainerParameter`."""
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Plan:
+class Plan(NamedTuple):
     """All settings of a job, before they become messages."""
 
     request: Request

@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import unreadable
@@ -34,8 +34,7 @@ _READ_ONLY_BY: dict[Dialect, tuple[str, ...]] = {
 }
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Strategy:
+class Strategy(NamedTuple):
     """A strategy, read and typed."""
 
     values: Values

@@ -1,8 +1,8 @@
 """What all checks share: the files, the program, and what is known of the cluster."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from psdesc._catalog.classes import Mode
 from psdesc._catalog.ops import GRADIENT_SUFFIX
@@ -11,8 +11,10 @@ from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import Table, tables_of
 from psdesc._program.model import Model, Program
 from psdesc._program.one_ps_layout import TableGroup, one_ps_tables
-from psdesc._program.pslib_layout import ProgramTables, pslib_tables
 from psdesc._validate.placement import Placed, Wanted, as_wanted, match
+
+if TYPE_CHECKING:
+    from psdesc._program.pslib_layout import ProgramTables
 
 SLOT_WORKERS = ("DownpourWorker", "DownpourWorkerOpt")
 """These pull and push sparse rows themselves. Under the others, ops do."""
@@ -20,12 +22,11 @@ DOWNPOUR_WORKERS = (*SLOT_WORKERS, "DownpourLiteWorker")
 _CVM_OPS = ("cvm", "fused_seqpool_cvm")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     """What is being validated."""
 
-    descriptors: Descriptors
-    model: Model | None
+    def __init__(self, descriptors: Descriptors, model: Model | None) -> None:
+        self.descriptors, self.model = descriptors, model
 
     @cached_property
     def mode(self) -> Mode:
@@ -60,9 +61,13 @@ class Job:
         )
 
     @cached_property
-    def layouts(self) -> list[ProgramTables]:
+    def layouts(self) -> "list[ProgramTables]":
         """The PSLib tables of each program."""
-        return pslib_tables(self.model) if self.model and self.pslib else []
+        if not self.model or not self.pslib:
+            return []
+        from psdesc._program.pslib_layout import pslib_tables
+
+        return pslib_tables(self.model)
 
     @cached_property
     def wanted(self) -> list[Wanted]:
@@ -143,21 +148,19 @@ class Job:
         return any(op.type == "cvm" for program in self.programs for op in program.forward_ops)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Trainer:
     """One TrainerDesc of a job."""
 
-    job: Job
-    root: Node
-    index: int | None
-    """Of its program, where that is known."""
+    def __init__(self, job: Job, root: Node, index: int | None) -> None:
+        """`index` is that of its program, where that is known."""
+        self.job, self.root, self.index = job, root, index
 
     @property
     def program(self) -> Program | None:
         return None if self.index is None else self.job.programs[self.index]
 
     @property
-    def layout(self) -> ProgramTables | None:
+    def layout(self) -> "ProgramTables | None":
         return self.job.layouts[self.index] if self.job.pslib and self.index is not None else None
 
     @property

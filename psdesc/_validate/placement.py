@@ -1,7 +1,6 @@
 """Which table of a descriptor stands for which table of the program, even where its id is wrong."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Rule, Severity
@@ -28,8 +27,7 @@ class Wanted(NamedTuple):
         return f"`{self.name}`" if self.name else f"the {self.family or 'unnamed'} table {self.id}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Placed:
+class Placed(NamedTuple):
     """A table with its place in the program."""
 
     table: Table

@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterator
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 from psdesc._base.findings import Finding
 from psdesc._catalog.accessors import COUNTER_COLUMNS, downpour_emb_dim
 from psdesc._catalog.ops import GRADIENT_SUFFIX
 from psdesc._descriptors.document import Node
 from psdesc._descriptors.tables import Table
-from psdesc._program.pslib_layout import SparseUse
 from psdesc._validate import rules, trainer_rules
 from psdesc._validate.job import SLOT_WORKERS, Trainer, gradient_of
 from psdesc._validate.trainer_ids import IdList, check_id_lists, entries_by_id, served_ids
 from psdesc._validate.wording import listed
+
+if TYPE_CHECKING:
+    from psdesc._program.pslib_layout import SparseUse
 
 _ENTRIES = "downpour_param.sparse_table"
 
@@ -53,7 +56,7 @@ def check_sparse_exchange(trainer: Trainer) -> Iterator[Finding]:
     yield from _slot_numbers(trainer, pushing)
 
 
-def _slots(trainer: Trainer, entry: Node, use: SparseUse | None) -> Iterator[Finding]:
+def _slots(trainer: Trainer, entry: Node, use: "SparseUse | None") -> Iterator[Finding]:
     def wrong(field: str, index: int | None, message: str, fix: str) -> Finding:
         return trainer_rules.SLOT_VARIABLES.finding(
             message, entry.at(field, index), fix=fix, table=str(table.table_id)
@@ -108,7 +111,7 @@ def _slots(trainer: Trainer, entry: Node, use: SparseUse | None) -> Iterator[Fin
         )
 
 
-def _rows(trainer: Trainer, entry: Node, table: Table, use: SparseUse | None) -> Iterator[Finding]:
+def _rows(trainer: Trainer, entry: Node, table: Table, use: "SparseUse | None") -> Iterator[Finding]:
     """Only the first mismatch: the flags, the two widths and the accessor all depend on each other."""
     desc, own, accessor = trainer.root.message, entry.message, table.accessor
     if not accessor or table.fea_dim != accessor.pull_width(table.embedx_dim):

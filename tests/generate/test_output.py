@@ -103,7 +103,7 @@ def test_a_kill_leaves_the_old_files(out, written):
     script = (
         f"import os; room = iter(range({written}))\n"
         "os.fsync = lambda _: next(room, None) is None and os.kill(os.getpid(), 9)\n"
-        "from psdesc._cli import main; main()"
+        "from psdesc.__main__ import main; main()"
     )
     done = subprocess.run([sys.executable, "-c", script, *flags(DOWNPOUR, out)], cwd=ROOT)
     assert done.returncode == -signal.SIGKILL

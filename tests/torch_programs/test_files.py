@@ -175,7 +175,7 @@ def test_a_paddle_model_is_pointed_to_export():
 
 
 def test_without_torch_it_says_what_to_install():
-    code = "import sys; sys.modules['torch'] = None; from psdesc._cli import main; main()"
+    code = "import sys; sys.modules['torch'] = None; from psdesc.__main__ import main; main()"
     done = run_python(code, *arguments())
     assert done.returncode == 2
     assert "pip install 'psdesc[smoke]'" in done.stdout + done.stderr

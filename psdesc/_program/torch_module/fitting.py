@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from psdesc._catalog.classes import Dialect, Mode
 from psdesc._program.model import Model
-from psdesc._program.torch_module.numbering import with_numbered_slots
 
 
 def fitted(model: Model, dialect: Dialect, mode: Mode | None) -> Model:
@@ -12,6 +11,8 @@ def fitted(model: Model, dialect: Dialect, mode: Mode | None) -> Model:
     if model.programs[0].module is None:
         return model
     if dialect == "pslib" or mode == "gpubox":
+        from psdesc._program.torch_module.numbering import with_numbered_slots
+
         return with_numbered_slots(model, label=dialect == "pslib")
     return _with_local_tables(model) if mode == "geo" else model
 
