@@ -13,6 +13,9 @@ def main() -> None:
     ending: list[object] = []
     # Registered before the command's own handlers, so it runs after them.
     atexit.register(_skip_teardown, ending)
+    # Every command needs it. Imported from deep in the stack, it makes CPython remap a frame chunk 160 times.
+    import google.protobuf.descriptor_pool  # noqa: F401
+
     from psdesc._cli import cli
 
     try:

@@ -116,8 +116,7 @@ def _given(job: LiveJob, model: Model, source: DescriptorSource) -> _Subject:
         )
     stated = given.manifest or Manifest(dialect=job.dialect, mode=job.mode, target=job.target)
     # What trainers do themselves is the script's choice, whatever the manifest says.
-    manifest = replace(
-        stated,
+    manifest = stated._replace(
         target=job.target,
         cluster=job.cluster,
         losses=model.loss_arguments,
@@ -132,7 +131,7 @@ def _changes(old: Descriptors, new: Descriptors, job: LiveJob, fail_on: FailOn) 
     if not job.trainer_programs or not old.trainer_descs or not new.trainer_descs:
         old, new = replace(old, trainer_descs=()), replace(new, trainer_descs=())
     if old.manifest and new.manifest and not new.manifest.slots:
-        new = replace(new, manifest=replace(new.manifest, slots=old.manifest.slots))
+        new = replace(new, manifest=new.manifest._replace(slots=old.manifest.slots))
     return compare(for_rank(old, new.rank), new, fail_on, passwords=False)
 
 

@@ -1,6 +1,6 @@
 """The Python optimizer of a training script."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from psdesc._catalog.update_rules import ADAM_DEFAULTS
 
@@ -18,8 +18,7 @@ def default_constants(kind: str) -> dict[str, float]:
     return {**ADAM_DEFAULTS, "epsilon": 1e-6} if larger else dict(ADAM_DEFAULTS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Optimizer:
+class Optimizer(NamedTuple):
     """An optimizer with its constants."""
 
     kind: str

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict
 from typing import Any, NamedTuple, get_args
 
 from psdesc._base.cluster import Cluster
@@ -22,13 +22,12 @@ FORMAT_VERSION = 1
 _MEND = "Restore it from version control, or generate the folder again."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
+class Manifest(NamedTuple):
     """What no descriptor holds."""
 
     dialect: Dialect
     target: Target = "2.6"
-    cluster: Cluster = field(default_factory=Cluster)
+    cluster: Cluster = Cluster()
     rank: int = 0
     mode: Mode = "async"
     geo_step: int = 0
@@ -41,11 +40,12 @@ class Manifest:
     """The parameter behind each sparse table, by id. PSLib descriptors do not name them."""
     files: tuple[str, ...] = ()
     """The files that psdesc wrote beside the manifest, and so may replace."""
-    text: str = field(default="", compare=False, repr=False)
+    text: str = ""
     """The file that this was read from, if any."""
 
     def to_text(self) -> str:
-        values = {key: value for key, value in asdict(self).items() if key != "text"}
+        values = {key: value for key, value in self._asdict().items() if key != "text"}
+        values |= {"cluster": asdict(self.cluster), "optimizer": self.optimizer and self.optimizer._asdict()}
         return json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, ensure_ascii=False) + "\n"
 
     def line_of(self, key: str) -> int | None:
@@ -106,7 +106,7 @@ class _Reader(NamedTuple):
         def is_number(value: Any) -> bool:
             return type(value) is float or (type(value) is int and abs(value) <= sys.maxsize)
 
-        names = (entry.name for entry in fields(Optimizer) if entry.name != "kind")
+        names = (name for name in Optimizer._fields if name != "kind")
         numbers = {name: float(self._value(f"optimizer.{name}", "a number", is_number)) for name in names}
         return Optimizer(kind=self._value("optimizer.kind", "a name", lambda x: type(x) is str), **numbers)
 

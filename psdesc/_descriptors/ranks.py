@@ -36,5 +36,5 @@ def for_rank(descriptors: Descriptors, rank: int, *, written_for: int | None = N
         server=descriptors.server and moved(descriptors.server),
         worker=descriptors.worker and moved(descriptors.worker),
         trainer_descs=tuple(map(moved, descriptors.trainer_descs)),
-        manifest=descriptors.manifest and replace(descriptors.manifest, rank=rank),
+        manifest=descriptors.manifest and descriptors.manifest._replace(rank=rank),
     )

@@ -1,6 +1,5 @@
 """A server table, read the same way in both dialects. Unknown class names read as None."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,12 +39,11 @@ class DenseRule(NamedTuple):
     """`LearningRate` and the like, by their one-PS names. One that is not a constant is left out."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Table:
     """One table, in either dialect."""
 
-    node: Node
-    dialect: Dialect
+    def __init__(self, node: Node, dialect: Dialect) -> None:
+        self.node, self.dialect = node, dialect
 
     @property
     def id(self) -> int:

@@ -1,7 +1,7 @@
 """Changes to the job as a whole: its cluster, and what only the manifest holds."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +125,7 @@ def _is_sync(job: Descriptors) -> bool:
 
 
 def _optimizer(manifest: Manifest) -> dict[str, Any]:
-    values = asdict(manifest.optimizer) if manifest.optimizer else {"kind": "none"}
+    values = manifest.optimizer._asdict() if manifest.optimizer else {"kind": "none"}
     kind = values.pop("kind")
     return {"optimizer": kind} | {f"optimizer.{name}": float(value) for name, value in values.items()}
 

@@ -1,6 +1,5 @@
 """A plan to the files of a descriptor folder."""
 
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from psdesc._base.findings import Location
@@ -122,7 +121,7 @@ def manifest_optimizer(optimizer: Optimizer | None, mode: Mode) -> Optimizer | N
     """The one that trainers apply themselves, which no descriptor holds."""
     if optimizer is None or mode not in ("geo", "gpubox"):
         return None
-    numbers = {key: shortest_float32(value) for key, value in asdict(optimizer).items() if key != "kind"}
+    numbers = {key: shortest_float32(value) for key, value in optimizer._asdict().items() if key != "kind"}
     return Optimizer(kind=optimizer.kind, **numbers)
 
 

@@ -178,8 +178,7 @@ def _default_initializer(var: Variable) -> Initializer:
     return Initializer("uniform_random", ("0", str(-bound), str(bound)))
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Model:
+class Model(NamedTuple):
     """The programs of a job."""
 
     programs: tuple[Program, ...]

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from psdesc._base.errors import cannot_run
@@ -30,9 +29,9 @@ def read_model(
     """A PaddleRec folder is built from `strategy`, by `paddle_python`."""
     model = source if isinstance(source, Model) else _read_source(source, strategy, paddle_python)
     if losses or not all(program.losses for program in model.programs):
-        model = replace(model, programs=with_losses(model.programs, losses))
+        model = model._replace(programs=with_losses(model.programs, losses))
     if slots:
-        model = replace(model, slots=tuple(slots))
+        model = model._replace(slots=tuple(slots))
     _check_slots(model)
     if is_live(strategy) and not all(program.optimizer for program in model.programs):
         message = (

@@ -183,7 +183,8 @@ _RUNNER = Section(
 
 
 @functools.cache
-def strategy_keys() -> Section:
+def strategy_keys(*, pslib: bool = True) -> Section:
+    """Without `pslib`, that section is left empty: most files lack it, and it takes time to build."""
     optimizer = Section(
         {
             "class": Key("string", "A class of paddle.optimizer.", choices=OPTIMIZER_CLASSES),
@@ -202,7 +203,7 @@ def strategy_keys() -> Section:
                 {}, "One-PS sparse tables, by parameter name.", named=_one_ps_table()
             ),
             "stat_var_names": Key("string", "Statistics that threads merge.", many=True),
-            "pslib": _pslib(),
+            "pslib": _pslib() if pslib else Section({}),
         },
         "A psdesc strategy, in PaddleRec's shape.",
         open=True,

@@ -62,7 +62,7 @@ def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
         root, file, folder = read_yaml(Path(source)), os.fspath(source), Path(source).parent
     else:
         raise cannot_run(f"A strategy is a path or a dict, not a {type(source).__name__}.")
-    values = Values(root, strategy_keys(), Location(file))
+    values = Values(root, strategy_keys(pslib="pslib" in root.content), Location(file))
     if file and "jobs" in root.content and "runner" not in root.content:
         raise unreadable(file, "This is a project file, where a strategy was expected.")
     dialect: Dialect = values.value("runner.dialect", "one_ps")

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import asdict
 
 import pytest
 
@@ -225,7 +224,7 @@ def test_the_manifest_names_pslib_tables(pslib):
         ("target", "3.3", BEHAVIOUR, "`target` 2.6 -> 3.3"),
         ("slots", ["b", "a"], BEHAVIOUR, "`slots` [`a`, `b`] -> [`b`, `a`]"),
         ("losses", ["other"], BEHAVIOUR, "`losses` [] -> [`other`]"),
-        ("optimizer", asdict(Optimizer(kind="sgd", learning_rate=1)), BEHAVIOUR, "`optimizer` none -> sgd"),
+        ("optimizer", Optimizer(kind="sgd", learning_rate=1)._asdict(), BEHAVIOUR, "`optimizer` none -> sgd"),
         ("cluster", {"servers": 1, "trainers": 3, "heter_trainers": 0}, BEHAVIOUR, "`trainers` 1 -> 3"),
     ],
 )

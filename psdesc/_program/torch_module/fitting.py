@@ -25,4 +25,4 @@ def _with_local_tables(model: Model) -> Model:
         replace(op, attrs={**op.attrs, "is_distributed": False}) if op in lookups else op
         for op in program.blocks[0].ops
     ]
-    return replace(model, programs=(replace(program, blocks=[program.blocks[0]._replace(ops=ops)]),))
+    return model._replace(programs=(replace(program, blocks=[program.blocks[0]._replace(ops=ops)]),))

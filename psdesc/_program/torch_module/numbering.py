@@ -30,8 +30,8 @@ def with_numbered_slots(model: Model, *, label: bool) -> Model:
             Location(program.file),
             fix='To choose the numbers, pass the ids in a dict with keys such as "101".' if slots else None,
         )
-        model = replace(model, findings=(*model.findings, note))
-    return replace(model, programs=(renamed,), slots=tuple(names.get(slot, slot) for slot in model.slots))
+        model = model._replace(findings=(*model.findings, note))
+    return model._replace(programs=(renamed,), slots=tuple(names.get(slot, slot) for slot in model.slots))
 
 
 def _label(program: Program, looked_up: set[str]) -> str | None:
