@@ -1,8 +1,12 @@
 """Reading users' files, however they were saved."""
 
 import codecs
+import io
 import os
+import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.findings import Location
@@ -25,19 +29,33 @@ def unreadable(file: StrPath, message: str, fix: str | None = None) -> InputErro
     return InputError(UNREADABLE_FILE.finding(message, Location(os.fspath(file)), fix=fix))
 
 
-def read_bytes(path: Path, *, limit: int) -> bytes:
-    """The content of a file that is there, not empty, not a stand-in and within `limit` bytes."""
+def read_bytes(path: Path, *, limit: int, check_start: Callable[[bytes], None] | None = None) -> bytes:
+    """The content of a file that is there, not empty, not a stand-in and within `limit` bytes.
+
+    `check_start` sees the first bytes, and can refuse a large file of the wrong kind unread.
+    """
     at = Location(str(path))
     try:
         with path.open("rb") as file:
+            if check_start:
+                check_start(file.peek())
             size = os.fstat(file.fileno()).st_size
-            # A pipe reports no size, so the read itself is bounded too.
-            data = b"" if size > limit else file.read((size or limit) + 1)
+            data = b"" if size > limit else file.read(size + 1) if size else _read_pipe(file, limit)
     except OSError as error:
         raise cannot_run(f"Cannot read this file: {error.strerror}.", at) from None
+    except MemoryError:
+        raise cannot_run("There is not enough memory to read this file.", at) from None
     if max(size, len(data)) > limit:
         raise InputError(OVER_LIMIT.finding(f"The file is larger than the limit of {limit // MIB} MiB.", at))
     return checked_content(data, path)
+
+
+def _read_pipe(file: BinaryIO, limit: int) -> bytes:
+    """It reports no size, and `read(limit)` would take that much memory at once."""
+    data = io.BytesIO()
+    while data.tell() <= limit and data.write(file.read(MIB)):
+        pass
+    return data.getvalue()
 
 
 def checked_content(data: bytes, path: StrPath) -> bytes:
@@ -52,13 +70,13 @@ def checked_content(data: bytes, path: StrPath) -> bytes:
 def as_text(data: bytes) -> str | None:
     """`data` as text with plain line ends, or None if it is not text."""
     marked = [encoding for mark, encoding in _MARKS if data.startswith(mark)]
+    encodings: Iterable[str]
     if marked:
         encodings = marked[:1]
     elif b"\0" in data[:2]:
         encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
     else:
-        # Editors on Chinese and on Western Windows save in the last two.
-        encodings = ["utf-8", "gb18030", "cp1252"]
+        encodings = _unmarked_encodings(data)
     for encoding in encodings:
         try:
             text = data.decode(encoding)
@@ -68,6 +86,15 @@ def as_text(data: bytes) -> str | None:
             return None
         return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
     return None
+
+
+def _unmarked_encodings(data: bytes) -> Iterator[str]:
+    """Editors on Chinese and on Western Windows do not save UTF-8, and their files often decode as either."""
+    yield "utf-8"
+    # Most Chinese characters are two high bytes, while an accented letter mostly stands alone.
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data[:MIB])]
+    is_western = 2 * runs.count(1) > len(runs)
+    yield from ("cp1252", "gb18030") if is_western else ("gb18030", "cp1252")
 
 
 def read_text(path: Path, *, limit: int) -> str:

@@ -185,9 +185,9 @@ def _convert(node: Node, key: Key) -> Any:
         found = {"list": "a list", "map": "a mapping", "tagged": "a tagged value", "null": "nothing"}[
             node.kind
         ]
-        raise _Unfit(
-            f"{wanted}, not {found}", "Put quotes around the value." if node.kind == "tagged" else None
-        )
+        # YAML makes a mapping of text that holds `: `, as in `- RULE: TABLE`.
+        needs_quotes = node.kind == "tagged" or (node.kind == "map" and key.type == "string")
+        raise _Unfit(f"{wanted}, not {found}", "Put quotes around the value." if needs_quotes else None)
     if any(c == "\0" or "\ud800" <= c <= "\udfff" for c in node.content):
         raise _Unfit(
             f"{wanted}, not a NUL or half a surrogate pair", "In double quotes, a backslash escapes."

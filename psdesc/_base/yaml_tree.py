@@ -14,7 +14,7 @@ import yaml
 from psdesc._base.errors import InputError
 from psdesc._base.files import read_text, unreadable
 from psdesc._base.findings import Location
-from psdesc._base.limits import NESTING, YAML_BYTES, YAML_VALUES
+from psdesc._base.limits import NESTING, YAML_BYTES, YAML_VALUE_CHARACTERS, YAML_VALUES
 from psdesc._base.patterns import lazy_pattern
 from psdesc._base.rules import OVER_LIMIT, SYNTAX
 
@@ -35,10 +35,14 @@ class Node(NamedTuple):
     """Of its key, where it has one."""
     size: int = 1
     """How many values it stands for once aliases are expanded."""
+    depth: int = 0
+    """How many levels lie below it then."""
     joined: bool = False
     """Its key was the tail of a dotted one."""
     repeats: int | None = None
     """The line that gave this key another value before."""
+    lends: bool = False
+    """Of a top-level key: it holds an anchor that an alias uses."""
 
 
 EMPTY = Node("map", {}, None)
@@ -58,15 +62,17 @@ def read_yaml(path: Path) -> Node:
     return root
 
 
-def from_python(value: object) -> Node:
+def from_python(value: object, depth: int = 0) -> Node:
     """The tree of settings that were never in a file."""
+    if depth > NESTING:
+        raise InputError(OVER_LIMIT.finding(f"The settings are nested more than {NESTING} deep."))
     if isinstance(value, dict):
-        children: dict[str, Node] = {}
+        mapping = _Mapping()
         for key, item in value.items():
-            _add(children, str(key), from_python(item))
-        return Node("map", children, None)
+            mapping.add(str(key), from_python(item, depth + 1 + str(key).count(".")))
+        return Node("map", mapping.children, None)
     if isinstance(value, list | tuple):
-        return Node("list", [from_python(item) for item in value], None)
+        return Node("list", [from_python(item, depth + 1) for item in value], None)
     return Node("null", None, None) if value is None else Node("text", str(value), None)
 
 
@@ -108,7 +114,10 @@ class _Builder:
     def __init__(self, text: str, file: str) -> None:
         self.file = file
         self.events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        self.anchors: dict[str, Node] = {}
+        self.anchors: dict[str, tuple[Node, str]] = {}
+        """Each with the top-level key that it lies under."""
+        self.top_key = ""
+        self.lenders: set[str] = set()
 
     def document(self) -> Node:
         root = Node("null", None, None)
@@ -138,47 +147,58 @@ class _Builder:
             if event.anchor not in self.anchors:
                 fix = "Define the anchor above; put quotes around a value that only starts with `*`."
                 raise self._mistake(line, "This alias names no anchor.", fix)
-            return self.anchors[event.anchor or ""]
+            node, lender = self.anchors[event.anchor or ""]
+            self._check(line, depth + node.depth, 0)
+            if lender != self.top_key:
+                self.lenders.add(lender)
+            return node
         if isinstance(event, yaml.ScalarEvent):
             null = not event.style and event.value in _NULLS and event.tag is None
-            node = Node("null", None, line) if null else Node("text", event.value, line)
+            size = 1 + len(event.value) // YAML_VALUE_CHARACTERS
+            node = Node("null", None, line) if null else Node("text", event.value, line, size)
         elif isinstance(event, yaml.SequenceStartEvent):
             items, size = [], 1
             while not isinstance(inner := next(self.events), yaml.SequenceEndEvent):
                 items.append(self._node(inner, depth + 1))
                 self._check(line, depth, size := size + items[-1].size)
-            node = Node("list", items, line, size)
+            node = Node("list", items, line, size, 1 + max((item.depth for item in items), default=0))
         else:
             node = self._mapping(line, depth)
         if event.tag is not None and event.tag not in _PLAIN_TAGS:
             node = Node("tagged", None, line)
         if event.anchor:
-            self.anchors[event.anchor] = node
+            self.anchors[event.anchor] = node, self.top_key
         return node
 
     def _mapping(self, line: int, depth: int) -> Node:
-        children: dict[str, Node] = {}
+        mapping = _Mapping()
         inherited: list[Node] = []
         written: dict[str, Node] = {}
-        size = 1
+        size, below = 1, 0
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key = self._node(event, depth + 1)
-            value = self._node(next(self.events), depth + 1)._replace(line=key.line)
             name = key.content.strip() if key.kind == "text" else f"({key.kind} key)"
-            self._check(key.line or line, depth + name.count("."), size := size + value.size)
+            if depth == 0:
+                self.top_key = name.partition(".")[0]
+            value = self._node(next(self.events), depth + 1)._replace(line=key.line)
+            below = max(below, value.depth + (0 if name == "<<" else 1 + name.count(".")))
+            self._check(key.line or line, depth + below, size := size + value.size + key.size - 1)
             if name == "<<":
                 inherited += value.content if value.kind == "list" else [value]
             elif name in written and not _same(written[name], value):
                 # YAML loaders keep the last one whole, which is seldom what was meant.
-                _add(children, name, value._replace(repeats=written[name].line), overwrite=True)
+                mapping.add(name, value._replace(repeats=written[name].line), overwrite=True)
             else:
-                _add(children, name, value)
+                mapping.add(name, value)
             written[name] = value
+        children = mapping.children
         for source in inherited:
             if source.kind != "map":
                 raise self._mistake(source.line, "`<<` takes a mapping, or a list of them.")
             children |= {name: node for name, node in source.content.items() if name not in children}
-        return Node("map", children, line, size)
+        if depth == 0:
+            children |= {name: children[name]._replace(lends=True) for name in self.lenders & children.keys()}
+        return Node("map", children, line, size, below)
 
 
 def _same(one: Node, other: Node) -> bool:
@@ -191,24 +211,36 @@ def _same(one: Node, other: Node) -> bool:
     )
 
 
-def _add(children: dict[str, Node], key: str, value: Node, *, overwrite: bool = False) -> None:
-    name, dot, rest = key.partition(".")
-    old = children.get(name)
-    if dot:
+class _Mapping:
+    """The children of one map, with dotted keys spread over nested maps."""
+
+    def __init__(self, children: dict[str, Node] | None = None) -> None:
         # An aliased map is shared, so it is copied before it grows.
-        inner = dict(old.content) if old and old.kind == "map" else {}
-        _add(inner, rest, value._replace(joined=True), overwrite=overwrite)
-        if old and old.kind == "map":
-            children[name] = old._replace(content=inner)
-        else:
-            clash = old.line if old and old.kind != "null" else None
-            children[name] = Node("map", inner, value.line, joined=value.joined, repeats=clash)
-    elif old is None or overwrite or old.kind == "null":
-        children[name] = value
-    elif old.kind == value.kind == "map":
-        merged = dict(old.content)
-        for inner_key, node in value.content.items():
-            _add(merged, inner_key, node)
-        children[name] = old._replace(content=merged)
-    elif value.kind != "null" and not _same(old, value):
-        children[name] = value._replace(repeats=old.line)
+        self.children = dict(children or {})
+        self._growing: dict[str, _Mapping] = {}
+
+    def add(self, key: str, value: Node, *, overwrite: bool = False) -> None:
+        name, dot, rest = key.partition(".")
+        old = self.children.get(name)
+        if dot:
+            if not old or old.kind != "map":
+                clash = old.line if old and old.kind != "null" else None
+                self._put(name, Node("map", {}, value.line, joined=value.joined, repeats=clash))
+            self._inner(name).add(rest, value._replace(joined=True), overwrite=overwrite)
+        elif old is None or overwrite or old.kind == "null":
+            self._put(name, value)
+        elif old.kind == value.kind == "map":
+            for inner_key, node in value.content.items():
+                self._inner(name).add(inner_key, node)
+        elif value.kind != "null" and not _same(old, value):
+            self._put(name, value._replace(repeats=old.line))
+
+    def _put(self, name: str, node: Node) -> None:
+        self.children[name] = node
+        self._growing.pop(name, None)
+
+    def _inner(self, name: str) -> "_Mapping":
+        if name not in self._growing:
+            self._growing[name] = inner = _Mapping(self.children[name].content)
+            self.children[name] = self.children[name]._replace(content=inner.children)
+        return self._growing[name]

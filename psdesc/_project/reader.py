@@ -12,7 +12,7 @@ from psdesc._base.findings import Finding, Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Setting, Values
 from psdesc._base.suggest import suggest
-from psdesc._base.yaml_tree import read_yaml
+from psdesc._base.yaml_tree import Node, read_yaml
 from psdesc._project.jobs import PROJECT_FILE, Ignore, Job, Project
 from psdesc._project.keys import FORMAT_VERSION, PROJECT_KEYS
 
@@ -42,8 +42,7 @@ def read_project(file: Path) -> Project:
     sections = values.named.get("jobs", {})
     mistakes = list(values.mistakes)
     for key in (*values.unknown, *(key for section in sections.values() for key in section.unknown)):
-        # A top-level key may exist only to hold an anchor.
-        if not (key.section is PROJECT_KEYS and key.name.startswith(("x-", "_"))):
+        if not (key.section is PROJECT_KEYS and _holds_anchors(key.name, root)):
             fix = suggest(key.name, key.section.keys)
             mistakes.append(WRONG_VALUE.finding(f"There is no key `{key.name}` here.", key.at, fix=fix))
     if not sections and not mistakes:
@@ -67,6 +66,11 @@ def read_project(file: Path) -> Project:
     if mistakes:
         raise InputError(*mistakes)
     return Project(file=file, jobs=tuple(jobs), baselines=baselines)
+
+
+def _holds_anchors(name: str, root: Node) -> bool:
+    """A top-level key may exist only for that. `.base` is spread into a key with no name."""
+    return not name or name.startswith(("x-", "_")) or root.content[name].lends
 
 
 def _resolve(file: Path, path: str) -> Path:
