@@ -52,7 +52,11 @@ def check_strategy(
         plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster, remarks=Remarks()))
         findings = carry_out(plan, None if program is None else model).findings
     except InputError as error:
-        findings = error.findings
+        # What stopped the check must show, even where the sketch is blamed: it would pass without having run.
+        findings = tuple(
+            replace(f, file=str(path), line=None) if f.file == SKETCH_FILE and f.severity == "error" else f
+            for f in error.findings
+        )
     if program is None:
         findings = tuple(_hedged(finding) for finding in findings if _is_about_the_strategy(finding))
     return Report(findings=findings)

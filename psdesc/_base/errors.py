@@ -1,7 +1,8 @@
 """The errors that users see. Each knows its exit code and carries its findings."""
 
 from psdesc._base.findings import NOWHERE, Finding, Location
-from psdesc._base.rules import CANNOT_RUN
+from psdesc._base.limits import TABLES
+from psdesc._base.rules import CANNOT_RUN, OVER_LIMIT
 
 
 class PsdescError(Exception):
@@ -29,3 +30,7 @@ class CannotRunError(PsdescError):
 
 def cannot_run(message: str, at: Location = NOWHERE, *, fix: str | None = None) -> CannotRunError:
     return CannotRunError(CANNOT_RUN.finding(message, at, fix=fix))
+
+
+def too_many_tables(file: str | None) -> InputError:
+    return InputError(OVER_LIMIT.finding(f"There are more than {TABLES:,} tables.", Location(file)))

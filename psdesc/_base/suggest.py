@@ -7,7 +7,8 @@ def nearest(name: str, choices: Iterable[str], *, cutoff: float = 0.6) -> str | 
     letters = Counter(name.lower())
 
     def shares_enough(choice: str) -> bool:
-        return 2 * (letters & Counter(choice)).total() >= cutoff * (len(name) + len(choice))
+        needed = cutoff * (len(name) + len(choice)) / 2
+        return min(len(name), len(choice)) >= needed and (letters & Counter(choice)).total() >= needed
 
     # Most keys of a user's own are nowhere near, and then difflib need not be loaded.
     by_lower_case = {choice.lower(): choice for choice in choices if shares_enough(choice.lower())}

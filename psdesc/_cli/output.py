@@ -10,13 +10,16 @@ from typing import Any, NoReturn
 
 import click
 
-from psdesc._base.errors import PsdescError
+from psdesc._base.errors import CannotRunError, PsdescError
 from psdesc._base.findings import Report
 from psdesc._base.rules import CANNOT_RUN
 from psdesc._report.formats import DESCRIBE_RULES, FORMATS, render
 from psdesc._report.outcome import Outcome
 
 _ANSWER = "psdesc.answer"
+_OUT_OF_MEMORY = Report(
+    findings=(CANNOT_RUN.finding("psdesc ran out of memory.", fix="Check the inputs' sizes, or allow more."),)
+)
 
 
 def show(text: str) -> None:
@@ -44,6 +47,8 @@ def reporting(run: Callable[..., Report]) -> Callable[..., None]:
             report, code = run(**arguments), 0
         except PsdescError as error:
             report, code = Report(findings=error.findings), error.exit_code
+        except MemoryError:
+            report, code = _OUT_OF_MEMORY, CannotRunError.exit_code
         if answer and output_format == "text":
             _print_text("\n\n".join(answer) + "\n")
             if not report.findings:

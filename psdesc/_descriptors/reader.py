@@ -9,12 +9,12 @@ from typing import get_args
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from psdesc._base.errors import InputError, cannot_run
+from psdesc._base.errors import InputError, cannot_run, too_many_tables
 from psdesc._base.files import StrPath, as_text, read_bytes, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
 from psdesc._base.patterns import lazy_pattern
-from psdesc._base.rules import OVER_LIMIT, UNREADABLE_FILE
+from psdesc._base.rules import UNREADABLE_FILE
 from psdesc._descriptors.document import SCHEMAS, Document, Role
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest, parse_manifest
@@ -121,9 +121,12 @@ def parse_document(data: bytes, file: str, role: Role | None = None) -> Document
     if role is None and (standard := FILE_NAME.fullmatch(Path(file).name)):
         role = next(known for known in get_args(Role) if known == standard["role"])
     text = as_text(data)
+    # A worker descriptor lists each table twice. Counting spares parsing a file that is far past the limit.
+    if text and text.count(SERVER_TABLES.rpartition(".")[2]) > 2 * TABLES:
+        raise too_many_tables(file)
     document = _parse_binary(data, file, role) if text is None else _parse_text(text, file, role)
     if document.role != "trainer" and len(document.root.child(SERVER_TABLES).message) > TABLES:
-        raise InputError(OVER_LIMIT.finding(f"There are more than {TABLES:,} tables.", Location(file)))
+        raise too_many_tables(file)
     return document
 
 

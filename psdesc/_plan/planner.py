@@ -1,7 +1,5 @@
-from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.findings import Location
+from psdesc._base.errors import cannot_run, too_many_tables
 from psdesc._base.limits import TABLES
-from psdesc._base.rules import OVER_LIMIT
 from psdesc._plan.plan import Plan, Request
 from psdesc._schema.versions import TARGETS
 
@@ -16,9 +14,7 @@ def make_plan(request: Request) -> Plan:
         raise cannot_run(f"The target must be {' or '.join(map(repr, TARGETS))}, not {request.target!r}.")
     for program in request.model.programs:
         if len(program.lookups_by_table) > TABLES:
-            raise InputError(
-                OVER_LIMIT.finding(f"There are more than {TABLES:,} tables.", Location(program.file))
-            )
+            raise too_many_tables(program.file)
     for finding in (*request.model.findings, *request.strategy.findings):
         if finding.severity == "error":
             remarks.add_refusal(finding)
@@ -31,4 +27,7 @@ def make_plan(request: Request) -> Plan:
         from psdesc._plan.one_ps import plan_one_ps as plan_dialect
     plan = plan_dialect(request)
     remarks.stop_if_refused()
+    # With the dense ones, or the readers would refuse what is written.
+    if len(plan.tables) > TABLES:
+        raise too_many_tables(request.model.programs[0].file)
     return plan

@@ -24,6 +24,12 @@ _TEXTS = (
 )
 
 
+def refuse_weights(start: bytes, file: str) -> None:
+    """They are the likeliest wrong file, and can be larger than the memory."""
+    if start.startswith(_WEIGHTS):
+        raise not_a_program(start, None, file)
+
+
 def not_a_program(data: bytes, text: str | None, file: str) -> InputError:
     """`text` is `data` decoded, if it is text."""
     if data.startswith(_WEIGHTS):

@@ -8,7 +8,7 @@ from psdesc._base.files import read_bytes, read_text
 from psdesc._base.findings import Location
 from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
 from psdesc._program.model import Model
-from psdesc._program.other_files import HOW_TO_SAVE
+from psdesc._program.other_files import HOW_TO_SAVE, refuse_weights
 from psdesc._program.program_desc import Read, read_program
 
 MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
@@ -44,9 +44,13 @@ def read_saved(path: Path) -> Model:
 
 
 def _read_pair(main: Path, startup: Path | None) -> Read:
-    data = read_bytes(main, limit=PROGRAM_BYTES)
-    startup_data = read_bytes(startup, limit=PROGRAM_BYTES) if startup and startup.exists() else None
+    data = _read_file(main)
+    startup_data = _read_file(startup) if startup and startup.exists() else None
     return read_program(data, str(main), startup_data, str(startup))
+
+
+def _read_file(path: Path) -> bytes:
+    return read_bytes(path, limit=PROGRAM_BYTES, check_start=lambda start: refuse_weights(start, str(path)))
 
 
 def _model(parts: list[Read], slots_file: Path | None) -> Model:

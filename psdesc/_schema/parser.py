@@ -4,14 +4,15 @@ protobuf's own parser keeps no line numbers, stops at the first unknown field, k
 name, and quotes the source line (a password, it may be) in its errors.
 """
 
+import functools
 import re
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location
-from psdesc._base.limits import NESTING
+from psdesc._base.limits import MIB, NESTING, UNKNOWN_FIELDS
 from psdesc._base.patterns import lazy_pattern
 from psdesc._base.rules import OVER_LIMIT, SYNTAX
 from psdesc._schema.fields import Field, fields_of
@@ -26,6 +27,7 @@ _QUOTES = ('"', "'")
 _SECRET = lazy_pattern(r"pas+w|pwd|secret|fs_?client|ugi", re.IGNORECASE)
 _CLOSERS = {"{": "}", "<": ">"}
 _END = ""
+_LARGE, _START = 8 * MIB, MIB // 16
 
 
 class UnknownField(NamedTuple):
@@ -53,12 +55,25 @@ def parse_text(text: str, message: Message, *, file: str, merge: bool = False) -
 
     With `merge`, as in protobuf's `Merge`, a field may be given again: the last value wins.
     """
+    if len(text) > _LARGE:
+        _refuse_by_start(text, type(message)(), file)
     with suppress(NotAsPrinted):
         return Parsed(message, (), read_printed(text, message))
     parser = _Parser(text, file, positions=None, merge=merge)
     parser.read_file(message)
     unknown = tuple(field._replace(line=parser.line(index)) for index, field in parser.unknown)
     return Parsed(message, unknown, {name: parser.line(index) for name, index in parser.spellings.items()})
+
+
+def _refuse_by_start(text: str, empty: Message, file: str) -> None:
+    """A large file of another kind, such as a log, is refused without being split into tokens."""
+    parser = _Parser(text[: text.rfind("\n", 0, _START) + 1], file, positions=None, merge=True)
+    try:
+        parser.read_file(empty)
+    except InputError as error:
+        # On the last line, the mistake is that the text was cut there.
+        if (error.findings[-1].line or 0) < parser.line(len(parser.tokens)):
+            raise
 
 
 def field_lines(text: str, empty: Message) -> dict[str, int]:
@@ -69,6 +84,11 @@ def field_lines(text: str, empty: Message) -> dict[str, int]:
     parser = _Parser(text, "", positions, merge=True)
     parser.read_file(empty)
     return {path: parser.line(index) for path, index in positions.items()}
+
+
+@functools.cache
+def _names(descriptor: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in descriptor.fields)
 
 
 class _Parser:
@@ -215,9 +235,11 @@ class _Parser:
                 at = Location(self.file, self.line(index))
                 raise InputError(OVER_LIMIT.finding(f"Blocks are nested more than {NESTING} deep.", at))
             index += 1
-        known = tuple(field.name for field in message.DESCRIPTOR.fields)
+        if len(self.unknown) == UNKNOWN_FIELDS:
+            excess = f"The file has more than {UNKNOWN_FIELDS:,} fields that its schema lacks."
+            raise InputError(OVER_LIMIT.finding(excess, Location(self.file, self.line(start))))
         value = " ".join(tokens[first:index])
-        field = UnknownField(prefix + name, None, value, known)
+        field = UnknownField(prefix + name, None, value, _names(message.DESCRIPTOR))
         if _SECRET.search(f"{prefix}{name} {value}"):
             field = field._replace(text="(hidden)", digest=hash(value))
         self.unknown.append((start, field))

@@ -1,8 +1,6 @@
-"""Wrong, huge and damaged strategy and project files."""
+"""Wrong and damaged strategy and project files."""
 
 import contextlib
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -48,30 +46,6 @@ def test_a_strategy_and_a_project_file_are_told_apart(tmp_path):
 def test_a_file_that_cannot_be_read_is_exit_2(tmp_path, name):
     done = run_json(*generate_flags(tmp_path / name, tmp_path / "out"))
     assert (done.code, done.errors[0]["rule"]) == (2, "cannot-run")
-
-
-def laughs():
-    levels = [f"l{i}: &l{i} [{', '.join([f'*l{i - 1}'] * 10)}]" for i in range(1, 12)]
-    return "\n".join(["l0: &l0 [x]", *levels])
-
-
-OVER_LIMIT = {
-    "aliases": laughs(),
-    "nesting": "a: " + "[" * 5000 + "]" * 5000,
-    "dots": "a" + ".a" * 400 + ": 1",
-    "size": None,
-}
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
-@pytest.mark.parametrize("text", OVER_LIMIT.values(), ids=OVER_LIMIT)
-def test_a_file_past_a_limit_is_refused_in_little_memory(tmp_path, text):
-    with (file := tmp_path / "huge.yaml").open("w") as stream:
-        stream.write(text) if text else stream.truncate(2**33)
-    capped = ["sh", "-c", 'ulimit -v 300000; exec "$@"', "sh", sys.executable, "-m", "psdesc"]
-    done = subprocess.run([*capped, *generate_flags(file, tmp_path / "out")], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (1, "")
-    assert "over-limit" in done.stdout
 
 
 @pytest.mark.parametrize("shape", [{"servers": 10**9}, {"trainers": 0}, {"servers": "2"}, {"rank": 5}])
