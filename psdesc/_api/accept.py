@@ -5,16 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from psdesc._api.diff import diff_job, orphan_findings, orphaned_folders
-from psdesc._api.inputs import Generated
+from psdesc._api.inputs import Generated, at_origin
 from psdesc._api.projects import for_each_job, generate_job
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location, Report
+from psdesc._base.wording import counted
 from psdesc._descriptors.manifest import MANIFEST_FILE
-from psdesc._descriptors.secrets import without_passwords
+from psdesc._descriptors.secrets import may_hold_secret, without_passwords
 from psdesc._descriptors.writer import written_files
 from psdesc._diff.baseline_writer import replace_baselines
 from psdesc._diff.baselines import stored_files
-from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED, BREAKS_CHECKPOINT, NOT_ACCEPTED
+from psdesc._diff.rules import (
+    BASELINE_MISSING,
+    BASELINE_ORPHANED,
+    BREAKS_CHECKPOINT,
+    NOT_ACCEPTED,
+    PASSWORD_IN_BASELINE,
+)
 from psdesc._project.jobs import Job, Project
 
 _FLAG = "--break-checkpoints"
@@ -36,7 +43,8 @@ def accept(
         generated = generate_job(job)
         written_files(job.baseline)  # refuses a manifest.json that is someone else's
         wanted[job.baseline] = without_passwords(generated.files)
-        return Report(findings=(*generated.findings, *_changes(job, generated, break_checkpoints)))
+        changes = _changes(job, generated, break_checkpoints)
+        return Report(findings=(*generated.findings, *_stray_passwords(generated), *changes))
 
     report = for_each_job(jobs, review)
     failing = ("error", "warning") if strict else ("error",)
@@ -50,10 +58,19 @@ def accept(
         [*report.findings, *_orphans(project, orphans, prune)] if prune or not names else report.findings
     )
     written = sum(job.baseline in before for job in jobs)
-    summary = (
-        f"Wrote {written} baseline{'s' * (written != 1)}." if written else "The baselines are up to date."
-    )
+    summary = f"Wrote {counted(written, 'baseline')}." if written else "The baselines are up to date."
     return Report(findings=tuple(findings), details={"jobs": results, "summary": summary})
+
+
+def _stray_passwords(generated: Generated) -> Iterator[Finding]:
+    document = generated._descriptors.server or generated._descriptors.fleet
+    assert document
+    for field, value in document.message.fs_client_param.ListFields():
+        if field.name != "passwd" and may_hold_secret("", str(value)):
+            message = f"`{field.name}` seems to hold a password, and goes into the baseline as it is."
+            at = Location(document.file, field=f"fs_client_param.{field.name}")
+            fix = "Move the password to its own key before you commit the baseline."
+            yield at_origin(PASSWORD_IN_BASELINE.finding(message, at, fix=fix), generated)
 
 
 def _changes(job: Job, generated: Generated, break_checkpoints: bool) -> Iterator[Finding]:

@@ -43,3 +43,9 @@ NOT_ACCEPTED = Rule(
     "It writes only when all the selected jobs generate without an error, and a change that breaks "
     "checkpoints needs `--break-checkpoints`.",
 )
+PASSWORD_IN_BASELINE = Rule(
+    "password-in-baseline",
+    "warning",
+    "A field beside `passwd` seems to hold a password, which the baseline would keep.",
+    "Only `passwd` is redacted. Move the password there, best as `${NAME}`, before you commit the baseline.",
+)

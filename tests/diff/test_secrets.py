@@ -62,6 +62,22 @@ def test_a_password_written_into_the_strategy_stays_out_of_the_baselines(fresh):
 
 
 @pytest.mark.parametrize(
+    ("name", "old", "new", "line"),
+    [
+        ("ads.yaml", "hdfs://", "hdfs://ci:hunter2@", 3),
+        ("news.yaml", "  use_cvm", "  fs_hadoop_bin: hadoop -D hadoop.job.ugi=ci,hunter2\n  use_cvm", 5),
+    ],
+)
+def test_accept_warns_of_a_password_in_another_field(fresh, name, old, new, line):
+    fresh.edit(name, old, new)
+    report = shown("accept", "--strict", code={1})
+    assert "warning[password-in-baseline]" in report
+    assert f"{name}:{line}" in report
+    assert "hunter2" not in report
+    assert fresh.baselines() == {}
+
+
+@pytest.mark.parametrize(
     "value",
     [
         *(
