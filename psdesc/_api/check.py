@@ -1,4 +1,4 @@
-"""`check`: everything that psdesc can say about a project's jobs."""
+"""`check` and `smoke` on a project: each job through its stages."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from psdesc._diff.changes import FailOn
 from psdesc._project.jobs import Job, Project
 
 Stage = Callable[[Job, Generated], Report]
+_NO_SMOKE = Report(details={"summary": "No smoke run."})
 
 
 def check(project: Project, names: Sequence[str], *, fail_on: FailOn, smoke: Stage | None) -> Report:
@@ -20,22 +21,45 @@ def check(project: Project, names: Sequence[str], *, fail_on: FailOn, smoke: Sta
 
     def run(job: Job) -> Report:
         generated = generate_job(job)
-        data = _attempt(lambda *both: Report(findings=tuple(data_findings(*both))), job, generated)
+        data = _attempt(_check_data, job, generated)
         compared = _attempt(lambda *both: diff_job(*both, fail_on=fail_on), job, generated)
-        valid = generated.passed and data.passed
-        if smoke is None or not job.smoke:
-            trained = Report(details={"summary": "No smoke run."})
-        elif valid:
-            trained = _attempt(smoke, job, generated)
-        else:
-            trained = Report(details={"summary": "No smoke run, because of the errors."})
-        reports = (generated, data, compared, trained)
-        summary = " ".join(filter(None, (report.details.get("summary") for report in reports)))
-        findings = dict.fromkeys(replace(f, job=None) for report in reports for f in report.findings)
-        return Report(findings=tuple(findings), details={**trained.details, "summary": summary})
+        trained = _train(smoke, job, generated, data) if smoke and job.smoke else _NO_SMOKE
+        return _together(generated, data, compared, trained)
 
     report = for_each_job(project.select(names), run)
     return replace(report, findings=(*report.findings, *(() if names else orphan_findings(project))))
+
+
+def smoke_project(project: Project, names: Sequence[str], smoke: Stage, *, validate: bool) -> Report:
+    """Train the named jobs, or all but those with `smoke: false`."""
+
+    def run(job: Job) -> Report:
+        if not job.smoke and not names:
+            return _NO_SMOKE
+        generated = generate_job(job)
+        if not validate:
+            return smoke(job, generated)
+        data = _attempt(_check_data, job, generated)
+        return _together(generated, data, _train(smoke, job, generated, data))
+
+    return for_each_job(project.select(names), run)
+
+
+def _check_data(job: Job, generated: Generated) -> Report:
+    return Report(findings=tuple(data_findings(job, generated)))
+
+
+def _train(smoke: Stage, job: Job, generated: Generated, data: Report) -> Report:
+    if generated.passed and data.passed:
+        return _attempt(smoke, job, generated)
+    return Report(details={"summary": "No smoke run, because of the errors."})
+
+
+def _together(*reports: Report) -> Report:
+    """One job's stages as one report, with the details of the last."""
+    summary = " ".join(filter(None, (report.details.get("summary") for report in reports)))
+    findings = dict.fromkeys(replace(f, job=None) for report in reports for f in report.findings)
+    return Report(findings=tuple(findings), details={**reports[-1].details, "summary": summary})
 
 
 def _attempt(stage: Stage, job: Job, generated: Generated) -> Report:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors, load_model
 from psdesc._base.errors import cannot_run
@@ -15,6 +15,7 @@ from psdesc._base.suggest import suggest
 from psdesc._descriptors.job import Descriptors
 from psdesc._project.jobs import Job
 from psdesc._smoke import checkpoint_folder
+from psdesc._smoke.choices import Device, Engine
 from psdesc._smoke.data import file_data, synthetic_data
 from psdesc._smoke.job import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, OnProgress, SmokeJob, cluster_of
 from psdesc._smoke.limits import BATCH_SIZE, STEPS, check_memory
@@ -24,9 +25,6 @@ from psdesc._smoke.stand_in import stand_in_model
 from psdesc._smoke.torch_engine.run import one_launcher as one_launcher
 from psdesc._smoke.torch_engine.run import run_on_torch, start_launcher
 from psdesc._smoke.verdict import judge
-
-Engine = Literal["torch", "paddle"]
-Device = Literal["auto", "cpu", "cuda"]
 
 
 def smoke(

@@ -9,17 +9,16 @@ from psdesc._base.findings import Report
 from psdesc._cli.options import project_options, refuse_unused
 from psdesc._cli.output import reporting
 from psdesc._diff.changes import FailOn
+from psdesc._smoke.choices import Device, Engine
 
 
 @click.command("check")
 @click.argument("names", nargs=-1, metavar="[JOB]...")
 @click.option("--no-smoke", is_flag=True, help="Stop after the diff.")
 @click.option(
-    "--engine", type=click.Choice(["torch", "paddle"]), help="What the smoke runs train on. [default: torch]"
+    "--engine", type=click.Choice(get_args(Engine)), help="What the smoke runs train on. [default: torch]"
 )
-@click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda"]), help="Of the smoke runs. [default: auto]"
-)
+@click.option("--device", type=click.Choice(get_args(Device)), help="Of the smoke runs. [default: auto]")
 @click.option(
     "--fail-on",
     type=click.Choice(get_args(FailOn)),

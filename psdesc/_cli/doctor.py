@@ -3,10 +3,10 @@
 import click
 
 from psdesc._api.doctor import doctor
-from psdesc._api.smoke import Device
 from psdesc._base.findings import Report
 from psdesc._cli.output import reporting
 from psdesc._cli.smoke import device_option, timeout_option
+from psdesc._smoke.choices import Device
 
 
 @click.command("doctor")

@@ -2,17 +2,17 @@
 
 import os
 import sys
-from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 import click
 
-from psdesc._api.smoke import Device, Engine, one_launcher, smoke, smoke_job
+from psdesc._api.smoke import one_launcher, smoke, smoke_job
 from psdesc._base.findings import Report
 from psdesc._cli.options import cluster_options, program_options, project_options, refuse_unused
 from psdesc._cli.output import reporting
 from psdesc._cli.progress import progress_bar
-from psdesc._project.jobs import Job
+from psdesc._smoke.choices import Device, Engine
 from psdesc._smoke.job import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, DEFAULT_TIMEOUT_S
 from psdesc._smoke.torch_engine.run import under_torchrun
 
@@ -82,14 +82,12 @@ def command(
             refuse_unused("with DIR", project=project, jobs=jobs)
             report = smoke(paths, validate=not no_validate, on_progress=on_progress, **options)
         else:
-            from psdesc._api.projects import for_each_job, load_project
+            from psdesc._api.check import smoke_project
+            from psdesc._api.projects import load_project
 
             refuse_unused("without DIR: it is set for each job", **{n: options.pop(n) for n in _OF_ONE_JOB})
-            options["on_progress"] = on_progress
-            report = for_each_job(
-                load_project(project).select(jobs),
-                lambda job: _run_job(job, bool(jobs), no_validate, options),
-            )
+            train = partial(smoke_job, on_progress=on_progress, **options)
+            report = smoke_project(load_project(project), jobs, train, validate=not no_validate)
     if (
         seat
         and seat.local_rank
@@ -98,24 +96,3 @@ def command(
         # Each machine's first process gives the verdict. torchrun would kill it if another failed first.
         sys.exit(0)
     return report
-
-
-def _run_job(job: Job, named: bool, no_validate: bool, options: dict[str, Any]) -> Report:
-    from psdesc._api.projects import generate_job
-
-    if not job.smoke and not named:
-        return Report(details={"summary": "No smoke run."})
-    generated = generate_job(job)
-    if no_validate:
-        return smoke_job(job, generated, **options)
-    if not generated.passed:
-        return Report(
-            findings=generated.findings, details={"summary": "No smoke run, because of the errors."}
-        )
-    report = smoke_job(job, generated, **options)
-    return replace(
-        report,
-        findings=tuple(
-            dict.fromkeys((*(replace(f, job=None) for f in generated.findings), *report.findings))
-        ),
-    )

@@ -91,10 +91,11 @@ def test_the_project_is_found_from_a_folder_below(project, monkeypatch):
     assert sorted(written.values()) == sorted(accepted.values())
 
 
-def test_a_jobs_data_is_checked(project):
+@pytest.mark.parametrize("command", [["check", "--no-smoke"], ["smoke", "--job", "fast"]])
+def test_a_jobs_data_is_checked(project, command):
     Path("sample.txt").write_text("1 0 1 5\n")
     edit("psdesc.yaml", "  fast:\n", "  fast:\n    data: sample.txt\n")
-    done = run_json("check", "--no-smoke")
+    done = run_json(*command)
     assert [(e["job"], e["file"], e["line"]) for e in done.errors] == [("fast", "sample.txt", 1)]
 
 
