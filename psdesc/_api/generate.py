@@ -9,11 +9,12 @@ from psdesc._api.inputs import Generated, as_names, at_origin
 from psdesc._base.cluster import Cluster
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding
+from psdesc._base.wording import listed
 from psdesc._descriptors.writer import write_folder
 from psdesc._emit.job import emit
 from psdesc._plan.plan import Plan, Request
 from psdesc._plan.planner import make_plan
-from psdesc._plan.remarks import Remarks, listing
+from psdesc._plan.remarks import Remarks
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
 from psdesc._program.torch_module.fitting import fitted
@@ -120,7 +121,7 @@ def _once_for_all_tables(findings: Iterable[Finding]) -> Iterator[Finding]:
         alike.setdefault(cause if f.table and f.line else f, []).append(f)
     for first, *others in alike.values():
         tables = list(dict.fromkeys(str(other.table) for other in others if other.table != first.table))
-        more = f" The same goes for {listing(tables)}." if tables else ""
+        more = f" The same goes for {listed(tables)}." if tables else ""
         yield replace(first, message=first.message + more)
         yield from (other for other in others if other.table == first.table)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Location, Severity
+from psdesc._base.wording import listed
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import Table
 from psdesc._diff.rules import BREAKS_CHECKPOINT, CHANGES_BEHAVIOUR, NO_EFFECT
@@ -64,11 +65,6 @@ class Change(NamedTuple):
         return f"`{self.table_name}` (id {self.table.id})" if self.table_name else str(self.table.id)
 
 
-def listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - MOST_LISTED:,} more" if len(items) > MOST_LISTED else ""
-    return ", ".join(items[:MOST_LISTED]) + more
-
-
 def to_findings(changes: Iterable[Change], fail_on: FailOn) -> list[Finding]:
     """Gravest first."""
     alike: dict[tuple[str, Effect, bool], list[Change]] = {}
@@ -91,7 +87,8 @@ def _finding(group: Sequence[Change], fail_on: FailOn) -> Finding:
     if table is None:
         opening = what[0].upper() + what[1:]
     elif _is_many(group):
-        opening = f"Each of {len(group):,} tables, {listed([change.subject for change in group])}: {what}"
+        names = listed((change.subject for change in group), quote="", most=MOST_LISTED)
+        opening = f"Each of {len(group):,} tables, {names}: {what}"
     else:
         opening, key = f"Table {group[0].subject}: {what}", table_name or table.key
     inferred = ""

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from psdesc._base.wording import listed
 from psdesc._descriptors.secrets import may_hold_secret
-from psdesc._diff.changes import MOST_LISTED, Place, listed
+from psdesc._diff.changes import MOST_LISTED, Place
 from psdesc._diff.outline import HIDDEN, UNKNOWN, Entry, Key, Outline
 from psdesc._schema.printer import format_value
 
@@ -87,7 +88,7 @@ def list_change(old: Sequence[str], new: Sequence[str]) -> str:
         return f"[{', '.join(old)}] -> [{', '.join(new)}]"
     before, after = Counter(old), Counter(new)
     edits = [
-        f"{verb} {listed(list(items.elements()))}"
+        f"{verb} {listed(items.elements(), quote='', most=MOST_LISTED)}"
         for verb, items in (("with", after - before), ("without", before - after))
         if items
     ]

@@ -1,11 +1,11 @@
 """What the one-PS generator makes of the model itself: refusals, crashes, and options that it loses."""
 
+from psdesc._base.wording import listed
 from psdesc._catalog.classes import Mode
 from psdesc._catalog.ops import LOOKUPS, OPTIMIZE
 from psdesc._plan import rules
 from psdesc._plan.optimizer import Choice
 from psdesc._plan.plan import Request
-from psdesc._plan.remarks import listing
 from psdesc._program.model import Lookup, Program
 from psdesc._program.one_ps_layout import TableGroup, remote_lookups
 from psdesc._schema.printer import shortest_float32
@@ -112,7 +112,7 @@ def _note_lost_options(request: Request, program: Program, served: set[str]) -> 
     ops = (op for op in program.blocks[0].ops if op.role == OPTIMIZE and not op.input("Param"))
     penalties = (op for op in ops if "regularization" in op.attrs.get("op_namescope", ""))
     if regularized := sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]}):
-        message = f"The regularizer of {listing(regularized)} is lost: servers apply the bare gradient."
+        message = f"The regularizer of {listed(regularized)} is lost: servers apply the bare gradient."
         fix = "Add the penalty to the loss instead."
         request.remarks.say(rules.PARAMETER_OPTION_LOST, program.source(regularized[0]), message, fix)
     for name in program.trained:
@@ -163,7 +163,7 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
     )
     if shared and choice.optimizer.kind != "sgd" and request.target == "2.6":
         message = (
-            f"Paddle 2.6 crashes on {choice.optimizer.kind} for {listing(shared)}, which several "
+            f"Paddle 2.6 crashes on {choice.optimizer.kind} for {listed(shared)}, which several "
             "programs train."
         )
         request.remarks.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD, or Paddle 3.3.")
@@ -172,7 +172,7 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
     if uneven and mode != "geo":
         at = next(program.source(uneven[0]) for program in programs if uneven[0] in program.variables)
         message = (
-            f"Paddle crashes unless all programs use the same sparse tables; not all use {listing(uneven)}."
+            f"Paddle crashes unless all programs use the same sparse tables; not all use {listed(uneven)}."
         )
         request.remarks.say(rules.GENERATOR_CRASH, at, message, "Look every table up in every program.")
 

@@ -6,10 +6,10 @@ from psdesc._base.findings import Location
 from psdesc._base.limits import DESCRIPTOR_BYTES
 from psdesc._base.rules import SYNTAX
 from psdesc._base.suggest import suggest
+from psdesc._base.wording import listed
 from psdesc._catalog.pslib_defaults import SKIPPED_OPS
 from psdesc._plan import rules
 from psdesc._plan.plan import Request
-from psdesc._plan.remarks import listing
 from psdesc._program.pslib_layout import ProgramTables
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.parser import parse_text
@@ -76,7 +76,7 @@ def worker_of(request: Request, layout: ProgramTables, index: int, base: Message
         ):
             if missing := [key for key in keys if key not in old.slot_key]:
                 refuse(
-                    f"Paddle refuses the file's sparse table {use.id}: it lacks the slots {listing(missing)}."
+                    f"Paddle refuses the file's sparse table {use.id}: it lacks the slots {listed(missing)}."
                 )
             worker.sparse_table.remove(old)
         outputs = [slot.output for slot in use.slots]

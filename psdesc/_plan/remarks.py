@@ -2,6 +2,7 @@
 
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location, Rule, Severity
+from psdesc._base.wording import listed
 
 TABLES = "<tables>"
 """In a message, stands for the tables that it was said of."""
@@ -47,16 +48,9 @@ class Remarks:
         return [_naming(finding, list(tables)) for finding, tables in self._tables.items()]
 
 
-def listing(names: list[str], most: int = 3) -> str:
-    shown = [f"`{name}`" for name in names[:most]]
-    if len(names) > most:
-        return f"{', '.join(shown)} and {len(names) - most} more"
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
-
-
 def _naming(finding: Finding, tables: list[str]) -> Finding:
     if not tables:
         return finding
-    named = f"table{'s' * (len(tables) > 1)} {listing(tables)}"
+    named = f"table{'s' * (len(tables) > 1)} {listed(tables)}"
     changes = {"message": finding.message.replace(TABLES, named), "table": None if tables[1:] else tables[0]}
     return Finding(**{**vars(finding), **changes})

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from psdesc._base.settings import Setting
 from psdesc._base.suggest import nearest
+from psdesc._base.wording import listed
 from psdesc._plan import rules
 from psdesc._plan.plan import Request
-from psdesc._plan.remarks import listing
 
 
 def not_a_table(
@@ -20,7 +20,7 @@ def not_a_table(
     likely = nearest(name, [*tables, *others]) if not dense else None
     if likely:
         return cause, f"Did you mean `{likely}`?"
-    return cause, f"The sparse tables are {listing(list(tables), 8)}." if tables else "Remove it."
+    return cause, f"The sparse tables are {listed(tables, most=8)}." if tables else "Remove it."
 
 
 def drop_unmatched_sections(request: Request, tables: Collection[str], others: Collection[str] = ()) -> None:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Report, Rule
+from psdesc._base.wording import counted
 from psdesc._descriptors.tables import Table
 from psdesc._smoke import rules
 from psdesc._smoke.job import ASSUMED_OPTIMIZER, SmokeJob
@@ -62,12 +63,8 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str) -> Rep
     return Report(findings=(*findings, *remarks), details={"smoke": verdict})
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 def _and_others(entries: Sequence[object]) -> str:
-    return f" So it is with {_count(len(entries) - 1, 'other')}." if len(entries) > 1 else ""
+    return f" So it is with {counted(len(entries) - 1, 'other')}." if len(entries) > 1 else ""
 
 
 def _sentence(text: str) -> str:
@@ -109,10 +106,10 @@ class _Judge:
 
     def _cluster(self) -> Check:
         servers, trainers = self.seen.processes
-        detail = f"{_count(servers, 'server process')} and {_count(trainers, 'trainer process')}"
+        detail = f"{counted(servers, 'server process')} and {counted(trainers, 'trainer process')}"
         cluster = self.job.cluster
         if (cluster.servers, cluster.trainers) != (servers, trainers):
-            detail += f", for {_count(cluster.servers, 'server')} and {_count(cluster.trainers, 'trainer')}"
+            detail += f", for {counted(cluster.servers, 'server')} and {counted(cluster.trainers, 'trainer')}"
         return Check("cluster", "passed", detail)
 
     def _finite(self) -> Check:
@@ -122,7 +119,7 @@ class _Judge:
             return Check("finite", "passed", "no NaN or infinity in the loss or the parameters")
         step = next((n for n, loss in enumerate(seen.losses, 1) if not math.isfinite(loss)), None)
         places = [f"the loss from step {step}"] if step else []
-        places += [*broken[:3], *([_count(len(broken) - 3, "other")] if len(broken) > 3 else [])]
+        places += [*broken[:3], *([counted(len(broken) - 3, "other")] if len(broken) > 3 else [])]
         detail = f"NaN or infinity in {', '.join(places) or 'the loss'}"
         suspect = rate_suspect(self.job.descriptors)
         suspect = suspect._replace(fix=f"{suspect.fix} Also check how the optimizer's state starts.")
@@ -167,7 +164,7 @@ class _Judge:
             return Check(name, "failed", findings[0].message.rstrip("."), findings)
         parts = len({entry.label for entry in movements})
         return Check(
-            name, "passed", f"{_count(parts, 'slice' if name == 'dense-moves' else 'part')}, downhill"
+            name, "passed", f"{counted(parts, 'slice' if name == 'dense-moves' else 'part')}, downhill"
         )
 
     def _movement_finding(self, entries: list[Movement]) -> Finding:
@@ -183,7 +180,7 @@ class _Judge:
         verb = "got stuck" if first.pinned else verb
         when = "on a known gradient" if probed else "in training"
         cause = f": {first.cause}" if first.cause else ""
-        message = f"{count:,} of {_count(first.values, 'value')} of {first.label} {verb} {when}{cause}."
+        message = f"{count:,} of {counted(first.values, 'value')} of {first.label} {verb} {when}{cause}."
         table = self._table(first.table_id)
         if first.pinned and table:
             suspect = bounds_suspect(table, first.part)
@@ -197,10 +194,10 @@ class _Judge:
         wrong = [entry for entry in comparisons if entry.different]
         if not wrong:
             total = sum(entry.values for entry in comparisons)
-            return Check(name, "passed", f"{_count(total, 'value')} equal to {others}")
+            return Check(name, "passed", f"{counted(total, 'value')} equal to {others}")
         first, table = wrong[0], self._table(wrong[0].table_id)
         detail = (
-            f"{first.different:,} of {_count(first.values, 'value')} of {first.label} differ from {others}"
+            f"{first.different:,} of {counted(first.values, 'value')} of {first.label} differ from {others}"
         )
         if rule is rules.CHECKPOINT:
             suspect = Suspect(table.node.at()) if table else Suspect()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import MIB
-from psdesc._base.wording import counted
+from psdesc._base.wording import counted, listed
 from psdesc._catalog.accessors import Column
 from psdesc._catalog.classes import TABLE_CLASSES
 from psdesc._catalog.sharding import dense_block, dense_slice
@@ -14,7 +14,7 @@ from psdesc._catalog.update_rules import DENSE_RULES, SPARSE_RULES
 from psdesc._descriptors.tables import Table
 from psdesc._program.lines import first_lines
 from psdesc._validate import rules
-from psdesc._validate.wording import listed, sentence
+from psdesc._validate.wording import sentence
 
 SAMPLED_FILES = 8
 """Of each sparse table, not counting empty ones."""

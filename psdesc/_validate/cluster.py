@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from psdesc._base.findings import Finding, Location
-from psdesc._base.wording import counted
+from psdesc._base.wording import counted, listed
 from psdesc._catalog.classes import BRPC_SERVICE, COORDINATOR_CLIENT, LOCAL_SERVICE, SERVICES, Service
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.manifest import MANIFEST_FILE
@@ -13,7 +13,7 @@ from psdesc._validate import rules
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Placed
 from psdesc._validate.values import DENSE_ADAM, DENSE_SGD, judge_rate
-from psdesc._validate.wording import listed, unknown_class
+from psdesc._validate.wording import unknown_class
 
 _PORTS = 2**16
 

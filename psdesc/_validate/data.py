@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from psdesc._base.findings import Finding, Location
-from psdesc._base.wording import counted
+from psdesc._base.wording import counted, listed
 from psdesc._program.model import Model
 from psdesc._program.multislot import Sample, read_samples
 from psdesc._program.multislot_rules import DATA_LINE
 from psdesc._program.reader import ordered_slots
 from psdesc._validate import rules
-from psdesc._validate.wording import listed
 
 SAMPLED_LINES = 1000
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
 from psdesc._base.suggest import nearest, suggest
+from psdesc._base.wording import listed
 from psdesc._catalog.sharding import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind
 from psdesc._validate import rules
 from psdesc._validate.dense_updates import check_initializers, check_pslib_values
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Placed
-from psdesc._validate.wording import either, listed
+from psdesc._validate.wording import either
 
 
 def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:

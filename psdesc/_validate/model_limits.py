@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from psdesc._base.findings import Finding, Location
+from psdesc._base.wording import listed
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
 from psdesc._descriptors.manifest import MANIFEST_FILE
@@ -12,7 +13,6 @@ from psdesc._program.model import Program
 from psdesc._program.one_ps_layout import remote_lookups
 from psdesc._validate import rules
 from psdesc._validate.job import Job
-from psdesc._validate.wording import listed
 
 
 def check_model_limits(job: Job) -> Iterator[Finding]:

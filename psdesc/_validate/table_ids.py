@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
+from psdesc._base.wording import listed
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVER_TABLES
 from psdesc._validate import rules
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Placed, Wanted, as_wanted, family_of
-from psdesc._validate.wording import file_name, listed, sentence
+from psdesc._validate.wording import file_name, sentence
 
 
 def check_ids(job: Job, document: Document) -> Iterator[Finding]:

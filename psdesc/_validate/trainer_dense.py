@@ -7,13 +7,12 @@ from itertools import pairwise, zip_longest
 
 from psdesc._base.findings import Finding, Severity
 from psdesc._base.suggest import nearest
-from psdesc._base.wording import counted
+from psdesc._base.wording import counted, listed
 from psdesc._catalog.ops import GRADIENT_SUFFIX
 from psdesc._descriptors.document import Node
 from psdesc._validate import rules, trainer_rules
 from psdesc._validate.job import Trainer, gradient_of
 from psdesc._validate.trainer_ids import IdList, check_id_lists, entries_by_id, served_ids
-from psdesc._validate.wording import listed
 
 _PULLED, _PUSHED = "pull_dense_param.dense_table", "downpour_param.dense_table"
 _NAMES, _GRADIENTS = "dense_value_name", "dense_grad_name"

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from psdesc._base.findings import Finding
+from psdesc._base.wording import listed
 from psdesc._descriptors.document import Node
 from psdesc._validate import trainer_rules
 from psdesc._validate.job import Job
 from psdesc._validate.placement import Family, family_of
 from psdesc._validate.rules import warning_if
-from psdesc._validate.wording import listed
 
 
 class IdList(NamedTuple):

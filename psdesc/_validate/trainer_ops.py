@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
+from psdesc._base.wording import listed
 from psdesc._catalog.classes import is_skipped
 from psdesc._catalog.differentiation import has_gradient
 from psdesc._catalog.factory import SKIPPED_IN_INFERENCE
@@ -15,7 +16,6 @@ from psdesc._program.one_ps_layout import remote_lookups
 from psdesc._validate import rules, trainer_rules
 from psdesc._validate.job import DOWNPOUR_WORKERS, SLOT_WORKERS, Trainer
 from psdesc._validate.placement import family_of
-from psdesc._validate.wording import listed
 
 _CRASH = "Later ops lack their inputs, and the trainer crashes"
 _SPARSE_FROZEN = "The sparse tables are never trained, although the loss may fall"

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from psdesc._base.findings import Finding, Severity
 from psdesc._base.suggest import nearest
-from psdesc._base.wording import counted
+from psdesc._base.wording import counted, listed
 from psdesc._catalog.factory import COPY_TABLE_PAIRS
 from psdesc._descriptors.document import Node
 from psdesc._validate import rules, trainer_rules
 from psdesc._validate.job import DOWNPOUR_WORKERS, SLOT_WORKERS, Trainer
 from psdesc._validate.trainer_ids import served_ids
-from psdesc._validate.wording import listed
 
 _VARIABLE_LISTS = {
     "dump_fields": "It is left out of the dump",

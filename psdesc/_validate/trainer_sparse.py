@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from psdesc._base.findings import Finding
+from psdesc._base.wording import listed
 from psdesc._catalog.accessors import COUNTER_COLUMNS, downpour_emb_dim
 from psdesc._catalog.ops import GRADIENT_SUFFIX
 from psdesc._descriptors.document import Node
@@ -13,7 +14,6 @@ from psdesc._descriptors.tables import Table
 from psdesc._validate import rules, trainer_rules
 from psdesc._validate.job import SLOT_WORKERS, Trainer, gradient_of
 from psdesc._validate.trainer_ids import IdList, check_id_lists, entries_by_id, served_ids
-from psdesc._validate.wording import listed
 
 if TYPE_CHECKING:
     from psdesc._program.pslib_layout import SparseUse

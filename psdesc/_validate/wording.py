@@ -5,16 +5,7 @@ from pathlib import PurePath
 
 from psdesc._base.findings import Location
 from psdesc._base.suggest import suggest
-
-_SHOWN = 4
-
-
-def listed(items: Iterable[object], quote: str = "`", joint: str = "and") -> str:
-    """ "`a`, `b` and `c`"; a long list is cut short."""
-    words = [f"{quote}{item}{quote}" for item in items]
-    if len(words) > _SHOWN + 1:
-        words[_SHOWN:] = [f"{len(words) - _SHOWN} more"]
-    return f" {joint} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "none"
+from psdesc._base.wording import listed
 
 
 def either(items: Iterable[object]) -> str:

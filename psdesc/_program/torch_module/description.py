@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from psdesc._base.findings import Finding, Location
+from psdesc._base.wording import listed
 from psdesc._program.builder import ProgramBuilder
 from psdesc._program.dataflow import AUTOGRAD, BAG_BOUNDS
 from psdesc._program.graph import Variable
@@ -24,7 +25,6 @@ from psdesc._program.torch_module.tracer import Step, Value, constant_values
 
 _SPARSE = {"is_sparse": True, "is_distributed": True, "remote_prefetch": True}
 """As `paddle.static.nn.sparse_embedding` sets them."""
-_LISTED = 6
 
 
 def describe(built: Built, file: str) -> Model:
@@ -39,11 +39,6 @@ def describe(built: Built, file: str) -> Model:
 
 def _callstack(at: Location | None) -> dict[str, Any]:
     return {"op_callstack": [f'  File "{at.file}", line {at.line}, in forward']} if at and at.line else {}
-
-
-def _listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(f"`{name}`" for name in names[:_LISTED]) + more
 
 
 class _Description:
@@ -193,7 +188,7 @@ class _Description:
             name for name in self.starts if name not in trained and not program.variables[name].stop_gradient
         ]
         if unused:
-            message = f"The loss does not depend on {_listing(unused)}, so no table holds that."
+            message = f"The loss does not depend on {listed(unused, most=6)}, so no table holds that."
             at = program.source(unused[0])
             yield rules.PARAMETER_UNUSED.finding(message, at if at.line else self.run.at)
         by_start: dict[Start, list[str]] = {}
@@ -202,7 +197,7 @@ class _Description:
         for start, tables in by_start.items():
             basis = "as the code fills the weight" if start.seen else "going by the layer's type and values"
             yield PROGRAM_ASSUMPTION.finding(
-                f"The initializer of {_listing(tables)} is assumed to be {start}, {basis}. Servers draw the "
+                f"The initializer of {listed(tables)} is assumed to be {start}, {basis}. Servers draw the "
                 "rows; the weight's own values are not used.",
                 program.source(tables[0]),
                 fix=None if start.seen else "To choose it, fill it with `nn.init` in a `model.py:build`.",
