@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 from psdesc._api.generate import carry_out, plan_for
 from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors
 from psdesc._api.rules import all_rules
-from psdesc._base.errors import InputError, cannot_run
+from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.suggest import suggest
 from psdesc._descriptors.job import Descriptors
@@ -34,6 +34,7 @@ class _Subject(NamedTuple):
     """What the generator drops or overrides."""
 
 
+@reporting_paths()
 def attach(
     descriptors: DescriptorSource | None = None,
     *,

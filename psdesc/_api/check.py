@@ -7,7 +7,7 @@ from psdesc._api.diff import diff_job, orphan_findings
 from psdesc._api.inputs import Generated
 from psdesc._api.projects import for_each_job, generate_job
 from psdesc._api.validate import data_findings
-from psdesc._base.errors import PsdescError
+from psdesc._base.errors import PsdescError, reporting_paths
 from psdesc._base.findings import Report
 from psdesc._diff.changes import FailOn
 from psdesc._project.jobs import Job, Project
@@ -65,6 +65,7 @@ def _together(*reports: Report) -> Report:
 def _attempt(stage: Stage, job: Job, generated: Generated) -> Report:
     """A stage that cannot run must not hide what the earlier ones found."""
     try:
-        return stage(job, generated)
+        with reporting_paths():
+            return stage(job, generated)
     except PsdescError as error:
         return Report(findings=error.findings)

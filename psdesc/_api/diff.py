@@ -7,7 +7,8 @@ from typing import get_args
 
 from psdesc._api.diff_lines import at_yaml_lines
 from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors
-from psdesc._base.errors import cannot_run
+from psdesc._base.errors import cannot_run, reporting_paths
+from psdesc._base.files import real_path
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.suggest import suggest
 from psdesc._descriptors.job import Descriptors
@@ -20,6 +21,7 @@ from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED
 from psdesc._project.jobs import Job, Project
 
 
+@reporting_paths()
 def diff(
     old: DescriptorSource,
     new: DescriptorSource,
@@ -118,9 +120,9 @@ def _missing(job: Job, fail_on: FailOn, baselines: Baselines | None) -> Finding:
 
 def orphaned_folders(project: Project, baselines: Baselines | None = None) -> list[Path]:
     """The baselines under the project's folder for them that no job uses."""
-    used = {job.baseline.resolve() for job in project.jobs}
+    used = {real_path(job.baseline) for job in project.jobs}
     folders = (baselines or OnDisk()).folders_under(project.baselines)
-    return [folder for folder in folders if folder.resolve() not in used]
+    return [folder for folder in folders if real_path(folder) not in used]
 
 
 def orphan_findings(

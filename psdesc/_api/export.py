@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from psdesc._api.inputs import as_names
-from psdesc._base.errors import cannot_run
+from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Location, Report
 from psdesc._base.folders import replace_files
@@ -17,6 +17,7 @@ from psdesc._program.rules import SLOTS_NOT_SAVED
 from psdesc._program.saved import MAIN_FILE, SLOTS_FILE, STARTUP_FILE, program_folders
 
 
+@reporting_paths()
 def export(
     program: object,
     out: StrPath,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from psdesc._api.inputs import Generated, as_names, at_origin
 from psdesc._base.cluster import Cluster
+from psdesc._base.errors import reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding
 from psdesc._base.wording import listed
@@ -23,6 +24,7 @@ from psdesc._strategy.reader import read_strategy
 from psdesc._validate.checks import check_descriptors
 
 
+@reporting_paths()
 def generate(
     program: object,
     strategy: object,

@@ -6,7 +6,7 @@ from typing import Any
 
 from psdesc._api.generate import carry_out, plan_for
 from psdesc._api.inputs import Generated
-from psdesc._base.errors import InputError, PsdescError
+from psdesc._base.errors import InputError, PsdescError, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Report
 from psdesc._base.rules import CANNOT_RUN, WRONG_VALUE
@@ -69,7 +69,8 @@ def for_each_job(jobs: Iterable[Job], run: Callable[[Job], Report]) -> Report:
     details: dict[str, Any] = {}
     for job in jobs:
         try:
-            report = run(job)
+            with reporting_paths():
+                report = run(job)
         except PsdescError as error:
             # What stopped a job cannot be ignored: it would pass without having run.
             findings += [replace(finding, job=job.name) for finding in error.findings]

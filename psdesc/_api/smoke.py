@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors, load_model
-from psdesc._base.errors import cannot_run
+from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report, has_error
 from psdesc._base.suggest import suggest
@@ -27,6 +27,7 @@ from psdesc._smoke.torch_engine.run import run_on_torch, start_launcher
 from psdesc._smoke.verdict import judge
 
 
+@reporting_paths()
 def smoke(
     source: DescriptorSource,
     *,

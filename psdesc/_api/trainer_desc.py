@@ -1,13 +1,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from psdesc._base.errors import cannot_run
+from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.findings import Finding
 from psdesc._emit.opt_info import OptInfo
 from psdesc._emit.trainer import build_trainer_desc
 from psdesc._schema.versions import TARGETS, Target
 
 
+@reporting_paths()
 def create_trainer_desc(
     opt_info: Mapping[str, Any] | None,
     *,

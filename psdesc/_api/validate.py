@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors, load_model
 from psdesc._base.cluster import Cluster
-from psdesc._base.errors import InputError, cannot_run
+from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.job import Descriptors
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _STRATEGY_SUFFIXES = (".yaml", ".yml")
 
 
+@reporting_paths()
 def validate(
     source: DescriptorSource,
     *,

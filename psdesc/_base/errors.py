@@ -1,5 +1,8 @@
 """The errors that users see. Each knows its exit code and carries its findings."""
 
+import contextlib
+from collections.abc import Iterator
+
 from psdesc._base.findings import NOWHERE, Finding, Location
 from psdesc._base.limits import TABLES
 from psdesc._base.rules import CANNOT_RUN, OVER_LIMIT
@@ -34,3 +37,14 @@ def cannot_run(message: str, at: Location = NOWHERE, *, fix: str | None = None) 
 
 def too_many_tables(file: str | None) -> InputError:
     return InputError(OVER_LIMIT.finding(f"There are more than {TABLES:,} tables.", Location(file)))
+
+
+@contextlib.contextmanager
+def reporting_paths() -> Iterator[None]:
+    """Even asking whether a path exists can be refused: it may lie in a locked folder, or be too long."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error.filename, str):
+            raise
+        raise cannot_run(f"Cannot use this path: {error.strerror}.", Location(error.filename)) from None

@@ -29,6 +29,11 @@ def unreadable(file: StrPath, message: str, fix: str | None = None) -> InputErro
     return InputError(UNREADABLE_FILE.finding(message, Location(os.fspath(file)), fix=fix))
 
 
+def real_path(path: Path) -> Path:
+    """`Path.resolve` raises on a loop of links before Python 3.13. This leaves that to whatever opens it."""
+    return Path(os.path.realpath(path))
+
+
 def read_bytes(path: Path, *, limit: int, check_start: Callable[[bytes], None] | None = None) -> bytes:
     """The content of a file that is there, not empty, not a stand-in and within `limit` bytes.
 

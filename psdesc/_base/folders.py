@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from psdesc._base.errors import cannot_run
+from psdesc._base.files import real_path
 from psdesc._base.findings import Location
 
 _STAGING_PREFIX = ".psdesc-"
@@ -25,7 +26,7 @@ def replace_files(folder: Path, files: Mapping[str, bytes], *, owned: Iterable[s
     """
     stale = set(owned) - set(files)
     with _reporting(folder):
-        folder = folder.resolve()
+        folder = real_path(folder)
         nested = any("/" in name for name in (*files, *stale))
         if nested or not _swap_whole(folder, files, stale):
             _replace_in_place(folder, files, stale)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from psdesc._base.errors import CannotRunError, PsdescError
+from psdesc._base.errors import CannotRunError, PsdescError, reporting_paths
 from psdesc._base.findings import Report
 from psdesc._base.rules import CANNOT_RUN
 from psdesc._report.formats import DESCRIBE_RULES, FORMATS, render
@@ -44,7 +44,8 @@ def reporting(run: Callable[..., Report]) -> Callable[..., None]:
         context = click.get_current_context()
         answer: list[str] = context.meta.setdefault(_ANSWER, [])
         try:
-            report, code = run(**arguments), 0
+            with reporting_paths():
+                report, code = run(**arguments), 0
         except PsdescError as error:
             report, code = Report(findings=error.findings), error.exit_code
         except MemoryError:

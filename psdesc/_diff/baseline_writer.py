@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from psdesc._base.errors import cannot_run
+from psdesc._base.files import real_path
 from psdesc._base.findings import Location
 from psdesc._base.folders import replace_files
 from psdesc._diff.baselines import stored_files
@@ -22,7 +23,7 @@ def replace_baselines(wanted: Mapping[Path, Files]) -> dict[Path, Files]:
             stack.callback(_remove_if_empty, folder)
             # One folder alone is replaced whole or not at all.
             if len(stale) > 1:
-                stack.enter_context(_restored_on_failure(folder.resolve(), held))
+                stack.enter_context(_restored_on_failure(real_path(folder), held))
             replace_files(folder, wanted[folder], owned=held)
     return stale
 

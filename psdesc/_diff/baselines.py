@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.files import checked_content, read_bytes
+from psdesc._base.files import checked_content, read_bytes, real_path
 from psdesc._base.findings import Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, MIB
 from psdesc._base.rules import OVER_LIMIT
@@ -98,10 +98,10 @@ class AtCommit:
         return [root / folder for folder in sorted(folders)]
 
     def _inside(self, folder: Path) -> Path:
-        if not folder.resolve().is_relative_to(self._root):
+        if not real_path(folder).is_relative_to(self._root):
             message = f"This baseline lies outside the git repository, so `{self.ref}` does not hold it."
             raise cannot_run(message, Location(str(folder)))
-        return folder.resolve().relative_to(self._root)
+        return real_path(folder).relative_to(self._root)
 
     def _blobs(self, folder: Path) -> dict[Path, tuple[str, int]]:
         """The object id and size of each file under `folder`."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from psdesc._base.files import real_path
 from psdesc._base.findings import Location
 from psdesc._schema.messages import Message
 
@@ -32,13 +33,13 @@ def findable(recorded: str, program_file: str) -> str:
     path = Path(program_file).parent / recorded
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         return recorded
-    path, here = path.resolve(), Path.cwd()
+    path, here = real_path(path), Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def make_portable(desc: Message, program_file: str, folder: Path) -> None:
     """Keep only the user's line of each op, with its file relative to `folder`, where `desc` is to lie."""
-    moved = functools.cache(lambda recorded: _relative(findable(recorded, program_file), folder.resolve()))
+    moved = functools.cache(lambda recorded: _relative(findable(recorded, program_file), real_path(folder)))
     attrs = (attr for block in desc.blocks for op in block.ops for attr in op.attrs)
     for attr in (attr for attr in attrs if attr.name == CALL_STACK):
         frame = _users_frame(attr.strings)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._base.errors import InputError, PsdescError, cannot_run
-from psdesc._base.files import StrPath, read_bytes
+from psdesc._base.files import StrPath, read_bytes, real_path
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
 from psdesc._base.paddle_python import PaddlePython, find_paddle_python
@@ -36,7 +36,7 @@ _CONVENTION = (
 def read_paddlerec(file: Path, strategy: object, paddle_python: StrPath | None) -> Model:
     """`file` is the folder's static_model.py, and `strategy` its config."""
     read_bytes(file, limit=YAML_BYTES)
-    folder = file.parent.resolve()
+    folder = real_path(file.parent)
     source, findings = _config_source(file, strategy)
     config = config_of(source, folder)
     python = find_paddle_python(paddle_python, purpose="A PaddleRec model folder")
@@ -75,7 +75,7 @@ def _config_source(file: Path, strategy: object) -> tuple[Path | Mapping[Any, An
 
 
 def _build(python: PaddlePython, file: Path, config: dict[str, Any], scratch: Path) -> dict[str, Any]:
-    folder, log, outcome = file.parent.resolve(), scratch / "log", scratch / "outcome.json"
+    folder, log, outcome = real_path(file.parent), scratch / "log", scratch / "outcome.json"
     # Some ops list their inputs in the order of a set.
     environment = python.environment() | {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
     try:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from psdesc._base.errors import cannot_run
+from psdesc._base.files import real_path
 from psdesc._base.findings import Location
 from psdesc._catalog.checkpoints import PART_FILE
 
@@ -40,7 +41,7 @@ def staging_for(target: Path) -> Iterator[Path]:
     try:
         if target.exists() and not _is_checkpoint(target):
             raise cannot_run("This is in the way, and is not a checkpoint.", at, fix="Save to a new folder.")
-        parent = target.resolve().parent
+        parent = real_path(target).parent
         parent.mkdir(parents=True, exist_ok=True)
         holder = Path(tempfile.mkdtemp(prefix=".psdesc-", dir=parent))
         (holder / "new").mkdir()
@@ -53,7 +54,7 @@ def staging_for(target: Path) -> Iterator[Path]:
 
 
 def publish(staged: Path, target: Path) -> None:
-    place, old = target.resolve(), staged.with_name("old")
+    place, old = real_path(target), staged.with_name("old")
     try:
         if place.exists():
             place.rename(old)

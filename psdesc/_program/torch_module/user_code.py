@@ -15,6 +15,7 @@ from types import FrameType, ModuleType
 from typing import NamedTuple
 
 from psdesc._base.errors import InputError, PsdescError, cannot_run
+from psdesc._base.files import real_path
 from psdesc._base.findings import Location
 from psdesc._program.torch_module.rules import MODEL_ERROR
 
@@ -32,7 +33,7 @@ class ModelFile(NamedTuple):
 
     @classmethod
     def at(cls, path: Path, function: str, text: str) -> "ModelFile":
-        return cls(str(path), path.resolve(), function, text)
+        return cls(str(path), real_path(path), function, text)
 
     @property
     def packages(self) -> list[Path]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._base.errors import cannot_run
+from psdesc._base.files import real_path
 from psdesc._smoke.job import OnProgress, SmokeJob
 from psdesc._smoke.observations import Comparison, Movement, Observations
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
@@ -27,7 +28,7 @@ def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations
         plan = plan_for(job, saves=unsaved is None)
         clusters.survey()
         if job.load:
-            (clusters.folder / GIVEN_CHECKPOINT).symlink_to(job.load.resolve())
+            (clusters.folder / GIVEN_CHECKPOINT).symlink_to(real_path(job.load))
         seen = _observations(job, clusters.run(plan, on_progress))
         if unsaved:
             seen.skipped["save-load"] = unsaved
