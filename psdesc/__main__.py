@@ -29,8 +29,8 @@ def _skip_teardown(ending: list[object]) -> None:
     """Taking every module apart is a twentieth of a short run. A user's torch code may need it, though."""
     if ending and isinstance(code := ending[0], int) and "torch" not in sys.modules:
         with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
             os._exit(code)
 
 

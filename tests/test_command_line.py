@@ -61,6 +61,31 @@ def test_no_color(no_color, coloured):
     assert (b"\x1b[" in output) == coloured
 
 
+def in_shell(script, *arguments, cwd=ROOT):
+    command = ["sh", "-c", script, "sh", sys.executable, "-m", "psdesc", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    "command", ["validate baselines/criteo_async", "diff --job criteo_geo --format json", "schema project"]
+)
+def test_output_to_a_full_disk_is_exit_2(command):
+    done = in_shell('"$@" > /dev/full', *command.split())
+    assert (done.returncode, done.stderr) == (2, "psdesc cannot write its output: No space left on device.\n")
+
+
+def test_a_closed_stdout_keeps_the_exit_code():
+    done = in_shell('"$@" >&-', "validate", "examples/criteo_dnn/warmup.yaml")
+    assert (done.returncode, done.stderr) == (1, "")
+
+
+def test_a_current_folder_that_is_gone(tmp_path):
+    done = in_shell('mkdir gone && cd gone && rmdir ../gone && "$@"', "check", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (2, "")
+    assert "no longer exists" in done.stdout
+
+
 def test_the_static_commands_import_neither_torch_nor_paddle(tmp_path):
     script = f"""
 import sys

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from psdesc._base.errors import CannotRunError, PsdescError, reporting_paths
+from psdesc._base.errors import CannotRunError, PsdescError, cannot_run, reporting_paths
 from psdesc._base.findings import Report
 from psdesc._base.rules import CANNOT_RUN
 from psdesc._report.formats import DESCRIBE_RULES, FORMATS, render
@@ -44,6 +45,7 @@ def reporting(run: Callable[..., Report]) -> Callable[..., None]:
         context = click.get_current_context()
         answer: list[str] = context.meta.setdefault(_ANSWER, [])
         try:
+            _require_current_folder()
             with reporting_paths():
                 report, code = run(**arguments), 0
         except PsdescError as error:
@@ -80,13 +82,33 @@ def _finish(outcome: Outcome, output_format: str) -> NoReturn:
         _print_text(text)
     else:
         # These are UTF-8 whatever the locale.
-        click.echo(text.encode(), nl=False)
+        write(text.encode())
     sys.exit(outcome.exit_code)
 
 
 def _print_text(text: str) -> None:
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    click.echo(_encodable(text), nl=False, color=False if plain else None)
+    write(_encodable(text), color=False if plain else None)
+
+
+def write(output: str | bytes, *, color: bool | None = None) -> None:
+    """Stdout may be a file on a full disk. A reader that has gone away is left to click."""
+    try:
+        click.echo(output, nl=False, color=color)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        # What is left in the buffer would fail again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        click.echo(f"psdesc cannot write its output: {error.strerror}.", err=True)
+        sys.exit(CannotRunError.exit_code)
+
+
+def _require_current_folder() -> None:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise cannot_run("The current folder no longer exists.", fix="Enter it again with `cd`.") from None
 
 
 def _encodable(text: str) -> str:

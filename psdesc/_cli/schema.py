@@ -3,6 +3,7 @@ from typing import get_args
 import click
 
 from psdesc._api.schemas import FileKind, schema_text
+from psdesc._cli.output import write
 
 
 @click.command("schema")
@@ -14,4 +15,4 @@ def command(kind: FileKind) -> None:
     Examples:
       psdesc schema strategy > .psdesc/strategy.schema.json
     """
-    click.echo(schema_text(kind), nl=False)
+    write(schema_text(kind))
