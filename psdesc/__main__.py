@@ -3,7 +3,9 @@
 import atexit
 import contextlib
 import gc
+import importlib
 import os
+import re
 import sys
 
 
@@ -13,9 +15,7 @@ def main() -> None:
     ending: list[object] = []
     # Registered before the command's own handlers, so it runs after them.
     atexit.register(_skip_teardown, ending)
-    # Every command needs it. Imported from deep in the stack, it makes CPython remap a frame chunk 160 times.
-    import google.protobuf.descriptor_pool  # noqa: F401
-
+    _import_dependencies()
     from psdesc._cli import cli
 
     try:
@@ -23,6 +23,20 @@ def main() -> None:
     except SystemExit as end:
         ending.append(end.code)
         raise
+
+
+def _import_dependencies() -> None:
+    """Nearly every command needs these two, and each is quicker to import here."""
+    from psdesc._base.patterns import lazy_pattern
+
+    # From deep in the stack, this import makes CPython map and unmap a chunk of frames 160 times.
+    importlib.import_module("google.protobuf.descriptor_pool")
+    # Half of PyYAML's import is compiling patterns that its C parser never uses. No other thread runs yet.
+    compile_now, re.compile = re.compile, lazy_pattern  # type: ignore[assignment]
+    try:
+        importlib.import_module("yaml")
+    finally:
+        re.compile = compile_now
 
 
 def _skip_teardown(ending: list[object]) -> None:
