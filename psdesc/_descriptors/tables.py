@@ -117,6 +117,10 @@ class Table:
         kind = SPARSE_RULES[self.dialect].get(node.message.name)
         return SparseRule(node.message.name, kind, node, node.child(kind.block) if kind else None)
 
+    def rule_of(self, part: str) -> SparseRule:
+        """The rule that trains `embed` or `embedx`. Some accessors have one for both."""
+        return self.sparse_rules[0 if part == "embed" else -1]
+
     @property
     def row_layout(self) -> list[Column] | None:
         kinds = [rule.kind for rule in self.sparse_rules]

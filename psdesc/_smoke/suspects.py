@@ -23,7 +23,7 @@ def table_suspect(descriptors: Descriptors, table: Table | None, part: Part, *, 
 
 
 def bounds_suspect(table: Table, part: Part) -> Suspect:
-    rule = table.sparse_rules[0 if part == "embed" else -1]
+    rule = table.rule_of(part)
     assert rule.values
     values = rule.values.message
     fix = (
@@ -90,7 +90,7 @@ def _dense_suspect(descriptors: Descriptors, table: Table) -> Suspect:
 
 
 def _sparse_suspect(table: Table, part: Part) -> Suspect:
-    rule = table.sparse_rules[0 if part == "embed" else -1]
+    rule = table.rule_of(part)
     if rule.values is None:
         return Suspect(rule.node.at("name"))
     values = rule.values.message

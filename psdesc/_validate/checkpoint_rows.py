@@ -97,7 +97,7 @@ def _implausible(table: Table, layout: list[Column], row: list[float]) -> str | 
             powers += [(column.part, value)] * is_power
         start += column.width
     for (part, first), (_, second) in zip(powers[::2], powers[1::2], strict=False):
-        values = table.sparse_rules[0 if part == "embed" else -1].values
+        values = table.rule_of(part).values
         if values and values.message.beta1_decay_rate <= values.message.beta2_decay_rate and first > second:
             return f"its `{part}_beta1_pow` ({first:g}) would exceed its `{part}_beta2_pow` ({second:g})"
     return None

@@ -1,8 +1,6 @@
 """A smoke run on real Paddle: train and save on one cluster, then load on a fresh one."""
 
-import math
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ from psdesc._smoke.paddle_engine.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPO
 from psdesc._smoke.paddle_engine.planning import plan_for
 from psdesc._smoke.paddle_engine.programs import clips_gradients
 from psdesc._smoke.paddle_engine.refusals import check_job, reason_not_to_save
-from psdesc._smoke.probes import PINNED, PINNED_SHARE
+from psdesc._smoke.probes import judge_pinning
 
 _NOT_CLIPPED = "The program clips its gradients, and this run did not."
 
@@ -61,9 +59,7 @@ def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations
 
 def _movement(on_bounds: float = 0.0, **fields: Any) -> Movement:
     movement = Movement(**fields)
-    if on_bounds <= PINNED_SHARE or movement.still or movement.uphill:
-        return movement
-    return replace(movement, still=math.ceil(on_bounds * movement.values), cause=PINNED, pinned=True)
+    return judge_pinning(movement, on_bounds * movement.values)
 
 
 def _copy_checkpoint(saved: Path, target: Path) -> None:

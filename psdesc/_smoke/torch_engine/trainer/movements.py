@@ -1,7 +1,6 @@
 """Does every trained part move, and downhill? A known gradient tells it for each value."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import accumulate
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
 from psdesc._smoke.observations import Movement, Part
-from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, PINNED, PINNED_SHARE, pinning_bounds
+from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, judge_pinning, pinning_bounds
 from psdesc._smoke.torch_engine.tables.rows import keyed_uniform
 from psdesc._smoke.torch_engine.trainer.course import Course
 from psdesc._smoke.torch_engine.trainer.worker import Records, Worker
@@ -72,9 +71,7 @@ def _sparse_parts(
         )
         bounds = pinning_bounds(worker.server_table(use.table_id), part)
         pinned = sum(int((after[:, columns] == bound).sum()) for bound in bounds)
-        if pinned > PINNED_SHARE * moved.numel() and not movement.still and not movement.uphill:
-            movement = replace(movement, still=pinned, cause=PINNED, pinned=True)
-        yield movement
+        yield judge_pinning(movement, pinned)
 
 
 def _known_records(worker: Worker, course: Course) -> Records:
