@@ -20,7 +20,7 @@ from psdesc._program.model import Model
 from psdesc._program.reader import read_model
 from psdesc._program.torch_module.fitting import fitted
 from psdesc._schema.versions import Target
-from psdesc._strategy.reader import read_strategy
+from psdesc._strategy.reader import Strategy, read_strategy
 from psdesc._validate.checks import check_descriptors
 
 
@@ -80,17 +80,22 @@ def plan_for(
     **cluster: int,
 ) -> Plan:
     shape, settings = Cluster(**cluster), read_strategy(strategy, needs_password=needs_password)
-    model = read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=strategy)
     request = Request(
         cluster=shape,
         strategy=settings,
-        model=fitted(model, settings.dialect, settings.values.value("runner.sync_mode")),
+        model=model_for(program, strategy, settings, loss=loss, slots=slots),
         remarks=Remarks(),
         rank=rank,
         target=target,
         as_written=as_written,
     )
     return make_plan(request)
+
+
+def model_for(program: object, source: object, strategy: Strategy, *, loss: object, slots: object) -> Model:
+    """`strategy` was read from `source`, from which a PaddleRec folder is built too."""
+    model = read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=source)
+    return fitted(model, strategy.dialect, strategy.values.value("runner.sync_mode"))
 
 
 def carry_out(

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from psdesc._api.generate import carry_out
-from psdesc._api.inputs import as_names
+from psdesc._api.generate import carry_out, model_for
 from psdesc._base.cluster import Cluster
 from psdesc._base.errors import InputError
 from psdesc._base.files import StrPath
@@ -17,9 +16,7 @@ from psdesc._plan.one_ps_sparse import default_accessor, dims_for
 from psdesc._plan.plan import Request
 from psdesc._plan.planner import make_plan
 from psdesc._plan.remarks import Remarks
-from psdesc._program.reader import read_model
 from psdesc._program.sketch import SKETCH_FILE, sketch_model
-from psdesc._program.torch_module.fitting import fitted
 from psdesc._strategy.reader import Strategy, read_strategy
 
 _USUAL_WIDTH = 11
@@ -47,8 +44,7 @@ def check_strategy(
         if program is None:
             model = sketch_model(_tables_spoken_of(strategy))
         else:
-            model = read_model(program, losses=as_names(loss), slots=as_names(slots), strategy=path)
-            model = fitted(model, strategy.dialect, strategy.values.value("runner.sync_mode"))
+            model = model_for(program, path, strategy, loss=loss, slots=slots)
         plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster, remarks=Remarks()))
         findings = carry_out(plan, None if program is None else model).findings
     except InputError as error:
