@@ -44,22 +44,30 @@ def read_bytes(path: Path, *, limit: int, check_start: Callable[[bytes], None] |
         with path.open("rb") as file:
             if check_start:
                 check_start(file.peek())
-            size = os.fstat(file.fileno()).st_size
-            data = b"" if size > limit else file.read(size + 1) if size else _read_pipe(file, limit)
+            data = _read_within(file, limit)
     except OSError as error:
         raise cannot_run(f"Cannot read this file: {error.strerror}.", at) from None
     except MemoryError:
         raise cannot_run("There is not enough memory to read this file.", at) from None
-    if max(size, len(data)) > limit:
+    if data is None:
         raise InputError(OVER_LIMIT.finding(f"The file is larger than the limit of {limit // MIB} MiB.", at))
     return checked_content(data, path)
+
+
+def _read_within(file: BinaryIO, limit: int) -> bytes | None:
+    """None if there is more than `limit`."""
+    size = os.fstat(file.fileno()).st_size
+    if size > limit:
+        return None
+    data = file.read(size + 1) if size else _read_pipe(file, limit)
+    return data if len(data) <= limit else None
 
 
 def _read_pipe(file: BinaryIO, limit: int) -> bytes:
     """It reports no size, and `read(limit)` would take that much memory at once."""
     data = io.BytesIO()
-    while data.tell() <= limit and data.write(file.read(MIB)):
-        pass
+    while data.tell() <= limit and (chunk := file.read(MIB)):
+        data.write(chunk)
     return data.getvalue()
 
 

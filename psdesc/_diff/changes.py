@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Location, Severity
-from psdesc._base.wording import listed
+from psdesc._base.wording import counted, listed
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import Table
 from psdesc._diff.rules import BREAKS_CHECKPOINT, CHANGES_BEHAVIOUR, NO_EFFECT
@@ -114,4 +114,4 @@ def summarise(findings: Sequence[Finding]) -> str:
     counts = {rule: sum(finding.rule == rule for finding in findings) for rule in verbs}
     total = sum(counts.values())
     parts = [f"{count:,} {verbs[rule][count > 1]}" for rule, count in counts.items() if count]
-    return f"{total:,} change{'s' * (total > 1)}: {', '.join(parts)}." if total else "No changes."
+    return f"{counted(total, 'change')}: {', '.join(parts)}." if total else "No changes."

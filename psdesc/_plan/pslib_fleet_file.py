@@ -6,7 +6,7 @@ from psdesc._base.findings import Location
 from psdesc._base.limits import DESCRIPTOR_BYTES
 from psdesc._base.rules import SYNTAX
 from psdesc._base.suggest import suggest
-from psdesc._base.wording import listed
+from psdesc._base.wording import counted, listed
 from psdesc._catalog.pslib_defaults import SKIPPED_OPS
 from psdesc._plan import rules
 from psdesc._plan.plan import Request
@@ -41,8 +41,7 @@ def read_fleet_file(request: Request) -> Message:
     programs, given = len(request.model.programs), len(base.trainer_param)
     if given not in (1, programs):
         message = (
-            f"Paddle refuses a file with {given} `trainer_param` blocks for {programs} "
-            f"program{'s' * (programs > 1)}."
+            f"Paddle refuses a file with {given} `trainer_param` blocks for {counted(programs, 'program')}."
         )
         request.remarks.refuse(
             rules.REFUSED_FLEET_FILE, setting.at, message, "Give it one; an empty one will do."
