@@ -131,3 +131,20 @@ def test_a_newer_project_file_asks_for_an_upgrade(project):
     edit("psdesc.yaml", "defaults:", "format_version: 2\ndefaults:")
     done = run_json("check")
     assert (done.code, done.errors[0]["fix"]) == (2, "Upgrade psdesc.")
+
+
+def test_a_project_file_from_windows_reads_the_same(project):
+    text = """\
+# 两个任务
+x-base: &base {program: .\\criteo, servers: "2", trainers: 2.0, smoke: No, target: 2.6}
+jobs:
+  fast: {<<: *base, strategy: criteo\\async.yaml}
+  far:
+    <<: *base
+    ignore:
+jobs.far.strategy: criteo/geo.yaml
+"""
+    Path("psdesc.yaml").write_bytes(text.replace("\n", " \r\n").encode("utf-16"))
+    done = run_json("check")
+    assert done.code == 0, done.stdout
+    assert [job["summary"] for job in done.json["jobs"].values()] == ["No changes. No smoke run."] * 2
