@@ -16,7 +16,8 @@ from psdesc._descriptors.job import Descriptors
 from psdesc._project.jobs import Job
 from psdesc._smoke import checkpoint_folder
 from psdesc._smoke.choices import Device, Engine
-from psdesc._smoke.data import file_data, synthetic_data
+from psdesc._smoke.data.files import file_data
+from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, OnProgress, SmokeJob, cluster_of
 from psdesc._smoke.limits import BATCH_SIZE, STEPS, check_memory
 from psdesc._smoke.observations import Observations

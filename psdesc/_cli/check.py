@@ -47,8 +47,9 @@ def command(
     if no_smoke:
         refuse_unused("with --no-smoke", **smoke)
         return check(loaded, names + jobs, fail_on=fail_on, smoke=None)
-    from psdesc._api.smoke import one_launcher, smoke_job
+    from psdesc._api.smoke import smoke_job
     from psdesc._cli.progress import progress_bar
+    from psdesc._smoke.torch_engine.run import one_launcher
 
     given = {name: value for name, value in smoke.items() if value}
     with progress_bar() as on_progress, one_launcher():

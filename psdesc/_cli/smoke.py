@@ -7,14 +7,14 @@ from typing import Any, get_args
 
 import click
 
-from psdesc._api.smoke import one_launcher, smoke, smoke_job
+from psdesc._api.smoke import smoke, smoke_job
 from psdesc._base.findings import Report
 from psdesc._cli.options import cluster_options, program_options, project_options, refuse_unused
 from psdesc._cli.output import reporting
 from psdesc._cli.progress import progress_bar
 from psdesc._smoke.choices import Device, Engine
 from psdesc._smoke.job import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, DEFAULT_TIMEOUT_S
-from psdesc._smoke.torch_engine.run import under_torchrun
+from psdesc._smoke.torch_engine.run import one_launcher, under_torchrun
 
 _OF_ONE_JOB = ("program", "loss", "slots", "servers", "trainers", "heter_trainers", "data", "save", "load")
 _PATH = click.Path(readable=False)

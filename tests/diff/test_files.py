@@ -13,7 +13,7 @@ from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
 from tests.diff.helpers import BREAKS, ONE_PS, PSLIB, changes, copy_of, only_change, read, substitute
 from tests.support import CORPUS, run, run_json
 
-FROZEN = Path(__file__).parent / "frozen"
+BASELINES = Path(__file__).parent / "baselines"
 """Baselines of format version 1. They are never written again."""
 SERVER = (ONE_PS / "server.prototxt").read_bytes()
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
@@ -40,16 +40,16 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 @pytest.mark.parametrize("dialect", ["one_ps", "pslib"])
 def test_a_folder_reads_the_same_however_it_was_saved(tmp_path, form, dialect):
-    new = shutil.copytree(FROZEN / dialect, tmp_path / "dé jà 表")
+    new = shutil.copytree(BASELINES / dialect, tmp_path / "dé jà 表")
     substitute(new, "table_id: 0", "table_id: 5")
     substitute(
         new, '"geo_step": ', '"geo_step": 1' if dialect == "one_ps" else '"geo_step": 1, "x": ', "*.json"
     )
-    clean = psdesc.diff(FROZEN / dialect, new).findings
+    clean = psdesc.diff(BASELINES / dialect, new).findings
     for file in new.iterdir():
         file.write_bytes(SAVED_AS[form](file.read_text()))
-    assert psdesc.diff(FROZEN / dialect, new).findings == clean
-    report = run("diff", FROZEN / dialect, new).stdout
+    assert psdesc.diff(BASELINES / dialect, new).findings == clean
+    report = run("diff", BASELINES / dialect, new).stdout
     assert "| table_id: 5" in report
     assert '| "geo_step": 1' in report
 
@@ -83,7 +83,7 @@ def test_a_folder_reads_the_same_however_it_was_saved(tmp_path, form, dialect):
         ("manifest.json", b"[" * 100_000, "too deep"),
         ("manifest.json", b'{"name": "a web app"}', "not a manifest"),
         ("manifest.json", b'{"format_version": 1}', "damaged"),
-        ("manifest.json", (FROZEN / "pslib/manifest.json").read_bytes(), "is that of a pslib job"),
+        ("manifest.json", (BASELINES / "pslib/manifest.json").read_bytes(), "is that of a pslib job"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -107,10 +107,10 @@ def test_a_huge_file_is_refused_unread(tmp_path):
     ("dialect", "table", "size"), [("one_ps", "MergedDense", "fea_dim"), ("pslib", "emb", "embedx_dim")]
 )
 def test_version_1_baselines_open(tmp_path, dialect, table, size):
-    new = shutil.copytree(FROZEN / dialect, tmp_path / "new")
-    assert changes(FROZEN / dialect, new) == []
+    new = shutil.copytree(BASELINES / dialect, tmp_path / "new")
+    assert changes(BASELINES / dialect, new) == []
     substitute(new, f"{size}: ", f"{size}: 1")
-    assert (BREAKS, table) in {(f.rule, f.table) for f in psdesc.diff(FROZEN / dialect, new).findings}
+    assert (BREAKS, table) in {(f.rule, f.table) for f in psdesc.diff(BASELINES / dialect, new).findings}
 
 
 @pytest.mark.parametrize(
@@ -124,17 +124,17 @@ def test_version_1_baselines_open(tmp_path, dialect, table, size):
     ],
 )
 def test_a_version_1_manifest_keeps_its_meaning(tmp_path, old, new, wording):
-    folder = shutil.copytree(FROZEN / "one_ps", tmp_path / "new")
+    folder = shutil.copytree(BASELINES / "one_ps", tmp_path / "new")
     substitute(folder, old, new, "manifest.json")
-    assert wording in changes(FROZEN / "one_ps", folder)[0][1]
+    assert wording in changes(BASELINES / "one_ps", folder)[0][1]
 
 
 def test_a_manifest_may_gain_keys_and_be_reformatted(tmp_path):
-    new = shutil.copytree(FROZEN / "pslib", tmp_path / "new")
+    new = shutil.copytree(BASELINES / "pslib", tmp_path / "new")
     data = json.loads((new / "manifest.json").read_text()) | {"later": 1, "geo_step": 7}
     data["cluster"]["coordinators"] = 1
     (new / "manifest.json").write_text(json.dumps(data))
-    assert only_change(FROZEN / "pslib", new).line == 1
+    assert only_change(BASELINES / "pslib", new).line == 1
 
 
 @pytest.mark.parametrize("command", [["diff"], ["accept", "--break-checkpoints"]])
@@ -190,7 +190,7 @@ def mutate_and_diff(folder, source, form, rng):
 
 @pytest.mark.parametrize("form", ["text", "binary", "manifest"])
 def test_a_damaged_file_gives_a_result_or_a_psdesc_error(tmp_path, form):
-    sources = sorted(FROZEN.iterdir()) + [ONE_PS, PSLIB] * (form != "manifest")
+    sources = sorted(BASELINES.iterdir()) + [ONE_PS, PSLIB] * (form != "manifest")
     rng = random.Random(form)
     compared = [mutate_and_diff(tmp_path / "new", rng.choice(sources), form, rng) for _ in range(200)]
     assert 20 < sum(compared) < 180

@@ -11,8 +11,7 @@ from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.dataflow import Needed, forward_ops, reads
 from psdesc._program.graph import Op
 from psdesc._program.model import Program
-from psdesc._smoke.networks.node import Node, Scope, Step
-from psdesc._smoke.networks.ops import KERNELS
+from psdesc._smoke.networks.node import KERNELS, Node, Scope, Step
 from psdesc._smoke.networks.ops.lookups import served_lookups
 
 OTHER_ENGINE = "Use `--engine paddle`, which runs the program on Paddle itself."

@@ -11,7 +11,7 @@ from psdesc._program.dataflow import fed_variables
 from psdesc._program.graph import Variable
 from psdesc._program.model import Program
 from psdesc._program.multislot import SLOT_TYPES
-from psdesc._smoke.data import batch_size
+from psdesc._smoke.data.sizes import batch_size
 from psdesc._smoke.job import ASSUMED_OPTIMIZER, DEFAULT_PROCESSES, SmokeJob
 from psdesc._smoke.network import FeedValues
 from psdesc._smoke.observations import Part

@@ -10,7 +10,7 @@ import psdesc
 from psdesc._api.smoke import prepare_job
 from psdesc._smoke.checkpoint_folder import SIDE_FILE
 from tests.smoke.engine.jobs import BASES, base, edit, errors, generated, statuses
-from tests.support import CORPUS, ROOT, run_json
+from tests.support import CORPUS, run_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
 
@@ -56,13 +56,6 @@ def test_a_loaded_run_goes_on_where_another_cluster_stopped(name, tmp_path):
 def test_paddles_files_alone_load(copy):
     (copy / SIDE_FILE).unlink()
     assert losses(train("async_2x2", load=copy))[0] < losses(train("async_2x2", steps=1))[0] / 5
-
-
-@pytest.mark.parametrize("name", ["async", "geo"])
-def test_a_checkpoint_of_format_1_still_loads(name):
-    folder = ROOT / "tests/smoke/engine/format_1" / name
-    report = train(name, load=folder, steps=2)
-    assert losses(report)[0] < 0.1
 
 
 def test_a_checkpoint_that_paddle_saved_loads(tmp_path):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import psdesc
-from psdesc._api.smoke import one_launcher
+from psdesc._smoke.torch_engine.run import one_launcher
 from tests.smoke.engine.jobs import BASES, assert_trains, errors, statuses
 from tests.support import run_json
 

@@ -3,7 +3,8 @@
 import torch
 
 from psdesc._program.one_ps_layout import remote_lookups
-from psdesc._smoke.data import batch_size, synthetic_data
+from psdesc._smoke.data.sizes import batch_size
+from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.networks import build_network
 
 CPU = torch.device("cpu")

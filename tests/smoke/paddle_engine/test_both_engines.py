@@ -10,14 +10,14 @@ import pytest
 import torch
 
 import psdesc
-from psdesc._api.smoke import one_launcher, prepare_job
+from psdesc._api.smoke import prepare_job
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
 from psdesc._smoke.paddle_engine.guest.plan import OWN_CHECKPOINT, SNAPSHOT
 from psdesc._smoke.paddle_engine.planning import plan_for
 from psdesc._smoke.paddle_engine.run import run_on_paddle
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.links import LocalLink
-from psdesc._smoke.torch_engine.run import run_on_torch
+from psdesc._smoke.torch_engine.run import one_launcher, run_on_torch
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
 from psdesc._smoke.torch_engine.trainer import checkpoints

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from psdesc._smoke.data import batch_size
+from psdesc._smoke.data.sizes import batch_size
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.network import Feed
 from psdesc._smoke.networks import build_network

@@ -1,0 +1,26 @@
+# yaml-language-server: $schema=.psdesc/project.schema.json
+# `psdesc check` generates, validates, diffs and smoke-trains every job. Paths are relative to this file.
+format_version: 1
+
+jobs:
+  # `psdesc accept` stores this job's descriptors in baselines/main. Commit them.
+  main:
+    program: ../corpus/faults/_bases/async/program
+    strategy: async.yaml
+    servers: 2
+    trainers: 2
+    slots: ["user", "item", "x", "y"]
+    # data: sample.txt                # MultiSlot text to validate and to smoke-train on
+    # ignore: [initializer-lost]      # RULE or RULE:TABLE; see `psdesc explain RULE`
+  geo:
+    program: ../corpus/faults/_bases/geo/program
+    strategy: geo.yaml
+    target: "3.3"
+    ignore: [geo-unsaved]
+  pslib:
+    program: ../corpus/pslib/ctr_use_cvm/forward
+    strategy: pslib.yaml
+    baseline: baselines/downpour
+    as_written: true
+    smoke: false
+    servers: 2
