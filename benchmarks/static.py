@@ -18,7 +18,7 @@ def generate(program: Path, out: Path, strategy: Path = STRATEGY) -> Command:
 
 def against_paddle(bench: Bench) -> Iterator[Row]:
     for model, name, factor, most_mib in (
-        ("criteo", "Criteo DNN", 10, 60),
+        ("criteo", "Criteo DNN", 6, 60),
         ("tables100", "100 tables", 30, 0),
     ):
         our_out, paddle_out = bench.folder / f"{model}.ours", bench.folder / f"{model}.paddle"

@@ -19,7 +19,7 @@ from psdesc._plan.remarks import Remarks
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
 from psdesc._program.torch_module.fitting import fitted
-from psdesc._schema.versions import Target
+from psdesc._schema.messages import Target
 from psdesc._strategy.reader import Strategy, read_strategy
 from psdesc._validate.checks import check_descriptors
 

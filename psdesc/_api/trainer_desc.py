@@ -5,7 +5,7 @@ from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.findings import Finding
 from psdesc._emit.opt_info import OptInfo
 from psdesc._emit.trainer import build_trainer_desc
-from psdesc._schema.versions import TARGETS, Target
+from psdesc._schema.messages import TARGETS, Target
 
 
 @reporting_paths()

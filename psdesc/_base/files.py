@@ -1,12 +1,12 @@
 """Reading users' files, however they were saved."""
 
-import codecs
 import io
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
+
+import charset_normalizer
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.findings import Location
@@ -16,13 +16,10 @@ from psdesc._base.rules import OVER_LIMIT, UNREADABLE_FILE
 StrPath = str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+"""What editors save, on Chinese and on Western Windows too."""
+_CONTROLS = bytes((*range(9), *range(14, 26), *range(27, 32))).decode()
+"""A binary protobuf can be valid UTF-8, but it has some of these."""
 
 
 def unreadable(file: StrPath, message: str, fix: str | None = None) -> InputError:
@@ -82,32 +79,21 @@ def checked_content(data: bytes, path: StrPath) -> bytes:
 
 def as_text(data: bytes) -> str | None:
     """`data` as text with plain line ends, or None if it is not text."""
-    marked = [encoding for mark, encoding in _MARKS if data.startswith(mark)]
-    encodings: Iterable[str]
-    if marked:
-        encodings = marked[:1]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = _unmarked_encodings(data)
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if any(chr(control) in text for control in (*range(9), *range(14, 26), *range(27, 32))):
-            return None
-        return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
-    return None
-
-
-def _unmarked_encodings(data: bytes) -> Iterator[str]:
-    """Editors on Chinese and on Western Windows do not save UTF-8, and their files often decode as either."""
-    yield "utf-8"
-    # Most Chinese characters are two high bytes, while an accented letter mostly stands alone.
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data[:MIB])]
-    is_western = 2 * runs.count(1) > len(runs)
-    yield from ("cp1252", "gb18030") if is_western else ("gb18030", "cp1252")
+    # Settings are no prose: they are full of symbols, and their English keys say nothing of the language.
+    readings = charset_normalizer.from_bytes(
+        data,
+        chunk_size=4096,
+        threshold=0.7,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+        language_threshold=1,
+    )
+    if not readings:
+        return None
+    text = str(min(readings, key=lambda reading: (reading.encoding != "utf_8", reading.chaos)))
+    if any(control in text for control in _CONTROLS):
+        return None
+    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
 def read_text(path: Path, *, limit: int) -> str:

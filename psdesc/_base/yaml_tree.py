@@ -15,16 +15,13 @@ from psdesc._base.errors import InputError
 from psdesc._base.files import read_text, unreadable
 from psdesc._base.findings import Location
 from psdesc._base.limits import NESTING, YAML_BYTES, YAML_VALUE_CHARACTERS, YAML_VALUES
-from psdesc._base.patterns import lazy_pattern
 from psdesc._base.rules import OVER_LIMIT, SYNTAX
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
-_LOOKALIKE = lazy_pattern(
-    r"^ *(?:[\w.-]+:)?([\xa0\u3000])(?![^\S\n]*(?:#|$))|^ *[\w.-]+(\uff1a)", re.MULTILINE
-)
+_LOOKALIKE = re.compile(r"^ *(?:[\w.-]+:)?([\xa0\u3000])(?![^\S\n]*(?:#|$))|^ *[\w.-]+(\uff1a)", re.MULTILINE)
 """What a web page or a Chinese keyboard puts in place of a space or a colon."""
-_BLOCK_TEXT = lazy_pattern(r": +[|>][-+\d]* *$", re.MULTILINE)
+_BLOCK_TEXT = re.compile(r": +[|>][-+\d]* *$", re.MULTILINE)
 
 
 class Node(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from psdesc._schema.versions import TARGETS
+from psdesc._schema.messages import TARGETS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

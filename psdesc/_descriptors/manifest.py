@@ -15,7 +15,7 @@ from psdesc._base.limits import CLUSTER_ROLES
 from psdesc._base.rules import SYNTAX, UNREADABLE_FILE
 from psdesc._catalog.classes import Dialect, Mode
 from psdesc._catalog.optimizers import Optimizer
-from psdesc._schema.versions import TARGETS, Target
+from psdesc._schema.messages import TARGETS, Target
 
 MANIFEST_FILE = "manifest.json"
 FORMAT_VERSION = 1

@@ -13,7 +13,6 @@ from psdesc._base.errors import InputError, cannot_run, too_many_tables
 from psdesc._base.files import StrPath, as_text, read_bytes, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
-from psdesc._base.patterns import lazy_pattern
 from psdesc._base.rules import UNREADABLE_FILE
 from psdesc._descriptors.document import SCHEMAS, Document, Role
 from psdesc._descriptors.job import Descriptors
@@ -23,9 +22,7 @@ from psdesc._descriptors.tables import SERVER_TABLES, tables_of
 from psdesc._schema.messages import Message, is_repeated, new_message
 from psdesc._schema.parser import UnknownField, parse_text
 
-FILE_NAME = lazy_pattern(
-    r"(?P<role>worker|server|fleet|trainer)(?:\.(?P<program>\d+))?\.(?P<form>prototxt|pb)"
-)
+FILE_NAME = re.compile(r"(?P<role>worker|server|fleet|trainer)(?:\.(?P<program>\d+))?\.(?P<form>prototxt|pb)")
 _OTHER_KINDS = (
     (r"^<{7} ", "This file has an unresolved merge conflict.", "Resolve it, or generate the file again."),
     (

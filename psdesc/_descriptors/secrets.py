@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 
-from psdesc._base.patterns import lazy_pattern
 from psdesc._schema.parser import UnknownField
 
 REDACTED = "<redacted>"
@@ -15,12 +14,12 @@ _KEY = r"(?a:pas+(?:_word|[wd][a-z]{0,4})|[ps]wo?r?d|(?<![a-z])(?:secret|(?:pass
 _IN_ADDRESS = r"://[^\s/:]+(?=:\S{1,256}@)"
 # As in a block that the schema lacks, a `hadoop -D hadoop.job.ugi=...` command, or `afs://user:word@host`.
 _SECRET_INSIDE = rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}"
-_NOTHING_TO_HIDE = lazy_pattern(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
-_NEW_FIELD = lazy_pattern(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
-_ALIAS = lazy_pattern(r":\s*\*")
-_PRINTED = lazy_pattern(rb'^( *passwd: )".*"$', re.M)
-_PRINTED_FLEET_DESC = lazy_pattern(rb"^fleet_desc: .*", re.M)
-_PRINTED_IN_STRING = lazy_pattern(rb'(\\n *passwd: )\\"(?:[^\\]|\\[^n])*')
+_NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
+_NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
+_ALIAS = re.compile(r":\s*\*")
+_PRINTED = re.compile(rb'^( *passwd: )".*"$', re.M)
+_PRINTED_FLEET_DESC = re.compile(rb"^fleet_desc: .*", re.M)
+_PRINTED_IN_STRING = re.compile(rb'(\\n *passwd: )\\"(?:[^\\]|\\[^n])*')
 
 
 def may_hold_secret(path: str, value: str) -> bool:

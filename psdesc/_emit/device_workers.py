@@ -7,8 +7,7 @@ from psdesc._catalog.accessors import downpour_emb_dim
 from psdesc._catalog.pslib_defaults import LABEL
 from psdesc._emit.opt_info import OptInfo
 from psdesc._emit.rules import TRAINER_BROKEN
-from psdesc._schema.messages import Message
-from psdesc._schema.versions import Target
+from psdesc._schema.messages import Message, Target
 
 _SGD, _OPT = "DownpourSGD", "DownpourSGDOPT"
 _TABLE_LISTS = ("push_sparse", "push_dense", "pull_sparse", "pull_dense")

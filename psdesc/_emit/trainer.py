@@ -4,9 +4,8 @@ from psdesc._base.suggest import nearest
 from psdesc._catalog import factory
 from psdesc._emit.device_workers import fill_device_worker
 from psdesc._emit.opt_info import OptInfo
-from psdesc._schema.messages import Message, new_message
+from psdesc._schema.messages import Message, Target, new_message
 from psdesc._schema.printer import to_text
-from psdesc._schema.versions import Target
 
 _CONFIGS = ("adjust_ins_weight", "copy_table")
 _KNOWN = (

@@ -22,8 +22,8 @@ from psdesc._live.patches import patch_between
 from psdesc._live.rules import PADDLE_REFUSES
 from psdesc._live.trainer_hook import override_trainer_desc, trainer_desc_of
 from psdesc._program.model import Model
+from psdesc._schema.messages import Target
 from psdesc._schema.printer import to_text
-from psdesc._schema.versions import Target
 
 
 class LiveJob(abc.ABC):

@@ -10,8 +10,7 @@ from psdesc._catalog.optimizers import Optimizer
 from psdesc._plan.remarks import Remarks
 from psdesc._program.graph import Variable
 from psdesc._program.model import Model
-from psdesc._schema.messages import Message
-from psdesc._schema.versions import Target
+from psdesc._schema.messages import Message, Target
 from psdesc._strategy.reader import Strategy
 
 Fields = dict[str, Setting]

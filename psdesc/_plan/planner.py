@@ -1,7 +1,7 @@
 from psdesc._base.errors import cannot_run, too_many_tables
 from psdesc._base.limits import TABLES
 from psdesc._plan.plan import Plan, Request
-from psdesc._schema.versions import TARGETS
+from psdesc._schema.messages import TARGETS
 
 
 def make_plan(request: Request) -> Plan:

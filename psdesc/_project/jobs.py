@@ -9,7 +9,7 @@ from psdesc._base.cluster import Cluster
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import NOWHERE, Finding, Location
 from psdesc._base.suggest import suggest
-from psdesc._schema.versions import Target
+from psdesc._schema.messages import Target
 
 PROJECT_FILE = "psdesc.yaml"
 

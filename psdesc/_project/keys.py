@@ -2,7 +2,7 @@
 
 from psdesc._base.limits import CLUSTER_ROLES
 from psdesc._base.settings import Key, Section
-from psdesc._schema.versions import TARGETS
+from psdesc._schema.messages import TARGETS
 
 FORMAT_VERSION = 1
 _COUNT = range(1, CLUSTER_ROLES + 1)

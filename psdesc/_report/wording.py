@@ -1,13 +1,12 @@
 """Users' text, made safe to show. Each format adds its own escaping to this."""
 
+import re
 from collections.abc import Iterator
 
-from psdesc._base.patterns import lazy_pattern
-
 # Controls, line separators, direction overrides, lone surrogates and the two that XML forbids.
-_UNPRINTABLE = lazy_pattern("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # A backtick inside a name does not end the span.
-_CODE_SPAN = lazy_pattern(r"(?<![\w`])`(?! )(.{1,400}?)`(?![\w`])")
+_CODE_SPAN = re.compile(r"(?<![\w`])`(?! )(.{1,400}?)`(?![\w`])")
 
 
 def printable(text: object) -> str:

@@ -6,25 +6,42 @@ name, and quotes the source line (a password, it may be) in its errors.
 
 import functools
 import re
-from contextlib import suppress
+from collections.abc import Callable
 from itertools import islice
 from typing import Any, NamedTuple
 
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import MIB, NESTING, UNKNOWN_FIELDS
-from psdesc._base.patterns import lazy_pattern
 from psdesc._base.rules import OVER_LIMIT, SYNTAX
-from psdesc._schema.fields import Field, fields_of
-from psdesc._schema.messages import Message
-from psdesc._schema.printed import NotAsPrinted, printed_lines, read_printed
-from psdesc._schema.scalars import WrongLiteral, is_string
+from psdesc._schema.messages import FIELDS_RENAMED_IN_3, Message, is_repeated
+from psdesc._schema.scalars import WrongLiteral, converter, is_string
+
+
+class _Field(NamedTuple):
+    name: str
+    """As `proto/` spells it."""
+    repeated: bool
+    convert: Callable[[str], Any] | None
+    """None for a message."""
+    renamed: bool
+
+
+@functools.cache
+def _fields_of(descriptor: Any) -> dict[str, _Field]:
+    fields = {}
+    for field in descriptor.fields:
+        convert = None if field.message_type else converter(field)
+        entry = _Field(field.name, is_repeated(field), convert, field.name in FIELDS_RENAMED_IN_3)
+        fields[field.name] = fields[FIELDS_RENAMED_IN_3.get(field.name, field.name)] = entry
+    return fields
+
 
 # A string without its closing quote is one token too: trying each later quote would take quadratic time.
 _STRING = "|".join(rf"{quote}[^{quote}\\\n]*(?:\\.[^{quote}\\\n]*)*{quote}?" for quote in "\"'")
-_TOKEN = lazy_pattern(rf"\s*(?:#.*\s*)*([\w.+-]+|{_STRING}|\S|\Z)", re.ASCII)
+_TOKEN = re.compile(rf"\s*(?:#.*\s*)*([\w.+-]+|{_STRING}|\S|\Z)", re.ASCII)
 _QUOTES = ('"', "'")
-_SECRET = lazy_pattern(r"pas+w|pwd|secret|fs_?client|ugi", re.IGNORECASE)
+_SECRET = re.compile(r"pas+w|pwd|secret|fs_?client|ugi", re.IGNORECASE)
 _CLOSERS = {"{": "}", "<": ">"}
 _END = ""
 _LARGE, _START = 8 * MIB, MIB // 16
@@ -57,8 +74,6 @@ def parse_text(text: str, message: Message, *, file: str, merge: bool = False) -
     """
     if len(text) > _LARGE:
         _refuse_by_start(text, type(message)(), file)
-    with suppress(NotAsPrinted):
-        return Parsed(message, (), read_printed(text, message))
     parser = _Parser(text, file, positions=None, merge=merge)
     parser.read_file(message)
     unknown = tuple(field._replace(line=parser.line(index)) for index, field in parser.unknown)
@@ -78,8 +93,6 @@ def _refuse_by_start(text: str, empty: Message, file: str) -> None:
 
 def field_lines(text: str, empty: Message) -> dict[str, int]:
     """The line of every field path in a text that parses."""
-    with suppress(NotAsPrinted):
-        return printed_lines(text, empty)
     positions: dict[str, int] = {}
     parser = _Parser(text, "", positions, merge=True)
     parser.read_file(empty)
@@ -129,7 +142,7 @@ class _Parser:
 
     def _read_fields(self, message: Message, prefix: str, index: int, closer: str) -> int:
         """Read up to `closer`; return the index after it."""
-        tokens, fields, seen = self.tokens, fields_of(message.DESCRIPTOR), set()
+        tokens, fields, seen = self.tokens, _fields_of(message.DESCRIPTOR), set()
         while (name := tokens[index]) != closer:
             start = index
             colon = tokens[index + 1] == ":"
@@ -154,7 +167,7 @@ class _Parser:
                 index += 1
         return index + 1
 
-    def _read_list(self, message: Message, field: Field, prefix: str, index: int) -> int:
+    def _read_list(self, message: Message, field: _Field, prefix: str, index: int) -> int:
         if self.tokens[index] == "]":
             return index + 1
         while True:
@@ -164,7 +177,7 @@ class _Parser:
             if self.tokens[index - 1] != ",":
                 raise self._give_up(index - 1, prefix + field.name, "A list needs `,` or `]` here.")
 
-    def _read_value(self, message: Message, field: Field, prefix: str, start: int, index: int) -> int:
+    def _read_value(self, message: Message, field: _Field, prefix: str, start: int, index: int) -> int:
         name, repeated, convert, _ = field
         token = self.tokens[index]
         if convert is None or self.positions is not None:
@@ -200,7 +213,7 @@ class _Parser:
         self._mistake(index, prefix + name, f"`{name}` takes {wanted}{shown}.", fix)
         # Go on only where the value clearly ends here: the rest of a password must not pass for a field.
         ends = after in (_END, "}", ">") or (
-            after in fields_of(message.DESCRIPTOR)
+            after in _fields_of(message.DESCRIPTOR)
             and ("text" not in wanted or self.line(index + 1) > self.line(index))
         )
         if not ends or (len(token) < 2 and not token.isalnum()):

@@ -7,8 +7,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from psdesc._schema.messages import Message, is_repeated
-from psdesc._schema.versions import FIELDS_RENAMED_IN_3, Target
+from psdesc._schema.messages import FIELDS_RENAMED_IN_3, Message, Target, is_repeated
 
 _ESCAPES = {
     **{code: f"\\{code:03o}" for code in (*range(32), 127)},

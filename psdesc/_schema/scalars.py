@@ -6,16 +6,15 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from psdesc._base.patterns import lazy_pattern
+from psdesc._schema.messages import ENUM_VALUES_RENAMED_IN_3
 from psdesc._schema.printer import float32
-from psdesc._schema.versions import ENUM_VALUES_RENAMED_IN_3
 
-_INTEGER = lazy_pattern(r"-?(0[xX][0-9a-fA-F]{1,32}|0[0-7]{0,32}|[1-9][0-9]{0,32})")
-_REAL = lazy_pattern(
+_INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]{1,32}|0[0-7]{0,32}|[1-9][0-9]{0,32})")
+_REAL = re.compile(
     r"-?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?f?|inf|infinity|nan)", re.I | re.A
 )
-_STRING = lazy_pattern(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
-_ESCAPE = lazy_pattern(rb"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
+_STRING = re.compile(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
+_ESCAPE = re.compile(rb"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _LETTER_ESCAPES = {
     bytes([a]): bytes([b]) for a, b in zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True)
 }

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from psdesc._base.findings import Finding, Location
-from psdesc._base.patterns import lazy_pattern
 from psdesc._catalog.sharding import shards_per_server
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES, Table, tables_of
@@ -19,10 +18,10 @@ from psdesc._validate.table_ids import check_ids
 from psdesc._validate.tables import check_table
 from psdesc._validate.wording import elsewhere, file_name
 
-_READ_BY_CLIENTS = lazy_pattern(
+_READ_BY_CLIENTS = re.compile(
     r"\.(downpour_table_param|table_id|type|shard_num|accessor_class|embedx_dim|fea_dim|service_param|client_class)$"
 )
-_NOT_READ_BY_SERVERS = lazy_pattern(r"\.(type|client_class)$")
+_NOT_READ_BY_SERVERS = re.compile(r"\.(type|client_class)$")
 
 
 def check_copies(job: Job, *, name_copies: bool) -> list[Finding]:

@@ -7,8 +7,8 @@ from psdesc._base.findings import Finding, Location, Severity
 from psdesc._base.suggest import nearest, suggest
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVER_TABLES, tables_of
+from psdesc._schema.messages import FIELDS_NEW_IN_3, FIELDS_RENAMED_IN_3, Target
 from psdesc._schema.parser import UnknownField
-from psdesc._schema.versions import FIELDS_NEW_IN_3, FIELDS_RENAMED_IN_3, Target
 from psdesc._validate import rules
 from psdesc._validate.wording import elsewhere
 

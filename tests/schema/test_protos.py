@@ -8,7 +8,7 @@ import sys
 import pytest
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
-from psdesc._schema.versions import ENUM_VALUES_RENAMED_IN_3, FIELDS_RENAMED_IN_3
+from psdesc._schema.messages import ENUM_VALUES_RENAMED_IN_3, FIELDS_RENAMED_IN_3
 from tests.support import CORPUS, ROOT
 
 COMPILED = ROOT / "psdesc/_schema/compiled"

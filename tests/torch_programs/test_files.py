@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import run_json, run_process
+from tests.support import run_json
 from tests.torch_programs.helpers import ONE_PS, parse
 
 MODEL = """\
@@ -180,15 +180,3 @@ def test_without_torch_it_says_what_to_install():
     assert done.returncode == 2
     assert "pip install 'psdesc[smoke]'" in done.stdout + done.stderr
     assert "Traceback" not in done.stderr
-
-
-def test_a_model_finds_yaml_and_re_as_usual():
-    """The command's start-up puts off compiling PyYAML's patterns."""
-    top = "import re, yaml; CONFIG = yaml.safe_load('{width: 7, day: 2024-01-31, on: yes}')"
-    init = "assert CONFIG['day'].year == 2024 and CONFIG[True] and type(re.compile('a')) is re.Pattern"
-    Path("model.py").write_text(
-        MODEL.format(**PARTS | {"top": top, "width": "CONFIG['width']", "init": init})
-    )
-    done = run_process("generate", "--program", "model.py", "--strategy", "strategy.yaml", "--out", "out")
-    assert done.code == 0, done.stdout
-    assert "table_dim: 7" in Path("out/server.prototxt").read_text()
