@@ -13,8 +13,7 @@ from psdesc._base.wording import counted
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.secrets import may_hold_secret, without_passwords
 from psdesc._descriptors.writer import written_files
-from psdesc._diff.baseline_writer import replace_baselines
-from psdesc._diff.baselines import stored_files
+from psdesc._diff.baselines import replace_baselines, stored_files
 from psdesc._diff.rules import (
     BASELINE_MISSING,
     BASELINE_ORPHANED,

@@ -1,6 +1,5 @@
 """`init`: the files of a new project."""
 
-import contextlib
 import json
 import os
 import re
@@ -14,9 +13,9 @@ import jinja2
 from psdesc._api.generate import carry_out, plan_for
 from psdesc._api.schemas import FileKind, schema_text
 from psdesc._base.cluster import Cluster
-from psdesc._base.errors import PsdescError, cannot_run
+from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._base.folders import write_file
+from psdesc._base.folders import replace_files
 from psdesc._base.templates import templates_folder
 from psdesc._catalog.classes import Dialect, Mode
 from psdesc._project.jobs import PROJECT_FILE
@@ -95,13 +94,4 @@ def _write_new(folder: Path, files: Mapping[str, str]) -> None:
         raise cannot_run(
             "This file exists, and `init` overwrites nothing.", Location(str(folder / taken[0])), fix=fix
         )
-    written = []
-    try:
-        for name, text in files.items():
-            write_file(folder / name, text.encode())
-            written.append(folder / name)
-    except PsdescError:
-        for path in written:
-            with contextlib.suppress(OSError):
-                path.unlink()
-        raise
+    replace_files(folder, {name: text.encode() for name, text in files.items()})

@@ -11,6 +11,7 @@ from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_desc
 from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report, has_error
+from psdesc._base.folders import commit
 from psdesc._base.suggest import suggest
 from psdesc._descriptors.job import Descriptors
 from psdesc._project.jobs import Job
@@ -90,14 +91,13 @@ def smoke(
         if has_error(findings):
             summary = "No smoke run, because of the errors; `--no-validate` runs it anyway."
             return Report(findings=tuple(dict.fromkeys(findings)), details={"summary": summary})
-        job = replace(
-            job,
-            save=None if save is None else stack.enter_context(checkpoint_folder.staging_for(Path(save))),
-            allow_open_ports=allow_open_ports,
+        update = (
+            None if save is None else stack.enter_context(checkpoint_folder.checkpoint_update(Path(save)))
         )
+        job = replace(job, save=update.staging if update else None, allow_open_ports=allow_open_ports)
         report = _run(job, engine, on_progress)
-        if save is not None and job.save and report.passed and any(job.save.iterdir()):
-            checkpoint_folder.publish(job.save, Path(save))
+        if update and report.passed and any(update.staging.iterdir()):
+            commit(update)
             report = replace(report, details={**report.details, "summary": f"Saved a checkpoint in {save}."})
         elif save is not None and not report.passed:
             report = replace(report, details={**report.details, "summary": "No checkpoint was saved."})

@@ -1,7 +1,12 @@
-"""Writing files so that a full disk or a kill leaves the old ones whole."""
+"""Writing folders so that a full disk, an interrupt or a kill leaves the old content whole.
+
+New content is put together in a hidden folder, and then swapped with the old. A swap is its own undoing.
+"""
 
 import contextlib
 import os
+import shutil
+import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,88 +19,167 @@ from psdesc._base.findings import Location
 _STAGING_PREFIX = ".psdesc-"
 
 
-def write_file(path: Path, data: bytes) -> None:
-    with _reporting(path):
-        _replace_in_place(path.parent, {path.name: data}, set())
+class FolderUpdate:
+    """New content for `folder`. Enter it, fill `staging`, and `commit` it.
 
-
-def replace_files(folder: Path, files: Mapping[str, bytes], *, owned: Iterable[str] = ()) -> None:
-    """Write all of `files` or none. Of the other files, only the `owned` ones are removed.
-
-    A name may lead into a folder, as `0/main.pb` does.
+    `replaced` names what is to go or be overwritten. A name may lead into a folder, as `0/main.pb` does.
     """
-    stale = set(owned) - set(files)
-    with _reporting(folder):
-        folder = real_path(folder)
-        nested = any("/" in name for name in (*files, *stale))
-        if nested or not _swap_whole(folder, files, stale):
-            _replace_in_place(folder, files, stale)
 
+    def __init__(self, folder: Path, replaced: Iterable[str] = ()) -> None:
+        self._shown, self._replaced = folder, set(replaced)
+        self._swapped: list[tuple[Path, Path]] = []
 
-@contextlib.contextmanager
-def _reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise cannot_run(
-            f"Cannot write here: {error.strerror}. Nothing was changed.", Location(str(path))
-        ) from None
+    def __enter__(self) -> "FolderUpdate":
+        with self._reporting():
+            self._folder = real_path(self._shown)
+            self._whole = self._can_swap_whole()
+            home = self._folder.parent if self._whole else self._folder
+            home.mkdir(parents=True, exist_ok=True)
+            self.staging = _hidden_name(home)
+            self.staging.mkdir()
+        return self
 
+    def __exit__(self, *_: object) -> None:
+        # After an undoing that failed, this is where the old content lies.
+        if not self._swapped:
+            shutil.rmtree(self.staging, ignore_errors=True)
 
-@contextlib.contextmanager
-def _staging(parent: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
-    """A hidden folder that holds `files`, safely on disk. It never holds a folder, and is gone afterwards."""
-    staging = parent / f"{_STAGING_PREFIX}{os.urandom(6).hex()}"
-    staging.mkdir()
-    try:
-        for name, data in files.items():
-            with (staging / _flat(name)).open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        yield staging
-    finally:
-        with contextlib.suppress(OSError):
-            for entry in staging.iterdir():
-                entry.unlink()
-            staging.rmdir()
+    def write(self, files: Mapping[str, bytes]) -> None:
+        with self._reporting():
+            for name, data in files.items():
+                (self.staging / name).parent.mkdir(parents=True, exist_ok=True)
+                with (self.staging / name).open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
 
-
-def _flat(name: str) -> str:
-    return name.replace("/", "%")
-
-
-def _swap_whole(folder: Path, files: Mapping[str, bytes], stale: set[str]) -> bool:
-    """Put a complete new folder in place with one rename; False where that cannot be done."""
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with _staging(folder.parent, files) as staging:
-            staging.rename(folder)
-        return True
-    entries = list(folder.iterdir())
-    plain = all(entry.is_file() and not entry.is_symlink() for entry in entries)
-    writable = os.access(folder, os.W_OK) and os.access(folder.parent, os.W_OK)
-    if sys.platform != "linux" or not plain or not writable or folder == Path.cwd() or folder.is_mount():
-        return False
-    with _staging(folder.parent, files) as staging:
-        kept = [entry for entry in entries if entry.name not in files and entry.name not in stale]
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
         try:
-            for entry in kept:
-                os.link(entry, staging / entry.name)
+            yield
+        except OSError as error:
+            message = f"Cannot write here: {error.strerror}. Nothing was changed."
+            raise cannot_run(message, Location(str(self._shown))) from None
+
+    def _can_swap_whole(self) -> bool:
+        """One swap of the folder itself also survives a kill. What is kept goes along as hard links."""
+        folder = self._folder
+        if not folder.exists():
+            return True
+        entries = list(folder.iterdir())
+        kept = [entry for entry in entries if entry.name not in self._replaced]
+        return (
+            (not entries or len(kept) < len(entries))
+            and all(entry.is_file() and not entry.is_symlink() for entry in kept)
+            and all(os.access(path, os.W_OK) for path in (folder, folder.parent))
+            and folder != Path.cwd()
+            and not os.path.ismount(folder)
+        )
+
+    def _put_in_place(self) -> None:
+        if self._whole and not self._folder.exists():
+            self._swap(self.staging, self._folder)
+            return
+        new = [entry.name for entry in self.staging.iterdir()]
+        for name in new:
+            self._require_same_kind(name)
+        if self._whole and self._swap_whole(new):
+            return
+        if self._whole:
+            # A bind mount refuses renames from outside.
+            self.staging = Path(shutil.move(self.staging, self._folder))
+        gone = [name for name in sorted(self._replaced) if not os.path.lexists(self.staging / name)]
+        for name in new:
+            self._swap_entry(name)
+        for name in gone:
+            if os.path.lexists(self._folder / name):
+                self._swap(_hidden_name(self.staging), self._folder / name)
+
+    def _swap_whole(self, new: list[str]) -> bool:
+        """False where the system cannot do it."""
+        folder, staging = self._folder, self.staging
+        old = {entry.name for entry in folder.iterdir()}
+        kept = old - self._replaced - set(new)
+        with contextlib.suppress(OSError, AttributeError):  # Windows has no `chown`
+            for name in kept:
+                os.link(folder / name, staging / name)
             status = folder.stat()
             os.chown(staging, status.st_uid, status.st_gid)
             staging.chmod(status.st_mode)
-        except OSError:
-            return False
-        if not _exchange(staging, folder):
+            if _exchange(staging, folder):
+                self._swapped.append((staging, folder))
+        if not self._swapped:
+            for name in kept:
+                (staging / name).unlink(missing_ok=True)
             return False
         # Whatever appeared in the old folder meanwhile is not ours to remove.
-        for name in {entry.name for entry in staging.iterdir()} - {entry.name for entry in entries}:
-            (staging / name).rename(folder / name)
-    return True
+        for name in {entry.name for entry in staging.iterdir()} - old:
+            self._swap(staging / name, folder / name)
+        return True
+
+    def _require_same_kind(self, name: str) -> None:
+        old = self._folder / name
+        if old.exists() and old.is_dir() != (self.staging / name).is_dir():
+            raise FileExistsError(0, f"{name} is {'a' if old.is_dir() else 'not a'} folder")
+
+    def _swap_entry(self, name: str) -> None:
+        self._require_same_kind(name)
+        if (self._folder / name).is_dir() and name not in self._replaced:
+            for entry in list((self.staging / name).iterdir()):
+                self._swap_entry(f"{name}/{entry.name}")
+        else:
+            self._swap(self.staging / name, self._folder / name)
+
+    def _swap(self, one: Path, other: Path) -> None:
+        """Either of the two may be absent."""
+        if not os.path.lexists(other):
+            one.rename(other)
+        elif not os.path.lexists(one):
+            other.rename(one)
+        elif not _exchange(one, other):
+            self._swap(_hidden_name(self.staging), other)
+            self._swap(one, other)
+            return
+        self._swapped.append((one, other))
+
+    def _undo(self) -> None:
+        try:
+            for one, other in reversed(self._swapped.copy()):
+                self._swap(one, other)
+        except OSError as error:
+            message = f"Writing failed, and the old content could not be put back: {error.strerror}."
+            fix = f"What is missing of it lies in {self.staging}."
+            raise cannot_run(message, Location(str(self._shown)), fix=fix) from None
+        self._swapped.clear()
+
+
+def commit(*updates: FolderUpdate) -> None:
+    """Put all of them in place, or none."""
+    with _uninterrupted(), contextlib.ExitStack() as undoing:
+        for update in updates:
+            undoing.callback(update._undo)
+            with update._reporting():
+                update._put_in_place()
+        undoing.pop_all()
+        for update in updates:
+            update._swapped.clear()
+
+
+def replace_files(folder: Path, files: Mapping[str, bytes], *, owned: Iterable[str] = ()) -> None:
+    """Write all of `files` or none. Of the other files, only the `owned` ones are removed."""
+    with FolderUpdate(folder, [*files, *owned]) as update:
+        update.write(files)
+        commit(update)
+
+
+def _hidden_name(parent: Path) -> Path:
+    return parent / f"{_STAGING_PREFIX}{os.urandom(6).hex()}"
 
 
 def _exchange(one: Path, other: Path) -> bool:
+    """In one step, which only Linux can do, and not on every file system."""
+    if sys.platform != "linux":
+        return False
     import ctypes
 
     at_cwd, rename_exchange = -100, 2
@@ -103,35 +187,8 @@ def _exchange(one: Path, other: Path) -> bool:
     return renameat2 is not None and renameat2(at_cwd, bytes(one), at_cwd, bytes(other), rename_exchange) == 0
 
 
-def _replace_in_place(folder: Path, files: Mapping[str, bytes], stale: set[str]) -> None:
-    """Only renames are left once the new files are on disk, and those are undone if one fails."""
-    if blocked := [name for name in files if (folder / name).is_dir()]:
-        raise IsADirectoryError(0, f"{blocked[0]} is a folder")
-    for name in files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    old = {name: (folder / name).read_bytes() for name in (*files, *stale) if (folder / name).is_file()}
-    with _staging(folder, files) as new, _staging(folder, old) as backup, _uninterrupted():
-        done = []
-        try:
-            for name in files:
-                (new / _flat(name)).replace(folder / name)
-                done.append(name)
-            for name in stale & old.keys():
-                (folder / name).unlink()
-                done.append(name)
-        except OSError:
-            for name in done:
-                if name in old:
-                    (backup / _flat(name)).replace(folder / name)
-                else:
-                    (folder / name).unlink()
-            raise
-
-
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    import signal
-
     if not hasattr(signal, "pthread_sigmask") or threading.current_thread() is not threading.main_thread():
         yield
         return

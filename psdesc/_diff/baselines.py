@@ -1,13 +1,15 @@
 """Where baselines are read from: the working tree, or a git commit."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import checked_content, read_bytes, real_path
 from psdesc._base.findings import Location
+from psdesc._base.folders import FolderUpdate, commit
 from psdesc._base.limits import DESCRIPTOR_BYTES, MIB
 from psdesc._base.rules import OVER_LIMIT
 from psdesc._descriptors.job import Descriptors
@@ -134,3 +136,20 @@ class AtCommit:
             said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
             raise cannot_run(f"{failure} Git says: {said}" if said else failure, fix=fix)
         return done.stdout
+
+
+def replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
+    """All or none. Returns what each folder that changed held before. One that is left empty is removed."""
+    changed = {folder: held for folder in wanted if (held := stored_files(folder)) != wanted[folder]}
+    with contextlib.ExitStack() as stack:
+        updates = [
+            stack.enter_context(FolderUpdate(folder, [*held, *wanted[folder]]))
+            for folder, held in changed.items()
+        ]
+        for update, folder in zip(updates, changed, strict=True):
+            update.write(wanted[folder])
+        commit(*updates)
+    for folder in changed:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+    return changed

@@ -1,14 +1,10 @@
 """`--save`: a checkpoint appears whole or not at all, and replaces nothing but an older checkpoint."""
 
-import contextlib
-import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.files import real_path
 from psdesc._base.findings import Location
+from psdesc._base.folders import FolderUpdate
 from psdesc._catalog.checkpoints import PART_FILE
 
 SIDE_FILE = "psdesc.state"
@@ -34,33 +30,12 @@ def check_loadable(folder: Path) -> None:
         raise cannot_run("This folder holds no checkpoint.", Location(str(folder)), fix=fix)
 
 
-@contextlib.contextmanager
-def staging_for(target: Path) -> Iterator[Path]:
-    """An empty folder beside `target`, for `publish`."""
+def checkpoint_update(target: Path) -> FolderUpdate:
+    """For a checkpoint that replaces nothing but an older one."""
     at = Location(str(target))
     try:
         if target.exists() and not _is_checkpoint(target):
             raise cannot_run("This is in the way, and is not a checkpoint.", at, fix="Save to a new folder.")
-        parent = real_path(target).parent
-        parent.mkdir(parents=True, exist_ok=True)
-        holder = Path(tempfile.mkdtemp(prefix=".psdesc-", dir=parent))
-        (holder / "new").mkdir()
+        return FolderUpdate(target, [entry.name for entry in target.iterdir()] if target.exists() else ())
     except OSError as error:
         raise cannot_run(f"Cannot save here: {error.strerror}.", at) from None
-    try:
-        yield holder / "new"
-    finally:
-        shutil.rmtree(holder, ignore_errors=True)
-
-
-def publish(staged: Path, target: Path) -> None:
-    place, old = real_path(target), staged.with_name("old")
-    try:
-        if place.exists():
-            place.rename(old)
-        staged.rename(place)
-    except OSError as error:
-        raise cannot_run(f"Cannot save here: {error.strerror}.", Location(str(target))) from None
-    finally:
-        if old.exists() and not place.exists():
-            old.rename(place)

@@ -27,7 +27,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-@pytest.mark.parametrize("files_that_fit", range(0, 14, 2))
+@pytest.mark.parametrize("files_that_fit", range(7))
 def test_a_full_disk_leaves_every_baseline_as_it_was(changed, monkeypatch, files_that_fit):
     before, written = changed.baselines(), itertools.count()
 
@@ -42,16 +42,48 @@ def test_a_full_disk_leaves_every_baseline_as_it_was(changed, monkeypatch, files
 
 
 def test_ctrl_c_between_two_jobs_leaves_every_baseline_as_it_was(changed, monkeypatch):
-    before, first = changed.baselines(), changed.path / "baselines/ads"
-    old = contents(first)
+    before, written = changed.baselines(), itertools.count()
 
     def flush(descriptor):
-        if contents(first) != old:
+        if next(written) == len(contents(changed.path / "baselines/ads")):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(os, "fsync", flush)
     assert run("accept").code != 0
     assert changed.baselines() == before
+
+
+def failing_rename(monkeypatch, *failing):
+    """As on a system that cannot exchange two paths. The renames with these numbers fail."""
+    rename, renames = Path.rename, itertools.count()
+
+    def attempt(source, target):
+        if next(renames) in failing:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return rename(source, target)
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(Path, "rename", attempt)
+
+
+@pytest.mark.parametrize("number", range(14))
+def test_a_failed_rename_is_undone_in_every_baseline(changed, monkeypatch, number):
+    """Each of the 7 files takes two renames."""
+    before = changed.baselines()
+    failing_rename(monkeypatch, number)
+    done = run_json("accept")
+    assert (done.code, "Nothing was changed" in done.errors[0]["message"]) == (2, True)
+    assert changed.baselines() == before
+
+
+def test_what_cannot_be_put_back_is_kept_and_named(changed, monkeypatch):
+    before = contents(changed.path / "baselines/ads")
+    failing_rename(monkeypatch, *range(3, 99))
+    (error,) = run_json("accept").errors
+    kept = Path(error["fix"].partition("lies in ")[2].rstrip("."))
+    assert kept.is_dir()
+    left = {file.read_bytes() for file in (changed.path / "baselines/ads").rglob("*") if file.is_file()}
+    assert left >= set(before.values())
 
 
 def test_a_read_only_folder_leaves_every_baseline_as_it_was(changed):
