@@ -121,7 +121,7 @@ print(*sys.modules, file=sys.stderr)
     loaded = python(script).stderr.split()
     assert "psdesc._plan.one_ps" in loaded
     others = ("deepdiff", "jinja2", "rich", "psdesc._diff", "psdesc._smoke", "psdesc._project")
-    pslib = ("psdesc._plan.pslib", "psdesc._program.pslib_layout")
+    pslib = ("psdesc._plan.pslib",)
     assert [name for name in loaded if name.startswith(others + pslib)] == []
 
 

@@ -21,7 +21,7 @@ from psdesc._diff.rules import (
     NOT_ACCEPTED,
     PASSWORD_IN_BASELINE,
 )
-from psdesc._project.jobs import Job, Project
+from psdesc._project.jobs import Project, ProjectJob
 
 _FLAG = "--break-checkpoints"
 
@@ -38,7 +38,7 @@ def accept(
     jobs = project.select(names)
     wanted: dict[Path, Mapping[str, bytes]] = {}
 
-    def review(job: Job) -> Report:
+    def review(job: ProjectJob) -> Report:
         generated = generate_job(job)
         written_files(job.baseline)  # refuses a manifest.json that is someone else's
         wanted[job.baseline] = without_passwords(generated.files)
@@ -72,7 +72,7 @@ def _stray_passwords(generated: Generated) -> Iterator[Finding]:
             yield at_origin(PASSWORD_IN_BASELINE.finding(message, at, fix=fix), generated)
 
 
-def _changes(job: Job, generated: Generated, break_checkpoints: bool) -> Iterator[Finding]:
+def _changes(job: ProjectJob, generated: Generated, break_checkpoints: bool) -> Iterator[Finding]:
     """What accepting records. Only an unconfirmed break of checkpoints is an error."""
     try:
         findings = diff_job(job, generated).findings
@@ -107,7 +107,7 @@ def _is_all_ours(folder: Path) -> bool:
         return False
 
 
-def _result(job: Job, before: Mapping[str, bytes] | None) -> str:
+def _result(job: ProjectJob, before: Mapping[str, bytes] | None) -> str:
     return "Up to date." if before is None else f"{'Updated' if before else 'Created'} {job.baseline}."
 
 

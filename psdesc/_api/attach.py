@@ -10,7 +10,7 @@ from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin,
 from psdesc._api.rules import all_rules
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._descriptors.ranks import for_rank

@@ -10,16 +10,16 @@ from psdesc._api.validate import data_findings
 from psdesc._base.errors import PsdescError, reporting_paths
 from psdesc._base.findings import Report
 from psdesc._diff.changes import FailOn
-from psdesc._project.jobs import Job, Project
+from psdesc._project.jobs import Project, ProjectJob
 
-Stage = Callable[[Job, Generated], Report]
+Stage = Callable[[ProjectJob, Generated], Report]
 _NO_SMOKE = Report(details={"summary": "No smoke run."})
 
 
 def check(project: Project, names: Sequence[str], *, fail_on: FailOn, smoke: Stage | None) -> Report:
     """Generate, validate, diff and, given `smoke`, train the named jobs, or all. Nothing is written."""
 
-    def run(job: Job) -> Report:
+    def run(job: ProjectJob) -> Report:
         generated = generate_job(job)
         data = _attempt(_check_data, job, generated)
         compared = _attempt(lambda *both: diff_job(*both, fail_on=fail_on), job, generated)
@@ -33,7 +33,7 @@ def check(project: Project, names: Sequence[str], *, fail_on: FailOn, smoke: Sta
 def smoke_project(project: Project, names: Sequence[str], smoke: Stage, *, validate: bool) -> Report:
     """Train the named jobs, or all but those with `smoke: false`."""
 
-    def run(job: Job) -> Report:
+    def run(job: ProjectJob) -> Report:
         if not job.smoke and not names:
             return _NO_SMOKE
         generated = generate_job(job)
@@ -45,11 +45,11 @@ def smoke_project(project: Project, names: Sequence[str], smoke: Stage, *, valid
     return for_each_job(project.select(names), run)
 
 
-def _check_data(job: Job, generated: Generated) -> Report:
+def _check_data(job: ProjectJob, generated: Generated) -> Report:
     return Report(findings=tuple(data_findings(job, generated)))
 
 
-def _train(smoke: Stage, job: Job, generated: Generated, data: Report) -> Report:
+def _train(smoke: Stage, job: ProjectJob, generated: Generated, data: Report) -> Report:
     if generated.passed and data.passed:
         return _attempt(smoke, job, generated)
     return Report(details={"summary": "No smoke run, because of the errors."})
@@ -62,7 +62,7 @@ def _together(*reports: Report) -> Report:
     return Report(findings=tuple(findings), details={**reports[-1].details, "summary": summary})
 
 
-def _attempt(stage: Stage, job: Job, generated: Generated) -> Report:
+def _attempt(stage: Stage, job: ProjectJob, generated: Generated) -> Report:
     """A stage that cannot run must not hide what the earlier ones found."""
     try:
         with reporting_paths():

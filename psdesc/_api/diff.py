@@ -10,7 +10,7 @@ from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_desc
 from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import real_path
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.reader import bundle
@@ -18,7 +18,7 @@ from psdesc._diff.baselines import AtCommit, Baselines, OnDisk
 from psdesc._diff.changes import CHECK_INTENT, RULES, SEVERITIES, FailOn, summarise
 from psdesc._diff.compare import compare
 from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED
-from psdesc._project.jobs import Job, Project
+from psdesc._project.jobs import Project, ProjectJob
 
 
 @reporting_paths()
@@ -84,7 +84,7 @@ def _report(findings: Sequence[Finding], old: Descriptors) -> Report:
 
 
 def diff_job(
-    job: Job, generated: Generated, *, fail_on: FailOn = "any", baselines: Baselines | None = None
+    job: ProjectJob, generated: Generated, *, fail_on: FailOn = "any", baselines: Baselines | None = None
 ) -> Report:
     """The changes since the job's baseline, each at the line of the user's that lies behind it."""
     baseline = (baselines or OnDisk()).read(job.baseline)
@@ -100,7 +100,7 @@ def diff_job(
     return _report(job.own(_with_next_step(finding, job, baselines) for finding in findings), baseline)
 
 
-def _with_next_step(finding: Finding, job: Job, baselines: Baselines | None) -> Finding:
+def _with_next_step(finding: Finding, job: ProjectJob, baselines: Baselines | None) -> Finding:
     if isinstance(baselines, AtCommit) or finding.rule == RULES["checkpoint"].id:
         return finding
     if finding.rule in (RULES["behaviour"].id, RULES["none"].id) and finding.fix in (None, CHECK_INTENT):
@@ -108,7 +108,7 @@ def _with_next_step(finding: Finding, job: Job, baselines: Baselines | None) -> 
     return finding
 
 
-def _missing(job: Job, fail_on: FailOn, baselines: Baselines | None) -> Finding:
+def _missing(job: ProjectJob, fail_on: FailOn, baselines: Baselines | None) -> Finding:
     if isinstance(baselines, AtCommit):
         message = f"Job `{job.name}` is new: `{baselines.ref}` has no baseline in {job.baseline}."
         fix = "If it was renamed, compare the two baseline folders with `psdesc diff OLD NEW`."
@@ -152,7 +152,7 @@ def diff_project(
     jobs = project.select(names)
     baselines = OnDisk() if against is None else AtCommit(against, project.file.parent)
 
-    def run(job: Job) -> Report:
+    def run(job: ProjectJob) -> Report:
         generated = generate_job(job)
         report = diff_job(job, generated, fail_on=fail_on, baselines=baselines)
         errors = (finding for finding in generated.findings if finding.severity == "error")

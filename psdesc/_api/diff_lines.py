@@ -7,7 +7,7 @@ from dataclasses import replace
 from psdesc._api.inputs import Generated, at_origin
 from psdesc._base.findings import Finding, Location
 from psdesc._descriptors.manifest import MANIFEST_FILE
-from psdesc._project.jobs import Job
+from psdesc._project.jobs import ProjectJob
 
 _SET_BY_THE_MODE = ("mode", "class_name", "device_worker_name")
 _SET_BY_THE_PROGRAM = re.compile(
@@ -16,7 +16,7 @@ _SET_BY_THE_PROGRAM = re.compile(
 )
 
 
-def at_yaml_lines(findings: Sequence[Finding], job: Job, generated: Generated) -> list[Finding]:
+def at_yaml_lines(findings: Sequence[Finding], job: ProjectJob, generated: Generated) -> list[Finding]:
     # A value that no line sets is traced to the line of the mode, which is behind it only if that changed.
     mode_changed = any(finding.field in _SET_BY_THE_MODE for finding in findings)
     fallback = None if mode_changed else generated._origins.get((MANIFEST_FILE, "mode"))
@@ -26,7 +26,9 @@ def at_yaml_lines(findings: Sequence[Finding], job: Job, generated: Generated) -
     ]
 
 
-def _line_behind(finding: Finding, job: Job, generated: Generated, fallback: Location | None) -> Location:
+def _line_behind(
+    finding: Finding, job: ProjectJob, generated: Generated, fallback: Location | None
+) -> Location:
     file, field = finding.file or "", finding.field or ""
     program = job.lines.get("program", job.at)
     if file not in generated.files:

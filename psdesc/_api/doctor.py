@@ -6,7 +6,7 @@ from dataclasses import replace
 from psdesc._api.smoke import timeout_of
 from psdesc._base.findings import Finding, Report
 from psdesc._catalog.accessors import DENSE_ACCESSORS
-from psdesc._catalog.classes import BRPC_SERVICE, default_table_class
+from psdesc._catalog.tables import BRPC_SERVICE, default_table_class
 from psdesc._descriptors.document import Document
 from psdesc._schema.messages import new_message
 from psdesc._smoke.choices import Device

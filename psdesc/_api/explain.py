@@ -5,7 +5,7 @@ from typing import Any
 
 from psdesc._base.findings import Finding, Report
 from psdesc._base.settings import Setting
-from psdesc._catalog.sharding import dense_slice, sparse_shards
+from psdesc._catalog.tables import dense_slice, sparse_shards
 from psdesc._catalog.update_rules import DENSE_RULES
 from psdesc._descriptors.secrets import REDACTED
 from psdesc._descriptors.tables import Table

@@ -17,7 +17,7 @@ from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.folders import replace_files
 from psdesc._base.templates import templates_folder
-from psdesc._catalog.classes import Dialect, Mode
+from psdesc._catalog.tables import Dialect, Mode
 from psdesc._project.jobs import PROJECT_FILE
 from psdesc._project.keys import FORMAT_VERSION
 

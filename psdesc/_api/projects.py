@@ -10,9 +10,10 @@ from psdesc._base.errors import InputError, PsdescError, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Report
 from psdesc._base.rules import CANNOT_RUN, WRONG_VALUE
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
+from psdesc._catalog.tables import DENSE_TABLE_NAME
 from psdesc._plan.plan import Plan
-from psdesc._project.jobs import Job, Project
+from psdesc._project.jobs import Project, ProjectJob
 from psdesc._project.reader import find_project, read_project
 
 
@@ -34,7 +35,7 @@ def load_project(path: StrPath | None = None) -> Project:
     return project
 
 
-def plan_job(job: Job, *, rank: int = 0, needs_password: bool = False) -> Plan:
+def plan_job(job: ProjectJob, *, rank: int = 0, needs_password: bool = False) -> Plan:
     return plan_for(
         job.program,
         job.strategy,
@@ -49,7 +50,12 @@ def plan_job(job: Job, *, rank: int = 0, needs_password: bool = False) -> Plan:
 
 
 def generate_job(
-    job: Job, *, rank: int = 0, needs_password: bool = False, binary: bool = False, data_feed: bool = False
+    job: ProjectJob,
+    *,
+    rank: int = 0,
+    needs_password: bool = False,
+    binary: bool = False,
+    data_feed: bool = False,
 ) -> Generated:
     plan = plan_job(job, rank=rank, needs_password=needs_password)
     # A table may be named by its parameter or by its id, and findings know only one of the two.
@@ -57,13 +63,15 @@ def generate_job(
         str(table.id): table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo")
     }
     twins |= {name: table_id for table_id, name in twins.items()}
-    twins |= {str(table.id): "MergedDense" for table in plan.tables if table.kind in ("dense", "data_norm")}
+    twins |= {
+        str(table.id): DENSE_TABLE_NAME for table in plan.tables if table.kind in ("dense", "data_norm")
+    }
     also = tuple(entry._replace(table=twins[entry.table]) for entry in job.ignore if entry.table in twins)
     keep = replace(job, ignore=job.ignore + also).own
     return carry_out(plan, plan.request.model, binary=binary, data_feed=data_feed, keep=keep)
 
 
-def for_each_job(jobs: Iterable[Job], run: Callable[[Job], Report]) -> Report:
+def for_each_job(jobs: Iterable[ProjectJob], run: Callable[[ProjectJob], Report]) -> Report:
     """One job's failure does not keep the others from running."""
     findings: list[Finding] = []
     details: dict[str, Any] = {}

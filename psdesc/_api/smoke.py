@@ -12,9 +12,9 @@ from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report, has_error
 from psdesc._base.folders import commit
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._descriptors.job import Descriptors
-from psdesc._project.jobs import Job
+from psdesc._project.jobs import ProjectJob
 from psdesc._smoke import checkpoint_folder
 from psdesc._smoke.choices import Device, Engine
 from psdesc._smoke.data.files import file_data
@@ -105,7 +105,7 @@ def smoke(
     return replace(report, findings=tuple(dict.fromkeys(findings)))
 
 
-def smoke_job(job: Job, generated: Generated, **options: Any) -> Report:
+def smoke_job(job: ProjectJob, generated: Generated, **options: Any) -> Report:
     """A job of the project file, which `generated` has validated already. `options` are `smoke`'s."""
     return smoke(generated, validate=False, **{"data": job.data, **options})
 

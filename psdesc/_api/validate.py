@@ -18,7 +18,7 @@ from psdesc._validate.fields import once_across_copies
 from psdesc._validate.rules import LEARNING_RATE_HIGH
 
 if TYPE_CHECKING:
-    from psdesc._project.jobs import Job, Project
+    from psdesc._project.jobs import Project, ProjectJob
 
 _STRATEGY_SUFFIXES = (".yaml", ".yml")
 
@@ -158,7 +158,7 @@ def _summary(descriptors: Descriptors, model: Model | None) -> str:
     return f"Checked {names} against the program and the cluster."
 
 
-def data_findings(job: "Job", generated: Generated) -> list[Finding]:
+def data_findings(job: "ProjectJob", generated: Generated) -> list[Finding]:
     """Of the job's `data`, if it has any."""
     return job.own(_data_findings(job.data, generated._descriptors, generated._model))
 
@@ -175,7 +175,7 @@ def validate_project(
             "A checkpoint belongs to one job.", Location(str(project.file)), fix="Pick it with `--job`."
         )
 
-    def run(job: "Job") -> Report:
+    def run(job: "ProjectJob") -> Report:
         generated = generate_job(job)
         loading = (at_origin(f, generated) for f in _checkpoint_findings(checkpoint, generated._descriptors))
         return Report(findings=(*generated.findings, *loading, *data_findings(job, generated)))

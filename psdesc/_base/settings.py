@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import NOWHERE, Finding, Location
 from psdesc._base.rules import DUPLICATE_KEY, WRONG_VALUE
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._base.yaml_tree import Node
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "y", "1"), True)

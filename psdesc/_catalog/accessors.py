@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from psdesc._catalog.classes import Dialect
+from psdesc._catalog.tables import Dialect
 from psdesc._catalog.update_rules import SparseRuleKind
 
 DENSE_ACCESSORS: dict[Dialect, str] = {"one_ps": "CommMergeAccessor", "pslib": "DownpourDenseValueAccessor"}
@@ -31,6 +31,8 @@ class Accessor(NamedTuple):
     """The fields of the accessor's message that hold its rules. A single one serves both parts."""
     inferred: bool = False
     """The layout was not observed on a running server."""
+    gpu_only: bool = False
+    """A CPU server never gives its rows an embedx."""
 
     @property
     def has_embed_w(self) -> bool:
@@ -81,11 +83,13 @@ class Accessor(NamedTuple):
 
 
 _ONE_ADAGRAD = ("sparse_sgd_param",)
+PLAIN_ACCESSOR, CTR_ACCESSOR, GPU_ACCESSOR = "SparseAccessor", "CtrCommonAccessor", "CtrDymfAccessor"
+"""The ones that the one-PS generator chooses."""
 ACCESSORS = {
-    "SparseAccessor": Accessor("one_ps", 0),
-    "CtrCommonAccessor": Accessor("one_ps", COUNTER_COLUMNS),
+    PLAIN_ACCESSOR: Accessor("one_ps", 0),
+    CTR_ACCESSOR: Accessor("one_ps", COUNTER_COLUMNS),
     "CtrDoubleAccessor": Accessor("one_ps", COUNTER_COLUMNS, "double"),
-    "CtrDymfAccessor": Accessor("one_ps", COUNTER_COLUMNS, inferred=True),
+    GPU_ACCESSOR: Accessor("one_ps", COUNTER_COLUMNS, inferred=True, gpu_only=True),
     "DownpourFeatureValueAccessor": Accessor(
         "pslib", COUNTER_COLUMNS, "no_slot", _ONE_ADAGRAD, inferred=True
     ),
@@ -102,6 +106,18 @@ def sparse_accessors(dialect: Dialect) -> dict[str, Accessor]:
     return {name: accessor for name, accessor in ACCESSORS.items() if accessor.dialect == dialect}
 
 
-def downpour_emb_dim(fea_dim: int, *, use_cvm: bool, no_cvm: bool) -> int:
-    """How much of a pulled row a Downpour worker hands to the program."""
-    return fea_dim if use_cvm or no_cvm else fea_dim - COUNTER_COLUMNS
+def dropped_counters(*, use_cvm: bool, no_cvm: bool) -> int:
+    """How many columns a Downpour worker cuts off a pulled row before the program gets it."""
+    return 0 if use_cvm or no_cvm else COUNTER_COLUMNS
+
+
+CounterMisfit = Literal["not in the row", "not read", "not pushed"]
+
+
+def counter_misfit(accessor: Accessor, *, read: bool, pushed: bool) -> CounterMisfit | None:
+    """Show and click must be in a row, be `read` by the program and be `pushed` back: all three, or none."""
+    if read and not accessor.counters:
+        return "not in the row"
+    if pushed and not read:
+        return "not read"
+    return "not pushed" if accessor.counters and not pushed else None

@@ -2,19 +2,7 @@
 
 from typing import Any
 
-from psdesc._catalog.classes import GPU_BUILD_TRAINER_CLASSES, TRAINER_CLASSES
-
-TRAINERS = TRAINER_CLASSES + GPU_BUILD_TRAINER_CLASSES
-WORKER_NAMES = {
-    "DownpourSGD": "DownpourWorker",
-    "DownpourSGDOPT": "DownpourWorkerOpt",
-    "DownpourLite": "DownpourLiteWorker",
-    "Hogwild": "HogwildWorker",
-    "Section": "SectionWorker",
-    "HeterSection": "HeterSectionWorker",
-}
-"""From `device_worker` to `device_worker_name`."""
-TABLE_WORKERS = ("DownpourSGD", "DownpourSGDOPT", "DownpourLite", "Hogwild")
+from psdesc._catalog.workers import DIST_MULTI_TRAINER, DOWNPOUR
 
 COPIED = (
     "trainers",
@@ -62,12 +50,10 @@ COPY_TABLE_PAIRS = (
     ("src_dense_tables", "dest_dense_tables"),
     ("src_var_list", "dest_var_list"),
 )
-PUSH_OPS = ("push_sparse", "push_sparse_v2", "push_dense")
-SKIPPED_IN_INFERENCE = ("feed", *PUSH_OPS, "distributed_push_sparse", "send")
 
 PSLIB_COPIED: dict[str, Any] = {
-    "trainer": "DistMultiTrainer",
-    "worker_class": WORKER_NAMES["DownpourSGD"],
+    "trainer": DIST_MULTI_TRAINER.name,
+    "worker_class": DOWNPOUR.name,
     "use_cvm": False,
     "no_cvm": False,
     "use_ps_gpu": False,

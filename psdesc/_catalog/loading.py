@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from psdesc._catalog.accessors import Accessor
-from psdesc._catalog.sharding import dense_block
+from psdesc._catalog.tables import dense_block
 from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind, SparseRuleKind
 
 RESUMABLE_SAVE_MODES = (0, 3)

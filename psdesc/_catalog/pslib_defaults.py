@@ -3,7 +3,7 @@
 from typing import Any
 
 from psdesc._catalog.accessors import DENSE_ACCESSORS
-from psdesc._catalog.classes import default_table_class
+from psdesc._catalog.tables import default_table_class
 from psdesc._catalog.update_rules import ADAM_DEFAULTS, SUMMARY_DECAY
 
 Keys = dict[str, tuple[str, Any]]

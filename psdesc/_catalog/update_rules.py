@@ -2,14 +2,18 @@
 
 from typing import Literal, NamedTuple
 
-from psdesc._catalog.classes import Dialect
+from psdesc._catalog.tables import Dialect
 
-SparseFormula = Literal["naive", "adagrad", "adagrad_v2", "std_adagrad", "adam", "shared_adam"]
-DenseFormula = Literal["sgd", "sum", "summary", "adam", "adam_d2sum", "moving_average"]
+NUMBER_FORMAT = "%.6g"
+"""Of a number in a checkpoint."""
+ADAM_DEFAULTS = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
+"""Also built into the servers' dense `adam`, which ignores `common.attr`."""
+SUMMARY_DECAY = 0.999999
+"""Built into the one-PS `summary` rule, which ignores its initializer."""
 
 
 class SparseRuleKind(NamedTuple):
-    formula: SparseFormula
+    formula: str
     block: Literal["naive", "adagrad", "adam"]
     """The field of the rule's message that holds its values."""
     state_per_weight: tuple[str, ...] = ()
@@ -47,12 +51,17 @@ def sparse_rule_name(dialect: Dialect, kind: SparseRuleKind) -> str:
 
 
 class DenseRuleKind(NamedTuple):
-    formula: DenseFormula
+    formula: str
     vectors: tuple[str, ...] = ("Param",)
     """The one-PS `common.params` that have one value per weight."""
     scalars: tuple[str, ...] = ()
     saved_columns: tuple[str, ...] = ("Param",)
-    """The columns of one line of a checkpoint."""
+    """The columns of one line of a checkpoint. One that is no vector is written as 0."""
+    sums_statistics: bool = False
+    """It adds up what `data_norm` sends. A one-PS server has its scalars built in."""
+    unsaved: tuple[str, ...] = ()
+    """The scalars that training changes, and that a checkpoint omits."""
+    number_format: str = NUMBER_FORMAT
 
     @property
     def params(self) -> tuple[str, ...]:
@@ -61,7 +70,11 @@ class DenseRuleKind(NamedTuple):
 
 _ADAM_VECTORS = ("Param", "Moment1", "Moment2")
 _SGD = DenseRuleKind("sgd", scalars=("LearningRate",))
-_SUMMARY = DenseRuleKind("summary", scalars=("SummaryDecayRate",))
+_SUMMARY = DenseRuleKind("summary", scalars=("SummaryDecayRate",), sums_statistics=True, number_format="%f")
+_BETA_POWERS = ("Beta1Pow", "Beta2Pow")
+_ADAM = DenseRuleKind(
+    "adam", _ADAM_VECTORS, (*_BETA_POWERS, "LearningRate"), _ADAM_VECTORS, unsaved=_BETA_POWERS
+)
 _ADAM_D2SUM = DenseRuleKind(
     "adam_d2sum",
     ("Param", "D2Sum", "G2Sum", "Moment"),
@@ -71,7 +84,7 @@ _ADAM_D2SUM = DenseRuleKind(
 DENSE_RULES: dict[Dialect, dict[str, DenseRuleKind]] = {
     "one_ps": {
         "sgd": _SGD,
-        "adam": DenseRuleKind("adam", _ADAM_VECTORS, ("Beta1Pow", "Beta2Pow", "LearningRate"), _ADAM_VECTORS),
+        "adam": _ADAM,
         "adam_d2sum": _ADAM_D2SUM,
         "sum": DenseRuleKind("sum"),
         "summary": _SUMMARY,
@@ -80,7 +93,7 @@ DENSE_RULES: dict[Dialect, dict[str, DenseRuleKind]] = {
         "adam": _ADAM_D2SUM,
         "naive": _SGD,
         "summary": _SUMMARY,
-        "moving_average": DenseRuleKind("moving_average", scalars=("Momentum",)),
+        "moving_average": DenseRuleKind("moving_average", scalars=("Momentum",), sums_statistics=True),
     },
 }
 
@@ -93,8 +106,3 @@ PSLIB_DENSE_FIELDS = {
     "Momentum": "momentum",
 }
 """Where PSLib keeps each scalar, inside the block that is named after the rule."""
-
-ADAM_DEFAULTS = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
-"""Also built into the servers' dense `adam`, which ignores `common.attr`."""
-SUMMARY_DECAY = 0.999999
-"""Built into the one-PS `summary` rule, which ignores its initializer."""

@@ -5,7 +5,7 @@ import importlib
 import click
 
 from psdesc import __version__
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 
 # Each is the `command` of the module of that name, imported only when it is used.
 COMMANDS = (

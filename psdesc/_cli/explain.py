@@ -8,7 +8,7 @@ from psdesc._api.projects import load_project, plan_job
 from psdesc._api.rules import all_rules
 from psdesc._base.errors import PsdescError, cannot_run
 from psdesc._base.findings import Report
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._cli.options import (
     cluster_options,
     generator_options,

@@ -6,7 +6,7 @@ import click
 from psdesc._api.init import init
 from psdesc._base.cluster import Cluster
 from psdesc._base.findings import Report
-from psdesc._catalog.classes import Dialect, Mode
+from psdesc._catalog.tables import Dialect, Mode
 from psdesc._cli.options import cluster_options, program_options, refuse_unused
 from psdesc._cli.output import reporting
 

@@ -6,8 +6,7 @@ from functools import cached_property
 
 from psdesc._base.cluster import Cluster
 from psdesc._base.limits import CLUSTER_ROLES
-from psdesc._catalog.classes import Dialect, Mode
-from psdesc._catalog.sharding import dense_block, dense_slice
+from psdesc._catalog.tables import Dialect, Mode, dense_block, dense_slice
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.manifest import Manifest
 from psdesc._descriptors.mode import likely_mode

@@ -13,8 +13,8 @@ from psdesc._base.files import unreadable
 from psdesc._base.findings import Location
 from psdesc._base.limits import CLUSTER_ROLES
 from psdesc._base.rules import SYNTAX, UNREADABLE_FILE
-from psdesc._catalog.classes import Dialect, Mode
 from psdesc._catalog.optimizers import Optimizer
+from psdesc._catalog.tables import Dialect, Mode
 from psdesc._schema.messages import TARGETS, Target
 
 MANIFEST_FILE = "manifest.json"

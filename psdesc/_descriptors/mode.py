@@ -7,7 +7,8 @@ the odd one out instead of all the others.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from psdesc._catalog.classes import LOCAL_SERVICE, Mode
+from psdesc._catalog.tables import LOCAL_SERVICE, Mode
+from psdesc._catalog.workers import HOGWILD, MULTI_TRAINER
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table
 from psdesc._schema.messages import Message
@@ -57,7 +58,7 @@ def _service_clues(document: Document | None) -> Iterator[_Clue]:
 
 def _trainer_clues(trainer: Message | None) -> Iterator[_Clue]:
     if trainer is not None:
-        yield "async", trainer.class_name != "MultiTrainer"
-        yield "async", trainer.device_worker_name != "HogwildWorker"
+        yield "async", trainer.class_name != MULTI_TRAINER.name
+        yield "async", trainer.device_worker_name != HOGWILD.name
         yield "async", trainer.HasField("pull_dense_param") or bool(trainer.downpour_param.program_config)
         yield "gpubox", trainer.use_ps_gpu

@@ -3,7 +3,7 @@
 import copy
 from dataclasses import replace
 
-from psdesc._catalog.sharding import dense_slice
+from psdesc._catalog.tables import dense_slice
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES, tables_of

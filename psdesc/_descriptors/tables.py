@@ -1,11 +1,19 @@
 """A server table, read the same way in both dialects. Unknown class names read as None."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from psdesc._base.findings import Finding, Rule, Severity
 from psdesc._catalog.accessors import Accessor, Column, sparse_accessors
-from psdesc._catalog.classes import TABLE_CLASSES, Dialect, TableKind
 from psdesc._catalog.initializers import Initializer
+from psdesc._catalog.tables import (
+    BARRIER_TABLE_NAME,
+    DENSE_TABLE_NAME,
+    TABLE_CLASSES,
+    TABLE_TYPES,
+    Dialect,
+    TableKind,
+)
 from psdesc._catalog.update_rules import (
     ADAGRAD,
     DENSE_RULES,
@@ -15,10 +23,22 @@ from psdesc._catalog.update_rules import (
     SparseRuleKind,
 )
 from psdesc._descriptors.document import Document, Node
+from psdesc._schema.printer import format_value
 
 SERVER_TABLES = "server_param.downpour_server_param.downpour_table_param"
 WORKER_TABLES = "worker_param.downpour_worker_param.downpour_table_param"
 SERVICE = "server_param.downpour_server_param.service_param"
+PULLED_TABLES, PUSHED_TABLES = "pull_dense_param.dense_table", "downpour_param.dense_table"
+SPARSE_TABLES, PROGRAM_CONFIG = "downpour_param.sparse_table", "downpour_param.program_config"
+"""The lists of a TrainerDesc."""
+Family = Literal["sparse", "dense", "barrier"]
+"""Geo tables count as sparse."""
+_FAMILIES: dict[str | None, Family] = {
+    "sparse": "sparse",
+    "geo": "sparse",
+    "dense": "dense",
+    "barrier": "barrier",
+}
 
 
 class SparseRule(NamedTuple):
@@ -59,6 +79,28 @@ class Table:
         return entry.kind if entry and entry.dialect == self.dialect else None
 
     @property
+    def on_disk(self) -> bool:
+        return bool(self.kind) and TABLE_CLASSES[self.table_class].on_disk
+
+    @property
+    def type_name(self) -> str:
+        message = self.node.message
+        return format_value(message.DESCRIPTOR.fields_by_name["type"], message.type)
+
+    @cached_property
+    def family(self) -> Family | None:
+        """What most of its fields say that it is, so that one wrong field is outvoted. None for a graph."""
+        if self.kind == "graph":
+            return None
+        by_type = _FAMILIES[next(kind for kind, name in TABLE_TYPES.items() if name == self.type_name)]
+        if (by_class := _FAMILIES.get(self.kind)) in (by_type, None):
+            return by_type
+        if self.dialect == "pslib":
+            return "sparse" if self.accessor else "dense"
+        by_name = {DENSE_TABLE_NAME: "dense", BARRIER_TABLE_NAME: "barrier"}.get(self.name or "", "sparse")
+        return by_type if self.name and by_name == by_type else by_class
+
+    @property
     def name(self) -> str | None:
         """PSLib tables have none, and all one-PS dense tables share one."""
         return (self.node.message.common.table_name or None) if self.dialect == "one_ps" else None
@@ -97,6 +139,12 @@ class Table:
     @property
     def embedx_dim(self) -> int:
         return int(self.accessor_node.message.embedx_dim)
+
+    @property
+    def dims(self) -> dict[str, int]:
+        """One-PS: by param."""
+        common = self.node.message.common
+        return dict(zip(common.params, common.dims, strict=False))
 
     @property
     def statistics(self) -> Node:
@@ -141,6 +189,21 @@ class Table:
             given = zip(rule.params, map(Initializer.unpack, rule.initializers), strict=False)
             scalars = {name: i.constant for name, i in given if name in wanted and i.constant is not None}
         return DenseRule(rule.name, kind, node, scalars)
+
+    def finding(
+        self,
+        rule: Rule,
+        node: Node,
+        field: str | None,
+        message: str,
+        fix: str | None,
+        severity: Severity | None = None,
+        index: int | None = None,
+    ) -> Finding:
+        """`message` names the table as `{table}`, or as `{Table}` at the start of a sentence."""
+        label = self.label
+        text = message.replace("{table}", label).replace("{Table}", label[0].upper() + label[1:])
+        return rule.finding(text, node.at(field, index), fix=fix, table=self.key, severity=severity)
 
 
 def tables_of(document: Document, path: str = SERVER_TABLES) -> list[Table]:

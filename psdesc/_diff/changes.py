@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from psdesc._base.findings import Finding, Location, Severity
 from psdesc._base.wording import counted, listed
 from psdesc._descriptors.document import Document
-from psdesc._descriptors.tables import Table
 from psdesc._diff.rules import BREAKS_CHECKPOINT, CHANGES_BEHAVIOUR, NO_EFFECT
+from psdesc._job.tables import JobTable
 
 Grade = Literal["checkpoint", "behaviour", "none"]
 FailOn = Literal["any", "behaviour", "checkpoint"]
@@ -54,15 +54,14 @@ class Change(NamedTuple):
     """A clause such as "`shard_num` 6 -> 12"."""
     effect: Effect
     place: Place | Location
-    table: Table | None = None
-    table_name: str | None = None
-    """Its own, or the one that the manifest gives a PSLib table."""
+    table: JobTable | None = None
 
     @property
     def subject(self) -> str:
         if self.table is None:
             return ""
-        return f"`{self.table_name}` (id {self.table.id})" if self.table_name else str(self.table.id)
+        name = self.table.known_name
+        return f"`{name}` (id {self.table.id})" if name else str(self.table.id)
 
 
 def to_findings(changes: Iterable[Change], fail_on: FailOn) -> list[Finding]:
@@ -82,7 +81,7 @@ def _is_many(group: Sequence[Change]) -> bool:
 
 
 def _finding(group: Sequence[Change], fail_on: FailOn) -> Finding:
-    what, effect, place, table, table_name = group[0]
+    what, effect, place, table = group[0]
     key = None
     if table is None:
         opening = what[0].upper() + what[1:]
@@ -90,7 +89,7 @@ def _finding(group: Sequence[Change], fail_on: FailOn) -> Finding:
         names = listed((change.subject for change in group), quote="", most=MOST_LISTED)
         opening = f"Each of {len(group):,} tables, {names}: {what}"
     else:
-        opening, key = f"Table {group[0].subject}: {what}", table_name or table.key
+        opening, key = f"Table {group[0].subject}: {what}", table.known_name or table.key
     inferred = ""
     if effect.inferred:
         closed = table is not None and table.dialect == "pslib"

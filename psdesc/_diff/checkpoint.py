@@ -3,38 +3,36 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from psdesc._catalog.classes import TABLE_CLASSES
 from psdesc._catalog.loading import DENSE_SCALARS, Meaning, dense_columns, is_lone, row_meaning
 from psdesc._descriptors.tables import Table
 from psdesc._diff.changes import Effect
-from psdesc._diff.matching import Known
+from psdesc._job.tables import JobTable
 
 UNKNOWN_LAYOUT = Effect(
     "checkpoint", "psdesc does not know how such a table is stored, so it assumes the worst.", inferred=True
 )
 
 
-def is_saved(known: Known) -> bool:
-    return known.table.kind != "geo" and known.family != "barrier"
+def is_saved(table: JobTable) -> bool:
+    return (table.kind or table.family) not in ("geo", "barrier")
 
 
-def no_folder(new: Known) -> str:
+def no_folder(new: JobTable) -> str:
     """What happens to a table that finds nothing under its id."""
-    if new.family == "dense":
+    if (new.kind or new.family) == "dense":
         return "a dense table that finds no files kills the server"
     return "the server rejects a table without files and skips the rest, and `load_model` only logs it"
 
 
-def class_change(old: Known, new: Known) -> Effect | None:
-    before, after = old.table, new.table
-    if before.kind is None or after.kind is None:
+def class_change(old: JobTable, new: JobTable) -> Effect | None:
+    if old.kind is None or new.kind is None:
         return UNKNOWN_LAYOUT
     if not is_saved(new):
-        reason = f"A {after.kind} table ignores a load, so the saved rows are lost without an error."
+        reason = f"A {new.kind} table ignores a load, so the saved rows are lost without an error."
         return Effect("checkpoint", reason) if is_saved(old) else None
     if not is_saved(old):
-        return Effect("checkpoint", f"A {before.kind} table saves nothing, and {no_folder(new)}.")
-    if before.kind == after.kind and TABLE_CLASSES[after.table_class].on_disk and after.dialect == "one_ps":
+        return Effect("checkpoint", f"A {old.kind} table saves nothing, and {no_folder(new)}.")
+    if old.kind == new.kind and new.on_disk and new.dialect == "one_ps":
         return Effect("checkpoint", "The SSD table aborts the server on a checkpoint of a memory table.")
     return Effect("checkpoint", "The two classes are not known to share a file format.", inferred=True)
 

@@ -1,6 +1,7 @@
 """Two jobs' descriptors, compared by meaning."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -9,15 +10,16 @@ from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding, Location
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
-from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES, tables_of
+from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
 from psdesc._diff.changes import Change, Effect, FailOn, Place, to_findings
 from psdesc._diff.effects import effect_of
 from psdesc._diff.job_changes import JobChanges
-from psdesc._diff.matching import Known, Matching, Members, identify, match, members_of
+from psdesc._diff.matching import Matching, match
 from psdesc._diff.outline import UnknownFields
 from psdesc._diff.setting_changes import SettingChanges
 from psdesc._diff.table_changes import TableChanges
 from psdesc._diff.table_identity import identity_changes
+from psdesc._job.job import Job
 
 _IN_A_COPY = Effect(
     "behaviour",
@@ -52,8 +54,7 @@ class _Comparison:
         self.job = JobChanges(old, new)
         # What only one side knows is no evidence of a table's identity.
         both_named = old.manifest and new.manifest and old.manifest.table_names and new.manifest.table_names
-        self.names = [job.manifest.table_names if job.manifest and both_named else () for job in (old, new)]
-        self.members: tuple[Members, Members] = members_of(old), members_of(new)
+        self.jobs = tuple(Job(side if both_named else _without_table_names(side)) for side in (old, new))
         self.compared: set[tuple[bytes, bytes]] = set()
 
     def changes(self) -> list[Change]:
@@ -83,18 +84,15 @@ class _Comparison:
         with_tables = [(old, new) for old, new in pairs if new.role != "trainer"]
         for path in (SERVER_TABLES, WORKER_TABLES):
             for old, new in with_tables:
-                matching = match(self._tables(old, path, 0), self._tables(new, path, 1))
+                matching = match(self.jobs[0].tables_in(old, path), self.jobs[1].tables_in(new, path))
                 instead = _IN_A_COPY if path == SERVER_TABLES else effect_of("worker_param", "settings")
                 for change in self._table_changes(matching, old, new):
                     yield change._replace(effect=instead) if served else change
                 served = served or (matching if any(matching) else None)
-        settings = SettingChanges(served or Matching([], [], []), self.members, self.job)
+        settings = SettingChanges(served or Matching([], [], []), self.jobs, self.job)
         for old, new in pairs:
             yield from settings.between(old, new, passwords=self.passwords)
         yield from (_lone_file(*pair) for pair in files if None in pair)
-
-    def _tables(self, document: Document, path: str, side: int) -> list[Known]:
-        return [identify(table, self.names[side], self.members[side]) for table in tables_of(document, path)]
 
     def _table_changes(self, matching: Matching, old: Document, new: Document) -> Iterator[Change]:
         yield from identity_changes(matching)
@@ -103,7 +101,7 @@ class _Comparison:
             contents = before.content, after.content
             resliced = after.family == "dense" and self.job.differs("servers")
             is_news = (contents[0] != contents[1] or resliced) and contents not in self.compared
-            if is_news or unknown[0].any_within(before.table.node) or unknown[1].any_within(after.table.node):
+            if is_news or unknown[0].any_within(before.node) or unknown[1].any_within(after.node):
                 self.compared.add(contents)
                 yield from TableChanges(before, after, unknown, self.job)
 
@@ -127,3 +125,8 @@ def _lone_file(old: Document | None, new: Document | None) -> Change:
     name = "fleet_desc" if document.container else Path(document.file).name
     effect = Effect("behaviour", "The other side has nothing to compare it with.")
     return Change(f"`{name}` is {'added' if new else 'removed'}", effect, Place(document, ""))
+
+
+def _without_table_names(descriptors: Descriptors) -> Descriptors:
+    manifest = descriptors.manifest
+    return replace(descriptors, manifest=manifest._replace(table_names=())) if manifest else descriptors

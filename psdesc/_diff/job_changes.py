@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._base.findings import Location
-from psdesc._catalog.sharding import dense_slice
+from psdesc._catalog.tables import TRAINER_SIDE_MODES, dense_slice
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._descriptors.tables import Table
@@ -90,7 +90,7 @@ class JobChanges:
             else:
                 what = f"`{name}` {before} -> {after}"
             effect = _EFFECTS[name.partition(".")[0]]
-            if name.startswith("optimizer") and not {"geo", "gpubox"} & {self.old.mode, self.new.mode}:
+            if name.startswith("optimizer") and {self.old.mode, self.new.mode}.isdisjoint(TRAINER_SIDE_MODES):
                 effect = _IDLE_OPTIMIZER
             absorbed = self._absorbed.get(name, {})
             place = self._in_manifest(name) or next(iter(absorbed.values()), None)
@@ -111,8 +111,7 @@ def following(fields: list[str]) -> str:
 
 def holds_its_share(table: Table, servers: int, rank: int | None = None) -> bool:
     """Whether a one-PS dense table's `Param` is as long as the slice of that server, or of any."""
-    common = table.node.message.common
-    length = dict(zip(common.params, common.dims, strict=False)).get("Param")
+    length = table.dims.get("Param")
     full = len(dense_slice(table.fea_dim, servers, 0))
     ranks = (0, table.fea_dim // max(full, 1), servers - 1) if rank is None else (rank,)
     return any(length == len(dense_slice(table.fea_dim, servers, r)) for r in ranks if r < servers or rank)

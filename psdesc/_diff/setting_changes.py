@@ -9,8 +9,10 @@ from psdesc._diff.changes import Change, Effect
 from psdesc._diff.deltas import Delta, deltas_between
 from psdesc._diff.effects import UNKNOWN_FIELD, effect_of
 from psdesc._diff.job_changes import JobChanges, following
-from psdesc._diff.matching import Known, Matching, Members
+from psdesc._diff.matching import Matching
 from psdesc._diff.outline import Key, Outline, UnknownFields
+from psdesc._job.job import Job
+from psdesc._job.tables import JobTable
 
 # The fleet file and the TrainerDesc hold the same lists under other names. With one wording for both, a
 # change to both is reported once.
@@ -38,13 +40,13 @@ _PASSWORD = "fs_client_param.passwd"
 class SettingChanges:
     """`matching` lets a table's entry be recognised under its new id, so that a move is reported once."""
 
-    def __init__(self, matching: Matching, members: tuple[Members, Members], job: JobChanges) -> None:
+    def __init__(self, matching: Matching, jobs: Sequence[Job], job: JobChanges) -> None:
         self.job = job
-        self.tables: dict[int, Known] = {new.table.id: new for _, new in matching.pairs}
-        self.old_ids: dict[int, int | None] = {old.table.id: None for old in matching.removed}
-        self.old_ids |= {old.table.id: new.table.id for old, new in matching.pairs}
-        self.new_ids: Mapping[int, None] = {new.table.id: None for new in matching.added}
-        self.members = members
+        self.tables: dict[int, JobTable] = {new.id: new for _, new in matching.pairs}
+        self.old_ids: dict[int, int | None] = {old.id: None for old in matching.removed}
+        self.old_ids |= {old.id: new.id for old, new in matching.pairs}
+        self.new_ids: Mapping[int, None] = {new.id: None for new in matching.added}
+        self.members = [side.members for side in jobs]
 
     def between(self, old: Document, new: Document, *, passwords: bool) -> Iterator[Change]:
         if old.message == new.message and not (old.unknown or new.unknown):
@@ -80,8 +82,8 @@ class SettingChanges:
             return self._added_dense(delta, table_id, effect)
         if label is None:
             return Change(delta.described(), effect, delta.place)
-        if known := self.tables.get(table_id):
-            return Change(delta.described(label), effect, delta.place, known.table, known.name)
+        if table := self.tables.get(table_id):
+            return Change(delta.described(label), effect, delta.place, table)
         return Change(delta.described(f"table {table_id}: {label}"), effect, delta.place)
 
     def _added_dense(self, delta: Delta, table_id: int, effect: Effect) -> Change:

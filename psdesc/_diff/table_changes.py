@@ -3,18 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from psdesc._catalog.classes import TABLE_TYPES
 from psdesc._catalog.initializers import Initializer
 from psdesc._catalog.loading import RESUMABLE_SAVE_MODES
+from psdesc._catalog.tables import TABLE_TYPES
 from psdesc._descriptors.tables import SparseRule
 from psdesc._diff import checkpoint
 from psdesc._diff.changes import Change, Effect, Place
 from psdesc._diff.deltas import Delta, deltas_between
 from psdesc._diff.effects import BAD_INITIALIZER, IDLE_COMMON, UNKNOWN_FIELD, effect_of
 from psdesc._diff.job_changes import JobChanges, following, holds_its_share
-from psdesc._diff.matching import Known
 from psdesc._diff.outline import Outline, UnknownFields
 from psdesc._diff.table_identity import change_to
+from psdesc._job.tables import JobTable
 from psdesc._schema.printer import format_value
 
 _WIDTHS = ("accessor.embedx_dim", "accessor.fea_dim", "common.dims", "common.table_dim", "common.table_num")
@@ -40,18 +40,17 @@ class TableChanges:
     """Grades a matched pair. Each step takes the deltas that it explains, and leaves the rest."""
 
     def __init__(
-        self, old: Known, new: Known, unknown: tuple[UnknownFields, UnknownFields], job: JobChanges
+        self, old: JobTable, new: JobTable, unknown: tuple[UnknownFields, UnknownFields], job: JobChanges
     ) -> None:
-        self.old, self.new, self.job = old, new, job
-        self.before, self.after = old.table, new.table
-        self.outlines = Outline(old.table.node, unknown[0]), Outline(new.table.node, unknown[1])
+        self.before, self.after, self.job = old, new, job
+        self.outlines = Outline(old.node, unknown[0]), Outline(new.node, unknown[1])
         self.deltas = [delta for delta in deltas_between(*self.outlines) if not job.absorbs(delta)]
         self._take("table_id", "common.table_name")
 
     def __iter__(self) -> Iterator[Change]:
         kinds = self.before.kind, self.after.kind
         for delta in self._take("table_class"):
-            effect = checkpoint.class_change(self.old, self.new) or effect_of(delta.name, "")
+            effect = checkpoint.class_change(self.before, self.after) or effect_of(delta.name, "")
             # Between two kinds of table hardly a field means the same.
             rest = self._take("") if None not in kinds and kinds[0] != kinds[1] else []
             yield self._change(delta, effect, rest)
@@ -80,17 +79,17 @@ class TableChanges:
         ]
 
     def _change(self, delta: Delta, effect: Effect, followers: list[Delta] | None = None) -> Change:
-        labels = _DENSE_LABELS | _LABELS if self.new.family == "dense" else _LABELS
+        labels = _DENSE_LABELS | _LABELS if self.after.family == "dense" else _LABELS
         matches = ((re.fullmatch(names, delta.name), label) for names, label in labels.items())
         label = next((found.expand(label) for found, label in matches if found), None)
         if effect.grade == "none" and delta.within("accessor") and len(delta.key) > 3:
             label = None
         names = [follower.key[min(1, len(follower.key) - 1)] for follower in followers or ()]
-        return change_to(self.new, delta.described(label) + following(names), effect, delta.place)
+        return change_to(self.after, delta.described(label) + following(names), effect, delta.place)
 
     def _storage(self) -> Iterator[Change]:
         """What matters to any table that is saved."""
-        if not checkpoint.is_saved(self.new):
+        if not checkpoint.is_saved(self.after):
             return
         for delta in self.deltas.copy():
             effect = None
@@ -187,7 +186,7 @@ class TableChanges:
                 " 1 servers", " 1 server"
             )
             yield change_to(
-                self.new, what, lone, Place(after.node.document, f"{after.node.path}.common.dims")
+                self.after, what, lone, Place(after.node.document, f"{after.node.path}.common.dims")
             )
         for delta in self._take("accessor.fea_dim"):
             yield self._change(

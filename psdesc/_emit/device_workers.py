@@ -2,36 +2,40 @@
 
 from google.protobuf.message import DecodeError
 
-from psdesc._catalog import factory
-from psdesc._catalog.accessors import downpour_emb_dim
+from psdesc._catalog.accessors import dropped_counters
+from psdesc._catalog.ops import PSLIB_PUSHES, SKIPPED_IN_INFERENCE
 from psdesc._catalog.pslib_defaults import LABEL
+from psdesc._catalog.workers import DOWNPOUR, DeviceWorker
 from psdesc._emit.opt_info import OptInfo
 from psdesc._emit.rules import TRAINER_BROKEN
 from psdesc._schema.messages import Message, Target
 
-_SGD, _OPT = "DownpourSGD", "DownpourSGDOPT"
 _TABLE_LISTS = ("push_sparse", "push_dense", "pull_sparse", "pull_dense")
 
 
 def fill_device_worker(
-    info: OptInfo, desc: Message, kind: str, fleet: Message, program_id: str, *, infer: bool, target: Target
+    info: OptInfo,
+    desc: Message,
+    kind: DeviceWorker,
+    fleet: Message,
+    program_id: str,
+    *,
+    infer: bool,
+    target: Target,
 ) -> None:
     values = info.values
-    desc.device_worker_name = factory.WORKER_NAMES[kind]
-    if kind not in factory.TABLE_WORKERS:
+    desc.device_worker_name = kind.name
+    if kind.is_section:
         _fill_section(info, desc, kind)
         return
-    # The Downpour workers push by themselves; the others run push ops, which inference skips.
-    pushes = kind in (_SGD, _OPT)
-    skipping = desc.hogwild_param if kind == "Hogwild" else desc.downpour_param
+    # A worker that does not push by itself runs push ops, which inference skips.
+    pushes, skipping = kind.exchanges_tables, getattr(desc, kind.block)
     if infer and not pushes:
-        fewer = kind == "Hogwild" and target == "3.3"
-        skipping.skip_ops.extend(
-            op for op in factory.SKIPPED_IN_INFERENCE if not (fewer and op == "push_sparse")
-        )
+        fewer = not kind.is_downpour and target == "3.3"
+        skipping.skip_ops.extend(op for op in SKIPPED_IN_INFERENCE if not (fewer and op == "push_sparse"))
     if names := values.get("stat_var_names"):
         info.assign(desc.downpour_param, "stat_var_names", names)
-        if kind == "Hogwild":
+        if not kind.is_downpour:
             desc.hogwild_param.stat_var_names.extend(desc.downpour_param.stat_var_names)
     _choose_class(info, desc, kind)
     if pushes or fleet is not None or "program_configs" in values:
@@ -49,29 +53,29 @@ def fill_device_worker(
         if infer and pushes:
             desc.downpour_param.push_dense = desc.downpour_param.push_sparse = False
         elif infer:
-            skipping.skip_ops.extend(factory.PUSH_OPS)
+            skipping.skip_ops.extend(PSLIB_PUSHES)
     else:
         _add_skipped_ops(info, skipping)
     _mark_tables(info, desc, kind)
-    if kind == _OPT and not desc.loss_names:
+    if kind.needs_loss_names and not desc.loss_names:
         message = (
-            "DownpourSGDOPT runs only the ops that lead to `loss_names`, and there are none: it runs no ops."
+            f"{kind.option} runs only the ops that lead to `loss_names`, and there are none: it runs no ops."
         )
         info.say("loss_names", message, "List the losses in `loss_names`.", TRAINER_BROKEN)
 
 
-def _choose_class(info: OptInfo, desc: Message, kind: str) -> None:
+def _choose_class(info: OptInfo, desc: Message, kind: DeviceWorker) -> None:
     asked = info.values.get("worker_class")
     if asked is None or asked == desc.device_worker_name:
         return
-    if kind == _SGD:
+    if kind is DOWNPOUR:
         info.assign(desc, "device_worker_name", asked, "worker_class")
-    elif asked != factory.WORKER_NAMES[_SGD] or "worker_class" in info.lines:
-        message = f"{kind} ignores `worker_class` and starts {desc.device_worker_name}."
+    elif asked != DOWNPOUR.name or "worker_class" in info.lines:
+        message = f"{kind.option} ignores `worker_class` and starts {desc.device_worker_name}."
         info.say("worker_class", message, "Remove it, or use DownpourSGD.")
 
 
-def _fill_program_config(info: OptInfo, desc: Message, kind: str, program_id: str) -> set[int]:
+def _fill_program_config(info: OptInfo, desc: Message, kind: DeviceWorker, program_id: str) -> set[int]:
     """Returns the ids of the dense tables that the program pulls or pushes."""
     key = "program_configs"
     configs = {str(name): config for name, config in info.mapping(key, info.values.get(key)).items()}
@@ -87,9 +91,9 @@ def _fill_program_config(info: OptInfo, desc: Message, kind: str, program_id: st
     for name in _TABLE_LISTS:
         info.assign(config, f"{name}_table_id", given.get(name, ()), key)
     tags = info.mapping(key, given.get("cond2denseid"))
-    if tags and kind != _SGD and not (info.as_written and kind == _OPT):
+    if tags and kind is not DOWNPOUR and not (info.as_written and kind.exchanges_tables):
         message = (
-            f"{kind} gets no map from `cond_tag` to tables, so it pushes the tables of branches "
+            f"{kind.option} gets no map from `cond_tag` to tables, so it pushes the tables of branches "
             "that did not run."
         )
         info.say(key, message, "Use DownpourSGD.")
@@ -118,7 +122,9 @@ def _worker(info: OptInfo, fleet: Message, program_id: str) -> Message:
     return fleet.trainer_param[worker]
 
 
-def _fill_sparse_tables(info: OptInfo, desc: Message, kind: str, worker: Message, fleet: Message) -> None:
+def _fill_sparse_tables(
+    info: OptInfo, desc: Message, kind: DeviceWorker, worker: Message, fleet: Message
+) -> None:
     servers = fleet.server_param.downpour_server_param.downpour_table_param if fleet is not None else ()
     if len(servers) < len(worker.sparse_table):
         message = (
@@ -149,8 +155,8 @@ def _fill_sparse_tables(info: OptInfo, desc: Message, kind: str, worker: Message
         info.assign(table, "fea_dim", fea_dim, "fleet_desc")
         table.sparse_value_name.extend(source.slot_value)
         table.sparse_grad_name.extend(source.slot_gradient)
-        if kind in (_SGD, _OPT):
-            table.emb_dim = downpour_emb_dim(fea_dim, use_cvm=desc.use_cvm, no_cvm=desc.no_cvm)
+        if kind.exchanges_tables:
+            table.emb_dim = fea_dim - dropped_counters(use_cvm=desc.use_cvm, no_cvm=desc.no_cvm)
             table.label_var_name = LABEL
 
 
@@ -187,15 +193,17 @@ def _add_skipped_ops(info: OptInfo, skipping: Message) -> None:
         )
 
 
-def _mark_tables(info: OptInfo, desc: Message, kind: str) -> None:
-    tables = list(desc.downpour_param.sparse_table) if kind == _OPT else []
+def _mark_tables(info: OptInfo, desc: Message, kind: DeviceWorker) -> None:
+    tables = list(desc.downpour_param.sparse_table) if kind.marks_tables else []
     markable = {table.table_id: table for table in (tables if info.as_written else tables[-1:])}
     for key, flag in (("local_tables", "is_local"), ("async_tables", "is_async")):
         for table_id in info.convert(key, lambda key=key: list(map(int, info.values.get(key) or ()))):  # type: ignore[misc]
             if table_id in markable:
                 setattr(markable[table_id], flag, True)
-            elif kind != _OPT:
-                info.say(key, f"Table {table_id} in `{key}` is ignored by {kind}.", "Use DownpourSGDOPT.")
+            elif not kind.marks_tables:
+                info.say(
+                    key, f"Table {table_id} in `{key}` is ignored by {kind.option}.", "Use DownpourSGDOPT."
+                )
             else:
                 message = (
                     f"Table {table_id} in `{key}` is ignored: Paddle marks only the program's "
@@ -204,16 +212,16 @@ def _mark_tables(info: OptInfo, desc: Message, kind: str) -> None:
                 info.say(key, message, "Use `as_written`.")
 
 
-def _fill_section(info: OptInfo, desc: Message, kind: str) -> None:
+def _fill_section(info: OptInfo, desc: Message, kind: DeviceWorker) -> None:
     """For a pipeline, Paddle passes the program's pipeline options as `opt_info`."""
-    values, heter = info.values, kind == "HeterSection"
-    section = desc.heter_section_param if heter else desc.section_param
+    values, heter = info.values, kind.heter_pipeline
+    section = getattr(desc, kind.block)
     fields = ["num_microbatches", "pipeline_stage", "num_pipeline_stages"] + ["start_cpu_core_id"] * (
         not heter
     )
     for key in (*fields, "section_program", *(() if heter else ("schedule_mode", "place_id"))):
         if values.get(key) is None:
-            raise info.refusal(key, f"The {kind} worker needs `{key}`.")
+            raise info.refusal(key, f"The {kind.option} worker needs `{key}`.")
     for key in fields:
         info.assign(section, key, values[key])
     program = values["section_program"]

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from psdesc._base.findings import Location
-from psdesc._catalog.classes import Mode
 from psdesc._catalog.optimizers import Optimizer
+from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
 from psdesc._descriptors.document import Document, Role
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
@@ -119,7 +119,7 @@ def _trainer_desc(
 
 def manifest_optimizer(optimizer: Optimizer | None, mode: Mode) -> Optimizer | None:
     """The one that trainers apply themselves, which no descriptor holds."""
-    if optimizer is None or mode not in ("geo", "gpubox"):
+    if optimizer is None or mode not in TRAINER_SIDE_MODES:
         return None
     numbers = {key: shortest_float32(value) for key, value in optimizer._asdict().items() if key != "kind"}
     return Optimizer(kind=optimizer.kind, **numbers)

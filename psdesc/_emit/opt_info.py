@@ -9,7 +9,7 @@ from psdesc._base.errors import InputError
 from psdesc._base.files import read_bytes
 from psdesc._base.findings import Finding, Location, Rule
 from psdesc._base.limits import DESCRIPTOR_BYTES
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._descriptors.reader import parse_document
 from psdesc._emit.rules import OPTION_DROPPED, OPTION_REFUSED
 from psdesc._schema.messages import Message, is_repeated, new_message

@@ -1,7 +1,8 @@
 """The trainer factory: `opt_info` to a TrainerDesc."""
 
-from psdesc._base.suggest import nearest
+from psdesc._base.wording import nearest
 from psdesc._catalog import factory
+from psdesc._catalog.workers import HOGWILD, MULTI_TRAINER, TRAINER_CLASSES, WORKERS_BY_OPTION
 from psdesc._emit.device_workers import fill_device_worker
 from psdesc._emit.opt_info import OptInfo
 from psdesc._schema.messages import Message, Target, new_message
@@ -22,8 +23,8 @@ def build_trainer_desc(
     info: OptInfo, *, program_id: str, thread_num: int, infer: bool, target: Target
 ) -> Message:
     desc, values = new_message("trainer"), info.values
-    desc.class_name = info.choice("trainer", "MultiTrainer", factory.TRAINERS)
-    worker = info.choice("device_worker", "Hogwild", factory.WORKER_NAMES)
+    desc.class_name = info.choice("trainer", MULTI_TRAINER.name, TRAINER_CLASSES)
+    worker = WORKERS_BY_OPTION[info.choice("device_worker", str(HOGWILD.option), WORKERS_BY_OPTION)]
     info.assign(desc, "thread_num", thread_num)
     for key in values:
         if key not in _KNOWN and (likely := nearest(str(key), _KNOWN, cutoff=0.85)):

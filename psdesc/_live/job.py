@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from psdesc._base.cluster import Cluster
 from psdesc._base.errors import InputError
-from psdesc._catalog.classes import Dialect, Mode
+from psdesc._catalog.tables import Dialect, Mode
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.ranks import for_rank

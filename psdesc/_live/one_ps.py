@@ -3,7 +3,7 @@
 from typing import Any
 
 from psdesc._base.cluster import Cluster
-from psdesc._catalog.schedulers import FIRST_STEP_ONLY, NEEDS_CODE, SCHEDULERS
+from psdesc._catalog.optimizers import FIRST_STEP_ONLY, NEEDS_CODE, SCHEDULERS
 from psdesc._descriptors.job import Descriptors
 from psdesc._live.job import LiveJob
 from psdesc._program.live import fleet_programs, rewritten

@@ -1,13 +1,13 @@
 """What the one-PS generator makes of the model itself: refusals, crashes, and options that it loses."""
 
 from psdesc._base.wording import listed
-from psdesc._catalog.classes import Mode
 from psdesc._catalog.ops import LOOKUPS, OPTIMIZE
+from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
 from psdesc._plan import rules
 from psdesc._plan.optimizer import Choice
 from psdesc._plan.plan import Request
 from psdesc._program.model import Lookup, Program
-from psdesc._program.one_ps_layout import TableGroup, remote_lookups
+from psdesc._program.tables import TableGroup, remote_lookups
 from psdesc._schema.printer import shortest_float32
 
 
@@ -35,7 +35,7 @@ def check_model(
         _note_dense_embeddings(request, mode, program)
         if mode != "geo":
             _note_lost_options(request, program, served)
-        if request.cluster.heter_trainers and mode not in ("geo", "gpubox"):
+        if request.cluster.heter_trainers and mode not in TRAINER_SIDE_MODES:
             _check_heter_stages(request, program)
         _check_sub_blocks(request, program)
     _check_several_programs(request, mode, choice)

@@ -4,14 +4,17 @@ from psdesc._base.findings import Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Setting
 from psdesc._catalog.accessors import DENSE_ACCESSORS
-from psdesc._catalog.classes import (
+from psdesc._catalog.tables import (
+    BARRIER_TABLE_NAME,
     BRPC_SERVICE,
     LOCAL_SERVICE,
     TABLE_TYPES,
+    TRAINER_SIDE_MODES,
     Mode,
     TableKind,
     default_table_class,
 )
+from psdesc._catalog.workers import usual_classes
 from psdesc._plan import rules
 from psdesc._plan.model_quirks import check_model, make_it_sparse
 from psdesc._plan.one_ps_common import common_fields
@@ -19,7 +22,7 @@ from psdesc._plan.one_ps_sparse import SparseTable
 from psdesc._plan.optimizer import Choice, choose_optimizer
 from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
 from psdesc._plan.sections import drop_unmatched_sections, name_list, not_a_table
-from psdesc._program.one_ps_layout import TableGroup, one_ps_tables
+from psdesc._program.tables import TableGroup, one_ps_tables
 
 MODE = "runner.sync_mode"
 _ASSUMED_GEO_STEP = 100
@@ -28,15 +31,13 @@ _FS_CLIENT = {"uri": "", "user": "", "passwd": "", "hadoop_bin": "hadoop"}
 
 def plan_one_ps(request: Request) -> Plan:
     mode, geo_step = _mode(request)
-    heter = bool(request.cluster.heter_trainers) and mode != "gpubox"
-    groups = one_ps_tables(request.model, "heter" if heter else mode)
+    groups = one_ps_tables(request.model, mode, request.cluster.heter_trainers)
     sparse = dict.fromkeys(group.name for group in groups if group.kind == "sparse")
     served = set(sparse) - _geo_tables(request, mode, sparse)
     on_servers = mode != "geo" or bool(served)
     choices = [
         choose_optimizer(request, program, on_servers=on_servers) for program in request.model.programs
     ]
-    under_cvm = [any(op.type == "cvm" for op in program.forward_ops) for program in request.model.programs]
     check_model(request, mode, groups, served, choices[0])
     drop_unmatched_sections(request, sparse)
     at = request.strategy.values.where(MODE)
@@ -44,9 +45,7 @@ def plan_one_ps(request: Request) -> Plan:
     tables = []
     for group in groups:
         if group.kind == "sparse" and group.name in served:
-            tables.append(
-                _sparse_table(request, mode, group, choices[group.program], under_cvm[group.program])
-            )
+            tables.append(_sparse_table(request, mode, group, choices[group.program]))
         else:
             tables.append(_merged_table(request, mode, group, choices[group.program], at))
     tables.append(_barrier_table(request, mode, len(tables), at))
@@ -119,9 +118,7 @@ def _geo_tables(request: Request, mode: Mode, sparse: dict[str, None]) -> set[st
     return set(local.value or sparse)
 
 
-def _sparse_table(
-    request: Request, mode: Mode, group: TableGroup, choice: Choice, under_cvm: bool
-) -> TablePlan:
+def _sparse_table(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> TablePlan:
     section = request.strategy.tables.get(group.name)
     if section and "." in group.name and not (request.as_written or request.strategy.live):
         message = f"Paddle cuts table names at the first dot, so the section of `{group.name}` is dropped."
@@ -129,7 +126,7 @@ def _sparse_table(
         request.remarks.say(rules.SECTION_DROPPED, section.at, message, fix, table=group.name)
         section = None
     common = common_fields(request, mode, group, choice)
-    own = SparseTable(request, mode, group, section).fill(common, choice, under_cvm=under_cvm)
+    own = SparseTable(request, mode, group, section).fill(common, choice)
     fields = {
         "table_id": derived(group.id, "the order of parameters"),
         "type": Setting(TABLE_TYPES["sparse"]),
@@ -178,7 +175,7 @@ def _barrier_table(request: Request, mode: Mode, table_id: int, at: Location) ->
     cluster = request.cluster
     fields = _fixed_fields(table_id, "barrier", 0, 0) | {
         "common.name": Setting(""),
-        "common.table_name": Setting("barrier_table"),
+        "common.table_name": Setting(BARRIER_TABLE_NAME),
         "common.entry": Setting("none"),
         "common.trainer_num": derived(cluster.trainers + cluster.heter_trainers, "the cluster"),
         "common.sync": derived(mode == "sync", "the mode"),
@@ -206,7 +203,7 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
         "dump_param": name_list(request, "runner.dump_param"),
         "stat_var_names": name_list(request, "stat_var_names"),
     }
-    if request.cluster.heter_trainers and mode not in ("geo", "gpubox"):
+    if request.cluster.heter_trainers and mode not in TRAINER_SIDE_MODES:
         for key, setting in asked.items():
             if setting.value:
                 message = (
@@ -229,9 +226,10 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
         request.remarks.say(rules.KEY_DROPPED, graph.at, message, "Use `--target 3.3`.")
     if mode != "async":
         return TrainerPlan(options)
+    trainer, worker = usual_classes("one_ps", mode)
     options |= {
-        "trainer": derived("DistMultiTrainer", "async mode"),
-        "device_worker": derived("DownpourLite", "async mode"),
+        "trainer": derived(trainer.name, "async mode"),
+        "device_worker": derived(worker.option, "async mode"),
     }
     dense = {
         g.id: [p.name for p in g.parameters] for g in groups if g.kind != "sparse" and g.program == index

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from psdesc._base.settings import Setting
-from psdesc._catalog.classes import Mode
 from psdesc._catalog.initializers import CONSTANT, pack_attr
 from psdesc._catalog.optimizers import SERVER_OPTIMIZERS
-from psdesc._catalog.sharding import dense_slice
+from psdesc._catalog.tables import DENSE_TABLE_NAME, TRAINER_SIDE_MODES, Mode, dense_slice
 from psdesc._catalog.update_rules import ADAM_DEFAULTS, DENSE_RULES, SUMMARY_DECAY
 from psdesc._plan import rules
 from psdesc._plan.optimizer import Choice
 from psdesc._plan.plan import Fields, Request, derived
 from psdesc._program.model import Program
-from psdesc._program.one_ps_layout import TableGroup
+from psdesc._program.tables import TableGroup
 from psdesc._schema.printer import shortest_float32
 
 D2SUM = "hyper_parameters.adam_d2sum"
@@ -65,7 +64,7 @@ def common_fields(request: Request, mode: Mode, group: TableGroup, choice: Choic
     rows = (0 if distributed else first.shape[0]) if sparse else group.size
     return {
         "common.name": name,
-        "common.table_name": derived(first.name if sparse else "MergedDense", "the program"),
+        "common.table_name": derived(first.name if sparse else DENSE_TABLE_NAME, "the program"),
         "common.params": derived(params, "the rule"),
         "common.dims": derived(
             [length if p in kind.vectors else 1 for p in params], "the shapes and the rank"
@@ -86,7 +85,7 @@ def _is_sparse_op(attrs: Mapping[str, Any]) -> bool:
 
 def _rule_name(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> Setting:
     kind, at = choice.optimizer.kind, choice.lines["class"]
-    if mode in ("geo", "gpubox"):
+    if mode in TRAINER_SIDE_MODES:
         return derived("sum" if mode == "geo" else "sgd", f"{mode} mode")
     if group.kind == "data_norm":
         return derived("summary", "data_norm")

@@ -3,18 +3,18 @@
 from psdesc._base.findings import Location, Rule
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Setting, Values
-from psdesc._catalog.accessors import ACCESSORS
-from psdesc._catalog.classes import TABLE_CLASSES, Mode, default_table_class
+from psdesc._catalog.accessors import ACCESSORS, CTR_ACCESSOR, GPU_ACCESSOR, PLAIN_ACCESSOR
+from psdesc._catalog.ops import show_click_names
+from psdesc._catalog.tables import TABLE_CLASSES, Mode, default_table_class
 from psdesc._plan import rules
 from psdesc._plan.one_ps_update_rule import RuleFiller
 from psdesc._plan.optimizer import Choice
 from psdesc._plan.plan import Fields, Request, derived
 from psdesc._plan.remarks import TABLES
-from psdesc._program.one_ps_layout import TableGroup
+from psdesc._program.tables import TableGroup
 from psdesc._strategy.keys import SAVE_PARAMS
 from psdesc._strategy.reader import unknown_key
 
-PLAIN_ACCESSOR, CTR_ACCESSOR, GPU_ACCESSOR = "SparseAccessor", "CtrCommonAccessor", "CtrDymfAccessor"
 _ZERO_INIT = "accessor.ctr_accessor_param.zero_init"
 _CACHE_FILES = 16
 _DEFAULTS: Fields = {
@@ -56,12 +56,12 @@ class SparseTable:
         self.program = request.model.programs[group.program]
         self.fields: Fields = dict(section.settings) if section else {}
 
-    def fill(self, common: Fields, choice: Choice, *, under_cvm: bool) -> Fields:
+    def fill(self, common: Fields, choice: Choice) -> Fields:
         fields, servers = self.fields, self.request.cluster.servers
         if self.section:
             self._drop_unread(self.section)
             self._spread_save_params(self.section)
-        self._apply_model_options(under_cvm=under_cvm)
+        self._apply_model_options()
         fields.setdefault("accessor.accessor_class", Setting(default_accessor(self.mode)))
         fields.setdefault("shard_num", Setting(37 if self.mode == "gpubox" else 1000))
         if servers < _CACHE_FILES:
@@ -114,7 +114,7 @@ class SparseTable:
             for index, item in enumerate(items[:entries]):
                 self.fields[f"{SAVE_PARAMS}[{index}].{name}"] = setting._replace(value=item)
 
-    def _apply_model_options(self, *, under_cvm: bool) -> None:
+    def _apply_model_options(self) -> None:
         op = self.program.lookups_by_table[self.group.name][0].op
         asked = op.attrs.get("table_class", "none")
         if asked not in ("none", _DEFAULTS["table_class"].value) and "table_class" not in self.fields:
@@ -128,12 +128,12 @@ class SparseTable:
                 )
         if "accessor.accessor_class" in self.fields or self.mode == "gpubox":
             return
-        if under_cvm and self.request.as_written:
+        if self.program.pushes_counters and self.request.as_written:
             self.fields["accessor.accessor_class"] = derived(CTR_ACCESSOR, "the `cvm` op")
-        elif under_cvm:
+        elif self.program.pushes_counters:
             # Validation says what this does, at the line that is set here.
             self.fields["accessor.accessor_class"] = Setting(PLAIN_ACCESSOR, at=self.program.source(op))
-        elif op.attrs.get("entry", "").startswith("show_click_entry"):
+        elif show_click_names(op.attrs.get("entry", "")):
             self.request.remarks.say(
                 rules.PARAMETER_OPTION_LOST,
                 self.program.source(op),

@@ -19,7 +19,7 @@ from psdesc._plan.model_quirks import rate_factor
 from psdesc._plan.optimizer import Choice
 from psdesc._plan.plan import Fields, Request, derived
 from psdesc._plan.remarks import TABLES
-from psdesc._program.one_ps_layout import TableGroup
+from psdesc._program.tables import TableGroup
 from psdesc._schema.printer import float32, shortest_float32
 
 _MOMENT_FIELDS = {"beta1": "beta1_decay_rate", "beta2": "beta2_decay_rate", "epsilon": "ada_epsilon"}

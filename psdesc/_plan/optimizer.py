@@ -5,8 +5,13 @@ from typing import NamedTuple
 from psdesc._base.findings import Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Values
-from psdesc._catalog.optimizers import Optimizer, default_constants
-from psdesc._catalog.schedulers import FIRST_STEP_ONLY, SCHEDULERS, WITHOUT_BASE_RATE
+from psdesc._catalog.optimizers import (
+    FIRST_STEP_ONLY,
+    SCHEDULERS,
+    WITHOUT_BASE_RATE,
+    Optimizer,
+    default_constants,
+)
 from psdesc._catalog.update_rules import ADAM_DEFAULTS
 from psdesc._plan import rules
 from psdesc._plan.plan import Request

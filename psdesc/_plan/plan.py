@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 from psdesc._base.cluster import Cluster
 from psdesc._base.findings import Location
 from psdesc._base.settings import Setting
-from psdesc._catalog.classes import Dialect, Mode, Service
 from psdesc._catalog.optimizers import Optimizer
+from psdesc._catalog.tables import Dialect, Mode, Service
 from psdesc._plan.remarks import Remarks
 from psdesc._program.graph import Variable
 from psdesc._program.model import Model

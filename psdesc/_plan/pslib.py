@@ -7,8 +7,9 @@ from psdesc._base.settings import Setting
 from psdesc._catalog import factory
 from psdesc._catalog import pslib_defaults as defaults
 from psdesc._catalog.accessors import ACCESSORS
-from psdesc._catalog.classes import PSLIB_SERVICE, TABLE_TYPES
 from psdesc._catalog.ops import PULL_SPARSE_OPS
+from psdesc._catalog.tables import PSLIB_SERVICE, TABLE_TYPES
+from psdesc._catalog.workers import DOWNPOUR, HOGWILD, WORKERS_BY_OPTION
 from psdesc._plan import rules
 from psdesc._plan.model_quirks import make_it_sparse
 from psdesc._plan.optimizer import OPTIMIZER
@@ -17,7 +18,7 @@ from psdesc._plan.pslib_fleet_file import FLEET_FILE, read_fleet_file, worker_of
 from psdesc._plan.pslib_quirks import check_model, first_table_flags
 from psdesc._plan.pslib_sparse import SparseTable
 from psdesc._plan.sections import drop_unmatched_sections, name_list
-from psdesc._program.pslib_layout import DenseGroup, ProgramTables, pslib_tables
+from psdesc._program.tables import ProgramTables, TableGroup, pslib_tables
 from psdesc._schema.messages import Message
 
 _NAME_LISTS = ("dump_fields", "dump_param", "stat_var_names", "check_nan_var_names", "loss_names")
@@ -34,18 +35,18 @@ def plan_pslib(request: Request) -> Plan:
     base = read_fleet_file(request)
     check_model(request, layouts)
 
-    uses = {use.parameter.name: use for layout in layouts for use in layout.sparse}
+    uses = {use.name: use for layout in layouts for use in layout.sparse}
     drop_unmatched_sections(
         request, uses, ("dense_table", "datanorm_table", "copy_table", "adjust_ins_weight")
     )
     tables = []
     for use in uses.values():
-        table = SparseTable(request, use.parameter, pulled_by_ops=pulled_by_ops)
+        table = SparseTable(request, use.parameters[0], pulled_by_ops=pulled_by_ops)
         tables.append(
             TablePlan(
                 use.id,
                 "sparse",
-                (use.parameter,),
+                use.parameters,
                 table.fill(use.id),
                 table.section.at if table.section else at,
             )
@@ -67,7 +68,11 @@ def plan_pslib(request: Request) -> Plan:
     trainers = []
     for index, layout in enumerate(layouts):
         own = dict(options)
-        if request.as_written and worker.value == "DownpourSGDOPT" and not options["loss_names"].value:
+        if (
+            request.as_written
+            and WORKERS_BY_OPTION[worker.value].needs_loss_names
+            and not options["loss_names"].value
+        ):
             own["loss_names"] = derived(list(request.model.programs[index].losses), "the program's losses")
         trainers.append(
             TrainerPlan(own, _program_config(layout), worker=worker_of(request, layout, index, base))
@@ -87,31 +92,31 @@ def plan_pslib(request: Request) -> Plan:
 
 def _device_worker(request: Request, *, pulled_by_ops: bool) -> Setting:
     values = request.strategy.values
-    inner = values.get("pslib.device_worker", "DownpourSGD")
+    inner = values.get("pslib.device_worker", DOWNPOUR.option)
     worker = values.settings.get("runner.device_worker", inner)
     if inner.origin == "written" and inner.value != worker.value:
         message = f"`runner.device_worker`, {worker.value}, wins over this."
         request.remarks.say(rules.KEY_DROPPED, inner.at, message, "Keep one of the two.")
-    if not pulled_by_ops or worker.value == "Hogwild":
+    if not pulled_by_ops or worker.value == HOGWILD.option:
         return worker
     if worker.origin == "written":
         message = f"The model has `pull_sparse` ops, so Paddle runs Hogwild, not {worker.value}."
         request.remarks.say(rules.KEY_DROPPED, worker.at, message, "Write `Hogwild`.")
-    return derived("Hogwild", "the `pull_sparse` ops", worker.at)
+    return derived(HOGWILD.option, "the `pull_sparse` ops", worker.at)
 
 
-def _on_servers(request: Request, layout: ProgramTables) -> list[DenseGroup]:
+def _on_servers(request: Request, layout: ProgramTables) -> list[TableGroup]:
     """Without a `dense_table` section, servers get one table for a loss, however many its branches have."""
     if "pslib.dense_table" in request.strategy.values.sections or request.as_written:
         return layout.dense
-    merged: dict[tuple[str, str], DenseGroup] = {}
+    merged: dict[tuple[str, str], TableGroup] = {}
     for group in layout.dense:
         whole = merged.setdefault((group.loss, group.kind), group._replace(parameters=()))
         merged[group.loss, group.kind] = whole._replace(parameters=whole.parameters + group.parameters)
     return list(merged.values())
 
 
-def _dense_table(request: Request, group: DenseGroup, at: Location) -> TablePlan:
+def _dense_table(request: Request, group: TableGroup, at: Location) -> TablePlan:
     values, remarks = request.strategy.values, request.remarks
     dense = group.kind == "dense"
     section, keys = (

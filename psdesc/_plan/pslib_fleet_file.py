@@ -5,12 +5,11 @@ from psdesc._base.files import read_text
 from psdesc._base.findings import Location
 from psdesc._base.limits import DESCRIPTOR_BYTES
 from psdesc._base.rules import SYNTAX
-from psdesc._base.suggest import suggest
-from psdesc._base.wording import counted, listed
+from psdesc._base.wording import counted, listed, suggest
 from psdesc._catalog.pslib_defaults import SKIPPED_OPS
 from psdesc._plan import rules
 from psdesc._plan.plan import Request
-from psdesc._program.pslib_layout import ProgramTables
+from psdesc._program.tables import ProgramTables
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.parser import parse_text
 

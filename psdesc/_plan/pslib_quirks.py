@@ -8,18 +8,18 @@ from psdesc._plan.model_quirks import note_dense_embedding
 from psdesc._plan.plan import Fields, Request, TablePlan, derived
 from psdesc._plan.remarks import TABLES
 from psdesc._program.model import Program
-from psdesc._program.pslib_layout import ProgramTables, SparseUse
+from psdesc._program.tables import ProgramTables, TableGroup
 
 
 def check_model(request: Request, layouts: list[ProgramTables]) -> None:
     last = {use.id for use in layouts[-1].sparse}
     for program, layout in zip(request.model.programs, layouts, strict=True):
-        sparse = {use.parameter.name for use in layout.sparse}
+        sparse = {use.name for use in layout.sparse}
         for table, lookups in program.lookups_by_table.items():
             if table not in sparse and lookups[0].op.attrs.get("is_distributed"):
                 note_dense_embedding(request, program, lookups[0])
         for use in layout.sparse:
-            name = use.parameter.name
+            name = use.name
             _check_slots(request, program, use)
             if use.id not in last:
                 message = f"The last program does not use `{name}`, so Paddle stops with a KeyError."
@@ -29,8 +29,8 @@ def check_model(request: Request, layouts: list[ProgramTables]) -> None:
                 )
 
 
-def _check_slots(request: Request, program: Program, use: SparseUse) -> None:
-    name, pushed = use.parameter.name, set(use.gradients)
+def _check_slots(request: Request, program: Program, use: TableGroup) -> None:
+    name, pushed = use.name, set(use.gradients)
     later = [program.reached_by(loss) for loss in program.losses[1:]]
     for slot in use.slots:
         if slot.output + GRADIENT_SUFFIX not in pushed and any(
@@ -43,7 +43,7 @@ def _check_slots(request: Request, program: Program, use: SparseUse) -> None:
             request.remarks.say(
                 rules.SLOT_NEVER_PUSHED, program.source(slot.op), message, fix, table=str(use.id)
             )
-    if use.parameter.stop_gradient:
+    if use.parameters[0].stop_gradient:
         message = f"`{name}` is frozen, but it is still listed for push; without gradients nothing is sent."
         request.remarks.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, severity="note")
     op, section = use.slots[0].op, request.strategy.tables.get(name)

@@ -6,7 +6,7 @@ from psdesc._base.findings import Location
 from psdesc._base.settings import Setting, Values
 from psdesc._catalog import pslib_defaults as defaults
 from psdesc._catalog.accessors import ACCESSORS, COUNTER_COLUMNS, Accessor
-from psdesc._catalog.classes import TABLE_TYPES
+from psdesc._catalog.tables import TABLE_TYPES
 from psdesc._catalog.update_rules import SPARSE_RULES, STD_ADAGRAD
 from psdesc._plan import rules
 from psdesc._plan.plan import Fields, Request, derived

@@ -3,8 +3,7 @@
 from collections.abc import Collection
 
 from psdesc._base.settings import Setting
-from psdesc._base.suggest import nearest
-from psdesc._base.wording import listed
+from psdesc._base.wording import listed, nearest
 from psdesc._plan import rules
 from psdesc._plan.plan import Request
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
-from psdesc._base.suggest import nearest
-from psdesc._catalog.ops import LOSS, METRIC_OPS
+from psdesc._base.wording import nearest
+from psdesc._catalog.ops import LOSS, METRIC_OPS, gradient_of
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
 
@@ -54,7 +54,7 @@ def _marked(program: Program) -> list[str]:
     """`append_backward` marks the op that yields a loss, and the one that starts its gradient."""
     ops = program.blocks[0].ops
     seeds = [name for op in ops if op.role & LOSS and not op.is_forward for name in op.output_names]
-    names = (seed.rpartition("grad/")[2].partition("@")[0] for seed in seeds)
+    names = (gradient_of(seed) for seed in seeds)
     return [name for name in dict.fromkeys(names) if name in program.blocks[0].variables]
 
 

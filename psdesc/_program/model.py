@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from psdesc._base.findings import Finding, Location
 from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, Initializer
-from psdesc._catalog.ops import LOOKUPS, OPTIMIZE
+from psdesc._catalog.ops import COUNTER_READERS, CVM, LOOKUPS, OPTIMIZE
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._program.call_stacks import CALL_STACK, findable, source_line
 from psdesc._program.gradients import reached_by_gradient
@@ -77,6 +77,22 @@ class Program:
         for lookup in self.lookups:
             grouped.setdefault(lookup.table, []).append(lookup)
         return grouped
+
+    @cached_property
+    def pushes_counters(self) -> bool:
+        """One `cvm` op makes fleet push the first two gradient columns of every table as show and click."""
+        return any(op.type == CVM for op in self.forward_ops)
+
+    @cached_property
+    def tables_with_counters(self) -> set[str]:
+        """The embeddings whose first two columns an op reads as show and click."""
+        rows: set[str] = set()
+        for op in reversed(self.forward_ops):
+            if op.type in COUNTER_READERS:
+                rows.update(op.inputs.get("X", ()))
+            elif rows and not rows.isdisjoint(op.output_names):
+                rows.update(op.inputs.get("X", ()), op.inputs.get("Input", ()))
+        return {lookup.table for lookup in self.lookups if lookup.output in rows}
 
     def reached_by(self, loss: str) -> set[str]:
         """The variables that get a gradient from `loss`."""

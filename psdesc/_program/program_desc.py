@@ -11,7 +11,7 @@ from psdesc._base.errors import InputError
 from psdesc._base.files import as_text, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import NESTING
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.attributes import Attributes
 from psdesc._program.graph import Block, Op, Variable

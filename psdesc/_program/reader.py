@@ -8,7 +8,7 @@ from pathlib import Path
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Location
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._program.live import is_live, read_live
 from psdesc._program.losses import with_losses
 from psdesc._program.model import Model

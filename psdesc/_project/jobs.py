@@ -8,7 +8,7 @@ from typing import NamedTuple
 from psdesc._base.cluster import Cluster
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import NOWHERE, Finding, Location
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._schema.messages import Target
 
 PROJECT_FILE = "psdesc.yaml"
@@ -22,7 +22,7 @@ class Ignore(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class ProjectJob:
     """Paths are already resolved against the project file."""
 
     name: str
@@ -51,11 +51,11 @@ class Job:
 @dataclass(frozen=True, kw_only=True)
 class Project:
     file: Path
-    jobs: tuple[Job, ...]
+    jobs: tuple[ProjectJob, ...]
     baselines: Path
     """The folder that holds the baseline of each job that names none."""
 
-    def select(self, names: Sequence[str] = ()) -> list[Job]:
+    def select(self, names: Sequence[str] = ()) -> list[ProjectJob]:
         """The named jobs, or all."""
         by_name = {job.name: job for job in self.jobs}
         for name in names:

@@ -11,9 +11,9 @@ from psdesc._base.files import StrPath, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Setting, Values
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._base.yaml_tree import Node, read_yaml
-from psdesc._project.jobs import PROJECT_FILE, Ignore, Job, Project
+from psdesc._project.jobs import PROJECT_FILE, Ignore, Project, ProjectJob
 from psdesc._project.keys import FORMAT_VERSION, PROJECT_KEYS
 
 JOB_NAME = re.compile(r"\w[\w.-]*")
@@ -58,7 +58,7 @@ def read_project(file: Path) -> Project:
         _job(name, defaults | job.settings, job.at, file, baselines, mistakes)
         for name, job in sections.items()
     ]
-    owners: dict[str, Job] = {}
+    owners: dict[str, ProjectJob] = {}
     for job in jobs:
         if (owner := owners.setdefault(os.path.normpath(job.baseline).lower(), job)) is not job:
             message = f"The jobs `{owner.name}` and `{job.name}` share the baseline folder {job.baseline}."
@@ -80,7 +80,7 @@ def _resolve(file: Path, path: str) -> Path:
 
 def _job(
     name: str, given: dict[str, Setting], at: Location, file: Path, baselines: Path, mistakes: list[Finding]
-) -> Job:
+) -> ProjectJob:
     def value(key: str, default: Any = None) -> Any:
         return given[key].value if key in given else default
 
@@ -96,7 +96,7 @@ def _job(
                 WRONG_VALUE.finding(f"The job `{name}` has no `{key}`.", at, fix=f"Add `{key}: PATH`.")
             )
     entries = (entry.partition(":") for entry in value("ignore", ()))
-    return Job(
+    return ProjectJob(
         name=name,
         program=str(_resolve(file, value("program", ""))),
         strategy=_resolve(file, value("strategy", "")),

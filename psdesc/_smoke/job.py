@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from psdesc._base.cluster import Cluster
-from psdesc._catalog.optimizers import Optimizer
 from psdesc._descriptors.job import Descriptors
+from psdesc._job.job import Job
 from psdesc._program.model import Model
 from psdesc._smoke.network import Data
 
@@ -18,12 +18,12 @@ DEFAULT_PROCESSES = 2
 DEFAULT_STEPS = 40
 DEFAULT_BATCH_SIZE = 64
 DEFAULT_TIMEOUT_S = 300.0
-ASSUMED_OPTIMIZER = Optimizer(kind="sgd", learning_rate=0.01)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SmokeJob:
-    descriptors: Descriptors
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SmokeJob(Job):
+    """A job, with the data and the options of one smoke run."""
+
     model: Model
     data: tuple[Data, ...]
     """One per program."""
@@ -49,12 +49,6 @@ class SmokeJob:
     def processes(self) -> tuple[int, int]:
         """Server and trainer processes on one machine."""
         return min(self.cluster.servers, DEFAULT_PROCESSES), min(self.cluster.trainers, DEFAULT_PROCESSES)
-
-    @property
-    def optimizer(self) -> Optimizer | None:
-        """What trainers apply themselves in geo and gpubox modes, if the inputs say."""
-        manifest = self.descriptors.manifest
-        return self.model.programs[0].optimizer or (manifest.optimizer if manifest else None)
 
 
 def cluster_of(descriptors: Descriptors) -> Cluster:

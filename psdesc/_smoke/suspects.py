@@ -5,6 +5,8 @@ from typing import NamedTuple
 from psdesc._base.findings import NOWHERE, Location
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import Table
+from psdesc._job.job import Job
+from psdesc._job.trainer import Trainer
 from psdesc._smoke.observations import Part
 
 
@@ -13,12 +15,12 @@ class Suspect(NamedTuple):
     fix: str | None = None
 
 
-def table_suspect(descriptors: Descriptors, table: Table | None, part: Part, *, probed: bool) -> Suspect:
+def table_suspect(job: Job, table: Table | None, part: Part, *, probed: bool) -> Suspect:
     """`probed`: the table itself mishandled a known gradient, so the TrainerDesc is not to blame."""
     if table is None or not probed:
-        return trainer_suspect(descriptors) if descriptors.trainer_descs else Suspect()
+        return trainer_suspect(job.trainers[0]) if job.descriptors.trainer_descs else Suspect()
     if table.kind == "dense":
-        return _dense_suspect(descriptors, table)
+        return _dense_suspect(job.descriptors, table)
     return _sparse_suspect(table, part) if table.sparse_rules else Suspect(table.node.at())
 
 
@@ -33,14 +35,16 @@ def bounds_suspect(table: Table, part: Part) -> Suspect:
     return Suspect(rule.values.at("weight_bounds", 0), fix)
 
 
-def trainer_suspect(descriptors: Descriptors) -> Suspect:
-    root = descriptors.trainer_descs[0].root
-    for block in (root.child("downpour_param"), root.child("hogwild_param")):
-        if block.message.skip_ops and descriptors.dialect == "one_ps":
-            return Suspect(block.at("skip_ops", 0), "Check `skip_ops`: it matches operators by substring.")
-    if root.message.device_worker_name == "DownpourWorkerOpt" and not root.message.loss_names:
-        return Suspect(root.at("device_worker_name"), "List the loss in `loss_names`.")
-    return Suspect(root.at("downpour_param"), "Check that the TrainerDesc pushes this table's gradients.")
+def trainer_suspect(trainer: Trainer) -> Suspect:
+    if trainer.block.message.skip_ops and not trainer.job.pslib:
+        return Suspect(
+            trainer.block.at("skip_ops", 0), "Check `skip_ops`: it matches operators by substring."
+        )
+    if trainer.idle:
+        return Suspect(trainer.root.at("device_worker_name"), "List the loss in `loss_names`.")
+    return Suspect(
+        trainer.root.at("downpour_param"), "Check that the TrainerDesc pushes this table's gradients."
+    )
 
 
 def copy_suspect(descriptors: Descriptors) -> Suspect:
@@ -102,7 +106,7 @@ def _sparse_suspect(table: Table, part: Part) -> Suspect:
         return Suspect(rule.values.at("weight_bounds", 0), "Give a lower bound and then a higher one.")
     if getattr(values, "initial_g2sum", 1) <= 0:
         return Suspect(rule.values.at("initial_g2sum"), "Make `initial_g2sum` larger than zero.")
-    if part == "embedx" and table.accessor_class == "CtrDymfAccessor":
+    if part == "embedx" and table.accessor and table.accessor.gpu_only:
         return Suspect(table.accessor_node.at("accessor_class"), "Outside gpubox, use `CtrCommonAccessor`.")
     if part == "embedx" and (threshold := table.accessor_node.message.embedx_threshold):
         fix = f"Lower `embedx_threshold`: no id reached a score of {threshold}."

@@ -7,9 +7,11 @@ from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Report, Rule
 from psdesc._base.wording import counted
+from psdesc._catalog.tables import TRAINER_SIDE_MODES
 from psdesc._descriptors.tables import Table
+from psdesc._job.trainer import ASSUMED_OPTIMIZER
 from psdesc._smoke import rules
-from psdesc._smoke.job import ASSUMED_OPTIMIZER, SmokeJob
+from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.observations import Comparison, Movement, Observations
 from psdesc._smoke.suspects import Suspect, bounds_suspect, copy_suspect, rate_suspect, table_suspect
 
@@ -185,7 +187,7 @@ class _Judge:
         if first.pinned and table:
             suspect = bounds_suspect(table, first.part)
         else:
-            suspect = table_suspect(self.job.descriptors, table, first.part, probed=bool(probed) or not cause)
+            suspect = table_suspect(self.job, table, first.part, probed=bool(probed) or not cause)
         return self._finding(rule, message + _and_others(entries), suspect, first.table_id)
 
     def _equal(self, name: str, comparisons: list[Comparison] | None, rule: Rule, others: str) -> Check:
@@ -226,7 +228,7 @@ def _untrained(job: SmokeJob, seen: Observations) -> Iterator[Finding]:
 def _unsaved_state(job: SmokeJob) -> Iterator[Finding]:
     tables = job.descriptors.tables
     lost = []
-    if any(t.kind == "dense" and t.dialect == "one_ps" and t.dense_rule.name == "adam" for t in tables):
+    if any(t.kind == "dense" and t.dense_rule.kind and t.dense_rule.kind.unsaved for t in tables):
         lost.append("dense Adam's beta powers")
     if any(table.kind == "geo" for table in tables):
         lost.append("every row of the geo tables")
@@ -264,7 +266,7 @@ def _caveats(job: SmokeJob, engine: str) -> Iterator[Finding]:
             "There is no TrainerDesc, so the trainers ran as Paddle would set them up.",
             fix="Put trainer.prototxt beside the other files.",
         )
-    if descriptors.mode in ("geo", "gpubox") and job.optimizer is None:
+    if descriptors.mode in TRAINER_SIDE_MODES and job.optimizer is None:
         yield rules.ASSUMPTION.finding(
             f"Nothing names the trainers' optimizer; SGD at {ASSUMED_OPTIMIZER.learning_rate} was assumed.",
             fix="Give a program that was saved after `minimize`, or a folder that psdesc generated.",

@@ -6,10 +6,10 @@ from typing import Any, get_args
 from psdesc._base.settings import Key, Section
 from psdesc._catalog import factory, pslib_defaults
 from psdesc._catalog.accessors import sparse_accessors
-from psdesc._catalog.classes import TABLE_CLASSES, Dialect, Mode
-from psdesc._catalog.optimizers import OPTIMIZER_CLASSES
-from psdesc._catalog.schedulers import FIRST_STEP_ONLY, NEEDS_CODE, SCHEDULERS
+from psdesc._catalog.optimizers import FIRST_STEP_ONLY, NEEDS_CODE, OPTIMIZER_CLASSES, SCHEDULERS
+from psdesc._catalog.tables import TABLE_CLASSES, Dialect, Mode
 from psdesc._catalog.update_rules import SPARSE_RULES
+from psdesc._catalog.workers import TABLE_WORKER_OPTIONS, TRAINER_CLASSES
 from psdesc._schema.messages import is_repeated, message_class
 from psdesc._schema.scalars import integer_range
 
@@ -113,8 +113,8 @@ def _pslib() -> Section:
             **{name: _key_of(trainer, name) for name in names},
             **{name: Key("string", "The file system of checkpoints.") for name in pslib_defaults.FILE_SYSTEM},
             "fs_passwd": Key("string", _PASSWORD),
-            "trainer": Key("string", "The trainer class.", choices=factory.TRAINERS),
-            "device_worker": Key("string", "As `runner.device_worker`.", choices=factory.TABLE_WORKERS),
+            "trainer": Key("string", "The trainer class.", choices=tuple(TRAINER_CLASSES)),
+            "device_worker": Key("string", "As `runner.device_worker`.", choices=TABLE_WORKER_OPTIONS),
             "worker_class": Key("string", "The worker that DownpourSGD starts."),
             "stat_var_names": Key("string", "Statistics that threads merge.", many=True),
             "worker_skipped_ops": Key("string", "More ops to skip; read only with --as-written.", many=True),
@@ -161,7 +161,7 @@ _RUNNER = Section(
         "geo_step": Key("integer", "Geo: the most batches between two exchanges.", bounds=range(2**31)),
         "thread_num": Key("integer", "Reader and worker threads per trainer.", bounds=_COUNT),
         "train_thread_num": Key("integer", "Stands in for `thread_num`.", bounds=_COUNT),
-        "device_worker": Key("string", "PSLib: the worker.", choices=factory.TABLE_WORKERS),
+        "device_worker": Key("string", "PSLib: the worker.", choices=TABLE_WORKER_OPTIONS),
         "local_sparse": Key("string", "Geo: the only sparse tables that trainers hold.", many=True),
         "remote_sparse": Key("string", "Geo: the sparse tables that stay on the servers.", many=True),
         "dump_fields": Key("string", "Variables to dump for each sample.", many=True),

@@ -5,7 +5,7 @@ from typing import Any
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location
 from psdesc._base.rules import WRONG_VALUE
-from psdesc._catalog.classes import Mode
+from psdesc._catalog.tables import Mode
 from psdesc._schema.messages import is_repeated
 from psdesc._schema.printer import shortest_float32
 from psdesc._strategy.rules import UNKNOWN_KEY

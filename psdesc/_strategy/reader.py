@@ -10,9 +10,9 @@ from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.settings import Setting, Unknown, Values
-from psdesc._base.suggest import nearest, suggest
+from psdesc._base.wording import nearest, suggest
 from psdesc._base.yaml_tree import from_python, read_yaml
-from psdesc._catalog.classes import Dialect
+from psdesc._catalog.tables import Dialect
 from psdesc._strategy.keys import strategy_keys
 from psdesc._strategy.live import LiveSettings, settings_of
 from psdesc._strategy.rules import OTHER_DIALECT, UNKNOWN_KEY

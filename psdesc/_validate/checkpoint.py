@@ -6,13 +6,12 @@ from pathlib import Path
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.findings import Finding, Location
-from psdesc._base.wording import counted, listed
+from psdesc._base.wording import counted, listed, sentence
 from psdesc._catalog.checkpoints import PART_FILE, table_folder
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import Table
 from psdesc._validate import rules
 from psdesc._validate.checkpoint_rows import dense_rows, sparse_rows
-from psdesc._validate.wording import sentence
 
 
 def check_checkpoint(folder: Path, descriptors: Descriptors) -> list[Finding]:

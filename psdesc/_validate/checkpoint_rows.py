@@ -6,15 +6,13 @@ from pathlib import Path
 
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import MIB
-from psdesc._base.wording import counted, listed
+from psdesc._base.wording import counted, listed, sentence
 from psdesc._catalog.accessors import Column
-from psdesc._catalog.classes import TABLE_CLASSES
-from psdesc._catalog.sharding import dense_block, dense_slice
+from psdesc._catalog.tables import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, SPARSE_RULES
 from psdesc._descriptors.tables import Table
 from psdesc._program.lines import first_lines
 from psdesc._validate import rules
-from psdesc._validate.wording import sentence
 
 SAMPLED_FILES = 8
 """Of each sparse table, not counting empty ones."""
@@ -76,7 +74,7 @@ def sparse_rows(table: Table, files: list[Path]) -> Iterator[Finding]:
         what = "has embedx yet, so its width" if rows else "was found, so the width of rows"
         message = f"No sampled row of {table.label} {what} is unconfirmed."
         yield rules.CHECKPOINT_UNCHECKED.finding(message, Location(str(files[0].parent)), table=table.key)
-    if TABLE_CLASSES[table.table_class].on_disk:
+    if table.on_disk:
         message = (
             f"`{table.table_class}` aborts on the checkpoint of a table that was held in memory, and the "
             "files do not say which class saved them."

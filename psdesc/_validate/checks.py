@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from psdesc._base.errors import InputError
-from psdesc._base.findings import Finding
+from psdesc._base.findings import Finding, has_error
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES
+from psdesc._job.job import Job
 from psdesc._program.model import Model
 from psdesc._validate import fields, rules
 from psdesc._validate.cluster import check_trainer_side_rate, mode_caveats
 from psdesc._validate.copies import check_copies, check_worker_param
-from psdesc._validate.job import Job
+from psdesc._validate.misfits import unexplained_misfits
 from psdesc._validate.model_limits import check_model_limits
 from psdesc._validate.trainer import check_trainers
 
@@ -40,7 +41,7 @@ def check_descriptors(
     )
     job = Job(descriptors, model)
     try:
-        job.wanted  # noqa: B018 (laying the program out may fail)
+        job.groups  # noqa: B018 (laying the program out may fail)
     except InputError as error:
         findings += error.findings
         job = Job(descriptors, None)
@@ -50,6 +51,8 @@ def check_descriptors(
     checked += check_trainer_side_rate(job)
     checked += check_model_limits(job)
     checked += check_worker_param(job, checked)
+    if not has_error([*findings, *checked]):
+        checked += unexplained_misfits(job)
     meant = fields.misspelt_paths(documents)
     return [*findings, *(f for f in checked if not fields.follows_from(f, meant)), *mode_caveats(job)]
 

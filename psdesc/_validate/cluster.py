@@ -5,15 +5,15 @@ from pathlib import PurePath
 
 from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import counted, listed
-from psdesc._catalog.classes import BRPC_SERVICE, COORDINATOR_CLIENT, LOCAL_SERVICE, SERVICES, Service
+from psdesc._catalog.tables import BRPC_SERVICE, COORDINATOR_CLIENT, LOCAL_SERVICE, SERVICES, Service
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.tables import SERVICE
+from psdesc._job.job import Job
+from psdesc._job.tables import JobTable
 from psdesc._validate import rules
-from psdesc._validate.job import Job
-from psdesc._validate.placement import Placed
 from psdesc._validate.values import DENSE_ADAM, DENSE_SGD, judge_rate
-from psdesc._validate.wording import unknown_class
+from psdesc._validate.wording import unregistered
 
 _PORTS = 2**16
 
@@ -27,7 +27,7 @@ def check_cluster(job: Job, document: Document) -> Iterator[Finding]:
 
 def _service(job: Job, document: Document) -> Iterator[Finding]:
     node, services = document.root.child(SERVICE), SERVICES[job.descriptors.dialect]
-    graph = any(placed.table.kind == "graph" for placed in job.sides[document])
+    graph = any(table.kind == "graph" for table in job.sides[document])
     right = services[0] if job.pslib else LOCAL_SERVICE if job.mode == "gpubox" else BRPC_SERVICE
     outcome = "Paddle does not take the schema's defaults, and crashes as it starts"
     if job.pslib:
@@ -60,7 +60,7 @@ def _service(job: Job, document: Document) -> Iterator[Finding]:
             yield rules.MODE_MISMATCH.finding(message, node.at(field), fix=fix)
         else:
             anywhere = [getattr(service, field) for each in SERVICES.values() for service in each]
-            message = unknown_class(f"`{field}`", name, [wanted], anywhere)[0]
+            message = unregistered(f"`{field}`", name, [wanted], anywhere)[0]
             yield rules.UNKNOWN_CLASS.finding(message, node.at(field), fix=fix)
     if node.message.start_server_port >= _PORTS:
         message = f"`start_server_port` is {node.message.start_server_port}, which is no port."
@@ -70,15 +70,15 @@ def _service(job: Job, document: Document) -> Iterator[Finding]:
         yield rules.UNREAD_VALUE.finding(message, node.at("server_thread_num"), fix="Write 12.")
 
 
-def _sync_flags(job: Job, side: list[Placed]) -> Iterator[Finding]:
+def _sync_flags(job: Job, side: list[JobTable]) -> Iterator[Finding]:
     sync = job.mode == "sync"
     if job.mode == "heter":
         # Such a job may be sync or async underneath.
-        sync = all(placed.table.node.message.common.sync for placed in side)
-    odd = [p for p in side if p.table.node.has("common") and p.table.node.message.common.sync != sync]
+        sync = all(table.node.message.common.sync for table in side)
+    odd = [p for p in side if p.node.has("common") and p.node.message.common.sync != sync]
     if not odd:
         return
-    dense = [placed for placed in odd if placed.table.kind == "dense"]
+    dense = [table for table in odd if table.kind == "dense"]
     first = (dense or odd)[0]
     outcome = "Only dense tables read it."
     if dense and sync:
@@ -87,40 +87,39 @@ def _sync_flags(job: Job, side: list[Placed]) -> Iterator[Finding]:
         outcome = "It collects pushes for a barrier that never comes, so its weights never move."
     yield first.finding(
         rules.MODE_MISMATCH if dense else rules.UNREAD_VALUE,
-        first.table.node.child("common"),
+        first.node.child("common"),
         "sync",
         f"{{Table}} has `sync: {str(not sync).lower()}` in a job of mode {job.mode}. {outcome}",
-        f"Set `sync` to {str(sync).lower()} in {listed((placed.table.label for placed in odd), quote='')}.",
+        f"Set `sync` to {str(sync).lower()} in {listed((table.label for table in odd), quote='')}.",
         rules.warning_if(sync or not dense),
     )
 
 
-def _trainer_counts(job: Job, side: list[Placed]) -> Iterator[Finding]:
+def _trainer_counts(job: Job, side: list[JobTable]) -> Iterator[Finding]:
     """One finding for all tables, as the cluster's shape is the usual cause."""
     cluster, stated = job.descriptors.cluster, job.descriptors.trainers is not None
-    wrong: list[tuple[Placed, int, int, str | None]] = []
-    for placed in side:
-        table = placed.table
+    wrong: list[tuple[JobTable, int, int, str | None]] = []
+    for table in side:
         right = cluster.trainers + cluster.heter_trainers * (table.kind == "barrier")
         count = table.node.message.common.trainer_num
         if count != right and table.node.has("common") and table.kind != "graph":
-            wrong.append((placed, count, right, _harm(job, placed, count, right)))
+            wrong.append((table, count, right, _harm(job, table, count, right)))
     if not wrong:
         return
-    placed, count, right, harm = next((entry for entry in wrong if entry[3]), wrong[0])
+    table, count, right, harm = next((entry for entry in wrong if entry[3]), wrong[0])
     source = "the job has" if stated else "the other fields are for"
     message = f"{{Table}} has `trainer_num` {count}, but {source} {counted(right, 'trainer')}. "
     message += harm or "Training goes on, but the files were made for another cluster."
     fix = f"Set `trainer_num` to {right}"
     fix += f", and correct it in {counted(len(wrong) - 1, 'more table')}." if wrong[1:] else "."
-    common = placed.table.node.child("common")
-    yield placed.finding(
+    common = table.node.child("common")
+    yield table.finding(
         rules.TRAINER_COUNT, common, "trainer_num", message, fix, rules.warning_if(not (harm and stated))
     )
 
 
-def _harm(job: Job, placed: Placed, count: int, right: int) -> str | None:
-    kind = placed.table.kind
+def _harm(job: Job, table: JobTable, count: int, right: int) -> str | None:
+    kind = table.kind
     if kind == "barrier" and job.mode in ("geo", "sync") and count > right:
         return "The barrier never releases, and trainers hang in `init_worker`."
     if kind == "barrier" and job.mode == "sync":
@@ -132,7 +131,7 @@ def _harm(job: Job, placed: Placed, count: int, right: int) -> str | None:
 
 def mode_caveats(job: Job) -> Iterator[Finding]:
     """What is wrong with a mode as such, however right the files are."""
-    tables = [placed.table for placed in job.placed]
+    tables = job.tables
     if job.mode == "sync" and tables:
         at = tables[-1].node.child("common").at("sync")
         message = "This is a sync job. Paddle 2.6.2 for CPU crashes in `send_barrier` on any sync job."

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from psdesc._base.findings import Finding, Location
-from psdesc._catalog.sharding import shards_per_server
+from psdesc._catalog.tables import shards_per_server
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES, Table, tables_of
+from psdesc._job.job import Job
+from psdesc._job.tables import JobTable
 from psdesc._schema.messages import is_repeated
 from psdesc._validate import rules
 from psdesc._validate.cluster import check_cluster
-from psdesc._validate.job import Job
-from psdesc._validate.placement import Placed
 from psdesc._validate.table_ids import check_ids
 from psdesc._validate.tables import check_table
 from psdesc._validate.wording import elsewhere, file_name
@@ -48,7 +48,7 @@ def check_copies(job: Job, *, name_copies: bool) -> list[Finding]:
 
 
 def _check_side(job: Job, document: Document) -> list[Finding]:
-    tables = (finding for placed in job.sides[document] for finding in check_table(job, placed))
+    tables = (finding for table in job.sides[document] for finding in check_table(job, table))
     return [*check_ids(job, document), *tables, *check_cluster(job, document)]
 
 
@@ -82,30 +82,30 @@ def _stops_a_client(finding: Finding, worker: Document) -> bool:
 def _with_differences(job: Job, server: Document, worker: Document, single: list[Finding]) -> list[Finding]:
     """A difference in a field that both sides read is the finding. `single` says which side is wrong."""
     blamed = {(f.file, f.field): f for f in reversed(single)}
-    clients = {placed.meant_id: placed for placed in job.sides[worker]}
+    clients = {table.meant_id: table for table in job.sides[worker]}
     findings, replaced = [], set()
-    for placed in job.sides[server]:
-        client = clients.get(placed.meant_id)
-        if client is None or not (difference := _difference(job, placed.table, client.table)):
+    for table in job.sides[server]:
+        client = clients.get(table.meant_id)
+        if client is None or not (difference := _difference(job, table, client)):
             continue
         field, outcome, fatal = difference
-        pair = placed, client
-        causes = [blamed.get((p.table.node.document.file, f"{p.table.node.path}.{field}")) for p in pair]
+        pair = table, client
+        causes = [blamed.get((p.node.document.file, f"{p.node.path}.{field}")) for p in pair]
         wrong = int(causes[0] is None and causes[1] is not None)
         cause, side, other = causes[wrong], pair[wrong], pair[1 - wrong]
-        other_kind = blamed.get((server.file, f"{placed.table.node.path}.table_class"))
+        other_kind = blamed.get((server.file, f"{table.node.path}.table_class"))
         if other_kind or (cause and not field.endswith("embedx_dim")):
             continue
         replaced.update(causes)
         name = field.rpartition(".")[2]
-        here, there = (getattr(each.table, name) for each in (side, other))
+        here, there = (getattr(each, name) for each in (side, other))
         message = (
             f"{{Table}} has `{name}` {here} here, but {there} in "
-            f"{file_name(other.table.node.document.file)}. {outcome}."
+            f"{file_name(other.node.document.file)}. {outcome}."
         )
         fix = cause.fix if cause else f"Give both files the same `{name}`."
         severity = rules.warning_if(not fatal)
-        findings.append(side.finding(rules.COPIES_DIFFER, side.table.node, field, message, fix, severity))
+        findings.append(side.finding(rules.COPIES_DIFFER, side.node, field, message, fix, severity))
     return findings + [finding for finding in single if finding not in replaced]
 
 
@@ -164,10 +164,10 @@ def check_worker_param(job: Job, earlier: list[Finding]) -> Iterator[Finding]:
     reported = {finding.table for finding in earlier}
     if any(finding.rule in (rules.TABLE_ID.id, rules.TABLE_MISSING.id) for finding in earlier):
         return
-    used: dict[int, Placed] = {placed.table.id: placed for placed in job.sides[worker]}
+    used: dict[int, JobTable] = {table.id: table for table in job.sides[worker]}
     for copy in tables_of(worker, WORKER_TABLES):
         original = used.pop(copy.id, None)
-        field = first_difference(copy.node.message, original.table.node.message) if original else "table_id"
+        field = first_difference(copy.node.message, original.node.message) if original else "table_id"
         if field and copy.key not in reported:
             message = (
                 f"In `worker_param`, {copy.label} has another `{field}` than in `server_param`. Clients read "

@@ -4,36 +4,34 @@ from collections import Counter
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
-from psdesc._base.suggest import nearest, suggest
-from psdesc._base.wording import listed
-from psdesc._catalog.sharding import dense_block, dense_slice
+from psdesc._base.wording import either, listed, nearest, suggest
+from psdesc._catalog.tables import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind
+from psdesc._job.job import Job
+from psdesc._job.tables import JobTable
 from psdesc._validate import rules
 from psdesc._validate.dense_updates import check_initializers, check_pslib_values
-from psdesc._validate.job import Job
-from psdesc._validate.placement import Placed
-from psdesc._validate.wording import either
 
 
-def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
-    table, rule = placed.table, placed.table.dense_rule
-    size = list(_size(job, placed))
+def check_dense(job: Job, table: JobTable) -> Iterator[Finding]:
+    rule = table.dense_rule
+    size = list(_size(job, table))
     yield from size
     if not rule.kind:
         valid = list(DENSE_RULES[table.dialect])
         message = f"{{Table}} has the rule `name` `{rule.name}`, which Paddle lacks. The first push crashes."
         fitting = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
         fix = f"Use `{fitting[0]}`, whose params these are." if fitting else suggest(rule.name, valid)
-        yield placed.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
-    elif unfit := _unfit_rule(job, placed, rule.kind):
+        yield table.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
+    elif unfit := _unfit_rule(job, table, rule.kind):
         yield unfit
     elif job.pslib:
-        yield from check_pslib_values(placed)
-    elif unpaired := list(_lists(placed, rule.kind)):
+        yield from check_pslib_values(table)
+    elif unpaired := list(_lists(table, rule.kind)):
         yield from unpaired
     else:
-        yield from check_initializers(placed, rule.kind)
-        yield from _dims(job, placed, rule.kind, check_slice=not any(f.severity == "error" for f in size))
+        yield from check_initializers(table, rule.kind)
+        yield from _dims(job, table, rule.kind, check_slice=not any(f.severity == "error" for f in size))
     if not job.pslib and table.embedx_dim != 1:
         tolerated = table.embedx_dim > 1 and job.descriptors.servers == 1
         outcome = "one server happens to get away with" if tolerated else "scrambles the weights or crashes"
@@ -42,11 +40,11 @@ def check_dense(job: Job, placed: Placed) -> Iterator[Finding]:
             f"its pulls by this field, which {outcome}."
         )
         fix, severity = "Set `embedx_dim` to 1.", rules.warning_if(tolerated)
-        yield placed.finding(rules.DENSE_SIZE, table.accessor_node, "embedx_dim", message, fix, severity)
+        yield table.finding(rules.DENSE_SIZE, table.accessor_node, "embedx_dim", message, fix, severity)
 
 
-def _size(job: Job, placed: Placed) -> Iterator[Finding]:
-    table, wanted = placed.table, placed.wanted
+def _size(job: Job, table: JobTable) -> Iterator[Finding]:
+    wanted = table.wanted
     common = None if job.pslib else table.node.child("common")
     recorded = common.message.table_num if common else 0
     if job.pslib and job.descriptors.trainer_descs:
@@ -54,7 +52,7 @@ def _size(job: Job, placed: Placed) -> Iterator[Finding]:
         return
     if wanted and wanted.family == "dense":
         size, source = wanted.size, "its parameters in the program have"
-    elif common and recorded and _holds_a_slice_of(job, placed, recorded):
+    elif common and recorded and _holds_a_slice_of(job, table, recorded):
         size, source = recorded, "`table_num` and `dims` are for"
     else:
         size, source = table.fea_dim, ""
@@ -64,18 +62,17 @@ def _size(job: Job, placed: Placed) -> Iterator[Finding]:
             outcome = "On several servers the slices are cut at the wrong places, and one is never trained"
         message = f"{{Table}} has `fea_dim` {table.fea_dim:,}, but {source} {size:,} values. {outcome}."
         fix = f"Set `fea_dim` to {size}"
-        if common and size and not _holds_a_slice_of(job, placed, size):
+        if common and size and not _holds_a_slice_of(job, table, size):
             share = dense_slice(size, job.descriptors.servers or 1, job.rank or 0)
             fix += f", and the `dims` of `Param` and its moments to {len(share)}"
-        yield placed.finding(rules.DENSE_SIZE, table.accessor_node, "fea_dim", message, f"{fix}.")
+        yield table.finding(rules.DENSE_SIZE, table.accessor_node, "fea_dim", message, f"{fix}.")
     elif common and recorded not in (0, size):
         message = f"{{Table}} has `table_num` {recorded:,}, but Paddle goes by `fea_dim`, which is {size:,}."
-        yield placed.finding(rules.UNREAD_VALUE, common, "table_num", message, f"Set `table_num` to {size}.")
+        yield table.finding(rules.UNREAD_VALUE, common, "table_num", message, f"Set `table_num` to {size}.")
 
 
-def _holds_a_slice_of(job: Job, placed: Placed, size: int) -> bool:
-    common = placed.table.node.message.common
-    held = dict(zip(common.params, common.dims, strict=False)).get("Param")
+def _holds_a_slice_of(job: Job, table: JobTable, size: int) -> bool:
+    held = table.dims.get("Param")
     return held is not None and _is_slice(job, held, size)
 
 
@@ -96,23 +93,23 @@ def _rules_that_fit(params: list[str]) -> list[str]:
     return [name for name, kind in DENSE_RULES["one_ps"].items() if set(kind.params) == set(params)]
 
 
-def _unfit_rule(job: Job, placed: Placed, kind: DenseRuleKind) -> Finding | None:
-    rule, wanted = placed.table.dense_rule, placed.wanted
+def _unfit_rule(job: Job, table: JobTable, kind: DenseRuleKind) -> Finding | None:
+    rule, wanted = table.dense_rule, table.wanted
     has = f"{{Table}} has the rule `name` `{rule.name}`"
     if job.mode == "geo":
         if kind.formula == "sum":
             return None
         message = f"{has}, but geo trainers push differences of weights, which must be added."
-        return placed.finding(
+        return table.finding(
             rules.MODE_MISMATCH, rule.node, "name", message, 'Use "sum", with `Param` alone.'
         )
-    adds = kind.formula in ("summary", "moving_average")
+    adds = kind.sums_statistics
     own = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
-    optimizers = [n for n, k in DENSE_RULES[placed.table.dialect].items() if "LearningRate" in k.scalars]
+    optimizers = [n for n, k in DENSE_RULES[table.dialect].items() if "LearningRate" in k.scalars]
     fix = f"Use {either([name for name in own if name in optimizers] or optimizers)}."
     if kind.formula == "sum" and not (wanted and wanted.statistics):
         message = f"{has} in a job of mode {job.mode}. It adds the gradients, so the weights move uphill."
-        return placed.finding(rules.MODE_MISMATCH, rule.node, "name", message, fix)
+        return table.finding(rules.MODE_MISMATCH, rule.node, "name", message, fix)
     if not wanted or wanted.family != "dense" or kind.formula == "sum" or adds == wanted.statistics:
         return None
     if adds:
@@ -122,15 +119,15 @@ def _unfit_rule(job: Job, placed: Placed, kind: DenseRuleKind) -> Finding | None
             f"{has}, but it holds the sums of `data_norm`, which must be added up.",
             "Use `summary`.",
         )
-    return placed.finding(rules.TABLE_KIND, rule.node, "name", message, fix)
+    return table.finding(rules.TABLE_KIND, rule.node, "name", message, fix)
 
 
-def _lists(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]:
-    node = placed.table.dense_rule.node
+def _lists(table: JobTable, kind: DenseRuleKind) -> Iterator[Finding]:
+    node = table.dense_rule.node
     common = node.message
     params = list(common.params)
     # The decay of `summary` is built in.
-    needed = kind.vectors if kind.formula == "summary" else kind.params
+    needed = kind.vectors if kind.sums_statistics else kind.params
     if missing := [name for name in needed if name not in params]:
         message = (
             f"{{Table}} has the rule `name` `{common.name}`, but its `params` lack {listed(missing)}. The "
@@ -144,10 +141,10 @@ def _lists(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]:
             )
         elif stray := nearest(missing[0], [name for name in params if name not in kind.params]):
             fix = f"Write `{missing[0]}` for `{stray}`."
-        yield placed.finding(rules.DENSE_PARAMS, node, field, message, fix)
+        yield table.finding(rules.DENSE_PARAMS, node, field, message, fix)
     elif twice := [name for name, count in Counter(params).items() if count > 1]:
         message = f"The `params` of {{table}} have {listed(twice)} twice, and Paddle mixes the entries up."
-        yield placed.finding(rules.DENSE_PARAMS, node, "params", message, "List each once.")
+        yield table.finding(rules.DENSE_PARAMS, node, "params", message, "List each once.")
     else:
         for field in ("dims", "initializers"):
             if (count := len(getattr(common, field))) < len(params):
@@ -156,13 +153,13 @@ def _lists(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]:
                     "the end of the list, and crashes."
                 )
                 fix = f"Give one for each of {', '.join(params[:8])}."
-                yield placed.finding(rules.DENSE_PARAMS, node, field, message, fix)
+                yield table.finding(rules.DENSE_PARAMS, node, field, message, fix)
 
 
-def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -> Iterator[Finding]:
-    node, size = placed.table.dense_rule.node, placed.table.fea_dim
+def _dims(job: Job, table: JobTable, kind: DenseRuleKind, *, check_slice: bool) -> Iterator[Finding]:
+    node, size = table.dense_rule.node, table.fea_dim
     params = list(node.message.params)
-    dims = dict(zip(params, node.message.dims, strict=False))
+    dims = table.dims
     held = dims["Param"]
     if check_slice and not _is_slice(job, held, size):
         servers, rank = job.descriptors.servers, job.rank or 0
@@ -180,7 +177,7 @@ def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -
         outcome = "Paddle aborts" if held > right else "The rest is never trained"
         message = f"In {{table}}, `dims` has {held:,} where `params` has `Param`, but {share}. {outcome}."
         fix = f"Set the dim of {listed(kind.vectors)} to {right}{'' if servers else ' for one server'}."
-        yield placed.finding(rules.DENSE_SIZE, node, "dims", message, fix, index=params.index("Param"))
+        yield table.finding(rules.DENSE_SIZE, node, "dims", message, fix, index=params.index("Param"))
         return
     least = {name: held if name in kind.vectors else 1 for name in kind.params if name in dims}
     short = [name for name in least if dims[name] < least[name]]
@@ -193,16 +190,16 @@ def _dims(job: Job, placed: Placed, kind: DenseRuleKind, *, check_slice: bool) -
         )
         fix = f"Set {listed((f'the dim of `{name}` to {least[name]}' for name in wrong), quote='')}."
         rule = rules.DENSE_SIZE if short else rules.UNREAD_VALUE
-        yield placed.finding(rule, node, "dims", message, fix, index=params.index(name))
+        yield table.finding(rule, node, "dims", message, fix, index=params.index(name))
     for field in ("dims", "initializers"):
         if len(getattr(node.message, field)) > len(params):
             message = f"{{Table}} has more `{field}` than its {len(params)} `params`; the last are not read."
-            yield placed.finding(rules.UNREAD_VALUE, node, field, message, "Remove them.", index=len(params))
+            yield table.finding(rules.UNREAD_VALUE, node, field, message, "Remove them.", index=len(params))
     if unused := [name for name in params if name not in kind.params]:
         message = (
             f"{{Table}} has the rule `name` `{node.message.name}`, which does not use the `params` "
             f"{listed(unused)}."
         )
-        yield placed.finding(
+        yield table.finding(
             rules.UNREAD_VALUE, node, "name", message, "Remove them, or name the rule that they are for."
         )

@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, Initializer, unpack_attr
 from psdesc._catalog.update_rules import ADAM_DEFAULTS, PSLIB_DENSE_FIELDS, SUMMARY_DECAY, DenseRuleKind
+from psdesc._job.tables import JobTable
 from psdesc._validate import rules, values
-from psdesc._validate.placement import Placed
 from psdesc._validate.values import Complaint
 
 _SUMS_OF_SQUARES = ("Moment2", "G2Sum", "D2Sum")
 
 
-def check_initializers(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]:
-    node = placed.table.dense_rule.node
+def check_initializers(table: JobTable, kind: DenseRuleKind) -> Iterator[Finding]:
+    node = table.dense_rule.node
     common = node.message
     for index, (name, text) in enumerate(zip(common.params, common.initializers, strict=False)):
         if complaint := _judge_initializer(name, Initializer.unpack(text), kind):
@@ -23,7 +23,7 @@ def check_initializers(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]
                 f"In {{table}}, `initializers` has `{text or '(empty)'}` where `params` has `{name}`. "
                 f"{complaint.outcome}."
             )
-            yield placed.finding(
+            yield table.finding(
                 complaint.rule, node, "initializers", message, complaint.fix, complaint.severity, index
             )
     if malformed := [name for name, text in unpack_attr(common.attr).items() if not text]:
@@ -32,7 +32,7 @@ def check_initializers(placed: Placed, kind: DenseRuleKind) -> Iterator[Finding]
             "do not read it."
         )
         fix = "Write it like `beta1&0.9#beta2&0.999`."
-        yield placed.finding(rules.UNREAD_VALUE, node, "attr", message, fix)
+        yield table.finding(rules.UNREAD_VALUE, node, "attr", message, fix)
 
 
 def _judge_initializer(name: str, initializer: Initializer, kind: DenseRuleKind) -> Complaint | None:
@@ -47,7 +47,7 @@ def _judge_initializer(name: str, initializer: Initializer, kind: DenseRuleKind)
     if numbers is None:
         fix = f"Write `{'&'.join((initializer.op, *(f'<{argument}>' for argument in arguments)))}`."
         return Complaint(rules.DENSE_PARAMS, "A number is missing or malformed, and servers crash on it", fix)
-    if name == "Param" or name not in kind.params or kind.formula == "summary":
+    if name == "Param" or name not in kind.params or kind.sums_statistics:
         return None
     if initializer.constant is not None:
         return _judge_value(name, initializer.constant, kind)
@@ -60,14 +60,14 @@ def _judge_initializer(name: str, initializer: Initializer, kind: DenseRuleKind)
     return Complaint(rule, "Each server draws it at random, and it may be negative", fix)
 
 
-def check_pslib_values(placed: Placed) -> Iterator[Finding]:
-    rule = placed.table.dense_rule
+def check_pslib_values(table: JobTable) -> Iterator[Finding]:
+    rule = table.dense_rule
     for name, value in rule.scalars.items():
         if rule.kind and (complaint := _judge_value(name, value, rule.kind)):
             field = PSLIB_DENSE_FIELDS[name]
             message = f"In the `{rule.name}` rule of {{table}}, `{field}` is {value:g}. {complaint.outcome}."
             node = rule.node.child(rule.name)
-            yield placed.finding(complaint.rule, node, field, message, complaint.fix, complaint.severity)
+            yield table.finding(complaint.rule, node, field, message, complaint.fix, complaint.severity)
 
 
 def _judge_value(name: str, value: float, kind: DenseRuleKind) -> Complaint | None:

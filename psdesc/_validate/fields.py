@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from psdesc._base.findings import Finding, Location, Severity
-from psdesc._base.suggest import nearest, suggest
+from psdesc._base.wording import nearest, suggest
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVER_TABLES, tables_of
 from psdesc._schema.messages import FIELDS_NEW_IN_3, FIELDS_RENAMED_IN_3, Target

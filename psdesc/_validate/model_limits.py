@@ -8,16 +8,16 @@ from psdesc._base.wording import listed
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
 from psdesc._descriptors.manifest import MANIFEST_FILE
+from psdesc._job.job import Job
 from psdesc._program.dataflow import forward_ops
 from psdesc._program.model import Program
-from psdesc._program.one_ps_layout import remote_lookups
+from psdesc._program.tables import remote_lookups
 from psdesc._validate import rules
-from psdesc._validate.job import Job
 
 
 def check_model_limits(job: Job) -> Iterator[Finding]:
     sparse = {entry.name for entry in job.wanted if entry.name}
-    geo = sparse & {placed.table.name for placed in job.placed if placed.table.kind == "geo"}
+    geo = sparse & {table.name for table in job.tables if table.kind == "geo"}
     for program in job.programs:
         if job.mode == "geo":
             yield from _geo_limits(job, program, geo, has_sparse_table=bool(sparse))

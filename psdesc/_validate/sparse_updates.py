@@ -15,10 +15,10 @@ from psdesc._catalog.update_rules import (
     sparse_rule_name,
 )
 from psdesc._descriptors.tables import SparseRule
+from psdesc._job.tables import JobTable
 from psdesc._validate import rules, values
-from psdesc._validate.placement import Placed
 from psdesc._validate.values import Complaint
-from psdesc._validate.wording import unknown_class
+from psdesc._validate.wording import unregistered
 
 _BLOCKS = ("naive", "adagrad", "adam")
 _TINY_G2SUM = 1e-6
@@ -27,12 +27,12 @@ _NARROW_BOUNDS, _RUINOUS_BOUNDS = 0.1, 0.01
 """The distance between the bounds."""
 
 
-def check_updates(placed: Placed, accessor: Accessor) -> Iterator[Finding]:
+def check_updates(table: JobTable, accessor: Accessor) -> Iterator[Finding]:
     """What is wrong with both of a table's rules is said once."""
-    table, found = placed.table, list[Finding]()
+    found = list[Finding]()
     for rule in table.sparse_rules:
         is_embedx = rule is not table.sparse_rules[0]
-        for finding in _check_rule(placed, accessor, rule, table.embedx_dim if is_embedx else 1):
+        for finding in _check_rule(table, accessor, rule, table.embedx_dim if is_embedx else 1):
             field = rule.node.path.rpartition(".")[2]
             twin = next((i for i, f in enumerate(found) if _same_but_for_the_part(f, finding)), None)
             if twin is None:
@@ -46,25 +46,25 @@ def _same_but_for_the_part(embed: Finding, embedx: Finding) -> bool:
     return embed.message.replace("embed_sgd_param", "embedx_sgd_param") == embedx.message
 
 
-def _check_rule(placed: Placed, accessor: Accessor, rule: SparseRule, weights: int) -> Iterator[Finding]:
-    dialect, where = placed.table.dialect, f"`{rule.node.path.rpartition('.')[2]}` of {{table}}"
+def _check_rule(table: JobTable, accessor: Accessor, rule: SparseRule, weights: int) -> Iterator[Finding]:
+    dialect, where = table.dialect, f"`{rule.node.path.rpartition('.')[2]}` of {{table}}"
     if not rule.kind or not rule.values:
         known = {name: kind for kinds in SPARSE_RULES.values() for name, kind in kinds.items()}
         meant = known.get(rule.name) or known.get(rule.name.lower())
         valid = [name for name, kind in SPARSE_RULES[dialect].items() if kind == meant]
-        message, fix = unknown_class(
+        message, fix = unregistered(
             f"rule `name` in {where}", rule.name, valid or list(SPARSE_RULES[dialect]), known
         )
-        yield placed.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
+        yield table.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, fix)
         return
     needed = sum(width for _, width in rule.kind.state(weights))
     if accessor.layout == "double" and needed > 1:
         message = (
             f"The rule `name` in {where} is {rule.name}, which keeps several floats of state. The "
-            f"`accessor_class` {placed.table.accessor_class} has room for 1, so they overwrite the weights."
+            f"`accessor_class` {table.accessor_class} has room for 1, so they overwrite the weights."
         )
         fix = f"Use {sparse_rule_name(dialect, ADAGRAD)}, or an accessor that is not a double one."
-        yield placed.finding(rules.ACCESSOR_UNFIT, rule.node, "name", message, fix)
+        yield table.finding(rules.ACCESSOR_UNFIT, rule.node, "name", message, fix)
         return
     block = rule.kind.block
     if rule.values is not rule.node and not rule.node.has(block):
@@ -74,7 +74,7 @@ def _check_rule(placed: Placed, accessor: Accessor, rule: SparseRule, weights: i
                 f"`{others[0]}` is written, so it runs on the schema's defaults, with no bounds."
             )
             fix = f"Move the values into `{block}`, or name a rule that reads `{others[0]}`."
-            yield placed.finding(rules.UNREAD_VALUE, rule.node, "name", message, fix)
+            yield table.finding(rules.UNREAD_VALUE, rule.node, "name", message, fix)
         return
     settings = rule.values.message
     for field, complaint in _complaints(rule.kind, settings):
@@ -85,7 +85,7 @@ def _check_rule(placed: Placed, accessor: Accessor, rule: SparseRule, weights: i
                 f"[{', '.join(f'{x:g}' for x in value[:4])}]" if field == "weight_bounds" else f"{value:g}"
             )
             message = f"In {where}, `{field}` is {shown}. {complaint.outcome}."
-            yield placed.finding(
+            yield table.finding(
                 complaint.rule, rule.values, field, message, complaint.fix, complaint.severity
             )
 

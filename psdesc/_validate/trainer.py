@@ -1,152 +1,88 @@
-"""A TrainerDesc: its classes first, since they decide which of its fields are read."""
+"""A TrainerDesc: first its classes, which decide what else is read, and then the ops that it skips."""
 
 from collections.abc import Iterator, Sequence
 
-from psdesc._base.findings import Finding
-from psdesc._catalog.classes import (
-    DEVICE_WORKERS,
-    GPU_BUILD_DEVICE_WORKERS,
-    GPU_BUILD_TRAINER_CLASSES,
-    TRAINER_CLASSES,
+from psdesc._base.findings import Finding, has_error
+from psdesc._base.wording import listed, sentence
+from psdesc._catalog.differentiation import has_gradient
+from psdesc._catalog.ops import BACKWARD, PULL_SPARSE_OPS, SKIPPED_IN_INFERENCE
+from psdesc._catalog.tables import TRAINER_SIDE_MODES
+from psdesc._catalog.workers import (
+    HOGWILD,
+    MULTI_TRAINER,
+    skipped_by,
+    usual_classes,
 )
-from psdesc._catalog.factory import WORKER_NAMES
-from psdesc._descriptors.document import Document
+from psdesc._descriptors.document import Document, Node
 from psdesc._descriptors.tables import SERVER_TABLES
-from psdesc._validate import rules, trainer_rules
+from psdesc._job.job import Job
+from psdesc._job.misfits import class_pair
+from psdesc._job.trainer import Purpose, Trainer
+from psdesc._program.dataflow import needed_for
+from psdesc._program.graph import Op
+from psdesc._program.model import Program
+from psdesc._validate import rules
 from psdesc._validate.copies import first_difference
-from psdesc._validate.job import DOWNPOUR_WORKERS, Job, Trainer
-from psdesc._validate.placement import family_of
-from psdesc._validate.trainer_dense import check_dense_exchange
-from psdesc._validate.trainer_ops import check_skipped_ops, inference_only
+from psdesc._validate.misfits import misfit_findings
 from psdesc._validate.trainer_options import check_options
-from psdesc._validate.trainer_sparse import check_sparse_exchange
-from psdesc._validate.wording import unknown_class
-
-_DISTRIBUTED, _LOCAL, _HOGWILD = "DistMultiTrainer", "MultiTrainer", "HogwildWorker"
-_PIPELINE = ("HeterPipelineTrainer", "HeterSectionWorker")
+from psdesc._validate.trainer_tables import check_exchange
 
 
 def check_trainers(job: Job, embedded: Sequence[Document]) -> Iterator[Finding]:
     """`embedded` are the `fleet_desc` strings of the TrainerDescs."""
-    documents = job.descriptors.trainer_descs
-    for position, document in enumerate(documents):
-        yield from _check_trainer(Trainer(job, document.root, _program_index(job, document, position)))
+    for trainer in job.trainers if job.descriptors.trainer_descs else ():
+        yield from _check_trainer(trainer)
     if fleet := job.descriptors.fleet:
         yield from _stale_fleet_desc(fleet, embedded)
-        if not documents:
+        if not job.descriptors.trainer_descs:
             yield from _trainer_params(job, fleet)
 
 
-def _program_index(job: Job, document: Document, position: int) -> int | None:
-    if len(job.descriptors.trainer_descs) == len(job.programs):
-        return position
-    ids = [config.program_id for config in document.message.downpour_param.program_config[:1]]
-    return next((index for index in range(len(job.programs)) if [str(index)] == ids), None)
-
-
 def _check_trainer(trainer: Trainer) -> Iterator[Finding]:
-    desc = trainer.root.message
-    classes = list(_unknown_classes(trainer)) or list(_unfit_classes(trainer))
+    classes = misfit_findings(trainer, "unknown class", "accelerator class", "half a pipeline", "no puller")
+    classes = classes or list(_unfit_for_the_mode(trainer))
     yield from classes
-    if desc.thread_num < 1:
-        message = f"`thread_num` is {desc.thread_num}. Paddle divides an InMemoryDataset by it, and crashes."
-        fix = (
-            f"Set it to the dataset's number of threads, such as {max(desc.pull_dense_param.device_num, 1)}."
-        )
-        yield trainer_rules.THREAD_COUNT.finding(message, trainer.root.at("thread_num"), fix=fix)
+    yield from misfit_findings(trainer, "no threads", "print period", "unknown loss")
     yield from check_options(trainer)
-    if any(finding.severity == "error" for finding in classes):
+    if has_error(classes):
         return
-    if inference := inference_only(trainer):
+    if inference := _inference_only(trainer):
         yield inference
         return
-    yield from check_skipped_ops(trainer)
-    if desc.class_name != _DISTRIBUTED:
+    yield from _skipped_ops(trainer)
+    if trainer.trainer_class.pulls_dense:
+        yield from misfit_findings(trainer, "no config") or check_exchange(trainer)
+
+
+def _unfit_for_the_mode(trainer: Trainer) -> Iterator[Finding]:
+    """Such a pair starts, and trains badly."""
+    job, (classes, odd, fix) = trainer.job, class_pair(trainer)
+    mode = job.mode if job.tables or job.descriptors.manifest else None
+    # PSLib's `push_dense` ops do what a Downpour worker would.
+    refreshed = trainer.worker.is_downpour or (job.pslib and trainer.trainer_class.pulls_dense)
+    if trainer.worker.heter_pipeline:
         return
-    if not desc.downpour_param.program_config:
-        message = "`downpour_param` has no `program_config`. The trainer reads the first one, and crashes."
-        fix = "Add one, with the ids of the tables to pull and to push."
-        yield rules.MISSING_FIELD.finding(message, trainer.root.at("downpour_param.program_config"), fix=fix)
-        return
-    yield from check_dense_exchange(trainer)
-    yield from check_sparse_exchange(trainer)
-
-
-def _unknown_classes(trainer: Trainer) -> Iterator[Finding]:
-    job, root = trainer.job, trainer.root
-    for field, valid, of_other_builds in (
-        ("class_name", TRAINER_CLASSES, GPU_BUILD_TRAINER_CLASSES),
-        ("device_worker_name", DEVICE_WORKERS, GPU_BUILD_DEVICE_WORKERS),
-    ):
-        name = getattr(root.message, field)
-        if name in of_other_builds:
-            plausible = job.pslib or job.mode in ("gpubox", "heter") or not job.placed
-            message = (
-                f"The `{field}` {name} is only in Paddle's builds for accelerators. The CPU wheel exits."
-            )
-            fix = f"On CPUs, use {_right_classes(trainer)[field]}."
-            severity = rules.warning_if(plausible)
-            yield rules.UNKNOWN_CLASS.finding(message, root.at(field), fix=fix, severity=severity)
-        elif name not in valid:
-            message, fix_ = unknown_class(
-                f"`{field}`", name, [WORKER_NAMES[name]] if name in WORKER_NAMES else valid
-            )
-            yield rules.UNKNOWN_CLASS.finding(message, root.at(field), fix=fix_)
-
-
-def _right_classes(trainer: Trainer) -> dict[str, str]:
-    job = trainer.job
-    worker = "DownpourWorker" if job.pslib else "DownpourLiteWorker"
-    pair = (_DISTRIBUTED, worker) if job.mode == "async" else (_LOCAL, _HOGWILD)
-    return dict(zip(("class_name", "device_worker_name"), pair, strict=True))
-
-
-def _unfit_classes(trainer: Trainer) -> Iterator[Finding]:
-    job, desc = trainer.job, trainer.root.message
-    pair, right = (desc.class_name, desc.device_worker_name), _right_classes(trainer)
-    wrong = [field for field, name in right.items() if getattr(desc, field) != name]
-    downpour = desc.device_worker_name in DOWNPOUR_WORKERS
-    known_mode = bool(job.placed or job.descriptors.manifest) and job.mode != "heter"
-    fix = f"Use {' with '.join(right.values())}."
-    if pair == _PIPELINE and desc.HasField("heter_section_param"):
-        return
-    if set(pair) & set(_PIPELINE):
-        outcome = "Those of a heter pipeline need each other and a `heter_section_param`, or Paddle crashes"
-    elif downpour and desc.class_name != _DISTRIBUTED:
-        outcome = "That trainer does not start the dense puller that the worker uses, and Paddle crashes"
-    elif known_mode and job.mode == "sync" and wrong:
+    if mode == "sync" and odd:
         outcome = "Those are for async jobs, but the tables have `sync: true`, so dense weights never move"
         fix = f"Set `sync` to false in every table. For a sync job: {fix}"
-    elif known_mode and job.mode != "async" and wrong:
+    elif mode in TRAINER_SIDE_MODES and odd:
         outcome = (
-            f"In a job of mode {job.mode} they look for dense tables to pull, and crash or undo the training"
+            f"In a job of mode {mode} they look for dense tables to pull, and crash or undo the training"
         )
-    elif known_mode and job.mode == "async" and not downpour and _has_stale_weights(trainer):
+    elif mode == "async" and not refreshed and any(table.family == "dense" for table in job.tables):
         outcome = "They never refresh the trainer's dense weights, so it trains on those that it started with"
-    elif desc.device_worker_name == "DownpourWorkerOpt" and not desc.loss_names:
-        wrong, outcome = (
-            ["device_worker_name"],
+    elif trainer.idle:
+        odd, outcome = (
+            trainer.root.at("device_worker_name"),
             "It runs only the ops that lead to `loss_names`, which is empty",
         )
-        fix = f"Give `loss_names`, or use {right['device_worker_name']}."
+        fix = f"Give `loss_names`, or use {usual_classes(job.descriptors.dialect, job.mode)[1].name}."
     else:
         return
     # PSLib programs may exchange their weights through ops of their own.
-    unconfirmed = job.pslib and pair == (_LOCAL, _HOGWILD)
-    message = f"The `class_name` is {pair[0]} and the `device_worker_name` {pair[1]}. {outcome}."
-    yield trainer_rules.WORKER_UNFIT.finding(
-        message,
-        trainer.root.at((wrong or ["class_name"])[0]),
-        fix=fix,
-        severity=rules.warning_if(unconfirmed),
-    )
-
-
-def _has_stale_weights(trainer: Trainer) -> bool:
-    """Under Hogwild. PSLib's `push_dense` ops do what a Downpour worker would."""
-    if trainer.job.pslib and trainer.root.message.class_name == _DISTRIBUTED:
-        return False
-    return any(family_of(placed.table) == "dense" for placed in trainer.job.placed)
+    unconfirmed = job.pslib and (trainer.trainer_class, trainer.worker) == (MULTI_TRAINER, HOGWILD)
+    at, severity = odd or trainer.root.at("class_name"), rules.warning_if(unconfirmed)
+    yield rules.WORKER_UNFIT.finding(f"{sentence(classes)}. {outcome}.", at, fix=fix, severity=severity)
 
 
 def _stale_fleet_desc(fleet: Document, embedded: Sequence[Document]) -> Iterator[Finding]:
@@ -168,15 +104,121 @@ def _stale_fleet_desc(fleet: Document, embedded: Sequence[Document]) -> Iterator
 
 def _trainer_params(job: Job, fleet: Document) -> Iterator[Finding]:
     """Without a TrainerDesc, what one would be built from."""
-    for worker in fleet.root.children("trainer_param") if job.placed else ():
+    for worker in fleet.root.children("trainer_param") if job.tables else ():
         for family in ("sparse", "dense"):
             for entry in worker.children(f"{family}_table"):
-                placed = job.by_id.get(table_id := entry.message.table_id)
-                if family_of(placed.table) != family if placed else not job.model:
+                table = job.by_id.get(table_id := entry.message.table_id)
+                if table.family != family if table else not job.model:
                     message = (
                         f"`trainer_param` uses the `table_id` {table_id}, which is no {family} table here."
                     )
                     fix = "Add the table to `server_param`, or correct the id."
-                    yield trainer_rules.TABLE_REFERENCE.finding(
+                    yield rules.TABLE_REFERENCE.finding(
                         message, entry.at("table_id"), fix=fix, table=str(table_id)
                     )
+
+
+_CRASH = "Later ops lack their inputs, and the trainer crashes"
+_SPARSE_FROZEN = "The sparse tables are never trained, although the loss may fall"
+_DENSE_FROZEN = "The dense tables are never trained, although the loss may fall"
+_WITHOUT: dict[Purpose, str] = {
+    "pull": _CRASH,
+    "push sparse": _SPARSE_FROZEN,
+    "push dense": _DENSE_FROZEN,
+    "optimize": "Trainers apply the updates in this mode, so nothing is trained",
+    "exchange": "Nothing reaches the servers, so each trainer learns on its own",
+}
+
+
+def _inference_only(trainer: Trainer) -> Finding | None:
+    block = trainer.block
+    if set(SKIPPED_IN_INFERENCE) <= set(block.message.skip_ops):
+        field, message = "skip_ops", "`skip_ops` has every op that pushes"
+    elif trainer.worker.is_downpour and not (block.message.push_sparse or block.message.push_dense):
+        field, message = "push_sparse", "`push_sparse` and `push_dense` are false"
+    else:
+        return None
+    message += ", as Paddle writes it for inference. Nothing is trained."
+    return rules.INFERENCE_ONLY.finding(message, block.at(field), fix="Use the TrainerDesc for training.")
+
+
+def _skipped_ops(trainer: Trainer) -> Iterator[Finding]:
+    block = trainer.block
+    unread = trainer.root.child("hogwild_param" if trainer.worker.is_downpour else "downpour_param")
+    patterns = list(block.message.skip_ops)
+    if trainer.worker.is_downpour:
+        yield from _switches(trainer, block)
+    if unread.message.skip_ops and not patterns:
+        message = (
+            f"{trainer.worker.name} reads `skip_ops` from `{block.path}`, so those in `{unread.path}` "
+            "have no effect."
+        )
+        yield rules.UNREAD_VALUE.finding(message, unread.at("skip_ops"), fix="Move them, or remove them.")
+    served = _served_lookups(trainer)
+    if trainer.job.pslib and trainer.worker.exchanges_tables:
+        # The worker has filled their outputs already.
+        if running := sorted({op.type for op in served if not trainer.skipping(op.type)}):
+            message = (
+                f"`skip_ops` lacks {listed(running)}, so it runs on a table that only the servers "
+                "have, and crashes."
+            )
+            yield rules.OP_SKIPPED.finding(message, block.at("skip_ops"), fix=f"Add {listed(running)}.")
+    elif trainer.job.pslib and (unfilled := sorted({op.type for op in served if trainer.skipping(op.type)})):
+        message = (
+            f"`skip_ops` matches {listed(unfilled)}, but {trainer.worker.name} pulls no rows in its place."
+        )
+        fix = "Use DownpourWorker, or look rows up with `pull_sparse` ops."
+        yield rules.OP_SKIPPED.finding(message, block.at("skip_ops"), fix=fix)
+    needed = _needed_ops(trainer, served) if patterns else {}
+    for index, pattern in enumerate(patterns):
+        if hit := [name for name in needed if skipped_by(name, [pattern]) is not None]:
+            message = (
+                f"`skip_ops` has `{pattern or '(empty)'}`, and so skips every op whose type contains that: "
+                f"{listed(hit)}. {needed[hit[0]]}."
+            )
+            fix = "Remove that entry."
+            if trainer.job.pslib and pattern == "lookup_table":
+                fix = "PSLib always skips it: make each embedding a `sparse_embedding`."
+            yield rules.OP_SKIPPED.finding(message, block.at("skip_ops", index), fix=fix)
+            needed = {name: outcome for name, outcome in needed.items() if name not in hit}
+
+
+def _switches(trainer: Trainer, block: Node) -> Iterator[Finding]:
+    configs = block.message.program_config[:1]
+    if not block.message.push_dense and any(config.push_dense_table_id for config in configs):
+        outcome = _DENSE_FROZEN if trainer.job.pslib else "The trainer's dense weights are never refreshed"
+        message = f"`push_dense` is false. {outcome}."
+        yield rules.TABLE_NOT_EXCHANGED.finding(message, block.at("push_dense"), fix="Remove it.")
+    if not block.message.push_sparse:
+        read = trainer.worker.exchanges_tables and any(config.push_sparse_table_id for config in configs)
+        rule = rules.TABLE_NOT_EXCHANGED if read else rules.UNREAD_VALUE
+        message = (
+            "`push_sparse` is false. "
+            f"{_SPARSE_FROZEN if read else 'Ops push the rows here, whatever it says'}."
+        )
+        yield rule.finding(message, block.at("push_sparse"), fix="Remove it.")
+
+
+def _served_lookups(trainer: Trainer) -> set[Op]:
+    """The lookups that Paddle replaces, or does for the program."""
+    lookups = trainer.program.lookups_by_table if trainer.program else {}
+    ops = (x.op for name, use in trainer.sparse.items() if not use.local for x in lookups[name])
+    return {op for op in ops if op.type not in PULL_SPARSE_OPS}
+
+
+def _needed_ops(trainer: Trainer, served: set[Op]) -> dict[str, str]:
+    """By op type, what follows from skipping it."""
+    own = dict.fromkeys(_own_ops(trainer.program, served), _CRASH) if trainer.program else {}
+    return own | {op: _WITHOUT[purpose] for op, purpose in trainer.added_ops.items()}
+
+
+def _own_ops(program: Program, served: set[Op]) -> Iterator[str]:
+    """The types of the ops that the losses depend on, and of their gradient ops."""
+    # Workers skip only ops of block 0.
+    needed = needed_for(program.blocks, program.losses).ops.intersection(program.forward_ops)
+    forward = sorted({op.type for op in needed - served})
+    yield from forward
+    replaced = {f"{op.type}_grad" for op in served if op.type not in forward}
+    backward = [op.type for op in program.blocks[0].ops if op.role & BACKWARD]
+    gradients = backward or ["fill_constant", *(f"{name}_grad" for name in forward if has_gradient(name))]
+    yield from (name for name in gradients if name not in replaced)

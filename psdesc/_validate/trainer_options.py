@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding, Severity
-from psdesc._base.suggest import nearest
-from psdesc._base.wording import counted, listed
+from psdesc._base.wording import counted, listed, nearest
 from psdesc._catalog.factory import COPY_TABLE_PAIRS
 from psdesc._descriptors.document import Node
-from psdesc._validate import rules, trainer_rules
-from psdesc._validate.job import DOWNPOUR_WORKERS, SLOT_WORKERS, Trainer
-from psdesc._validate.trainer_ids import served_ids
+from psdesc._job.trainer import Trainer
+from psdesc._validate import rules
 
 _VARIABLE_LISTS = {
     "dump_fields": "It is left out of the dump",
@@ -26,15 +24,15 @@ _SEARCHED_NAMES = 2000
 def check_options(trainer: Trainer) -> Iterator[Finding]:
     yield from _variables(trainer)
     yield from _fetching(trainer.root.child("fetch_config"))
-    yield from _dumping(trainer.root)
+    yield from _dumping(trainer)
     yield from _place_in_cluster(trainer)
-    if trainer.worker in DOWNPOUR_WORKERS:
+    if trainer.worker.is_downpour:
         yield from _copying(trainer, trainer.root.child("copy_table_config"))
     yield from _weighting(trainer, trainer.root.child("adjust_ins_weight_config"))
 
 
 def _setting(node: Node, field: str, message: str, fix: str, severity: Severity | None = None) -> Finding:
-    return trainer_rules.TRAINER_SETTING.finding(message, node.at(field), fix=fix, severity=severity)
+    return rules.TRAINER_SETTING.finding(message, node.at(field), fix=fix, severity=severity)
 
 
 def _unknown(
@@ -43,7 +41,7 @@ def _unknown(
     names = list(trainer.root.child(field).message)
     if trainer.program and (unknown := [name for name in names if trainer.lacks(name)]):
         meant = nearest(unknown[0], list(trainer.program.variables)[:_SEARCHED_NAMES], cutoff=0.8)
-        yield trainer_rules.UNKNOWN_VARIABLE.finding(
+        yield rules.UNKNOWN_VARIABLE.finding(
             f"The program has no {listed(unknown)}, as in `{field.rpartition('.')[2]}`. {outcome}.",
             trainer.root.at(field, names.index(unknown[0])),
             fix=f"Did you mean `{meant}`?" if meant else "Use the variable's name in the program.",
@@ -59,15 +57,13 @@ def _variables(trainer: Trainer) -> Iterator[Finding]:
         # The generator reports a name that was cut into letters.
         if not (trainer.job.descriptors.manifest and names[1:] and all(len(name) == 1 for name in names)):
             yield from _unknown(trainer, field, _VARIABLE_LISTS[field])
-    if trainer.worker == "DownpourWorkerOpt":
-        yield from _unknown(trainer, "loss_names", "The worker runs no ops for it", "error")
 
 
 def _fetching(fetch: Node) -> Iterator[Finding]:
     names, formats = len(fetch.message.fetch_var_names), len(fetch.message.fetch_var_str_format)
-    if not fetch.message.print_period:
+    if not fetch.message.print_period and not names:
         message = "`print_period` is 0. Paddle divides by it as soon as a variable is fetched, and crashes."
-        yield _setting(fetch, "print_period", message, "The default is 100.", None if names else "warning")
+        yield _setting(fetch, "print_period", message, "The default is 100.", "warning")
     if formats < names:
         message = (
             f"`fetch_var_str_format` is shorter than `fetch_var_names` ({formats} against "
@@ -77,8 +73,8 @@ def _fetching(fetch: Node) -> Iterator[Finding]:
         yield _setting(fetch, "fetch_var_str_format", message, "Give each variable its caption.")
 
 
-def _dumping(root: Node) -> Iterator[Finding]:
-    desc = root.message
+def _dumping(trainer: Trainer) -> Iterator[Finding]:
+    root, desc = trainer.root, trainer.desc
     if not (desc.dump_fields or desc.dump_param):
         return
     if not desc.dump_fields_path:
@@ -92,7 +88,7 @@ def _dumping(root: Node) -> Iterator[Finding]:
             f"`dump_interval` is {desc.dump_interval}. Paddle divides by it to sample the dump, and crashes."
         )
         yield _setting(root, "dump_interval", message, "Use 1 or more.")
-    if desc.mpi_size == 0 and desc.class_name == "DistMultiTrainer":
+    if desc.mpi_size == 0 and trainer.trainer_class.pulls_dense:
         message = "`mpi_size` is 0. Paddle divides the dump's files by it, and crashes."
         yield _setting(root, "mpi_size", message, "Write the number of trainers.")
     if desc.dump_file_num < 1:
@@ -107,9 +103,7 @@ def _place_in_cluster(trainer: Trainer) -> Iterator[Finding]:
     job, root = trainer.job, trainer.root
     desc, trainers = root.message, job.descriptors.trainers
     # Where the tables have the same count, their finding covers it.
-    covered = not job.pslib and any(
-        p.table.node.message.common.trainer_num == desc.mpi_size for p in job.placed
-    )
+    covered = not job.pslib and any(p.node.message.common.trainer_num == desc.mpi_size for p in job.tables)
     if trainers and 0 < desc.mpi_size != trainers and not covered:
         message = (
             f"`mpi_size` is {desc.mpi_size}, but the job has {counted(trainers, 'trainer')}. Only "
@@ -125,7 +119,7 @@ def _place_in_cluster(trainer: Trainer) -> Iterator[Finding]:
             "dumps read it."
         )
         yield rules.UNREAD_VALUE.finding(message, root.at("mpi_rank"), fix="Write this trainer's rank.")
-    if job.placed and not job.pslib and desc.use_ps_gpu != (job.mode == "gpubox"):
+    if job.tables and not job.pslib and desc.use_ps_gpu != (job.mode == "gpubox"):
         message = f"`use_ps_gpu` is {str(desc.use_ps_gpu).lower()} in a job of mode {job.mode}."
         fix = f"Set it to {str(not desc.use_ps_gpu).lower()}."
         yield rules.MODE_MISMATCH.finding(message, root.at("use_ps_gpu"), fix=fix, severity="warning")
@@ -147,7 +141,7 @@ def _copying(trainer: Trainer, copy: Node) -> Iterator[Finding]:
             copy, "batch_num", "`batch_num` is 0. Paddle divides by it, and crashes.", "The default is 100."
         )
     for family in ("sparse", "dense"):
-        served = served_ids(trainer.job, family)
+        served = trainer.job.served_ids(family)
         for field in (f"src_{family}_tables", f"dest_{family}_tables") if served is not None else ():
             if stray := sorted(set(getattr(config, field)) - (served or set())):
                 message = (
@@ -155,9 +149,7 @@ def _copying(trainer: Trainer, copy: Node) -> Iterator[Finding]:
                     "The copy fails."
                 )
                 fix = f"The {family} tables are {listed(sorted(served or ()), quote='')}."
-                yield trainer_rules.TABLE_REFERENCE.finding(
-                    message, copy.at(field), fix=fix, table=str(stray[0])
-                )
+                yield rules.TABLE_REFERENCE.finding(message, copy.at(field), fix=fix, table=str(stray[0]))
     for field in COPY_TABLE_PAIRS[-1]:
         yield from _unknown(trainer, f"{copy.path}.{field}", "The worker aborts at the first copy", "error")
 
@@ -169,8 +161,8 @@ def _weighting(trainer: Trainer, adjust: Node) -> Iterator[Finding]:
     outputs = (
         name for table in trainer.root.message.downpour_param.sparse_table for name in table.sparse_value_name
     )
-    if trainer.worker not in SLOT_WORKERS:
-        field, state, fix = "need_adjust", f"is not read by {trainer.worker}", "Remove it."
+    if not trainer.worker.exchanges_tables:
+        field, state, fix = "need_adjust", f"is not read by {trainer.worker.name}", "Remove it."
     elif config.nid_slot not in outputs:
         field, state, fix = (
             "nid_slot",

@@ -1,15 +1,10 @@
 """Phrases that many findings share."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import PurePath
 
 from psdesc._base.findings import Location
-from psdesc._base.suggest import suggest
-from psdesc._base.wording import listed
-
-
-def either(items: Iterable[object]) -> str:
-    return listed(items, joint="or")
+from psdesc._base.wording import listed, sentence, unknown_class
 
 
 def file_name(file: str | None) -> str:
@@ -22,19 +17,9 @@ def elsewhere(places: Sequence[Location]) -> str:
     return f" The same is in {listed(dict.fromkeys(names), quote='')}." if places else ""
 
 
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-def unknown_class(
-    what: str, name: str, valid: Sequence[str], of_any_dialect: Collection[str] = ()
+def unregistered(
+    what: str, name: str, valid: Sequence[str], known: Collection[str]
 ) -> tuple[str, str | None]:
-    """The message and the fix for a `name` that Paddle does not register."""
-    if not name:
-        state = "is not given"
-    elif name in of_any_dialect:
-        state = f"is `{name}`, a name of the other dialect"
-    else:
-        state = f"is `{name}`, which Paddle does not register"
-    fix = f"Use `{valid[0]}`." if len(valid) == 1 else suggest(name, valid)
-    return f"The {what} {state}. Paddle crashes as it starts.", fix
+    """The message and the fix for the class of a table, an accessor, a rule or a service."""
+    cause, fix = unknown_class(what, name, valid, known)
+    return f"{sentence(cause)}. Paddle crashes as it starts.", fix

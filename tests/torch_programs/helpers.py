@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional
 
 import psdesc
-from psdesc._program.pslib_layout import pslib_tables
 from psdesc._program.reader import read_model
+from psdesc._program.tables import pslib_tables
 from psdesc._schema.messages import new_message
 
 ONE_PS = {

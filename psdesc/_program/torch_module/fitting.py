@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from psdesc._catalog.classes import Dialect, Mode
+from psdesc._catalog.tables import Dialect, Mode
 from psdesc._program.model import Model
 
 

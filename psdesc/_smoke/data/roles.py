@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from psdesc._catalog.differentiation import passes_gradient
-from psdesc._catalog.ops import LOOKUPS
+from psdesc._catalog.ops import CVM, LOOKUPS, show_click_names
+from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._program.dataflow import AUTOGRAD, forward_ops, spelt_out_values
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
@@ -120,11 +121,11 @@ class _Graph:
         """The variables that end up as a table's show and click."""
         for op in self.ops:
             columns: list[str] = []
-            entry = op.attrs.get("entry", "").split(":") if op.type in LOOKUPS else []
-            if op.type == "cvm":
+            counted = show_click_names(op.attrs.get("entry", "")) if op.type in LOOKUPS else []
+            if op.type == CVM:
                 columns = self._columns(op.input("CVM") or "")
-            elif entry[:1] == ["show_click_entry"]:
-                columns = [column for name in entry[1:] for column in self._columns(name)]
+            elif counted:
+                columns = [column for name in counted for column in self._columns(name)]
             elif op.type in LOOKUPS and (click := op.attrs.get("CtrLabelName")):
                 yield click, "binary"
             if len(columns) == 1:
@@ -231,7 +232,7 @@ class _Graph:
             role.add("length", limit + 1 if limit > 0 else None)
         elif kind in _COMPARISONS and not self.into_branches.isdisjoint(op.output_names):
             # Against another feed, which is most likely a label, 0 and 1 go both ways.
-            for value in self._constants(op, slot)[:1] or [0, 1] * (feed.name == "cond_tag"):
+            for value in self._constants(op, slot)[:1] or [0, 1] * (feed.name == TAG_VARIABLE):
                 near = (0,) if kind in ("equal", "not_equal") else (-1, 0, 1)
                 role.tags += [int(value) + step for step in near if int(value) + step not in role.tags]
                 role.add("tag")

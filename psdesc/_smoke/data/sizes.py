@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from psdesc._catalog.ops import CVM
 from psdesc._program.dataflow import AUTOGRAD, BAG_BOUNDS, fed_variables, forward_ops
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
@@ -12,7 +13,7 @@ from psdesc._smoke.variables import row_width
 _RESHAPES = ("reshape", "reshape2")
 _ONE_ROW_PER_SEQUENCE = ("sequence_pool", "sequence_pad", "sequence_concat")
 _READ_ONLY_THE_SHAPE = ("shape", "size", "fill_constant_batch_size_like", AUTOGRAD)
-_ROWS_COME_FROM = {"cvm": "X", "sequence_expand": "Y", "sequence_expand_as": "Y"}
+_ROWS_COME_FROM = {CVM: "X", "sequence_expand": "Y", "sequence_expand_as": "Y"}
 
 
 def batch_size(program: Program, wanted: int) -> int:

@@ -13,6 +13,7 @@ from operator import mul
 from random import Random
 from typing import Any
 
+from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._program.dataflow import fed_variables, needed_for
 from psdesc._program.graph import Variable
 from psdesc._program.model import Program
@@ -104,7 +105,7 @@ def _choose_ids(feeds: Sequence[_Feed], roles: dict[str, Role], seed: int, withi
 def _whole_numbers(feed: _Feed, role: Role) -> list[int]:
     if feed.kind == "tag":
         # PSLib files the default branch's table under the tag -1.
-        return [*role.tags, -1 if feed.name == "cond_tag" and -1 not in role.tags else max(role.tags) + 1]
+        return [*role.tags, -1 if feed.name == TAG_VARIABLE and -1 not in role.tags else max(role.tags) + 1]
     if feed.kind == "class":
         classes = role.limit or 2
         count = min(classes, len(_CLASS_BORDERS) + 1)

@@ -1,23 +1,24 @@
 """A smoke job, turned into the plain data that Paddle's interpreter can read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from psdesc._base.errors import cannot_run
+from psdesc._catalog.accessors import CTR_ACCESSOR, PLAIN_ACCESSOR, CounterMisfit
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
 from psdesc._catalog.optimizers import OPTIMIZER_CLASSES
-from psdesc._catalog.sharding import dense_block, sparse_shards
+from psdesc._catalog.tables import dense_block, sparse_shards
 from psdesc._descriptors.tables import Table
+from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
 from psdesc._program.dataflow import fed_variables
 from psdesc._program.graph import Variable
 from psdesc._program.model import Program
 from psdesc._program.multislot import SLOT_TYPES
 from psdesc._smoke.data.sizes import batch_size
-from psdesc._smoke.job import ASSUMED_OPTIMIZER, DEFAULT_PROCESSES, SmokeJob
+from psdesc._smoke.job import DEFAULT_PROCESSES, SmokeJob
 from psdesc._smoke.network import FeedValues
 from psdesc._smoke.observations import Part
 from psdesc._smoke.paddle_engine.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
 from psdesc._smoke.paddle_engine.programs import (
-    counted_feeds,
     kept_ops,
     main_part,
     names_in_use,
@@ -31,6 +32,20 @@ _MOST_STEPS = 3 * LOCK_STEPS
 _ASSUMED_GEO_STEP = 4
 _FIRST_PROBE_KEY = 2**62 + 2**61 + 12_345
 _PARTS: tuple[Part, ...] = ("embed", "embedx")
+_COUNTER_MISFITS: dict[CounterMisfit, tuple[str, str]] = {
+    "not in the row": (
+        "with a `cvm` op, a push to `{}` is two floats shorter than its accessor reads",
+        f"Use `{CTR_ACCESSOR}` for every table.",
+    ),
+    "not read": (
+        "a `cvm` op on another table makes two gradient columns of `{}` count as show and click",
+        f"Pass the rows of every table through `cvm`, with `{CTR_ACCESSOR}`.",
+    ),
+    "not pushed": (
+        "rows of `{}` begin with show and click, so without a `cvm` op gradients miss by two",
+        f"Use `{PLAIN_ACCESSOR}`, or pass rows through `cvm`.",
+    ),
+}
 _WIDEST_PULL = 2**20
 _PLACEHOLDER = Variable("psdesc.sample", (-1, 1), "int64", stop_gradient=True)
 """A dataset needs at least one slot."""
@@ -98,7 +113,7 @@ def _table_plan(table: Table, servers: int) -> TablePlan:
 
 
 def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
-    program, descs = job.model.programs[index], job.descriptors.trainer_descs
+    program = job.model.programs[index]
     size, trainers = batch_size(program, job.batch_size), trainer_processes(job)
     used, ops = names_in_use(program), kept_ops(program)
     feeds = [var for var in fed_variables(program) if var.name in used]
@@ -117,7 +132,8 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
         for batch in (batch for own in batches for batch in own):
             batch[_PLACEHOLDER.name] = Feed([1] * size, "int64", [size, 1], [])
     written = {name for op in ops for name in op.output_names}
-    has_cvm = any(op.type == "cvm" for op in ops)
+    trainer = job.trainer_of(index) or Trainer(job, None, index)
+    counts_clicks = any(use.counts_by_gradient or use.click for use in trainer.sparse_uses)
     branch = next((op for op in ops if "sub_block" in op.attrs), None)
     return ProgramPlan(
         main=main,
@@ -126,14 +142,28 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
         trained=program.trained,
         frozen=_frozen(program, used - written),
         statistics=[name for name in program.trained if name.endswith(DATA_NORM_SUFFIXES)],
-        has_cvm=has_cvm,
-        popularity=CLICKED if has_cvm or counted_feeds(program) else ONLY_SHOWN,
+        pushed_counters={use.table_id: use.counters for use in trainer.sparse_uses},
+        counter_misfits=dict(_counter_misfits(job, trainer)),
+        popularity=CLICKED if counts_clicks else ONLY_SHOWN,
         batch_size=size,
         slots=slots,
         batches=batches,
-        trainer_desc=text_of(descs[index]) if index < len(descs) else None,
+        trainer_desc=text_of(trainer.document) if trainer.document else None,
         sub_block_at=tuple(program.source(branch)) if branch else None,
     )
+
+
+def _counter_misfits(job: SmokeJob, trainer: Trainer) -> Iterator[tuple[int, tuple[str, str]]]:
+    """Such a push corrupts memory or the counts, and what follows is a matter of luck."""
+    accessors = {table.id: table.accessor for table in job.client_tables}
+    for name, use in trainer.sparse.items():
+        if (
+            (accessor := accessors.get(use.table_id))
+            and not use.local
+            and (misfit := use.counter_misfit(accessor))
+        ):
+            cause, fix = _COUNTER_MISFITS[misfit]
+            yield use.table_id, (cause.format(name), fix)
 
 
 def _frozen(program: Program, only_read: set[str]) -> list[str]:

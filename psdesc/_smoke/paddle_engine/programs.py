@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from psdesc._catalog.initializers import CONSTANT
-from psdesc._catalog.ops import FORWARD
+from psdesc._catalog.ops import FORWARD, show_click_names
 from psdesc._program.dataflow import forward_ops, reads
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Program
@@ -27,8 +27,7 @@ def clips_gradients(program: Program) -> bool:
 
 def counted_feeds(program: Program) -> set[str]:
     """The show and click variables, which a ShowClickEntry names in a string."""
-    entries = [str(lookup.op.attrs.get("entry", "")).split(":") for lookup in program.lookups]
-    return {name for kind, *names in entries if kind == "show_click_entry" for name in names}
+    return {name for lookup in program.lookups for name in show_click_names(lookup.op.attrs.get("entry", ""))}
 
 
 def names_in_use(program: Program) -> set[str]:

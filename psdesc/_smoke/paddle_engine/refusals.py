@@ -6,8 +6,6 @@ from typing import Any
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import NOWHERE, Location
-from psdesc._catalog.classes import TABLE_CLASSES
-from psdesc._program.one_ps_layout import remote_lookups
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.paddle_engine.planning import trainer_processes
 from psdesc._smoke.paddle_engine.programs import kept_ops, names_in_use
@@ -45,7 +43,7 @@ def check_job(job: SmokeJob) -> None:
     for program in job.model.programs:
         if program.module is not None:
             raise cannot_run("Paddle cannot train a PyTorch model.", Location(program.file), fix=_USE_TORCH)
-        served = set() if descriptors.mode == "geo" else {lookup.table for lookup in remote_lookups(program)}
+        served = {g.name for g in job.groups if g.kind == "sparse" and job.mode != "geo"}
         held = [program.variables.get(name) for name in sorted(names_in_use(program) - served)]
         check_size(program, [var for var in held if var and var.persistable])
     for document in filter(None, (descriptors.server, descriptors.worker)):
@@ -80,7 +78,7 @@ def _checkpoint_obstacle(job: SmokeJob) -> tuple[str, Location] | None:
     if job.descriptors.mode == "geo":
         return "Paddle saves nothing of a geo table", NOWHERE
     for table in job.descriptors.server_tables:
-        if table.kind and TABLE_CLASSES[table.table_class].on_disk:
+        if table.on_disk:
             return "Paddle's CPU wheel never finishes saving an SSD table", table.node.at("table_class")
         for entry in table.accessor_node.children("table_accessor_save_param"):
             if entry.message.param == 0 and (entry.message.converter or entry.message.deconverter):

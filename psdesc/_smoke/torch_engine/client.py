@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from psdesc._base.cluster import Cluster
-from psdesc._catalog.classes import TABLE_TYPES, TableKind
-from psdesc._catalog.sharding import dense_block, shards_per_server
+from psdesc._catalog.tables import TABLE_TYPES, TableKind, dense_block, shards_per_server
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
 from psdesc._smoke.processes.roles import RoleError
@@ -105,10 +104,8 @@ class Client:
     def _pushable(self, table_id: int, kind: TableKind) -> Table:
         """A client makes a push queue for each table by its `type`."""
         table = self.table(table_id)
-        message = table.node.message
-        written = message.DESCRIPTOR.fields_by_name["type"].enum_type.values_by_number[message.type].name
-        if written != TABLE_TYPES[kind]:
-            cause = f"it pushes to {table.label} as a {kind} table, but its `type` is {written}"
+        if table.type_name != TABLE_TYPES[kind]:
+            cause = f"it pushes to {table.label} as a {kind} table, but its `type` is {table.type_name}"
             raise table_error(table, cause, "type", fix=f"Set it to {TABLE_TYPES[kind]}.")
         return table
 

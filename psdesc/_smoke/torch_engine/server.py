@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._catalog.checkpoints import table_folder
-from psdesc._catalog.classes import BRPC_SERVICE, LOCAL_SERVICE, PSLIB_SERVICE, TABLE_CLASSES
+from psdesc._catalog.tables import BRPC_SERVICE, LOCAL_SERVICE, PSLIB_SERVICE, TABLE_CLASSES
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
 from psdesc._smoke.processes.roles import EndlessWaitError, RoleError

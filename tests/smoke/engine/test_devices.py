@@ -74,10 +74,10 @@ def test_no_step_mixes_devices(case, monkeypatch):
         course = Course(job, 0, link, META)
         worker = Worker(job, client, [course], start_values(job, [course]), META)
         movements.probe(worker, course)
-        before = worker.dense.held(course.wiring.homes)
+        before = worker.dense.held(course.trainer.dense)
         assert worker.step(course, course.batch(0)).is_meta
         _, keys = worker.evaluate(course, {})
-        movements.in_training(worker, course, before, worker.dense.held(course.wiring.homes), keys)
+        movements.in_training(worker, course, before, worker.dense.held(course.trainer.dense), keys)
         # Every row's server reads back as 1, which does not hold every key.
         monkeypatch.setattr(SparseTable, "_local_shards", lambda self, keys, servers: keys * 0)
         checkpoints.load(worker, checkpoints.save(worker, settle=True))

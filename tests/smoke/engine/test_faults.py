@@ -63,7 +63,7 @@ def test_weights_that_end_up_on_their_bounds_are_found(pattern, replacement, tmp
     [
         ("trainer", "^use_cvm: false", "use_cvm: true", "smoke-crash", "`use_cvm` and `no_cvm` leave"),
         ("trainer", "^dump_slot: true", "dump_slot: false", "smoke-crash", "gradients of other columns"),
-        ("trainer", 'label_var_name: "click"', 'label_var_name: "y"', "smoke-crash", "reads `y` as int64"),
+        ("trainer", 'label_var_name: "click"', 'label_var_name: "y"', "smoke-crash", "`y` is not in the program"),
         ("trainer", "push_sparse_table_id: 0", "", "smoke-frozen", "`push_sparse_table_id` does not list"),
         ("trainer", "pull_sparse_table_id: 0", "", "smoke-crash", "nothing pulls sparse table 0"),
         (
@@ -93,7 +93,7 @@ def test_weights_that_end_up_on_their_bounds_are_found(pattern, replacement, tmp
             r"(^ +sparse_grad_name: [^\n]*\n)( +sparse_grad_name: [^\n]*\n)",
             r"\2\1",
             "smoke-crash",
-            "for the ids of",
+            "get another gradient",
         ),
         ("fleet", "learning_rate: 0.05", "learning_rate: -0.05", "smoke-uphill", "the embedx of"),
         ("fleet", 'name: "adam"', 'name: "summary"', "smoke-uphill", "on server 0"),

@@ -9,6 +9,7 @@ import torch
 from psdesc._base.cluster import Cluster
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._descriptors.reader import parse_document, read_descriptors
+from psdesc._job.sparse import SparseUse
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.server import Server
@@ -18,7 +19,6 @@ from psdesc._smoke.torch_engine.tables.rows import signed
 from psdesc._smoke.torch_engine.tables.text import unpack
 from psdesc._smoke.torch_engine.trainer import checkpoints
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
-from psdesc._smoke.torch_engine.wiring.base import SparseUse
 from tests.support import CORPUS
 
 TRACES = {file.stem: json.loads(file.read_text()) for file in sorted((CORPUS / "traces").glob("*.json"))}
@@ -115,7 +115,7 @@ def test_geo_traces_replay(trace, servers):
     document, count = document_of(trace["table"]), trace["trainers"]
     server, _ = cluster(document, servers)
     keys, start = torch.tensor(trace["keys"]), torch.tensor(trace["initial"]["values"])
-    use = SparseUse(table_id=0, slots={}, local=True)
+    use = SparseUse(table_id=0, local=True)
     optimizer = Optimizer(kind="sgd", learning_rate=trace["local_learning_rate"])
     trainers = []
     for rank in range(count):

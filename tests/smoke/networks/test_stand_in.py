@@ -5,8 +5,7 @@ import pickle
 import pytest
 
 from psdesc._descriptors.reader import read_descriptors
-from psdesc._program.one_ps_layout import one_ps_tables
-from psdesc._program.pslib_layout import pslib_tables
+from psdesc._program.tables import one_ps_tables, pslib_tables
 from psdesc._smoke.stand_in import stand_in_model
 from tests.smoke.networks.training import Trainer
 from tests.support import CORPUS

@@ -119,7 +119,7 @@ def test_what_runs_beside_paddle_needs_only_paddles_own_dependencies_and_python_
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module)
     allowed = ("paddle", "numpy", "google.protobuf", "psdesc._smoke.paddle_engine.guest")
-    allowed += ("psdesc._smoke.processes.launcher", "psdesc._smoke.processes.roles")
+    allowed += ("psdesc._smoke.processes.launcher", "psdesc._smoke.processes.roles", "psdesc._catalog.ops")
     foreign = [name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names]
     assert "paddle" in foreign
     assert [name for name in foreign if not name.startswith(allowed)] == []

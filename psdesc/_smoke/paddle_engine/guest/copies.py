@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import paddle
 
+from psdesc._catalog.ops import SEND, gradient_name
 from psdesc._smoke.paddle_engine.guest.movement import DenseWatch
 from psdesc._smoke.paddle_engine.guest.tables import run_op, set_values, values_of
 from psdesc._smoke.paddle_engine.guest.training import Training
@@ -119,11 +120,11 @@ class GeoRows:
         return np.array(tensor)[self.ids]
 
     def touch(self) -> None:
-        scope, gradient = paddle.static.Scope(), self.name + "@GRAD"
+        scope, gradient = paddle.static.Scope(), gradient_name(self.name)
         scope.var(gradient).get_selected_rows().set_rows(self.ids.tolist())
         run_op(
             scope,
-            "send",
+            SEND,
             {"X": gradient},
             ("Out", []),
             send_varnames=[gradient],

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from paddle.distributed.ps.utils.public import get_the_one_recv_context
 
+from psdesc._catalog.ops import gradient_of
 from psdesc._smoke.paddle_engine.guest.fleet_job import Built
 
 
@@ -23,7 +24,7 @@ def layout_of(built: Built, runtime: Any) -> Layout:
     for context in runtime._send_ctx.values():
         table_id = context.table_id()
         if context.is_sparse():
-            name = context.origin_varnames()[0].rpartition("@")[0]
+            name = gradient_of(context.origin_varnames()[0])
             if name in built.plan.trained:
                 layout.sparse[table_id] = name, block.var(name).shape
         elif context.program_id() == id(built.origin) and dense_names.get(table_id):

@@ -80,14 +80,9 @@ class Observer:
             cause = f"Paddle pulls {written} floats for a row of `{name}`, which is {width} wide, so {effect}"
             fix = "Match `embedx_dim` and the accessor to the embedding's width."
             raise RoleError(cause, at, table=table.key, fix=fix)
-        if self._training.plan.has_cvm and not table.counters:
-            cause = f"with a `cvm` op, a push to `{name}` is two floats shorter than its accessor reads"
-            raise RoleError(cause, at, table=table.key, fix="Use `CtrCommonAccessor` for every table.")
-        if table.counters and not self._training.plan.has_cvm:
-            cause = f"rows of `{name}` begin with show and click, so without a `cvm` op gradients miss by two"
-            raise RoleError(
-                cause, at, table=table.key, fix="Use `SparseAccessor`, or pass rows through `cvm`."
-            )
+        if table_id in self._training.plan.counter_misfits:
+            cause, fix = self._training.plan.counter_misfits[table_id]
+            raise RoleError(cause, at, table=table.key, fix=fix)
 
     def _weights(self, table_id: int, ids: Array) -> Array:
         """As the trainer would see them."""
@@ -119,7 +114,7 @@ class Observer:
             watch.expect(evaluation.dense, weights)
         for rows in self._rows:
             ids, gradients = evaluation.sparse[rows.name]
-            counters = self._plan.tables[rows.table_id].counters * self._training.plan.has_cvm
+            counters = self._training.plan.pushed_counters.get(rows.table_id, 0)
             rows.expect(ids, gradients[:, counters:], self._weights(rows.table_id, rows.ids))
         return evaluation.loss
 

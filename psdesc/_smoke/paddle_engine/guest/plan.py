@@ -44,8 +44,10 @@ class ProgramPlan(NamedTuple):
     frozen: list[str]
     statistics: list[str]
     """The variables of `data_norm` layers, to which servers add the gradient."""
-    has_cvm: bool
-    """With a `cvm` op, the gradient of a row begins with show and click."""
+    pushed_counters: dict[int, int]
+    """By sparse table, how many columns of a row's gradient are show and click."""
+    counter_misfits: dict[int, tuple[str, str]]
+    """By sparse table, why its accessor cannot take such a gradient, and the fix."""
     popularity: tuple[float, float]
     """The shows and clicks that a probe gives a fresh row."""
     batch_size: int

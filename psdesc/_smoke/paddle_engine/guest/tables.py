@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import paddle
 
+from psdesc._catalog.ops import SEND, SERVED_PULL, SERVED_PUSH
+
 if TYPE_CHECKING:
     Array = np.ndarray[Any, Any]
 
@@ -55,7 +57,7 @@ class DenseTable:
 
     def push(self, gradient: Array) -> None:
         set_values(self._scope, "values", gradient)
-        run_op(self._scope, "send", {"X": "values"}, ("Out", []), send_varnames=["values"], table_id=self.id)
+        run_op(self._scope, SEND, {"X": "values"}, ("Out", []), send_varnames=["values"], table_id=self.id)
         self._client.client_flush()
 
 
@@ -72,7 +74,7 @@ class SparseTable:
         return int((self._pull(np.ones(1, "int64"), room) != np.float32(_UNWRITTEN)).sum())
 
     def _pull(self, ids: Array, width: int) -> Array:
-        self._run("distributed_lookup_table", ids, np.full((len(ids), width), _UNWRITTEN, "float32"), {})
+        self._run(SERVED_PULL, ids, np.full((len(ids), width), _UNWRITTEN, "float32"), {})
         return values_of(self._scope, "rows").reshape(len(ids), width)
 
     def push(self, ids: Array, gradient: Array, shows: float, clicks: float) -> None:
@@ -80,7 +82,7 @@ class SparseTable:
         for name, count in (("shows", shows), ("clicks", clicks)):
             set_values(self._scope, name, np.full((len(ids), 1), count, "float32"))
         inputs = {"Outputs": "rows", "Shows": "shows", "Clicks": "clicks"}
-        self._run("distributed_push_sparse", ids, gradient, inputs, size=gradient.shape[1], slots=[0])
+        self._run(SERVED_PUSH, ids, gradient, inputs, size=gradient.shape[1], slots=[0])
         self._client.client_flush()
 
     def _run(self, op_type: str, ids: Array, rows: Array, inputs: dict[str, str], **attrs: Any) -> None:

@@ -11,6 +11,7 @@ import paddle
 from google.protobuf import text_format
 from paddle.base.trainer_factory import TrainerFactory
 
+from psdesc._catalog.ops import GRADIENT_SUFFIX, ONE_PS_LOOKUPS, OPTIMIZE, SEND, SERVED_PUSH
 from psdesc._smoke.paddle_engine.guest.datasets import as_lines, fill, in_memory
 from psdesc._smoke.paddle_engine.guest.fleet_job import Built
 from psdesc._smoke.paddle_engine.guest.layout import Layout
@@ -19,10 +20,7 @@ from psdesc._smoke.paddle_engine.guest.tables import CPU, set_values, values_of
 if TYPE_CHECKING:
     from psdesc._smoke.paddle_engine.guest.tables import Array
 
-_GRADIENT = "@GRAD"
-_LOOKUP_GRADIENTS = ("lookup_table_grad", "lookup_table_v2_grad")
-_PUSHES = ("send", "distributed_push_sparse")
-_OPTIMIZE = 2
+_LOOKUP_GRADIENTS = [f"{op}_grad" for op in ONE_PS_LOOKUPS]
 
 
 class Evaluation(NamedTuple):
@@ -118,15 +116,15 @@ class Evaluator:
         self._program = built.main.clone()
         block = self._program.global_block()
         for index, op in reversed(list(enumerate(block.ops))):
-            if op.type in _PUSHES or op.attr("op_role") & _OPTIMIZE:
+            if op.type in (SEND, SERVED_PUSH) or op.attr("op_role") & OPTIMIZE:
                 block._remove_op(index, sync=False)
         self._lookups = [
-            (op.input("W")[0], op.input("Ids")[0], op.input("Out" + _GRADIENT)[0])
+            (op.input("W")[0], op.input("Ids")[0], op.input("Out" + GRADIENT_SUFFIX)[0])
             for op in built.origin.global_block().ops
             if op.type in _LOOKUP_GRADIENTS and op.input("W")[0] in self._widths
         ]
         written = {name for op in block.ops for name in op.output_arg_names}
-        gradients = [name + _GRADIENT for name in dense if name + _GRADIENT in written]
+        gradients = [name + GRADIENT_SUFFIX for name in dense if name + GRADIENT_SUFFIX in written]
         self._fetched = [*built.plan.losses, *gradients, *(name for x in self._lookups for name in x[1:])]
         self._fetched = list(dict.fromkeys(self._fetched))
 
@@ -155,7 +153,9 @@ class Evaluator:
                 np.concatenate([rows.ravel() for _, rows in uses] or [np.empty(0)]).reshape(-1, width),
             )
         loss = sum(float(got[name].mean()) for name in self._training.plan.losses)
-        return Evaluation(loss, {n: got[n + _GRADIENT] for n in self._dense if n + _GRADIENT in got}, sparse)
+        return Evaluation(
+            loss, {n: got[n + GRADIENT_SUFFIX] for n in self._dense if n + GRADIENT_SUFFIX in got}, sparse
+        )
 
 
 def frozen_values(training: Training) -> dict[str, Array]:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._catalog.accessors import DENSE_ACCESSORS, sparse_accessors
-from psdesc._catalog.classes import TableKind
+from psdesc._catalog.tables import DOUBLE_DENSE_ACCESSOR, DOUBLE_DENSE_TABLE, TableKind
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import Table
 from psdesc._smoke.processes.roles import RoleError
@@ -16,12 +16,10 @@ from psdesc._smoke.torch_engine.tables.text import Files
 
 Extra = dict[str, Any]
 """State that Paddle's files omit."""
-DOUBLE_TABLE, _DOUBLE_ACCESSOR = "DownpourDenseDoubleTable", "DownpourDenseValueDoubleAccessor"
-"""PSLib strategies name these, and no public source describes them. They run as the float ones do."""
 
 
 def kind_of(table: Table) -> TableKind | None:
-    return "dense" if (table.dialect, table.table_class) == ("pslib", DOUBLE_TABLE) else table.kind
+    return "dense" if (table.dialect, table.table_class) == ("pslib", DOUBLE_DENSE_TABLE) else table.kind
 
 
 class Placement(NamedTuple):
@@ -76,7 +74,7 @@ def require_known_fields(document: Document) -> None:
 def build_accessor(table: Table) -> list[RowRule]:
     """The rules of the table's accessor. Servers and clients both build every table's."""
     dense = DENSE_ACCESSORS[table.dialect]
-    double = (table.dialect, table.accessor_class) == ("pslib", _DOUBLE_ACCESSOR)
+    double = (table.dialect, table.accessor_class) == ("pslib", DOUBLE_DENSE_ACCESSOR)
     if table.accessor is None and table.accessor_class != dense and not double:
         raise table_error(
             table,

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._catalog.checkpoints import part_file, table_folder
 from psdesc._catalog.initializers import INITIALIZER_ARGUMENTS, Initializer
-from psdesc._catalog.sharding import dense_block, dense_slice
+from psdesc._catalog.tables import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, SUMMARY_DECAY
 from psdesc._descriptors.tables import Table
 from psdesc._smoke.torch_engine.tables import text

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from psdesc._catalog.update_rules import ADAM_DEFAULTS, DenseFormula
+from psdesc._catalog.update_rules import ADAM_DEFAULTS
 
 Vectors = dict[str, Tensor]
 Scalars = dict[str, float]
@@ -65,7 +65,7 @@ def _moving_average(vectors: Vectors, scalars: Scalars, gradient: Tensor) -> Non
     vectors["Param"].lerp_(gradient, 1 - scalars["Momentum"])
 
 
-DENSE_UPDATES: dict[DenseFormula, Callable[[Vectors, Scalars, Tensor], None]] = {
+DENSE_UPDATES: dict[str, Callable[[Vectors, Scalars, Tensor], None]] = {
     "sgd": _sgd,
     "sum": _sum,
     "summary": _summary,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from psdesc._catalog.accessors import COUNTER_COLUMNS
 from psdesc._catalog.checkpoints import part_file, table_folder
-from psdesc._catalog.sharding import shards_per_server, sparse_shards
+from psdesc._catalog.tables import shards_per_server, sparse_shards
 from psdesc._descriptors.tables import Table
 from psdesc._smoke.torch_engine.tables import text
 from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable, build_accessor
@@ -42,8 +42,7 @@ class SparseTable(ServerTable):
         self.divides_by_show = self.accessor.has_embed_w and (
             not self.accessor.counters or getattr(self.statistics, "show_scale", True)
         )
-        # This accessor's rows are made for the GPU: a CPU server never gives them an embedx.
-        self.creates_embedx = table.accessor_class != "CtrDymfAccessor" or place.gpubox
+        self.creates_embedx = place.gpubox or not self.accessor.gpu_only
 
     def pull_sparse(self, keys: Tensor, servers: Tensor) -> Tensor:
         """An unknown key reads as zeros, and so does a missing embedx."""

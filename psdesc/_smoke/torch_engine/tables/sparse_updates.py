@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from psdesc._base.suggest import suggest
+from psdesc._base.wording import suggest
 from psdesc._catalog.update_rules import SPARSE_RULES
 from psdesc._descriptors.tables import SparseRule, Table
 from psdesc._smoke.processes.roles import RoleError

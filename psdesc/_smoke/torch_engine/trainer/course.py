@@ -1,17 +1,22 @@
-"""One program, ready to be trained: its network, its wiring and this trainer's batches."""
+"""One program, ready to be trained: its network, its trainer and this trainer's batches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
 
+from psdesc._base.errors import cannot_run
+from psdesc._base.findings import Location
+from psdesc._catalog.tables import DOUBLE_DENSE_TABLE
+from psdesc._catalog.workers import TAG_VARIABLE
+from psdesc._job.trainer import Trainer
 from psdesc._smoke.data.sizes import batch_size
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.network import Feed
 from psdesc._smoke.networks import build_network
+from psdesc._smoke.processes.roles import RoleError
 from psdesc._smoke.torch_engine.links import Link
-from psdesc._smoke.torch_engine.wiring import wiring_of
-from psdesc._smoke.torch_engine.wiring.pslib import TAG
+from psdesc._smoke.torch_engine.tables.base import require_known_fields
 
 _BATCHES, _MOST_BATCHES = 10, 20
 """A trainer goes round so many, by default and for given steps. The loss is compared on all of them."""
@@ -20,16 +25,18 @@ _BATCHES, _MOST_BATCHES = 10, 20
 class Course:
     def __init__(self, job: SmokeJob, index: int, link: Link, device: torch.device) -> None:
         self.program = program = job.model.programs[index]
-        self.wiring = wiring = wiring_of(job.descriptors, job.model, index)
-        counts = [name for use in wiring.sparse.values() for name in (use.show, use.click) if name]
-        watch = {*counts, *[TAG] * bool(wiring.tags)}
-        self.network = build_network(program, wiring.sparse, skip_ops=wiring.skip_ops, watch=watch)
+        self.trainer = trainer = _runnable_trainer(job, index)
+        counts = [name for use in trainer.sparse.values() for name in (use.show, use.click) if name]
+        watch = {*counts, *[TAG_VARIABLE] * bool(trainer.tags)}
+        self.network = build_network(
+            program, trainer.sparse, skip_ops=list(trainer.block.message.skip_ops), watch=watch
+        )
         self.batch_size = batch_size(program, job.batch_size)
-        self.trained = [name for name in program.trained if name not in wiring.sparse]
+        self.trained = [name for name in program.trained if name not in trainer.sparse]
         """The dense variables that get a gradient."""
         self.trained_tables = [
             name
-            for name in wiring.sparse
+            for name in trainer.sparse
             if not program.variables[name].stop_gradient
             and any(
                 x.output in program.reached_by(loss)
@@ -49,3 +56,46 @@ class Course:
     def variable(self, name: str, feeds: Mapping[str, Feed]) -> Tensor:
         """A feed, or a watched variable of the last forward pass."""
         return (feeds[name].values if name in feeds else self.network.watched[name]).detach()
+
+
+def _runnable_trainer(job: SmokeJob, index: int) -> Trainer:
+    """Raises `RoleError` where Paddle's trainer would not get through its first batch."""
+    trainer, documents, fleet = job.trainer_of(index), job.descriptors.trainer_descs, job.descriptors.fleet
+    if trainer is None:
+        cause = f"there are {len(documents)} TrainerDesc(s), and none for program {index}"
+        raise RoleError(cause, Location(documents[-1].file), fix=f"Add trainer.{index}.prototxt.")
+    if trainer.document:
+        require_known_fields(trainer.document)
+    elif fleet and index >= len(fleet.message.trainer_param):
+        message = f"There is neither a TrainerDesc nor a `trainer_param` for program {index}."
+        raise cannot_run(message, Location(fleet.file), fix="Put trainer.prototxt beside it.")
+    for misfit in trainer.misfits:
+        # This engine stands in for the builds that those modes need.
+        if misfit.kind != "accelerator class" or job.mode not in ("gpubox", "heter"):
+            table = None if misfit.table_id is None else str(misfit.table_id)
+            raise RoleError(misfit.cause, misfit.at, table=table, fix=misfit.fix)
+    return trainer
+
+
+def assumptions(trainer: Trainer) -> Iterator[str]:
+    """Sentences on what this engine does not run as written."""
+    job, desc = trainer.job, trainer.desc
+    if job.descriptors.cluster.heter_trainers and not job.pslib:
+        yield "The heter stages ran on their devices inside the trainers' processes."
+    if job.pslib and desc.copy_table_config.need_copy:
+        yield "`copy_table_config` was not carried out."
+    if job.pslib and desc.adjust_ins_weight_config.need_adjust:
+        yield "`adjust_ins_weight_config` was not carried out: the samples kept their weights."
+    for table in job.tables:
+        if table.table_class == DOUBLE_DENSE_TABLE:
+            yield f"The `{DOUBLE_DENSE_TABLE}` with id {table.id} ran in float32."
+    if trainer.first_pulls and trainer.reports_pushes and desc.pull_dense_param.device_num < desc.thread_num:
+        yield (
+            f"Only `device_num` {desc.pull_dense_param.device_num} of the {desc.thread_num} threads were "
+            "taken to run. More would write past the counters of the thread that pulls dense tables."
+        )
+    for name in (name for name, use in trainer.sparse.items() if use.raw_counters):
+        yield (
+            f"The rows of `{name}` start with show and click, and no `cvm` operator reads them, so they were "
+            "taken as zeros. On a real cluster they grow without bound."
+        )

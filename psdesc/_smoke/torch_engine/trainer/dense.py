@@ -8,9 +8,9 @@ from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
 from psdesc._catalog.optimizers import Optimizer
+from psdesc._job.trainer import DenseUse, Trainer
 from psdesc._smoke.torch_engine.client import Client, Pending
 from psdesc._smoke.torch_engine.trainer.optimizers import STATES, descend
-from psdesc._smoke.torch_engine.wiring.base import DenseUse, Wiring
 
 Gradients = Mapping[str, Tensor]
 """By variable. One that is absent is zero."""
@@ -24,9 +24,9 @@ class Dense:
     drifts = False
     """Whether a copy is the servers' values only up to rounding."""
 
-    def __init__(self, client: Client, values: dict[str, Tensor], wirings: Sequence[Wiring]) -> None:
-        self.client, self.values, self.wirings = client, values, wirings
-        self.homes = list(dict.fromkeys(home for wiring in wirings for home in wiring.homes))
+    def __init__(self, client: Client, values: dict[str, Tensor], trainers: Sequence[Trainer]) -> None:
+        self.client, self.values, self.trainers = client, values, trainers
+        self.homes = list(dict.fromkeys(home for trainer in trainers for home in trainer.dense))
         self._steps = 0
 
     def start(self) -> None:
@@ -35,28 +35,34 @@ class Dense:
             self.client.set_dense(_id(home), self.flat(home))
         self._pull(self.homes)
 
-    def begin_pass(self, wiring: Wiring) -> None:
+    def begin_pass(self, trainer: Trainer) -> None:
         self._steps = 0
-        self._pull(wiring.first_pulls)
+        self._pull(trainer.first_pulls)
 
-    def update(self, wiring: Wiring, gradients: Gradients, batch_size: int, tag: int | None) -> None:
+    def update(self, trainer: Trainer, gradients: Gradients, batch_size: int, tag: int | None) -> None:
         """Ends with a flush. `tag` is the batch's `cond_tag`."""
-        for use in wiring.pushes:
+        for use in trainer.pushes:
             if (
                 tag is None
-                or use.table_id not in wiring.tags.values()
-                or wiring.tags.get(tag) == use.table_id
+                or use.table_id not in trainer.tags.values()
+                or trainer.tags.get(tag) == use.table_id
             ):
                 self._push(
-                    use, self._flat_gradient(use, _scaled(gradients, wiring.scale_datanorm, batch_size))
+                    use,
+                    self._flat_gradient(
+                        use,
+                        _scaled(
+                            gradients, trainer.desc.scale_datanorm if trainer.job.pslib else -1, batch_size
+                        ),
+                    ),
                 )
         self._steps += 1
-        self._pull(() if self._steps % wiring.pull_period else wiring.pulls)
+        self._pull(() if self._steps % trainer.pull_period else trainer.pulls)
 
-    def end_pass(self, wiring: Wiring) -> None:
+    def end_pass(self, trainer: Trainer) -> None:
         """The pull that is due next, if the pass was long enough for any."""
-        if self._steps >= wiring.pull_period:
-            self._pull(wiring.pulls)
+        if self._steps >= trainer.pull_period:
+            self._pull(trainer.pulls)
 
     def held(self, homes: Sequence[DenseUse]) -> list[Tensor]:
         """The true values, on the CPU."""
@@ -110,14 +116,14 @@ class Dense:
 class SyncDense(Dense):
     """The trainers' mean gradient is pushed once, and applied when all have reached the barrier."""
 
-    def update(self, wiring: Wiring, gradients: Gradients, batch_size: int, tag: int | None) -> None:
-        for use in wiring.pushes:
+    def update(self, trainer: Trainer, gradients: Gradients, batch_size: int, tag: int | None) -> None:
+        for use in trainer.pushes:
             mean = self.client.all_reduce(self._flat_gradient(use, gradients) * self.client.share)
             if self.client.link.rank == 0:
                 self._push(use, mean)
-        self.client.barrier(wiring.barrier)
+        self.client.barrier(trainer.job.barrier_id)
         self._steps += 1
-        self._pull(wiring.pulls)
+        self._pull(trainer.pulls)
 
 
 class _Optimized(Dense):
@@ -126,9 +132,9 @@ class _Optimized(Dense):
     sums_statistics = False
 
     def __init__(
-        self, client: Client, values: dict[str, Tensor], wirings: Sequence[Wiring], optimizer: Optimizer
+        self, client: Client, values: dict[str, Tensor], trainers: Sequence[Trainer], optimizer: Optimizer
     ) -> None:
-        super().__init__(client, values, wirings)
+        super().__init__(client, values, trainers)
         self.optimizer = optimizer
         self._own = [{"moments": torch.stack([torch.zeros_like(self.flat(h))] * STATES)} for h in self.homes]
         self._updates = 0
@@ -141,7 +147,7 @@ class _Optimized(Dense):
     def _own_of(self, home: DenseUse) -> dict[str, Tensor]:
         return self._own[self.homes.index(home)]
 
-    def begin_pass(self, wiring: Wiring) -> None:
+    def begin_pass(self, trainer: Trainer) -> None:
         """Nothing pulls in these modes."""
 
     def state(self) -> dict[str, Any]:
@@ -164,10 +170,10 @@ class ReplicatedDense(_Optimized):
     def start(self) -> None:
         """All trainers draw the same start values."""
 
-    def update(self, wiring: Wiring, gradients: Gradients, batch_size: int, tag: int | None) -> None:
+    def update(self, trainer: Trainer, gradients: Gradients, batch_size: int, tag: int | None) -> None:
         self._updates += 1
         self.client.flush()
-        for use in wiring.pushes:
+        for use in trainer.pushes:
             mean = self.client.all_reduce(self._flat_gradient(use, gradients) * self.client.share)
             self._assign(use, self._descend(use, mean))
 
@@ -182,17 +188,17 @@ class GeoDense(_Optimized):
     drifts = True
 
     def start(self) -> None:
-        self.client.barrier(self.wirings[0].barrier)
+        self.client.barrier(self.trainers[0].job.barrier_id)
         super().start()
 
-    def update(self, wiring: Wiring, gradients: Gradients, batch_size: int, tag: int | None) -> None:
+    def update(self, trainer: Trainer, gradients: Gradients, batch_size: int, tag: int | None) -> None:
         self._updates += 1
-        for use in wiring.pushes:
+        for use in trainer.pushes:
             weights, own = self._descend(use, self._flat_gradient(use, gradients)), self._own_of(use)
             ahead = weights - own["seen"]
             self.client.push_dense(_id(use), ahead * self.client.share, queued=False)
             own["ahead"] = ahead * (1 - self.client.share)
-        self._pull(wiring.homes)
+        self._pull(trainer.dense)
 
     def copy(self, home: DenseUse) -> Tensor:
         return self.flat(home) - self._own_of(home).get("ahead", 0)

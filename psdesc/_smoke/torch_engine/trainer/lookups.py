@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.accessors import COUNTER_COLUMNS
+from psdesc._job.sparse import SparseUse
 from psdesc._program.model import Lookup
 from psdesc._smoke.network import Feed
 from psdesc._smoke.networks.ops.lookups import padding_id
 from psdesc._smoke.torch_engine.trainer.course import Course
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows, Rows
-from psdesc._smoke.torch_engine.wiring.base import SparseUse
 
 
 class Fetched(NamedTuple):
@@ -42,14 +42,14 @@ class Lookups:
         asked = []
         for name, indexes in by_table.items():
             keys, positions = torch.cat([requests[i][1] for i in indexes]).cpu().unique(return_inverse=True)
-            later = self._tables[name].fetch(self._course.wiring.sparse[name], keys, start=self._start)
+            later = self._tables[name].fetch(self._course.trainer.sparse[name], keys, start=self._start)
             asked.append((name, indexes, keys, positions, later))
         if remote := [self._tables[name] for name in by_table if not isinstance(self._tables[name], GeoRows)]:
             remote[0].client.flush(alone=True)
         results: dict[int, Tensor] = {}
         for name, indexes, keys, positions, later in asked:
             rows, device = later(), requests[indexes[0]][1].device
-            if self._course.wiring.sparse[name].skips_id_zero:
+            if self._course.trainer.sparse[name].skips_id_zero:
                 rows = rows.masked_fill((keys == 0)[:, None], 0)
             counts = [len(requests[i][1]) for i in indexes]
             parts = rows.to(device).index_select(0, positions.to(device)).split(counts)
@@ -65,7 +65,7 @@ class Lookups:
 
     def records(self, name: str, gradients: Mapping[int, Tensor | None]) -> tuple[Tensor, Tensor] | None:
         """The distinct keys to push, and their summed records. `gradients` are by the `id` of each leaf."""
-        use = self._course.wiring.sparse[name]
+        use = self._course.trainer.sparse[name]
         merged = [
             part for fetched in self.fetched.get(name, ()) if (part := self._merged(use, fetched, gradients))
         ]
@@ -83,7 +83,7 @@ class Lookups:
         pushed = [
             (lookup, positions, gradient)
             for lookup, positions, rows in zip(fetched.lookups, fetched.positions, fetched.rows, strict=True)
-            if lookup.output in use.slots and (gradient := gradients.get(id(rows))) is not None
+            if lookup.output in use.pushed_slots and (gradient := gradients.get(id(rows))) is not None
         ]
         if not pushed:
             return None
@@ -100,7 +100,9 @@ class Lookups:
         slots = torch.full([len(keys)], torch.nan)
         for lookup, at, _ in pushed:
             padding = 0 if use.skips_id_zero else padding_id(lookup.op)
-            slots.index_fill_(0, at if padding is None else at[keys[at] != padding], use.slots[lookup.output])
+            slots.index_fill_(
+                0, at if padding is None else at[keys[at] != padding], use.pushed_slots[lookup.output]
+            )
         met = (~slots.isnan()).nonzero().flatten()
         return keys[met], torch.cat([slots[:, None], total], dim=1).index_select(0, met)
 

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._job.sparse import SparseUse
+from psdesc._job.trainer import DenseUse
 from psdesc._smoke.observations import Movement, Part
 from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, judge_pinning, pinning_bounds
 from psdesc._smoke.torch_engine.tables.rows import keyed_uniform
 from psdesc._smoke.torch_engine.trainer.course import Course
 from psdesc._smoke.torch_engine.trainer.worker import Records, Worker
-from psdesc._smoke.torch_engine.wiring.base import DenseUse, SparseUse
 
 _PROBE_KEYS = 32
 _PROBE_WEIGHT, _PROBE_PUSHES = 0.1875, 8
@@ -28,7 +29,7 @@ def probe_start(course: Course, start: Mapping[str, Tensor]) -> dict[str, Tensor
 def probe(worker: Worker, course: Course) -> list[Movement]:
     """Send a known gradient the way that training does, through a fresh worker: it has no momentum yet."""
     worker.begin_pass(course)
-    wiring, generator = course.wiring, torch.Generator().manual_seed(0)
+    trainer, generator = course.trainer, torch.Generator().manual_seed(0)
     gradients, directions = {}, {}
     for name in (name for name in course.trained if name in worker.values):
         value = worker.values[name].detach()
@@ -39,16 +40,16 @@ def probe(worker: Worker, course: Course) -> list[Movement]:
     records = _known_records(worker, course)
     _make_popular(worker, course, records)
     keys = {name: pushed[0] for name, pushed in records.items()}
-    dense_before, rows_before = worker.dense.held(wiring.homes), held_rows(worker, course, keys)
+    dense_before, rows_before = worker.dense.held(trainer.dense), held_rows(worker, course, keys)
     for push in range(_PROBE_PUSHES):
         worker.apply(course, gradients, {} if push else records)
-    dense_after, rows_after = worker.dense.held(wiring.homes), held_rows(worker, course, keys)
+    dense_after, rows_after = worker.dense.held(trainer.dense), held_rows(worker, course, keys)
     movements = list(_homeless(worker, course))
-    for home, before, after in zip(wiring.homes, dense_before, dense_after, strict=True):
+    for home, before, after in zip(trainer.dense, dense_before, dense_after, strict=True):
         movements += _dense_slices(worker, course, home, after - before, directions)
     for name, (_, pushed) in records.items():
         movements += _sparse_parts(
-            worker, wiring.sparse[name], name, rows_before[name], rows_after[name], pushed
+            worker, trainer.sparse[name], name, rows_before[name], rows_after[name], pushed
         )
     return movements
 
@@ -77,7 +78,7 @@ def _sparse_parts(
 def _known_records(worker: Worker, course: Course) -> Records:
     records = {}
     for name in course.trained_tables:
-        use, keys = course.wiring.sparse[name], torch.arange(1, _PROBE_KEYS + 1)
+        use, keys = course.trainer.sparse[name], torch.arange(1, _PROBE_KEYS + 1)
         if use.local:
             keys = keys[: max(1, course.program.variables[name].shape[0])] - 1
         signs = keyed_uniform(keys, worker.tables[name].width - use.counters, seed=-1).sign()
@@ -91,7 +92,7 @@ def _known_records(worker: Worker, course: Course) -> Records:
 def _make_popular(worker: Worker, course: Course, records: Records) -> None:
     """A row's first push creates it, and its embedx only if the id has been seen enough."""
     for name, (keys, known) in records.items():
-        use = course.wiring.sparse[name]
+        use = course.trainer.sparse[name]
         if not use.local and not use.withheld:
             popular = torch.zeros_like(known)
             popular[:, 1], popular[:, 2] = CLICKED if use.counts_by_gradient or use.click else ONLY_SHOWN
@@ -102,7 +103,7 @@ def _make_popular(worker: Worker, course: Course, records: Records) -> None:
 
 
 def held_rows(worker: Worker, course: Course, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    later = {name: worker.tables[name].held(course.wiring.sparse[name], keys[name]) for name in keys}
+    later = {name: worker.tables[name].held(course.trainer.sparse[name], keys[name]) for name in keys}
     worker.client.flush()
     return {name: rows() for name, rows in later.items()}
 
@@ -112,7 +113,7 @@ def _label(name: str, part: Part) -> str:
 
 
 def _homeless(worker: Worker, course: Course) -> Iterator[Movement]:
-    housed = {name for home in course.wiring.homes for name in home.names}
+    housed = {name for home in course.trainer.dense for name in home.names}
     for name in course.trained:
         if name in worker.values and name not in housed and (size := worker.values[name].numel()):
             cause = "no dense table that this program pushes holds it"
@@ -128,9 +129,9 @@ def _spans(worker: Worker, home: DenseUse) -> Iterator[tuple[str, int, int]]:
 
 
 def _misrouting(course: Course, home: DenseUse) -> str | None:
-    pushed = [use.names for use in course.wiring.pushes if use.table_id == home.table_id]
+    pushed = [use.names for use in course.trainer.pushes if use.table_id == home.table_id]
     if not pushed:
-        return course.wiring.withheld or "the TrainerDesc does not push this table"
+        return course.trainer.withheld or "the TrainerDesc does not push this table"
     return None if pushed[0] == home.names else "`dense_grad_name` does not pair up with the variables"
 
 
@@ -170,16 +171,16 @@ def in_training(
         return Movement(label=label, table_id=table_id, part=part, values=size, still=size, cause=cause)
 
     too_small = "its steps are too small to change a float32"
-    for home, old, new in zip(course.wiring.homes, before, after, strict=True):
+    for home, old, new in zip(course.trainer.dense, before, after, strict=True):
         frozen = old.equal(new) and any((name, "dense") in with_gradient for name in home.names)
         for name, start, end in _spans(worker, home):
             # A running sum rests where its decay equals what a batch adds.
             weight = name in course.trained and not name.endswith(DATA_NORM_SUFFIXES)
             if weight and start < end and old[start:end].equal(new[start:end]):
                 entry = resting(name, f"`{name}`", home.table_id, "dense", end - start, too_small)
-                (stuck if frozen and not course.wiring.tags else unreached).append(entry)
+                (stuck if frozen and not course.trainer.tags else unreached).append(entry)
     for name in course.trained_tables:
-        table, use = worker.tables[name], course.wiring.sparse[name]
+        table, use = worker.tables[name], course.trainer.sparse[name]
         later = table.fetch(use, keys[name], start=True), table.fetch(use, keys[name])
         worker.client.flush()
         for part, columns in table.parts(use).items():

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from psdesc._catalog.accessors import COUNTER_COLUMNS
 from psdesc._catalog.optimizers import Optimizer
+from psdesc._job.sparse import SparseUse
 from psdesc._smoke.observations import Part
 from psdesc._smoke.processes.roles import RoleError
 from psdesc._smoke.torch_engine.client import Client, Pending, SparseRows
 from psdesc._smoke.torch_engine.tables.base import table_error
 from psdesc._smoke.torch_engine.tables.rows import RowStore
 from psdesc._smoke.torch_engine.trainer.optimizers import STATES, descend
-from psdesc._smoke.torch_engine.wiring.base import SparseUse
 
 Later = Callable[[], Tensor]
 """Gives the rows once the client has flushed."""
@@ -43,7 +43,7 @@ class Rows:
 
         def rows() -> Tensor:
             pulled = pending.get().cpu()[:, use.dropped :]
-            if use.hides_counters:
+            if use.raw_counters:
                 pulled[:, : use.counters] = 0
             return pulled
 
@@ -80,7 +80,7 @@ class Rows:
             if table.dialect == "one_ps":
                 raise table_error(table, cause, "accessor.accessor_class", fix=_ACCESSOR_FIX)
             fix = "`dump_slot` and `no_cvm` hold for all tables: give them accessors of one layout."
-            raise RoleError(cause, use.at, table=table.key, fix=fix)
+            raise RoleError(cause, use.entry.at() if use.entry else None, table=table.key, fix=fix)
         self.client.push_sparse(use.table_id, keys, sent)
 
     def begin_pass(self) -> None:

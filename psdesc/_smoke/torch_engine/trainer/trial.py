@@ -18,7 +18,7 @@ from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe, use_threads
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.trainer import checkpoints, movements
-from psdesc._smoke.torch_engine.trainer.course import Course
+from psdesc._smoke.torch_engine.trainer.course import Course, assumptions
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
 from psdesc._smoke.torch_engine.trainer.worker import Worker, start_values
 
@@ -56,7 +56,7 @@ class Trial:
             loss_before=0.0,
             loss_after=0.0,
             pass_starts=[],
-            assumptions=[text for course in self.courses for text in course.wiring.assumptions],
+            assumptions=[text for course in self.courses for text in assumptions(course.trainer)],
         )
         self._examples, self._seconds = 0, 0.0
 
@@ -86,7 +86,7 @@ class Trial:
             self._train(worker, course)
         seen.examples_per_s = self._examples / self._seconds
         seen.used_tables = sorted(
-            {use.table_id for course in self.courses for use in course.wiring.sparse.values()}
+            {use.table_id for course in self.courses for use in course.trainer.sparse.values()}
             | {home.table_id for home in worker.dense.homes if home.table_id is not None}
         )
         if job.save:
@@ -109,7 +109,7 @@ class Trial:
         return None
 
     def _train(self, worker: Worker, course: Course) -> None:
-        seen, homes = self.seen, course.wiring.homes
+        seen, homes = self.seen, course.trainer.dense
         worker.begin_pass(course)
         seen.pass_starts.append(len(seen.losses))
         dense_before = worker.dense.held(homes)
@@ -118,7 +118,7 @@ class Trial:
         for attempt in range(1 if self.job.steps else _ATTEMPTS):
             losses = self._take_steps(worker, course, attempt * self.steps)
             self.reporter.phase("measuring")
-            worker.dense.end_pass(course.wiring)
+            worker.dense.end_pass(course.trainer)
             (before, _), (after, keys) = worker.evaluate(course, weights), worker.evaluate(course)
             gathered = self.client.all_gather([[before, after, *losses], keys])
             before, after, *curve = (
@@ -175,7 +175,7 @@ class Trial:
             if var.is_parameter and name in start and name not in running and name not in course.trained:
                 before[f"`{name}`"] = (None, start[name].cpu())
                 after[f"`{name}`"] = (None, worker.values[name].detach().cpu())
-        for name, use in course.wiring.sparse.items():
+        for name, use in course.trainer.sparse.items():
             if name not in course.trained_tables:
                 for target, at_start in ((before, True), (after, False)):
                     target[f"`{name}`"] = (
@@ -207,7 +207,7 @@ class Trial:
             for name, value in worker.values.items()
         }
         for course, keys in zip(self.courses, self.keys, strict=True):
-            for name, use in course.wiring.sparse.items():
+            for name, use in course.trainer.sparse.items():
                 found[f"`{name}`"] = (use.table_id, worker.tables[name].fetch(use, keys[name])())
         return found
 

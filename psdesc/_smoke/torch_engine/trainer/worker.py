@@ -7,17 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from psdesc._catalog.tables import TRAINER_SIDE_MODES
+from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.job import ASSUMED_OPTIMIZER, SmokeJob
+from psdesc._job.trainer import ASSUMED_OPTIMIZER
+from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.network import Feed
-from psdesc._smoke.processes.roles import RoleError
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.trainer.course import Course
 from psdesc._smoke.torch_engine.trainer.dense import Dense, GeoDense, Gradients, ReplicatedDense, SyncDense
 from psdesc._smoke.torch_engine.trainer.lookups import Lookups
 from psdesc._smoke.torch_engine.trainer.optimizers import check_known
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows, Rows
-from psdesc._smoke.torch_engine.wiring.pslib import TAG
 
 Records = Mapping[str, tuple[Tensor, Tensor]]
 """By sparse parameter, distinct keys and their records: see `Rows.push`."""
@@ -28,11 +29,8 @@ def start_values(job: SmokeJob, courses: Sequence[Course]) -> dict[str, Tensor]:
     for course in courses:
         values = course.network.initial_values(job.seed) | values
     variables = {name: var for course in courses for name, var in course.program.variables.items()}
-    served = {name for course in courses for name in course.wiring.sparse}
-    for wiring in (course.wiring for course in courses):
-        for use in (*wiring.homes, *wiring.pushes, *wiring.first_pulls):
-            if sparse := served.intersection(use.names):
-                raise RoleError(f"dense table {use.table_id} lists `{min(sparse)}`, which is a sparse table")
+    for trainer in (course.trainer for course in courses):
+        for use in (*trainer.dense, *trainer.pushes, *trainer.first_pulls):
             # A table may hold variables that no loss reads.
             values |= {name: torch.zeros(variables[name].shape) for name in use.names if name not in values}
     for name, flat in job.start_values.items():
@@ -59,20 +57,20 @@ class Worker:
         self.dense = self._dense()
         self.tables: dict[str, Rows] = {}
         for course in courses:
-            self.tables |= {n: self._rows(course, n) for n in course.wiring.sparse if n not in self.tables}
+            self.tables |= {n: self._rows(course, n) for n in course.trainer.sparse if n not in self.tables}
         client.tell_servers("restart")
         self.dense.start()
 
     def _dense(self) -> Dense:
-        mode, wirings = self._job.descriptors.mode, [course.wiring for course in self.courses]
-        if mode in ("geo", "gpubox"):
+        mode, trainers = self._job.descriptors.mode, [course.trainer for course in self.courses]
+        if mode in TRAINER_SIDE_MODES:
             check_known(self._optimizer)
             kind = GeoDense if mode == "geo" else ReplicatedDense
-            return kind(self.client, self.values, wirings, self._optimizer)
-        return (SyncDense if mode == "sync" else Dense)(self.client, self.values, wirings)
+            return kind(self.client, self.values, trainers, self._optimizer)
+        return (SyncDense if mode == "sync" else Dense)(self.client, self.values, trainers)
 
     def _rows(self, course: Course, name: str) -> Rows:
-        use, width = course.wiring.sparse[name], course.program.variables[name].shape[-1]
+        use, width = course.trainer.sparse[name], course.program.variables[name].shape[-1]
         if not use.local:
             return Rows(self.client, name, width, use)
         initial = partial(course.network.initial_rows, name, seed=self._job.seed)
@@ -89,7 +87,7 @@ class Worker:
         self.client.tell_servers("mark")
         for table in self.tables.values():
             table.begin_pass()
-        self.dense.begin_pass(course.wiring)
+        self.dense.begin_pass(course.trainer)
 
     def step(self, course: Course, feeds: Mapping[str, Feed]) -> Tensor:
         """Train on one batch. Returns its loss before the update."""
@@ -101,10 +99,10 @@ class Worker:
         by_leaf = dict(zip(map(id, leaves), found, strict=False))
         gradients = {name: g for name, value in weights.items() if (g := by_leaf.get(id(value))) is not None}
         records = {
-            name: merged for name in course.wiring.sparse if (merged := lookups.records(name, by_leaf))
+            name: merged for name in course.trainer.sparse if (merged := lookups.records(name, by_leaf))
         }
         self._note_gradients(course, gradients, records)
-        tag = int(course.variable(TAG, feeds).flatten()[0]) if course.wiring.tags else None
+        tag = int(course.variable(TAG_VARIABLE, feeds).flatten()[0]) if course.trainer.tags else None
         self.apply(course, gradients, records, tag)
         return loss.detach()
 
@@ -112,18 +110,18 @@ class Worker:
         parts = {(name, "dense"): gradient for name, gradient in gradients.items()}
         for name, (_, pushed) in records.items():
             table = self.tables[name]
-            columns = table.parts(course.wiring.sparse[name])
+            columns = table.parts(course.trainer.sparse[name])
             parts |= {(name, part): pushed[:, -table.width :][:, where] for part, where in columns.items()}
         self.with_gradient |= {key for key in parts.keys() - self.with_gradient if parts[key].any()}
 
     def apply(self, course: Course, gradients: Gradients, records: Records, tag: int | None = None) -> None:
         """What a step does with its gradients. All trainers do it together."""
-        for name, use in course.wiring.sparse.items():
+        for name, use in course.trainer.sparse.items():
             if name in records and not use.withheld:
                 self.tables[name].push(use, *records[name])
             self.tables[name].request_changes()
-        self.dense.update(course.wiring, gradients, course.batch_size, tag)
-        for name in course.wiring.sparse:
+        self.dense.update(course.trainer, gradients, course.batch_size, tag)
+        for name in course.trainer.sparse:
             self.tables[name].take_changes()
 
     @torch.no_grad()
@@ -136,7 +134,7 @@ class Worker:
         Counters and statistics stay today's: that they grow is no learning.
         """
         values, losses = {**self.values, **(start or {})}, []
-        keys = {name: [torch.empty(0, dtype=torch.int64)] for name in course.wiring.sparse}
+        keys = {name: [torch.empty(0, dtype=torch.int64)] for name in course.trainer.sparse}
         for feeds in course.batches:
             lookups = Lookups(course, self.tables, feeds, start=start is not None)
             losses += course.network.losses(feeds, values, lookups.fetch_rows, training=False)

@@ -1,18 +1,90 @@
-"""How PSLib's generator groups parameters into tables and numbers them."""
+"""How the generators of both dialects group parameters into tables, and number them."""
 
 from typing import Literal, NamedTuple
 
 from psdesc._base.errors import InputError
 from psdesc._catalog.ops import (
     DATA_NORM_SUFFIXES,
-    GRADIENT_SUFFIX,
+    ONE_PS_LOOKUPS,
     PSLIB_LOOKUPS,
     PSLIB_LOOKUPS_WITH_SLOT_GRADIENTS,
     PULL_SPARSE_OPS,
+    gradient_name,
 )
+from psdesc._catalog.tables import Mode
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Lookup, Model, Program
 from psdesc._program.pslib_rules import MULTI_TASK_REFUSED
+
+
+class TableGroup(NamedTuple):
+    """The parameters that one table holds, in its order."""
+
+    id: int
+    kind: Literal["sparse", "dense", "data_norm"]
+    parameters: tuple[Variable, ...]
+    program: int
+    """For a shared one-PS sparse table, the first program that uses it."""
+    slots: tuple[Lookup, ...] = ()
+    """PSLib: the program's lookups of a sparse table. Those with a gradient come first."""
+    gradients: tuple[str, ...] = ()
+    """PSLib: what is pushed. Those of a dense table are sorted on their own, and need not pair up."""
+    loss: str = ""
+    """PSLib: the one that trains a dense table."""
+    tag: int | None = None
+    """PSLib: the `cond_tag` that selects the table of a multi-task branch."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters)
+
+    @property
+    def name(self) -> str:
+        """Of a sparse table's parameter."""
+        return self.parameters[0].name
+
+    @property
+    def width(self) -> int:
+        """Of a sparse table's rows."""
+        return self.parameters[0].shape[-1]
+
+    @property
+    def size(self) -> int:
+        return sum(parameter.size for parameter in self.parameters)
+
+
+def remote_lookups(program: Program) -> list[Lookup]:
+    """The lookups that make their parameter a sparse table."""
+    return [x for x in program.lookups if x.op.type in ONE_PS_LOOKUPS and x.op.attrs.get("remote_prefetch")]
+
+
+def one_ps_tables(model: Model, mode: Mode, heter_trainers: int = 0) -> list[TableGroup]:
+    """By id. The barrier table takes the next one."""
+    tables: list[TableGroup] = []
+    sparse = [{lookup.table for lookup in remote_lookups(program)} for program in model.programs]
+    numbered = set()
+    for index, program in enumerate(model.programs):
+        for name in program.trained:
+            if name in sparse[index] and name not in numbered:
+                numbered.add(name)
+                tables.append(TableGroup(len(tables), "sparse", (program.variables[name],), index))
+    # Paddle takes a program once for each of its losses.
+    for index, program in [
+        (i, p) for i, p in enumerate(model.programs) for _ in p.losses if mode != "gpubox"
+    ]:
+        dense = [program.variables[name] for name in program.trained if name not in sparse[index]]
+        if mode == "heter" or heter_trainers:
+            for parameter in dense:
+                tables.append(TableGroup(len(tables), "dense", (parameter,), index))
+            continue
+        statistics = tuple(var for var in dense if var.name.endswith(DATA_NORM_SUFFIXES))
+        if dense:
+            weights = tuple(var for var in dense if not var.name.endswith(DATA_NORM_SUFFIXES))
+            tables.append(TableGroup(len(tables), "dense", weights, index))
+        if statistics:
+            tables.append(TableGroup(len(tables), "data_norm", statistics, index))
+    return tables
+
 
 OTHER_BRANCH = -1
 """The tag of a branch that is not chosen by comparing with a constant."""
@@ -22,34 +94,11 @@ _TAG_THE_BRANCHES = (
 )
 
 
-class SparseUse(NamedTuple):
-    """One program's use of a sparse table."""
-
-    id: int
-    parameter: Variable
-    slots: tuple[Lookup, ...]
-    """Those with a gradient come first."""
-    gradients: tuple[str, ...]
-
-
-class DenseGroup(NamedTuple):
-    id: int
-    kind: Literal["dense", "data_norm"]
-    parameters: tuple[Variable, ...]
-    gradients: tuple[str, ...]
-    """Sorted on their own, so they need not pair with `parameters`."""
-    loss: str
-    tag: int | None = None
-    """For the table of a multi-task branch, the `cond_tag` that selects it."""
-
-    @property
-    def size(self) -> int:
-        return sum(parameter.size for parameter in self.parameters)
-
-
 class ProgramTables(NamedTuple):
-    sparse: list[SparseUse]
-    dense: list[DenseGroup]
+    """The PSLib tables of one program."""
+
+    sparse: list[TableGroup]
+    dense: list[TableGroup]
 
 
 class _Branches(NamedTuple):
@@ -59,23 +108,21 @@ class _Branches(NamedTuple):
     """Those of a branch whose tag a later one took, with the tag."""
 
 
-def pslib_sparse_ids(model: Model) -> dict[str, int]:
-    names = dict.fromkeys(name for program in model.programs for name in _distributed_tables(program))
-    return {name: table_id for table_id, name in enumerate(names)}
-
-
 def pslib_tables(model: Model) -> list[ProgramTables]:
     """The tables of each program. Raises `InputError` for branches on which Paddle's generator stops."""
     # Paddle keeps only what it found for the last loss, and splits every program by it.
     branches = [_branches(program) for program in model.programs][-1]
-    sparse_ids = pslib_sparse_ids(model)
+    sparse = dict.fromkeys(name for program in model.programs for name in _distributed_tables(program))
+    sparse_ids = {name: table_id for table_id, name in enumerate(sparse)}
     next_id = len(sparse_ids)
     layouts = []
-    for program in model.programs:
+    for index, program in enumerate(model.programs):
         names = _distributed_tables(program)
-        dense = _dense_groups(program, set(names), next_id, branches)
+        dense = _dense_groups(program, index, set(names), next_id, branches)
         next_id += len(dense)
-        layouts.append(ProgramTables([_sparse_use(program, name, sparse_ids[name]) for name in names], dense))
+        layouts.append(
+            ProgramTables([_sparse_group(program, index, name, sparse_ids[name]) for name in names], dense)
+        )
     return layouts
 
 
@@ -84,7 +131,7 @@ def _distributed_tables(program: Program) -> list[str]:
     return list(dict.fromkeys(lookup.table for lookup in lookups))
 
 
-def _sparse_use(program: Program, name: str, table_id: int) -> SparseUse:
+def _sparse_group(program: Program, index: int, name: str, table_id: int) -> TableGroup:
     # Paddle collects the gradient ops once, after the program's first loss.
     reached = program.reached_by(program.losses[0])
 
@@ -98,23 +145,24 @@ def _sparse_use(program: Program, name: str, table_id: int) -> SparseUse:
 
     lookups = [lookup for lookup in program.lookups_by_table[name] if lookup.op.type in PSLIB_LOOKUPS]
     slots = tuple(sorted(lookups, key=lambda lookup: not has_gradient(lookup)))
-    gradients = tuple(lookup.output + GRADIENT_SUFFIX for lookup in slots if has_gradient(lookup))
-    return SparseUse(table_id, program.variables[name], slots, gradients)
+    gradients = tuple(gradient_name(lookup.output) for lookup in slots if has_gradient(lookup))
+    return TableGroup(table_id, "sparse", (program.variables[name],), index, slots, gradients)
 
 
 def _dense_groups(
-    program: Program, sparse: set[str], first_id: int, branches: _Branches | None
-) -> list[DenseGroup]:
-    groups: list[DenseGroup] = []
+    program: Program, index: int, sparse: set[str], first_id: int, branches: _Branches | None
+) -> list[TableGroup]:
+    groups: list[TableGroup] = []
     earlier: set[str] = set()
-    sparse_gradients = {name + GRADIENT_SUFFIX for name in sparse}
+    sparse_gradients = {gradient_name(name) for name in sparse}
 
     def add(kind: Literal["dense", "data_norm"], names: list[str], tag: int | None = None) -> None:
-        prefix = "grad/" * (1 + program.losses.index(loss))
-        gradients = {(prefix if name in earlier else "") + name + GRADIENT_SUFFIX for name in names}
+        gradients = {
+            gradient_name(name, program.losses.index(loss) if name in earlier else None) for name in names
+        }
         parameters = tuple(program.variables[name] for name in names if name not in sparse)
         listed = tuple(sorted(gradients - sparse_gradients))
-        groups.append(DenseGroup(first_id + len(groups), kind, parameters, listed, loss, tag))
+        groups.append(TableGroup(first_id + len(groups), kind, parameters, index, (), listed, loss, tag))
 
     for loss in program.losses:
         trained = program.parameters_of(loss)

@@ -1,10 +1,14 @@
-"""The class names that Paddle registers."""
+"""The classes of tables and services that Paddle registers, and which server holds what."""
 
 from typing import Literal, NamedTuple
 
 Dialect = Literal["one_ps", "pslib"]
 Mode = Literal["sync", "async", "geo", "gpubox", "heter"]
 TableKind = Literal["sparse", "geo", "dense", "barrier", "graph"]
+
+
+TRAINER_SIDE_MODES = ("geo", "gpubox")
+"""In these, trainers run the optimizer themselves."""
 
 
 class TableClass(NamedTuple):
@@ -26,6 +30,10 @@ TABLE_CLASSES = {
     "DownpourDenseTable": TableClass("pslib", "dense"),
 }
 
+DOUBLE_DENSE_TABLE, DOUBLE_DENSE_ACCESSOR = "DownpourDenseDoubleTable", "DownpourDenseValueDoubleAccessor"
+"""PSLib strategies name these, and no public source describes them."""
+DENSE_TABLE_NAME, BARRIER_TABLE_NAME = "MergedDense", "barrier_table"
+"""The `table_name` of every one-PS dense table, and of the barrier."""
 TABLE_TYPES: dict[TableKind, str] = {
     "sparse": "PS_SPARSE_TABLE",
     "geo": "PS_SPARSE_TABLE",
@@ -59,19 +67,23 @@ SERVICES: dict[Dialect, tuple[Service, ...]] = {
 }
 COORDINATOR_CLIENT = "CoordinatorClient"
 
-TRAINER_CLASSES = ("MultiTrainer", "DistMultiTrainer", "HeterPipelineTrainer")
-DEVICE_WORKERS = (
-    "HogwildWorker",
-    "DownpourLiteWorker",
-    "DownpourWorker",
-    "DownpourWorkerOpt",
-    "HeterSectionWorker",
-)
-GPU_BUILD_TRAINER_CLASSES = ("PSGPUTrainer", "HeterXpuTrainer", "PipelineTrainer")
-GPU_BUILD_DEVICE_WORKERS = ("PSGPUWorker", "HeterCpuWorker", "SectionWorker")
-"""Paddle's source has these, but the CPU wheel does not register them."""
+
+def dense_block(values: int, servers: int) -> int:
+    """The length of a full slice of a dense table."""
+    return values // servers + 1
 
 
-def is_skipped(op_type: str, skip_ops: "list[str] | tuple[str, ...]") -> bool:
-    """Workers match `skip_ops` by substring."""
-    return any(pattern in op_type for pattern in skip_ops)
+def dense_slice(values: int, servers: int, rank: int) -> range:
+    """The positions that server `rank` holds; empty for a server past the end."""
+    block = dense_block(values, servers)
+    return range(min(values, block * rank), min(values, block * (rank + 1)))
+
+
+def shards_per_server(shard_num: int, servers: int) -> int:
+    """A sparse key lies in shard `key % shard_num`, and that on server `shard // shards_per_server`."""
+    return -(-shard_num // servers)
+
+
+def sparse_shards(shard_num: int, servers: int, rank: int) -> range:
+    each = shards_per_server(shard_num, servers)
+    return range(min(shard_num, each * rank), min(shard_num, each * (rank + 1)))

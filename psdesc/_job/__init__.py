@@ -1,0 +1,1 @@
+"""Descriptors and program, resolved once, for every judge to read. A faulty job resolves too."""
