@@ -13,9 +13,9 @@ from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report, has_error
 from psdesc._base.folders import commit
 from psdesc._base.wording import suggest
+from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
 from psdesc._descriptors.job import Descriptors
 from psdesc._project.jobs import ProjectJob
-from psdesc._smoke import checkpoint_folder
 from psdesc._smoke.choices import Device, Engine
 from psdesc._smoke.data.files import file_data
 from psdesc._smoke.data.synthetic import synthetic_data
@@ -91,9 +91,7 @@ def smoke(
         if has_error(findings):
             summary = "No smoke run, because of the errors; `--no-validate` runs it anyway."
             return Report(findings=tuple(dict.fromkeys(findings)), details={"summary": summary})
-        update = (
-            None if save is None else stack.enter_context(checkpoint_folder.checkpoint_update(Path(save)))
-        )
+        update = None if save is None else stack.enter_context(checkpoint_update(Path(save)))
         job = replace(job, save=update.staging if update else None, allow_open_ports=allow_open_ports)
         report = _run(job, engine, on_progress)
         if update and report.passed and any(update.staging.iterdir()):
@@ -142,7 +140,7 @@ def prepare_job(
         )
     model = given or stand_in_model(descriptors)
     if load is not None:
-        checkpoint_folder.check_loadable(Path(load))
+        require_checkpoint(Path(load))
     geo = descriptors.mode == "geo"
     return SmokeJob(
         descriptors=descriptors,

@@ -1,8 +1,9 @@
 """Reading users' files, however they were saved."""
 
+import contextlib
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +16,7 @@ from psdesc._base.rules import OVER_LIMIT, UNREADABLE_FILE
 
 StrPath = str | os.PathLike[str]
 
+GZIP_START = b"\x1f\x8b"
 _LFS_POINTER = b"version https://git-lfs"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 """What editors save, on Chinese and on Western Windows too."""
@@ -38,12 +40,10 @@ def read_bytes(path: Path, *, limit: int, check_start: Callable[[bytes], None] |
     """
     at = Location(str(path))
     try:
-        with path.open("rb") as file:
+        with opened(path) as file:
             if check_start:
                 check_start(file.peek())
             data = _read_within(file, limit)
-    except OSError as error:
-        raise cannot_run(f"Cannot read this file: {error.strerror}.", at) from None
     except MemoryError:
         raise cannot_run("There is not enough memory to read this file.", at) from None
     if data is None:
@@ -101,3 +101,30 @@ def read_text(path: Path, *, limit: int) -> str:
     if text is None:
         raise unreadable(path, "This is a binary file, where text was expected.")
     return text
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[io.BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise cannot_run(f"Cannot read this file: {error.strerror}.", Location(str(path))) from None
+
+
+def read_lines(stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int) -> Iterator[str]:
+    """Of a plain text that may be huge. Only as much is read as is asked for."""
+    import gzip
+    import zlib
+
+    try:
+        source = gzip.GzipFile(fileobj=stream) if gzipped else stream
+        for number, line in enumerate(iter(lambda: source.readline(line_bytes + 1), b""), 1):
+            if b"\0" in line:
+                raise unreadable(file, "This is a binary or UTF-16 file, where Paddle reads plain text.")
+            if len(line) > line_bytes:
+                message = f"The line is longer than the limit of {line_bytes // MIB} MiB."
+                raise InputError(OVER_LIMIT.finding(message, Location(file, number)))
+            yield line.decode(errors="replace")
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise unreadable(file, "This gzip file is cut short or damaged.") from None

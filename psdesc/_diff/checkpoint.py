@@ -1,9 +1,8 @@
 """What a new table makes of the files that an old one saved. None means that it reads them rightly."""
 
-from collections.abc import Sequence
 from itertools import zip_longest
 
-from psdesc._catalog.loading import DENSE_SCALARS, Meaning, dense_columns, is_lone, row_meaning
+from psdesc._checkpoint.layout import Meaning, dense_columns, is_lone
 from psdesc._descriptors.tables import Table
 from psdesc._diff.changes import Effect
 from psdesc._job.tables import JobTable
@@ -45,15 +44,6 @@ def shard_change(old: Table, new: Table) -> Effect:
     return Effect("checkpoint", reason, f"Keep `shard_num: {old.shard_num}`; it need not follow the servers.")
 
 
-def sparse_row(table: Table, *, rules_of: Sequence[Table] = ()) -> list[Meaning] | None:
-    """`rules_of` swaps in the embed rule of one table and the embedx rule of another."""
-    first, last = rules_of or (table, table)
-    if not (table.accessor and first.sparse_rules and last.sparse_rules):
-        return None
-    embed, embedx = first.sparse_rules[0].kind, last.sparse_rules[-1].kind
-    return row_meaning(table.accessor, table.embedx_dim, embed, embedx) if embed and embedx else None
-
-
 def row_change(saved: list[Meaning] | None, read: list[Meaning] | None) -> Effect | None:
     if saved is None or read is None:
         return UNKNOWN_LAYOUT
@@ -92,7 +82,8 @@ def dense_line_change(old: Table, new: Table, servers: tuple[int, int] | None = 
     size = new.fea_dim
     for position in (0, size - 1) if servers else (0,):
         lone = [size > 0 and is_lone(position, size, count) for count in servers] if servers else [False] * 2
-        saved, read = _dense_line(old, lone[0], saving=True), _dense_line(new, lone[1], saving=False)
+        saved = dense_columns(old, lone=lone[0], saving=True)
+        read = dense_columns(new, lone=lone[1], saving=False)
         if saved is None or read is None:
             return None if servers else UNKNOWN_LAYOUT
         if saved == read:
@@ -107,18 +98,3 @@ def dense_line_change(old: Table, new: Table, servers: tuple[int, int] | None = 
             "checkpoint", f"{cause} {lines}, so {ending}.", fix if servers[0] != servers[1] else None
         )
     return None
-
-
-def _dense_line(table: Table, lone: bool, *, saving: bool) -> list[str] | None:
-    rule = table.dense_rule
-    if rule.kind is None:
-        return None
-    if table.dialect == "pslib":
-        return list(rule.kind.saved_columns)
-    common = rule.node.message
-    dims = dict(zip(common.params, common.dims, strict=False))
-    length = dims.get("Param", 0)
-    # In a slice of one value or none, the dims cannot tell a vector from a scalar.
-    vectors = [p for p in common.params if (dims.get(p) == length if length > 1 else p not in DENSE_SCALARS)]
-    scalars = [param for param in common.params if param not in vectors]
-    return dense_columns(rule.kind, vectors or rule.kind.vectors, scalars, lone=lone, saving=saving)

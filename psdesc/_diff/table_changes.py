@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from psdesc._catalog.initializers import Initializer
-from psdesc._catalog.loading import RESUMABLE_SAVE_MODES
 from psdesc._catalog.tables import TABLE_TYPES
+from psdesc._checkpoint.layout import RESUMABLE_SAVE_MODES, row_meaning
 from psdesc._descriptors.tables import SparseRule
 from psdesc._diff import checkpoint
 from psdesc._diff.changes import Change, Effect, Place
@@ -122,7 +122,7 @@ class TableChanges:
         before, after = self.before, self.after
         for delta in self._take("shard_num"):
             yield self._change(delta, checkpoint.shard_change(before, after))
-        broken = checkpoint.row_change(checkpoint.sparse_row(before), checkpoint.sparse_row(after))
+        broken = checkpoint.row_change(row_meaning(before), row_meaning(after))
         for delta in self._take("accessor.embedx_dim"):
             yield self._change(delta, broken or _SAME_ROWS, self._take(*_WIDTHS))
         old, new = before.accessor, after.accessor
@@ -147,8 +147,8 @@ class TableChanges:
             # The new row, had only this rule stayed as it was.
             only_rule = len(after.sparse_rules) == 1
             rules_of = (before, before) if only_rule else (after, before) if index else (before, after)
-            row = checkpoint.sparse_row(after)
-            matters = row is None or row != checkpoint.sparse_row(after, rules_of=rules_of)
+            row = row_meaning(after)
+            matters = row is None or row != row_meaning(after, rules_of=rules_of)
             yield self._change(delta, (broken or checkpoint.UNKNOWN_LAYOUT) if matters else _SAME_ROWS)
             self._compare_blocks(field, before.sparse_rules[index], after.sparse_rules[index])
 

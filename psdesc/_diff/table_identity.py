@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from psdesc._catalog.checkpoints import table_folder
+from psdesc._checkpoint.folder import table_folder
 from psdesc._diff.changes import Change, Effect, Place
 from psdesc._diff.checkpoint import is_saved, no_folder
 from psdesc._diff.matching import Matching

@@ -3,15 +3,15 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.files import unreadable
+from psdesc._base.files import GZIP_START, opened, read_lines, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import MIB
 from psdesc._program.graph import Variable
-from psdesc._program.lines import first_lines
 from psdesc._program.multislot_rules import DATA_LINE
 
 LINE_BYTES = 16 * MIB
@@ -41,13 +41,19 @@ def read_samples(path: Path, slots: Sequence[Variable], *, limit: int) -> Iterat
             )
             raise cannot_run(message, Location(str(path)), fix="Declare it as one of those, and cast it.")
     number = 0
-    for number, line in enumerate(first_lines(path, limit=limit, line_bytes=LINE_BYTES), 1):
+    for number, line in enumerate(_first_lines(path, limit), 1):
         try:
             yield Sample(number, _read_line(line, slots))
         except _Misfit as misfit:
             yield DATA_LINE.finding(misfit.message, Location(str(path), number, misfit.field), fix=misfit.fix)
     if limit and not number:
         raise unreadable(path, "The file is empty.")
+
+
+def _first_lines(path: Path, limit: int) -> Iterator[str]:
+    with opened(path) as file:
+        gzipped = file.peek(len(GZIP_START)).startswith(GZIP_START)
+        yield from islice(read_lines(file, str(path), gzipped=gzipped, line_bytes=LINE_BYTES), limit)
 
 
 def _read_line(line: str, slots: Sequence[Variable]) -> list[list[int] | list[float]]:

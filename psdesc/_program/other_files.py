@@ -3,7 +3,7 @@
 import re
 
 from psdesc._base.errors import InputError
-from psdesc._base.files import unreadable
+from psdesc._base.files import GZIP_START, unreadable
 
 HOW_TO_SAVE = "Save the program with `psdesc.export(program, folder)`, or with `psdesc export`."
 TURN_PIR_OFF = (
@@ -13,7 +13,6 @@ TURN_PIR_OFF = (
 
 _WEIGHTS = (b"\x80", b"\0\0\0\0", b"PK\3\4", b"\x93NUMPY")
 """How a pickle, a tensor of Paddle's, a zip archive and a numpy array begin."""
-_GZIP = b"\x1f\x8b"
 _TEXTS = (
     (r'\A\s*\{\s*"(?s:.*)"(base_code|regions)"', "a Paddle 3 PIR program", f"{TURN_PIR_OFF} {HOW_TO_SAVE}"),
     (r'\A\s*\{\s*"', "JSON", HOW_TO_SAVE),
@@ -34,7 +33,7 @@ def not_a_program(data: bytes, text: str | None, file: str) -> InputError:
     """`text` is `data` decoded, if it is text."""
     if data.startswith(_WEIGHTS):
         what, fix = "most likely saved weights", HOW_TO_SAVE
-    elif data.startswith(_GZIP):
+    elif data.startswith(GZIP_START):
         what, fix = "a gzip file", "Unpack it."
     elif text is None:
         what, fix = "cut short, or of another kind", HOW_TO_SAVE

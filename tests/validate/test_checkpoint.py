@@ -12,6 +12,7 @@ from tests.validate.helpers import BASES, brief
 
 SAVED = CORPUS / "checkpoints/two_servers"
 ROW = "0 0 1.1 2 1 0.1 0.2 0.1 0.1 0.1 0.1 0 0 0 0 0 0 0 0 0.9 0.999"
+SGD = {"name": "sgd", "params": ["Param", "LearningRate"], "dims.1": 1}
 PAIRS = {name: case.values[0] for case in cases("checkpoints") for name in read_case(case.values[0])["pairs"]}
 
 
@@ -36,6 +37,18 @@ def test_the_verdict_is_what_paddle_did_on_loading(name):
     assert after.passed == (case["paddle"] == "loads_same" and case["resume"] == "normal")
 
 
+def test_the_params_decide_the_columns_and_not_the_name_of_the_rule(tmp_path):
+    """Paddle 2.6.2 loads Adam's three columns into an `sgd` table that still lists the moments."""
+    folder = write_edited(SAVED, tmp_path, {"server": {"table1.common.name": "sgd"}}, only="server.prototxt")
+    assert psdesc.validate(folder, checkpoint=SAVED / "model").passed
+
+
+def test_parts_are_unpacked_by_their_names_as_paddle_does(model):
+    part = sorted((model / "000").iterdir())[0]
+    part.write_bytes(gzip.decompress(part.read_bytes()))
+    assert [(f.rule, f.file) for f in check(model).findings] == [("unreadable-file", str(part))]
+
+
 def test_a_fitting_checkpoint_passes_through_the_command():
     done = run_json("validate", SAVED / "server.prototxt", "--checkpoint", SAVED / "model", "--servers", 2)
     assert (done.code, done.findings) == (0, [])
@@ -52,7 +65,7 @@ def test_a_fitting_checkpoint_passes_through_the_command():
             "SparseAdamSGDRule",
         ),
         ({"table0.table_class": "MemorySparseGeoTable"}, "checkpoint-files", "trainer 0"),
-        ({"table1.common.name": "sgd"}, "checkpoint-rows", "`adam`"),
+        ({"table1.common": SGD}, "checkpoint-rows", "`adam`"),
     ],
 )
 def test_a_changed_table_is_told_what_would_fit(edits, rule, fix, tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import NOWHERE, Location
+from psdesc._checkpoint.folder import names_in, table_folders
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.paddle_engine.planning import trainer_processes
 from psdesc._smoke.paddle_engine.programs import kept_ops, names_in_use
@@ -100,7 +101,7 @@ def reason_not_to_save(job: SmokeJob) -> str | None:
 
 
 def _check_file_names(checkpoint: Path) -> None:
-    for file in checkpoint.glob("[0-9]*/*"):
+    for file in (folder / name for folder in table_folders(checkpoint) for name in names_in(folder)):
         if not _PLAIN_FILE_NAME.fullmatch(file.name):
             message = "Paddle would paste this file's name into a shell command."
             raise cannot_run(message, Location(str(file)), fix="Remove it from the checkpoint.")

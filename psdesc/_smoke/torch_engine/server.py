@@ -6,13 +6,14 @@ from typing import Any
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.wording import suggest
-from psdesc._catalog.checkpoints import table_folder
 from psdesc._catalog.tables import BRPC_SERVICE, LOCAL_SERVICE, PSLIB_SERVICE, TABLE_CLASSES
+from psdesc._checkpoint.folder import table_folder
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
 from psdesc._smoke.processes.roles import EndlessWaitError, RoleError
 from psdesc._smoke.torch_engine.tables.base import (
     Extra,
+    Files,
     Placement,
     ServerTable,
     build_accessor,
@@ -23,7 +24,6 @@ from psdesc._smoke.torch_engine.tables.base import (
 from psdesc._smoke.torch_engine.tables.dense import DenseTable
 from psdesc._smoke.torch_engine.tables.geo import GeoTable
 from psdesc._smoke.torch_engine.tables.sparse import SparseTable
-from psdesc._smoke.torch_engine.tables.text import Files
 
 Request = Sequence[Any]
 """An operation, a table's id (None for the server itself), and the arguments."""

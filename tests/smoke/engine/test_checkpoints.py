@@ -8,7 +8,7 @@ import pytest
 
 import psdesc
 from psdesc._api.smoke import prepare_job
-from psdesc._smoke.checkpoint_folder import SIDE_FILE
+from psdesc._checkpoint.folder import SIDE_FILE
 from tests.smoke.engine.jobs import BASES, base, edit, errors, generated, statuses
 from tests.support import CORPUS, run_json
 

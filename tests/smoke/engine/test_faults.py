@@ -63,7 +63,13 @@ def test_weights_that_end_up_on_their_bounds_are_found(pattern, replacement, tmp
     [
         ("trainer", "^use_cvm: false", "use_cvm: true", "smoke-crash", "`use_cvm` and `no_cvm` leave"),
         ("trainer", "^dump_slot: true", "dump_slot: false", "smoke-crash", "gradients of other columns"),
-        ("trainer", 'label_var_name: "click"', 'label_var_name: "y"', "smoke-crash", "`y` is not in the program"),
+        (
+            "trainer",
+            'label_var_name: "click"',
+            'label_var_name: "y"',
+            "smoke-crash",
+            "`y` is not in the program",
+        ),
         ("trainer", "push_sparse_table_id: 0", "", "smoke-frozen", "`push_sparse_table_id` does not list"),
         ("trainer", "pull_sparse_table_id: 0", "", "smoke-crash", "nothing pulls sparse table 0"),
         (

@@ -1,6 +1,7 @@
 """The tables against what Paddle's own servers were recorded doing."""
 
 import functools
+import io
 import json
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from psdesc._base.cluster import Cluster
 from psdesc._catalog.optimizers import Optimizer
+from psdesc._checkpoint.parts import part_lines
 from psdesc._descriptors.reader import parse_document, read_descriptors
 from psdesc._job.sparse import SparseUse
 from psdesc._smoke.torch_engine.client import Client
@@ -16,7 +18,6 @@ from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables import dense_updates
 from psdesc._smoke.torch_engine.tables.base import Placement
 from psdesc._smoke.torch_engine.tables.rows import signed
-from psdesc._smoke.torch_engine.tables.text import unpack
 from psdesc._smoke.torch_engine.trainer import checkpoints
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
 from tests.support import CORPUS
@@ -47,7 +48,7 @@ def assert_close(found, recorded):
 
 def saved_lines(client):
     ((files, _),) = client.tell_servers("save", False)[0].values()
-    return [line for name, data in sorted(files.items()) for line in unpack(name, data, name)]
+    return [line for name, data in sorted(files.items()) for line in part_lines(io.BytesIO(data), name)]
 
 
 def numbers(line):
@@ -162,6 +163,10 @@ def test_unsigned_64_bit_keys_go_to_paddles_shard_and_take_memory_by_count():
     width = 4 + server.tables[0].table.embedx_dim
     client.push_sparse(0, torch.tensor([signed(key) for key in keys]), torch.ones(len(keys), width))
     ((files, _),) = client.tell_servers("save", False)[0].values()
-    found = {int(line.split()[0]): name for name, data in files.items() for line in unpack(name, data, name)}
+    found = {
+        int(line.split()[0]): name
+        for name, data in files.items()
+        for line in part_lines(io.BytesIO(data), name)
+    }
     assert found == {key: f"part-{key % 7 // 3:03d}-{key % 7:05d}.gz" for key in keys}
     assert len(server.tables[0].store.rows) <= 2 * len(keys)

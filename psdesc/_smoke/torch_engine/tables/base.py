@@ -1,19 +1,25 @@
 """What all tables share: their place in the cluster, and the checks that clients make too."""
 
-from typing import Any, NamedTuple
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import torch
+from torch import Tensor
 
+from psdesc._base.errors import InputError
 from psdesc._base.wording import suggest
 from psdesc._catalog.accessors import DENSE_ACCESSORS, sparse_accessors
 from psdesc._catalog.tables import DOUBLE_DENSE_ACCESSOR, DOUBLE_DENSE_TABLE, TableKind
+from psdesc._catalog.update_rules import NUMBER_FORMAT
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import Table
 from psdesc._smoke.processes.roles import RoleError
 from psdesc._smoke.torch_engine.tables.rows import CPU
 from psdesc._smoke.torch_engine.tables.sparse_updates import RowRule
-from psdesc._smoke.torch_engine.tables.text import Files
 
+Files = dict[str, bytes]
+"""The parts of one saved table, by name. They travel between processes, which may share no disk."""
 Extra = dict[str, Any]
 """State that Paddle's files omit."""
 
@@ -83,3 +89,23 @@ def build_accessor(table: Table) -> list[RowRule]:
             fix=suggest(table.accessor_class, [*sparse_accessors(table.dialect), dense]),
         )
     return [RowRule(table, rule) for rule in table.sparse_rules]
+
+
+Line = TypeVar("Line")
+
+
+def saved_lines(
+    read: Callable[[BinaryIO, str], Iterator[Line | None]], data: bytes, file: str
+) -> Iterator[Line]:
+    """`read` is the reader of a dense or of a sparse part."""
+    try:
+        for number, line in enumerate(read(io.BytesIO(data), file), 1):
+            if line is None:
+                raise RoleError(f"line {number} of {file} holds something other than numbers")
+            yield line
+    except InputError:
+        raise RoleError(f"{file} is damaged or cut short") from None
+
+
+def at_file_precision(matrix: Tensor, number_format: str = NUMBER_FORMAT) -> Tensor:
+    return torch.tensor([float(number_format % x) for x in matrix.flatten().tolist()]).view(matrix.shape)

@@ -1,22 +1,28 @@
 """A dense table: one vector, of which each server holds a slice."""
 
+import io
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from psdesc._base.wording import suggest
-from psdesc._catalog.checkpoints import part_file, table_folder
 from psdesc._catalog.initializers import INITIALIZER_ARGUMENTS, Initializer
 from psdesc._catalog.tables import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, SUMMARY_DECAY
+from psdesc._checkpoint.folder import table_folder
+from psdesc._checkpoint.layout import dense_columns
+from psdesc._checkpoint.parts import part_name, read_dense, write_dense
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.torch_engine.tables import text
-from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable
-from psdesc._smoke.torch_engine.tables.dense_updates import DENSE_UPDATES, POWERS, Scalars, Vectors
-
-_UNUSED_COLUMN = "Average"
-"""Written as 0."""
+from psdesc._smoke.torch_engine.tables.base import (
+    Extra,
+    Files,
+    Placement,
+    ServerTable,
+    at_file_precision,
+    saved_lines,
+)
+from psdesc._smoke.torch_engine.tables.dense_updates import DENSE_UPDATES, Scalars, Vectors
 
 
 @dataclass
@@ -24,8 +30,6 @@ class _Slice:
     rank: int
     vectors: Vectors = field(default_factory=dict)
     scalars: Scalars = field(default_factory=dict)
-    columns: list[str] = field(default_factory=list)
-    """Of a line of the checkpoint."""
     waiting: list[Tensor] = field(default_factory=list)
     """The pushes that a sync table holds until the barrier."""
 
@@ -42,7 +46,6 @@ class DenseTable(ServerTable):
         self.rule = table.dense_rule
         self.rule_field = "common" if table.dialect == "one_ps" else "accessor.dense_sgd_param"
         self.sync = table.dialect == "one_ps" and self.rule.node.message.sync
-        self.number = "%f" if self.rule.name == "summary" else text.NUMBER
         build = self._one_ps_slice if table.dialect == "one_ps" else self._pslib_slice
         self.slices = [build(rank) for rank in place.ranks]
 
@@ -54,7 +57,7 @@ class DenseTable(ServerTable):
             raise self._unknown_rule()
         size, kind = len(self._share(rank)), self.rule.kind
         vectors = {name: torch.zeros(size, device=self.place.device) for name in kind.vectors}
-        return _Slice(rank, vectors, dict(self.rule.scalars), list(kind.saved_columns))
+        return _Slice(rank, vectors, dict(self.rule.scalars))
 
     def _one_ps_slice(self, rank: int) -> _Slice:
         common, label = self.rule.node.message, self.table.label
@@ -62,23 +65,21 @@ class DenseTable(ServerTable):
             if (count := len(getattr(common, name))) < len(common.params):
                 cause = f"{label} has {len(common.params)} `params`, and reads past its {count} `{name}`"
                 raise self.error(cause, f"common.{name}", 0, fix=f"Give one of `{name}` to each param.")
-        dims = dict(zip(common.params, common.dims, strict=False))
+        dims = self.table.dims
         if "Param" not in dims:
             raise self.error(f"{label} has no param named `Param` to hold the weights", "common.params", 0)
         scalars = self.rule.kind.scalars if self.rule.kind else ()
         if rank != self.place.file_rank:
             same = [name for name, dim in dims.items() if dim == dims["Param"] and name not in scalars]
             dims |= dict.fromkeys(same, len(self._share(rank)))
-        part = _Slice(rank, columns=[name for name, dim in dims.items() if dim == dims["Param"]])
-        if self.rule.name == "adam_d2sum":
-            part.columns.insert(1, _UNUSED_COLUMN)
+        part = _Slice(rank)
         for index, name in enumerate(common.params):
             values = self._start(index, dims[name], rank)
             if name not in scalars:
                 part.vectors[name] = values.to(self.place.device)
             elif len(values):
                 part.scalars[name] = float(values[0])
-        if self.rule.name == "summary":
+        if self.rule.kind and self.rule.kind.sums_statistics:
             part.scalars["SummaryDecayRate"] = SUMMARY_DECAY
         return part
 
@@ -159,65 +160,63 @@ class DenseTable(ServerTable):
         vectors = {name: part.vectors[name][: len(part)] for name in kind.vectors}
         DENSE_UPDATES[kind.formula](vectors, part.scalars, gradient)
 
-    def _matrix(self, part: _Slice) -> Tensor:
-        columns = [
-            part.vectors[name].cpu()
-            if name in part.vectors
-            else torch.full([len(part)], part.scalars.get(name, 0.0))
-            for name in part.columns
-        ]
-        return torch.stack(columns, dim=1)
+    def _columns(self, part: _Slice, *, saving: bool) -> list[str]:
+        if (columns := dense_columns(self.table, lone=len(part) == 1, saving=saving)) is None:
+            raise self._unknown_rule()
+        return columns
 
-    def _take(self, part: _Slice, matrix: Tensor) -> None:
-        for name, column in zip(part.columns, matrix.T, strict=True):
+    def _take(self, part: _Slice, columns: list[str], matrix: Tensor) -> None:
+        for name, column in zip(columns, matrix.T, strict=True):
             if name in part.vectors:
                 part.vectors[name][: len(column)] = column
             elif name in part.scalars and len(column):
                 part.scalars[name] = float(column[0])
 
-    def save(self, *, settle: bool) -> tuple[text.Files, Extra]:
-        compress, files = self.table.node.message.compress_in_save, {}
+    def save(self, *, settle: bool) -> tuple[Files, Extra]:
+        if (kind := self.rule.kind) is None:
+            raise self._unknown_rule()
+        files, omitted = Files(), Extra()
         for part in self.slices:
-            written = text.format_lines(self._matrix(part), self.number)
-            files[part_file(part.rank, gzip=compress)] = text.pack(written, compress=compress)
+            columns, file = self._columns(part, saving=True), io.BytesIO()
+            filled = {name: torch.full([len(part)], part.scalars.get(name, 0.0)) for name in columns}
+            matrix = torch.stack([part.vectors.get(n, filled[n])[: len(part)].cpu() for n in columns], dim=1)
+            name = part_name(part.rank, gzipped=self.table.node.message.compress_in_save)
+            write_dense(file, name, matrix.tolist(), kind.number_format)
+            files[name] = file.getvalue()
             if settle:
-                self._take(part, text.parse_numbers(written.split(), len(part.columns), self.table.label))
-        unsaved = (part for part in self.slices if POWERS[0] not in part.columns and len(part))
-        powers = [{name: part.scalars[name] for name in POWERS if name in part.scalars} for part in unsaved]
-        return files, powers[0] if powers else {}
+                self._take(part, columns, at_file_precision(matrix, kind.number_format))
+            if len(part) and not omitted:
+                omitted = {
+                    name: part.scalars[name] for name in kind.unsaved if name in part.scalars.keys() - columns
+                }
+        return files, omitted
 
-    def load(self, files: text.Files, extras: list[Extra]) -> None:
+    def load(self, files: Files, extras: list[Extra]) -> None:
         names, folder = sorted(files), table_folder(self.table.id)
         for part in filter(len, self.slices):
             if not names:
                 raise self.error(f"the checkpoint has no folder {folder} for {self.table.label}", "table_id")
-            part.scalars |= {
-                name: value for extra in extras for name, value in extra.items() if name in POWERS
-            }
+            part.scalars |= {name: x for extra in extras for name, x in extra.items() if name in part.scalars}
             each, start = dense_block(self.table.fea_dim, len(names)), self._share(part.rank).start
-            lines: list[str] = []
+            lines: list[list[float]] = []
             for index in range(start // each, min(len(names), (start + len(part) - 1) // each + 1)):
                 file = f"{folder}/{names[index]}"
-                found = text.unpack(file, files[names[index]], file)
-                self._check_lines(found, index, len(names), file, part)
+                found = list(saved_lines(read_dense, files[names[index]], file))
+                self._check_count(len(found), index, len(names), file, part)
                 lines += found[max(0, start - index * each) :]
-            words = " ".join(lines[: len(part)]).split()
-            if len(words) != len(lines[: len(part)]) * len(part.columns):
-                raise self._wrong_columns(f"a line in {folder}", part)
-            self._take(part, text.parse_numbers(words, len(part.columns), f"the folder {folder}"))
+            columns, lines = self._columns(part, saving=False), lines[: len(part)]
+            if any(len(line) != len(columns) for line in lines):
+                cause = f"a line in {folder} does not have the {len(columns)} column(s) of {self.table.label}"
+                fix = "Keep the rule that the checkpoint was saved with, and give no server a single value."
+                raise self.error(cause, f"{self.rule_field}.name", fix=fix)
+            self._take(part, columns, torch.tensor(lines).view(-1, len(columns)))
 
-    def _check_lines(self, lines: list[str], index: int, files: int, file: str, part: _Slice) -> None:
+    def _check_count(self, lines: int, index: int, files: int, file: str, part: _Slice) -> None:
         share = len(dense_slice(self.table.fea_dim, files, index))
         own = (index, files) == (part.rank, self.place.servers)
-        if len(lines) != share and not (own and len(lines) == len(part)):
+        if lines != share and not (own and lines == len(part)):
             cause = (
-                f"{file} has {len(lines)} values, where `fea_dim` {self.table.fea_dim} of {self.table.label} "
+                f"{file} has {lines} values, where `fea_dim` {self.table.fea_dim} of {self.table.label} "
                 f"means {share}; Paddle loads them into the wrong places without a word"
             )
             raise self.error(cause, "accessor.fea_dim", fix="Load a checkpoint of this very model.")
-
-    def _wrong_columns(self, where: str, part: _Slice) -> Exception:
-        cause = f"{where} does not have the {len(part.columns)} column(s) of {self.table.label}"
-        return self.error(
-            cause, f"{self.rule_field}.name", fix="Keep the rule that the checkpoint was saved with."
-        )

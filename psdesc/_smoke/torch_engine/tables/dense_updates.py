@@ -12,7 +12,6 @@ Vectors = dict[str, Tensor]
 Scalars = dict[str, float]
 
 ADAM_THREADS = 10
-POWERS = ("Beta1Pow", "Beta2Pow")
 
 
 def adam(

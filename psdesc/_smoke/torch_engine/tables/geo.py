@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable
+from psdesc._smoke.torch_engine.tables.base import Extra, Files, Placement, ServerTable
 from psdesc._smoke.torch_engine.tables.rows import RowStore, key_mod
-from psdesc._smoke.torch_engine.tables.text import Files
 
 
 class GeoTable(ServerTable):

@@ -1,18 +1,29 @@
 """A sparse table: rows that a first push creates, with their statistics and optimizer state."""
 
 import copy
+import io
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from psdesc._catalog.accessors import COUNTER_COLUMNS
-from psdesc._catalog.checkpoints import part_file, table_folder
 from psdesc._catalog.tables import shards_per_server, sparse_shards
+from psdesc._checkpoint.folder import table_folder
+from psdesc._checkpoint.layout import row_widths
+from psdesc._checkpoint.parts import Row, part_name, read_sparse, write_sparse
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.torch_engine.tables import text
-from psdesc._smoke.torch_engine.tables.base import Extra, Placement, ServerTable, build_accessor
+from psdesc._smoke.torch_engine.tables.base import (
+    Extra,
+    Files,
+    Placement,
+    ServerTable,
+    at_file_precision,
+    build_accessor,
+    saved_lines,
+)
 from psdesc._smoke.torch_engine.tables.rows import RowStore, key_mod, keyed_uniform, signed
 from psdesc._smoke.torch_engine.tables.sparse_updates import RowRule
 
@@ -33,8 +44,7 @@ class SparseTable(ServerTable):
             del self.rules["embed"]
         ends = list(accumulate(column.width for column in layout))
         self.columns = {c.name: slice(end - c.width, end) for c, end in zip(layout, ends, strict=True)}
-        self.width = ends[-1]
-        self.embedx_from = sum(column.width for column in layout if column.part != "embedx")
+        self.embedx_from, self.width = row_widths(layout)
         self.store = RowStore(self.width + 2, place.device)
         self.marked = RowStore(self.width + 2, place.device)
         self.statistics = table.statistics.message
@@ -163,37 +173,32 @@ class SparseTable(ServerTable):
             raise self.error(cause, "shard_num", fix="Give both files the same `shard_num`.")
         return local
 
-    def save(self, *, settle: bool) -> tuple[text.Files, Extra]:
+    def save(self, *, settle: bool) -> tuple[Files, Extra]:
         keys, rows = self.store.keys, self.store.rows[self.store.slots].cpu()
         has_embedx, servers = rows[:, _HAS_EMBEDX] > 0, rows[:, _SERVER].long()
         whole = has_embedx & self._is_due(rows)
         each = shards_per_server(self.table.shard_num, self.place.servers)
         shards = servers * each + self._local_shards(keys, servers) if len(keys) else keys
-        lines: dict[int, list[str]] = defaultdict(list)
+        by_shard: dict[int, list[Row]] = defaultdict(list)
         for chosen, width in ((whole, self.width), (~whole, self.embedx_from)):
-            if not chosen.any():
-                continue
-            written = text.format_lines(rows[chosen, :width]).splitlines(keepends=True)
-            for key, shard, line in zip(keys[chosen].tolist(), shards[chosen].tolist(), written, strict=True):
-                lines[shard].append(f"{key % 2**64} {line}")
+            saved = (keys[chosen].tolist(), shards[chosen].tolist(), rows[chosen, :width].tolist())
+            for key, shard, values in zip(*saved, strict=True):
+                by_shard[shard].append(Row(key % 2**64, values))
             if settle:
-                rows[chosen, :width] = text.at_file_precision(rows[chosen, :width])
+                rows[chosen, :width] = at_file_precision(rows[chosen, :width])
         if settle:
             self.store.write(keys, rows)
-        compress = self.table.node.message.compress_in_save
-        empty = text.pack("", compress=compress)
-        files = {
-            part_file(rank, shard, gzip=compress): (
-                text.pack("".join(lines[shard]), compress=compress) if shard in lines else empty
-            )
-            for rank in self.place.ranks
-            for shard in sparse_shards(self.table.shard_num, self.place.servers, rank)
-        }
+        files, gzipped = {}, self.table.node.message.compress_in_save
+        for rank in self.place.ranks:
+            for shard in sparse_shards(self.table.shard_num, self.place.servers, rank):
+                name, file = part_name(rank, shard, gzipped=gzipped), io.BytesIO()
+                write_sparse(file, name, by_shard.get(shard, ()))
+                files[name] = file.getvalue()
         omitted = has_embedx & ~whole
         extra = {"keys": keys[omitted], "embedx": rows[omitted, self.embedx_from : self.width]}
         return files, extra if omitted.any() else {}
 
-    def load(self, files: text.Files, extras: list[Extra]) -> None:
+    def load(self, files: Files, extras: list[Extra]) -> None:
         count, names = self.table.shard_num, sorted(files)
         if len(names) != count:
             cause = (
@@ -204,15 +209,22 @@ class SparseTable(ServerTable):
                 cause, "shard_num", fix="Keep the `shard_num` that the checkpoint was saved with."
             )
         for rank in self.place.ranks:
-            by_width: dict[int, list[list[str]]] = defaultdict(list)
+            by_width: dict[int, dict[int, Sequence[float]]] = defaultdict(dict)
             for shard in sparse_shards(count, self.place.servers, rank):
                 file = f"{table_folder(self.table.id)}/{names[shard]}"
-                for number, line in enumerate(text.unpack(file, files[names[shard]], file), 1):
-                    words = line.split()
-                    self._check_line(words, f"line {number} of {file}")
-                    by_width[len(words) - 1].append(words)
-            for width, lines in by_width.items():
-                self._restore(lines, width, rank)
+                for number, (key, values) in enumerate(
+                    saved_lines(read_sparse, files[names[shard]], file), 1
+                ):
+                    self._check_width(len(values), f"line {number} of {file}")
+                    by_width[len(values)][signed(key)] = values
+            for width, saved in by_width.items():
+                keys = torch.tensor(list(saved))
+                rows = self._new_rows(keys, torch.full_like(keys, rank))
+                rows[:, :width], rows[:, _HAS_EMBEDX] = (
+                    torch.tensor(list(saved.values())),
+                    width == self.width,
+                )
+                self.store.write(keys, rows)
         for extra in extras:
             slots = self.store.find(extra["keys"])
             if extra["embedx"].shape[1] == self.width - self.embedx_from:
@@ -220,20 +232,11 @@ class SparseTable(ServerTable):
                 self.store.rows[slots[slots > 0], self.embedx_from : self.width] = embedx
                 self.store.rows[slots[slots > 0], _HAS_EMBEDX] = 1
 
-    def _check_line(self, words: list[str], where: str) -> None:
-        if len(words) - 1 not in (self.width, self.embedx_from or self.width) or not words[0].isdecimal():
+    def _check_width(self, width: int, where: str) -> None:
+        if width not in (self.width, self.embedx_from or self.width):
             cause = (
-                f"{where} is not a key and the {self.width} columns of {self.table.label}, but "
-                f"{len(words)} words; Paddle misreads such a line without a word"
+                f"{where} has {width} columns after its key, and not the {self.width} of {self.table.label}; "
+                "Paddle misreads such a line without a word"
             )
             fix = "Keep the accessor, `embedx_dim` and rules that the checkpoint was saved with."
             raise self.error(cause, "accessor", fix=fix)
-
-    def _restore(self, lines: list[list[str]], width: int, rank: int) -> None:
-        by_key = {signed(int(words[0])): words for words in lines}
-        keys = torch.tensor(list(by_key))
-        rows = self._new_rows(keys, torch.full_like(keys, rank))
-        numbers = (word for words in by_key.values() for word in words[1:])
-        rows[:, :width] = text.parse_numbers(numbers, width, f"the checkpoint of {self.table.label}")
-        rows[:, _HAS_EMBEDX] = width == self.width
-        self.store.write(keys, rows)

@@ -2,26 +2,36 @@
 
 from collections.abc import Sequence
 
-from psdesc._catalog.accessors import Accessor
+from psdesc._catalog.accessors import Column
 from psdesc._catalog.tables import dense_block
-from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind, SparseRuleKind
+from psdesc._catalog.update_rules import DENSE_RULES
+from psdesc._descriptors.tables import Table
 
 RESUMABLE_SAVE_MODES = (0, 3)
 """The modes that keep every row. The others write exports for serving."""
-DENSE_SCALARS = frozenset(name for kind in DENSE_RULES["one_ps"].values() for name in kind.scalars)
 
+_SCALARS = frozenset(name for kind in DENSE_RULES["one_ps"].values() for name in kind.scalars)
 Meaning = tuple[str, int]
 """The name and width of a run of columns."""
 
 
-def row_meaning(
-    accessor: Accessor, embedx_dim: int, embed: SparseRuleKind, embedx: SparseRuleKind
-) -> list[Meaning]:
+def row_widths(layout: Sequence[Column]) -> tuple[int, int]:
+    """How many numbers follow a key: in a row without its embedx, and in a whole one."""
+    return sum(c.width for c in layout if c.part != "embedx"), sum(column.width for column in layout)
+
+
+def row_meaning(table: Table, *, rules_of: Sequence[Table] = ()) -> list[Meaning] | None:
     """Equal for two tables exactly when one can resume from the other's rows.
 
     State of one name and width means the same under every rule: each AdaGrad sums squared gradients,
     and on a single weight per-weight and shared state coincide.
+    `rules_of` swaps in the embed rule of one table and the embedx rule of another.
     """
+    (first, last), accessor, embedx_dim = rules_of or (table, table), table.accessor, table.embedx_dim
+    embed = first.rule_of("embed").kind if first.sparse_rules else None
+    embedx = last.rule_of("embedx").kind if last.sparse_rules else None
+    if not (accessor and embed and embedx):
+        return None
     meaning = [(c.name, c.width) for c in accessor.row_layout(embedx_dim, embed, embedx) if c.width]
     if accessor.layout != "double":
         return meaning
@@ -35,17 +45,20 @@ def row_meaning(
     return meaning
 
 
-def dense_columns(
-    kind: DenseRuleKind, vectors: Sequence[str], scalars: Sequence[str], *, lone: bool, saving: bool
-) -> list[str]:
-    """The columns of one line of a one-PS dense table, as it is written or as it is read.
+def dense_columns(table: Table, *, lone: bool, saving: bool) -> list[str] | None:
+    """The columns of one line of a dense table, as it is written or as it is read. None for an unknown rule.
 
-    A server takes each param that is as long as `Param` for a column. Where its slice is one `lone`
+    A one-PS server takes each param that is as long as `Param` for a column. Where its slice is one `lone`
     value, that includes the scalars.
     """
-    if saving and kind.formula == "summary":
-        return list(kind.saved_columns)
-    columns = [*vectors, *scalars] if lone else list(vectors)
+    kind = table.dense_rule.kind
+    if kind is None or table.dialect == "pslib" or (saving and kind.sums_statistics):
+        return list(kind.saved_columns) if kind else None
+    dims = table.dims
+    length = dims.get("Param", 0)
+    # In a slice of one value or none, the dims cannot tell a vector from a scalar.
+    vectors = [name for name in dims if (dims[name] == length if length > 1 else name not in _SCALARS)]
+    columns = list((dims if lone else vectors) or kind.vectors)
     for index, name in enumerate(kind.saved_columns):
         if name not in kind.vectors:
             columns.insert(index, name)

@@ -1,0 +1,1 @@
+"""Paddle's saved tables, read and written as streams. Nothing here needs torch."""

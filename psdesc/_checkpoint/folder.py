@@ -1,0 +1,95 @@
+"""A checkpoint's folder: a numbered folder for each table, and psdesc's side file."""
+
+import os
+import re
+import struct
+import zlib
+from pathlib import Path
+
+from psdesc._base.errors import cannot_run
+from psdesc._base.files import opened, unreadable
+from psdesc._base.findings import Location
+from psdesc._base.folders import FolderUpdate
+from psdesc._base.limits import MIB
+from psdesc._checkpoint.parts import PART_FILE
+
+SIDE_FILE = "psdesc.state"
+"""The state that Paddle's own files omit."""
+FORMAT_VERSION = 1
+_FIRST_LINE = re.compile(rb"psdesc state (\d{1,9})\n")
+_CHECKSUMS = struct.Struct("<II")
+"""After the first line: the CRC-32 of Paddle's files, and of the rest of the side file."""
+_DO_WITHOUT = "Delete it to load Paddle's files alone."
+GIVE_THE_TABLES = "Give the folder that holds `000`, `001` and so on."
+
+
+def table_folder(table_id: int) -> str:
+    return f"{table_id:03d}"
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))  # noqa: PTH208 (there may be many, and only names are needed)
+    except OSError as error:
+        raise cannot_run(f"Cannot read this folder: {error.strerror}.", Location(str(folder))) from None
+
+
+def table_folders(checkpoint: Path) -> list[Path]:
+    return [
+        checkpoint / name
+        for name in names_in(checkpoint)
+        if name.isdecimal() and (checkpoint / name).is_dir()
+    ]
+
+
+def parts_in(folder: Path) -> list[Path]:
+    """Of one table, in the order in which Paddle hands them to servers and shards."""
+    return [folder / name for name in names_in(folder) if PART_FILE.fullmatch(name)]
+
+
+def require_checkpoint(folder: Path) -> None:
+    if not table_folders(folder) and not (folder / SIDE_FILE).exists():
+        raise cannot_run("This folder holds no checkpoint.", Location(str(folder)), fix=GIVE_THE_TABLES)
+
+
+def checkpoint_update(target: Path) -> FolderUpdate:
+    """For a checkpoint that replaces nothing but an older one."""
+    names = names_in(target) if target.is_dir() else []
+    tables = [f.name for f in table_folders(target) if len(parts_in(f)) == len(names_in(f))] if names else []
+    if (target.exists() and not target.is_dir()) or set(names) - {SIDE_FILE, *tables}:
+        message = "This is in the way, and is not a checkpoint."
+        raise cannot_run(message, Location(str(target)), fix="Save to a new folder.")
+    return FolderUpdate(target, names)
+
+
+def write_side_file(checkpoint: Path, state: bytes) -> None:
+    """After the tables' files, to which it is tied."""
+    checksums = _CHECKSUMS.pack(_checksum(checkpoint), zlib.crc32(state))
+    (checkpoint / SIDE_FILE).write_bytes(b"psdesc state %d\n" % FORMAT_VERSION + checksums + state)
+
+
+def read_side_file(checkpoint: Path) -> bytes | None:
+    """None if there is none. Raises `InputError` unless it is whole, and was saved with these tables."""
+    path = checkpoint / SIDE_FILE
+    if not path.exists():
+        return None
+    with opened(path) as file:
+        first_line, checksums, state = file.readline(), file.read(_CHECKSUMS.size), file.read()
+    found = _FIRST_LINE.fullmatch(first_line)
+    if found and int(found[1]) != FORMAT_VERSION:
+        message = f"This side file has format version {int(found[1])}; this psdesc reads {FORMAT_VERSION}."
+        raise unreadable(path, message, "Upgrade psdesc, or delete the file to load Paddle's files alone.")
+    if not found or not state or _CHECKSUMS.unpack(checksums)[1] != zlib.crc32(state):
+        raise unreadable(path, "This side file is damaged or cut short.", _DO_WITHOUT)
+    if _CHECKSUMS.unpack(checksums)[0] != _checksum(checkpoint):
+        raise unreadable(path, "The tables' files have changed since this side file was saved.", _DO_WITHOUT)
+    return state
+
+
+def _checksum(checkpoint: Path) -> int:
+    total = 0
+    for part in (part for folder in table_folders(checkpoint) for part in parts_in(folder)):
+        with opened(part) as file:
+            while chunk := file.read(MIB):
+                total = zlib.crc32(chunk, total)
+    return total
