@@ -8,9 +8,9 @@ from psdesc._base.findings import Finding, Report
 from psdesc._catalog.accessors import DENSE_ACCESSORS
 from psdesc._catalog.tables import BRPC_SERVICE, default_table_class
 from psdesc._descriptors.document import Document
+from psdesc._processes.supervisor import ClusterError
 from psdesc._schema.messages import new_message
 from psdesc._smoke.choices import Device
-from psdesc._smoke.processes.supervisor import ClusterError
 from psdesc._smoke.rules import MACHINE
 from psdesc._smoke.torch_engine.orders import ClusterOrder, ServerOrder
 from psdesc._smoke.torch_engine.run import one_launcher, run_cluster

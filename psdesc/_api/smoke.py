@@ -15,6 +15,7 @@ from psdesc._base.folders import commit
 from psdesc._base.wording import suggest
 from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
 from psdesc._descriptors.job import Descriptors
+from psdesc._processes.supervisor import ClusterError
 from psdesc._project.jobs import ProjectJob
 from psdesc._smoke.choices import Device, Engine
 from psdesc._smoke.data.files import file_data
@@ -22,7 +23,6 @@ from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, OnProgress, SmokeJob, cluster_of
 from psdesc._smoke.limits import BATCH_SIZE, STEPS, check_memory
 from psdesc._smoke.observations import Observations
-from psdesc._smoke.processes.supervisor import ClusterError
 from psdesc._smoke.stand_in import stand_in_model
 from psdesc._smoke.torch_engine.run import one_launcher as one_launcher
 from psdesc._smoke.torch_engine.run import run_on_torch, start_launcher

@@ -1,33 +1,31 @@
 """A PaddleRec model folder, built by Paddle in a process of its own. This runs the user's code."""
 
-import json
 import os
 import pickle
 import re
-import signal
-import subprocess
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from psdesc._base.errors import InputError, PsdescError, cannot_run
-from psdesc._base.files import StrPath, read_bytes, real_path
+from psdesc._base.files import StrPath, read_bytes, read_text, real_path, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
-from psdesc._base.paddle_python import PaddlePython, find_paddle_python
+from psdesc._base.yaml_tree import read_yaml
+from psdesc._paddle.guest.plan import EXPORT, ExportPlan, write_input
+from psdesc._paddle.interpreter import PaddlePython, find_paddle_python
+from psdesc._processes.supervisor import ClusterError, scratch_folder
 from psdesc._program.call_stacks import findable
 from psdesc._program.model import Model
-from psdesc._program.paddlerec_config import config_of
 from psdesc._program.program_desc import read_program
 from psdesc._program.rules import MODEL_NOT_BUILT, PROGRAM_ASSUMPTION
 from psdesc._program.saved import MAIN_FILE, STARTUP_FILE
 
 DEFAULT_CONFIG = "config.yaml"
-_SCRIPT = Path(__file__).with_name("paddlerec_script.py")
 _BUILD_SECONDS = 600
-_LONGEST_CAUSE = 400
 _CONVENTION = (
     "It defines `StaticModel(config)`, with `create_feeds()`, `net(feeds)` and `create_optimizer()`."
 )
@@ -38,19 +36,17 @@ def read_paddlerec(file: Path, strategy: object, paddle_python: StrPath | None) 
     read_bytes(file, limit=YAML_BYTES)
     folder = real_path(file.parent)
     source, findings = _config_source(file, strategy)
-    config = config_of(source, folder)
+    config = _config_of(source, folder)
     python = find_paddle_python(paddle_python, purpose="A PaddleRec model folder")
-    with tempfile.TemporaryDirectory(prefix="psdesc-") as scratch:
-        outcome = _build(python, file, config, Path(scratch))
-        if "error" in outcome:
-            raise _failure(outcome, file, python)
+    with scratch_folder() as scratch:
+        outcome = _build(python, file, config, scratch)
         main, startup = (
-            read_bytes(Path(scratch, name), limit=PROGRAM_BYTES) for name in (MAIN_FILE, STARTUP_FILE)
+            read_bytes(scratch / name, limit=PROGRAM_BYTES) for name in (MAIN_FILE, STARTUP_FILE)
         )
     program, assumed = read_program(main, str(file), startup, str(file))
     if error := outcome.get("optimizer_error"):
         message = (
-            f"`create_optimizer()` fails without a strategy ({_cause(error)}), so the optimizer is "
+            f"`create_optimizer()` fails without a strategy ({error['cause']}), so the optimizer is "
             "assumed to be the config's."
         )
         assumed.append(PROGRAM_ASSUMPTION.finding(message, _place(error, file), severity="warning"))
@@ -75,44 +71,24 @@ def _config_source(file: Path, strategy: object) -> tuple[Path | Mapping[Any, An
 
 
 def _build(python: PaddlePython, file: Path, config: dict[str, Any], scratch: Path) -> dict[str, Any]:
-    folder, log, outcome = real_path(file.parent), scratch / "log", scratch / "outcome.json"
-    # Some ops list their inputs in the order of a set.
-    environment = python.environment() | {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
     try:
-        pickled = pickle.dumps(config, protocol=4)
+        write_input(scratch, ExportPlan(str(real_path(file.parent)), config, (MAIN_FILE, STARTUP_FILE)))
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise cannot_run(f"The config holds a value that cannot be passed to the model: {error}.") from None
     try:
-        with log.open("wb") as output:
-            done = subprocess.run(
-                python.command(_SCRIPT, folder, scratch),
-                input=pickled,
-                stdout=output,
-                stderr=output,
-                cwd=folder,
-                env=environment,
-                timeout=_BUILD_SECONDS,
-                check=False,
-            )
-    except subprocess.TimeoutExpired:
-        message = f"The model was still being built after {_BUILD_SECONDS} s, and was stopped."
-        raise cannot_run(message, Location(str(file))) from None
-    if not outcome.exists():
-        code = done.returncode
-        how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        last = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])[:_LONGEST_CAUSE]
-        message = f"The process that builds the model {how}." + (f" Its last line: {last}" if last else "")
-        raise cannot_run(message, Location(str(file)))
-    result: dict[str, Any] = json.loads(outcome.read_bytes())
-    return result
+        outcome: dict[str, Any] = python.run_alone(scratch, EXPORT, timeout_s=_BUILD_SECONDS)
+    except ClusterError as error:
+        raise cannot_run(error.finding.message, Location(str(file))) from None
+    if "import_error" in outcome:
+        raise cannot_run(f"Paddle cannot be imported in {python.executable}: {outcome['import_error']}.")
+    if "error" in outcome:
+        raise _failure(outcome["error"], file, python)
+    return outcome
 
 
-def _failure(outcome: dict[str, Any], file: Path, python: PaddlePython) -> PsdescError:
-    error = outcome["error"]
-    at, cause = _place(error, file), _cause(error)
-    if not outcome["paddle_imported"]:
-        return cannot_run(f"Paddle cannot be imported in {python.executable}: {cause}.")
-    if error["type"] in ("ModuleNotFoundError", "ImportError"):
+def _failure(error: dict[str, Any], file: Path, python: PaddlePython) -> PsdescError:
+    at, cause = _place(error, file), error["cause"]
+    if error["is_import"]:
         fix = f"Install what it needs for {python.executable}, or use the Paddle that it was written for."
         return cannot_run(f"The model cannot be imported: {cause}.", at, fix=fix)
     fix = "Check this line, and the keys that it reads from the config." if at.line else _CONVENTION
@@ -125,8 +101,41 @@ def _place(error: dict[str, Any], file: Path) -> Location:
     )
 
 
-def _cause(error: dict[str, Any]) -> str:
-    # An error of Paddle's C++ side starts with both call stacks, and ends with the place in its source.
-    text = re.split(r"Error Message Summary:\n-+|\n    (?=\w+Error: )", error["text"])[-1]
-    text = " ".join(re.sub(r"\(at \S+:\d+\)", "", text).split())[:_LONGEST_CAUSE].rstrip(".")
-    return f"{error['type']}: {text}" if text else str(error["type"])
+class _Loader(yaml.SafeLoader):
+    """Types values as PaddleRec's loader does, except that `5e-6` is a number."""
+
+
+def _untagged(loader: _Loader, tag: str, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.SequenceNode):
+        return loader.construct_sequence(node, deep=True)
+    return loader.construct_mapping(node, deep=True) if isinstance(node, yaml.MappingNode) else node.value
+
+
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$", re.ASCII)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
+_Loader.add_multi_constructor("", _untagged)
+
+
+def _config_of(source: Path | Mapping[Any, Any], folder: Path) -> dict[str, Any]:
+    """What PaddleRec hands to the model in `folder`: one flat dict with dotted keys."""
+    if isinstance(source, Mapping):
+        return {**_flat(source), "config_abs_dir": str(folder)}
+    # This names the line of a mistake, and refuses a file whose aliases blow it up.
+    read_yaml(source)
+    try:
+        documents = list(yaml.load_all(read_text(source, limit=YAML_BYTES), _Loader))
+    except (yaml.YAMLError, ValueError) as error:
+        cause = getattr(error, "problem", None) or error
+        raise unreadable(source, f"PaddleRec's YAML loader refuses this file: {cause}.") from None
+    settings = next(document for document in documents if document is not None)
+    return {
+        **_config_of(settings if isinstance(settings, dict) else {}, folder),
+        "yaml_path": str(source.absolute()),
+    }
+
+
+def _flat(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.paddle_python import find_paddle_python
+from psdesc._paddle.guest.plan import SURVEY, Plan, write_input
+from psdesc._paddle.interpreter import find_paddle_python
+from psdesc._paddle.logs import cause_in
+from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
 from psdesc._smoke.job import OnProgress, SmokeJob
-from psdesc._smoke.paddle_engine.guest.plan import SURVEY, Plan
-from psdesc._smoke.paddle_engine.logs import cause_in
 from psdesc._smoke.paddle_engine.refusals import check_survey
 from psdesc._smoke.paddle_engine.watch import BarrierRaceError, Watch
-from psdesc._smoke.processes.supervisor import ClusterError, Launcher, scratch_folder
 
-_SCRIPT = Path(__file__).parent / "guest" / "start.py"
 _ATTEMPTS = 6
 _PORTS = range(20_000, 32_000)
 """Below the ports that Linux gives to outgoing connections."""
@@ -50,7 +49,7 @@ class PaddleClusters:
         for left in (*self.folder.glob("server-*"), *self.folder.glob("trainer-*")):
             shutil.rmtree(left) if left.is_dir() else left.unlink()
         try:
-            plan._replace(ports=_free_ports(len(plan.server_texts))).write(self.folder)
+            write_input(self.folder, plan._replace(ports=_free_ports(len(plan.server_texts))))
         except OSError as error:
             raise cannot_run(f"Cannot write to the temporary folder: {error.strerror}.") from None
         servers = [f"server {rank}" for rank in range(len(plan.server_texts))]
@@ -93,6 +92,5 @@ def _free_ports(count: int) -> tuple[int, ...]:
 def paddle_clusters(job: SmokeJob) -> Iterator[PaddleClusters]:
     """Paddle is being imported when this returns."""
     python = find_paddle_python(job.paddle_python, purpose="The Paddle engine")
-    command = python.command(_SCRIPT, "open" if job.allow_open_ports else "private")
-    with scratch_folder() as folder, Launcher(command, python.environment()) as launcher:
+    with scratch_folder() as folder, python.launcher(allow_open_ports=job.allow_open_ports) as launcher:
         yield PaddleClusters(job, launcher, folder, python.executable)

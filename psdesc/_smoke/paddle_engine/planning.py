@@ -9,6 +9,7 @@ from psdesc._catalog.optimizers import OPTIMIZER_CLASSES
 from psdesc._catalog.tables import dense_block, sparse_shards
 from psdesc._descriptors.tables import Table
 from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
+from psdesc._paddle.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
 from psdesc._program.dataflow import fed_variables
 from psdesc._program.graph import Variable
 from psdesc._program.model import Program
@@ -17,7 +18,6 @@ from psdesc._smoke.data.sizes import batch_size
 from psdesc._smoke.job import DEFAULT_PROCESSES, SmokeJob
 from psdesc._smoke.network import FeedValues
 from psdesc._smoke.observations import Part
-from psdesc._smoke.paddle_engine.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
 from psdesc._smoke.paddle_engine.programs import (
     kept_ops,
     main_part,

@@ -6,10 +6,10 @@ from typing import Any
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import real_path
+from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT
 from psdesc._smoke.job import OnProgress, SmokeJob
 from psdesc._smoke.observations import Comparison, Movement, Observations
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
-from psdesc._smoke.paddle_engine.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT
 from psdesc._smoke.paddle_engine.planning import plan_for
 from psdesc._smoke.paddle_engine.programs import clips_gradients
 from psdesc._smoke.paddle_engine.refusals import check_job, reason_not_to_save

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from psdesc._base.findings import NOWHERE, Finding, Location, Rule
+from psdesc._paddle.guest.plan import JOINING
+from psdesc._paddle.logs import cause_in, complaints, is_dying
+from psdesc._processes.reporter import read_status, role_file
+from psdesc._processes.rules import CRASH, HANG
 from psdesc._smoke import rules
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.paddle_engine.guest.plan import JOINING
-from psdesc._smoke.paddle_engine.logs import cause_in, complaints, is_dying
-from psdesc._smoke.processes.roles import read_status, role_file
 
 _GRACE_S = 1.0
 """If a server's death is behind a trainer's complaint, it shows within this time."""
@@ -33,7 +34,7 @@ class _Logged(NamedTuple):
 _LOGGED = (
     _Logged(
         re.compile(r"pull sparse failed"),
-        rules.HANG,
+        HANG,
         "{role} got stuck while {phase}: a sparse pull failed, after which Paddle sleeps for 300 s.",
         "Give the server's and the worker's descriptor the same sparse tables.",
     ),
@@ -108,7 +109,7 @@ class Watch:
         for role in self._roles:
             if is_dying(log := self._log(role)):
                 phase = read_status(self._folder, role)[0]
-                return rules.CRASH.finding(f"{role.capitalize()} froze while {phase}: {cause_in(log)}.")
+                return CRASH.finding(f"{role.capitalize()} froze while {phase}: {cause_in(log)}.")
         working = [entry for entry in zip(self._trainers, self._statuses, strict=True) if not entry[1][1]]
         role, (phase, _) = (
             working[0] if working else (self._servers[0], read_status(self._folder, self._servers[0]))
@@ -123,10 +124,10 @@ class Watch:
                 message += (
                     f" The barrier table waits for {common.message.trainer_num} trainers of {trainers}."
                 )
-                return rules.HANG.finding(message, common.at("trainer_num"), fix=f"Set it to {trainers}.")
+                return HANG.finding(message, common.at("trainer_num"), fix=f"Set it to {trainers}.")
             if trainers > 1 and self._may_retry and not self._said(self._roles):
                 raise BarrierRaceError
-        return rules.HANG.finding(message + self._said(self._roles)) if quiet_s > _IDLE_S else None
+        return HANG.finding(message + self._said(self._roles)) if quiet_s > _IDLE_S else None
 
     def _is_busy(self, since_s: float) -> bool:
         used = (

@@ -13,7 +13,7 @@ from psdesc._base.cluster import Cluster
 from psdesc._catalog.tables import TABLE_TYPES, TableKind, dense_block, shards_per_server
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
-from psdesc._smoke.processes.roles import RoleError
+from psdesc._processes.reporter import RoleError
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.server import Request, require_service
 from psdesc._smoke.torch_engine.tables.base import build_accessor, ranks_of, require_known_fields, table_error

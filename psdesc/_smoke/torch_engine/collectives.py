@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from psdesc._base.cluster import Cluster
-from psdesc._smoke.processes.roles import Reporter, RoleError
+from psdesc._processes.reporter import Reporter, RoleError
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe
 from psdesc._smoke.torch_engine.links import ClusterLink

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from psdesc._smoke.processes.roles import LostContactError, Reporter
+from psdesc._processes.reporter import LostContactError, Reporter
 from psdesc._smoke.torch_engine import wire
 from psdesc._smoke.torch_engine.server import Request, Server
 

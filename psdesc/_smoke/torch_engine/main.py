@@ -9,9 +9,9 @@ import torch
 import torch.distributed as dist
 
 from psdesc._base.errors import cannot_run
+from psdesc._processes.launcher import serve
+from psdesc._processes.reporter import Reporter
 from psdesc._smoke.networks import op_network  # noqa: F401 (imported once, before the roles are forked)
-from psdesc._smoke.processes.launcher import serve
-from psdesc._smoke.processes.roles import Reporter
 from psdesc._smoke.torch_engine.collectives import CHECKS
 from psdesc._smoke.torch_engine.devices import choose_device, describe, occupy
 from psdesc._smoke.torch_engine.links import ClusterLink, LocalLink

@@ -12,9 +12,9 @@ from typing import Any
 import psdesc
 from psdesc._base.errors import cannot_run
 from psdesc._base.limits import MIB
+from psdesc._processes.supervisor import ClusterError, Launcher, python_command, scratch_folder
 from psdesc._smoke.job import OnProgress, SmokeJob
 from psdesc._smoke.observations import Observations
-from psdesc._smoke.processes.supervisor import ClusterError, Launcher, python_command, scratch_folder
 from psdesc._smoke.torch_engine.orders import DEVICE_FILE, ClusterOrder, Seat, ServerOrder, write_order
 
 _ENVIRONMENT = {
@@ -72,7 +72,7 @@ def start_launcher() -> Launcher:
         if torch is None or torch.origin is None:
             raise cannot_run("The torch engine needs PyTorch.", fix="Run `pip install 'psdesc[smoke]'`.")
         command = python_command(executable, f"{__package__}.main", _import_path(torch.origin))
-        launchers.append(Launcher(command, _ENVIRONMENT))
+        launchers.append(Launcher(command, os.environ | _ENVIRONMENT))
     return launchers[-1]
 
 

@@ -10,7 +10,7 @@ from psdesc._catalog.tables import BRPC_SERVICE, LOCAL_SERVICE, PSLIB_SERVICE, T
 from psdesc._checkpoint.folder import table_folder
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
-from psdesc._smoke.processes.roles import EndlessWaitError, RoleError
+from psdesc._processes.reporter import EndlessWaitError, RoleError
 from psdesc._smoke.torch_engine.tables.base import (
     Extra,
     Files,

@@ -11,8 +11,8 @@ import torch
 
 import psdesc
 from psdesc._api.smoke import prepare_job
+from psdesc._paddle.guest.plan import OWN_CHECKPOINT, SNAPSHOT
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
-from psdesc._smoke.paddle_engine.guest.plan import OWN_CHECKPOINT, SNAPSHOT
 from psdesc._smoke.paddle_engine.planning import plan_for
 from psdesc._smoke.paddle_engine.run import run_on_paddle
 from psdesc._smoke.torch_engine.client import Client

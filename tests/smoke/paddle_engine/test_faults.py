@@ -67,7 +67,7 @@ def test_a_server_that_is_killed_is_named_and_not_the_trainer_that_misses_it(tmp
 
     def kill_a_server(phase, done, total):
         if done == 2:
-            (file,) = Path(tmp_path).glob("psdesc-smoke-*/server-1.pid")
+            (file,) = Path(tmp_path).glob("psdesc-run-*/server-1.pid")
             os.kill(int(file.read_text()), signal.SIGKILL)
 
     report = edited("ctr_2x2", tmp_path / "job", on_progress=kill_a_server, steps=20)

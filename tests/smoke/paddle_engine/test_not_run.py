@@ -106,11 +106,11 @@ def test_an_ordinary_user_gets_a_private_network():
 
 
 def test_what_runs_beside_paddle_needs_only_paddles_own_dependencies_and_python_3_8():
-    smoke = ROOT / "psdesc/_smoke"
-    shared = [smoke / "processes/launcher.py", smoke / "processes/roles.py"]
-    packages = [folder / "__init__.py" for folder in (smoke, smoke / "processes", smoke / "paddle_engine")]
+    shared = ["_processes.launcher", "_processes.reporter", "_catalog.ops"]
+    files = [ROOT / f"psdesc/{name.replace('.', '/')}.py" for name in shared]
+    files += [ROOT / f"psdesc/{package}/__init__.py" for package in ("_processes", "_catalog", "_paddle")]
     imported = set()
-    for file in (*smoke.glob("paddle_engine/guest/*.py"), *shared, *packages):
+    for file in (*ROOT.glob("psdesc/_paddle/guest/*.py"), *files):
         tree = ast.parse(file.read_text(), feature_version=(3, 8))
         tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
         for node in ast.walk(tree):
@@ -118,8 +118,12 @@ def test_what_runs_beside_paddle_needs_only_paddles_own_dependencies_and_python_
                 imported.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module)
-    allowed = ("paddle", "numpy", "google.protobuf", "psdesc._smoke.paddle_engine.guest")
-    allowed += ("psdesc._smoke.processes.launcher", "psdesc._smoke.processes.roles", "psdesc._catalog.ops")
+    allowed = (
+        "paddle",
+        "numpy",
+        "google.protobuf",
+        *(f"psdesc.{name}" for name in (*shared, "_paddle.guest")),
+    )
     foreign = [name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names]
     assert "paddle" in foreign
     assert [name for name in foreign if not name.startswith(allowed)] == []

@@ -14,7 +14,7 @@ from psdesc._catalog.tables import DOUBLE_DENSE_ACCESSOR, DOUBLE_DENSE_TABLE, Ta
 from psdesc._catalog.update_rules import NUMBER_FORMAT
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.processes.roles import RoleError
+from psdesc._processes.reporter import RoleError
 from psdesc._smoke.torch_engine.tables.rows import CPU
 from psdesc._smoke.torch_engine.tables.sparse_updates import RowRule
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from psdesc._base.wording import suggest
 from psdesc._catalog.update_rules import SPARSE_RULES
 from psdesc._descriptors.tables import SparseRule, Table
-from psdesc._smoke.processes.roles import RoleError
+from psdesc._processes.reporter import RoleError
 
 _LARGEST = torch.finfo(torch.float32).max
 _ADAGRAD_V2_EPSILON = 1e-8

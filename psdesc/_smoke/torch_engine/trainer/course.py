@@ -10,11 +10,11 @@ from psdesc._base.findings import Location
 from psdesc._catalog.tables import DOUBLE_DENSE_TABLE
 from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._job.trainer import Trainer
+from psdesc._processes.reporter import RoleError
 from psdesc._smoke.data.sizes import batch_size
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.network import Feed
 from psdesc._smoke.networks import build_network
-from psdesc._smoke.processes.roles import RoleError
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.tables.base import require_known_fields
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from psdesc._catalog.accessors import COUNTER_COLUMNS
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._job.sparse import SparseUse
+from psdesc._processes.reporter import RoleError
 from psdesc._smoke.observations import Part
-from psdesc._smoke.processes.roles import RoleError
 from psdesc._smoke.torch_engine.client import Client, Pending, SparseRows
 from psdesc._smoke.torch_engine.tables.base import table_error
 from psdesc._smoke.torch_engine.tables.rows import RowStore

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._processes.reporter import Reporter
 from psdesc._program.dataflow import forward_ops
 from psdesc._smoke.job import DEFAULT_STEPS, SmokeJob
 from psdesc._smoke.observations import Comparison, Observations
-from psdesc._smoke.processes.roles import Reporter
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe, use_threads
 from psdesc._smoke.torch_engine.links import Link

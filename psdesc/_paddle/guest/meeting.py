@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from psdesc._smoke.paddle_engine.guest.plan import Plan
-from psdesc._smoke.processes.roles import Reporter, role_file
+from psdesc._paddle.guest.plan import Plan
+from psdesc._processes.reporter import Reporter, role_file
 
 _POLL_S = 0.005
 _LISTENING = "0A"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import paddle
 
-from psdesc._smoke.paddle_engine.guest.copies import compare
-from psdesc._smoke.paddle_engine.guest.fleet_job import server_hosts
-from psdesc._smoke.paddle_engine.guest.meeting import Meeting
-from psdesc._smoke.paddle_engine.guest.plan import JOINING, OWN_CHECKPOINT, SNAPSHOT, Plan
-from psdesc._smoke.paddle_engine.guest.tables import DenseTable, SparseTable
-from psdesc._smoke.processes.roles import Reporter
+from psdesc._paddle.guest.copies import compare
+from psdesc._paddle.guest.fleet_job import server_hosts
+from psdesc._paddle.guest.meeting import Meeting
+from psdesc._paddle.guest.plan import JOINING, OWN_CHECKPOINT, SNAPSHOT, Plan
+from psdesc._paddle.guest.tables import DenseTable, SparseTable
+from psdesc._processes.reporter import Reporter
 
 _PRECISION = {"rtol": 1e-5, "atol": 1e-6}
 """The files keep 6 significant digits, and those of a `summary` table 6 decimals."""

@@ -14,9 +14,14 @@ from typing import Any
 
 from psdesc._base.errors import CannotRunError, InputError, cannot_run
 from psdesc._base.findings import Finding, Location
-from psdesc._smoke.processes.launcher import EVENTS_VARIABLE
-from psdesc._smoke.processes.roles import EndlessWaitError, LostContactError, read_status, role_file
-from psdesc._smoke.rules import CRASH, HANG
+from psdesc._processes.reporter import (
+    EVENTS_VARIABLE,
+    EndlessWaitError,
+    LostContactError,
+    read_status,
+    role_file,
+)
+from psdesc._processes.rules import CRASH, HANG
 
 _POLL_S = 0.1
 _GRACE_S = 3.0
@@ -45,7 +50,7 @@ def python_command(python: str, module: str, path: Sequence[str]) -> list[str]:
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
     try:
-        folder = tempfile.TemporaryDirectory(prefix="psdesc-smoke-", ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(prefix="psdesc-run-", ignore_cleanup_errors=True)
     except OSError as error:
         raise cannot_run(f"Cannot make a temporary folder: {error.strerror}.") from None
     with folder as name:
@@ -72,7 +77,7 @@ class Launcher:
                 stderr=self._log,
                 bufsize=0,
                 pass_fds=[their_end],
-                env={**os.environ, **environment, EVENTS_VARIABLE: str(their_end)},
+                env={**environment, EVENTS_VARIABLE: str(their_end)},
                 start_new_session=True,
             )
         except OSError as error:
@@ -167,6 +172,22 @@ class Launcher:
         os.close(self._events)
 
 
+def run_alone(
+    command: Sequence[str], environment: Mapping[str, str], folder: Path, role: str, *, timeout_s: float
+) -> Any:
+    """As `Launcher.run`, for a `command` that plays one role itself. It needs no fork, so no POSIX."""
+    run = _Run(folder, [role], {role}, last_log_line)
+    try:
+        with role_file(folder, role, "log").open("wb") as log:
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            done = subprocess.run(command, env=environment, timeout=timeout_s, check=False, **streams)
+    except subprocess.TimeoutExpired:
+        raise ClusterError(run.stall(timeout_s)) from None
+    event = "finished" if role_file(folder, role, "result").exists() else "exited"
+    run.take({"event": event, "role": role, "code": done.returncode})
+    return run.results[role]
+
+
 def _too_slow(timeout_s: float) -> CannotRunError:
     return cannot_run(f"The engine had not started after {timeout_s:g} s.", fix="Raise `--timeout`.")
 
@@ -188,18 +209,18 @@ class _Run:
             self.suspended[role] = event["suspended"]
         elif kind == "exited" and role not in self.results:
             raise ClusterError(self._death(role, event["code"]))
-        elif kind == "done":
-            self.results[role] = self._result(role)
-            self.pending.discard(role)
-        elif kind == "refused":
-            refusal = self._result(role)
-            error = InputError if refusal["exit_code"] == InputError.exit_code else CannotRunError
-            raise error(*(Finding(**finding) for finding in refusal["findings"]))
-        elif kind == "failed":
-            self._fail(role, self._result(role))
+        elif kind == "finished":
+            self._finish(role, *json.loads(role_file(self.folder, role, "result").read_text()))
 
-    def _result(self, role: str) -> Any:
-        return json.loads(role_file(self.folder, role, "result").read_text())
+    def _finish(self, role: str, how: str, result: Any) -> None:
+        if how == "done":
+            self.results[role] = result
+            self.pending.discard(role)
+        elif how == "refused":
+            error = InputError if result["exit_code"] == InputError.exit_code else CannotRunError
+            raise error(*(Finding(**finding) for finding in result["findings"]))
+        else:
+            self._fail(role, result)
 
     def _while(self, role: str, verb: str) -> str:
         return f"{role.capitalize()} {verb} while {read_status(self.folder, role)[0]}"
@@ -218,10 +239,12 @@ class _Run:
 
     def _death(self, role: str, code: int) -> Finding:
         names = {int(known): known.name for known in signal.Signals}
-        how = f"was killed by {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with {code}"
+        how = (
+            f"was killed by {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with code {code}"
+        )
         log = role_file(self.folder, role, "log")
         cause = self.explain(log.read_text(errors="replace")) if log.exists() else None
-        fix = "If nobody killed it, the machine ran out of memory." if code == -signal.SIGKILL else None
+        fix = "If nobody killed it, the machine ran out of memory." if names.get(-code) == "SIGKILL" else None
         return CRASH.finding(
             f"{self._while(role, how)}{f': {cause}' if cause else ''}".rstrip(".") + ".", fix=fix
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from paddle.distributed.ps.utils.public import get_the_one_recv_context
 
 from psdesc._catalog.ops import gradient_of
-from psdesc._smoke.paddle_engine.guest.fleet_job import Built
+from psdesc._paddle.guest.fleet_job import Built
 
 
 class Layout(NamedTuple):

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 SURVEY = "survey"
 """The role that only reports what this Paddle and this machine can do."""
+EXPORT = "the process that builds the model"
+"""The role that builds a PaddleRec model."""
 GIVEN_CHECKPOINT, OWN_CHECKPOINT, SNAPSHOT = "given", "saved", "snapshot.npz"
 """Names in the run's folder. Paddle pastes paths into shell commands, so it only ever sees these."""
 JOINING = "joining the servers"
@@ -96,10 +98,17 @@ class Plan(NamedTuple):
     reloading: bool = False
     """The second cluster, which only loads what the first one saved."""
 
-    def write(self, folder: Path) -> None:
-        (folder / _FILE).write_bytes(pickle.dumps(self, _PROTOCOL))
 
-    @staticmethod
-    def read(folder: Path) -> Plan:
-        plan: Plan = pickle.loads((folder / _FILE).read_bytes())
-        return plan
+class ExportPlan(NamedTuple):
+    folder: str
+    config: dict[str, Any]
+    files: tuple[str, str]
+    """Where the main and the startup program go, in the run's folder."""
+
+
+def write_input(folder: Path, plan: Plan | ExportPlan) -> None:
+    (folder / _FILE).write_bytes(pickle.dumps(plan, _PROTOCOL))
+
+
+def read_input(folder: Path) -> Any:
+    return pickle.loads((folder / _FILE).read_bytes())

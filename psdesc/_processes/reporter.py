@@ -1,15 +1,19 @@
-"""What a server or trainer process can tell its supervisor."""
+"""What the process of a role can tell its supervisor."""
 
 from __future__ import annotations
 
 import json
 import os
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from psdesc._base.findings import Location
 
+EVENTS_VARIABLE = "PSDESC_EVENTS_FD"
 _LONGEST_TEXT = 600
 """Keeps an event within one atomic write to the pipe that all roles share."""
 _STATUS_BYTES = 120
@@ -34,8 +38,9 @@ class LostContactError(RoleError):
     """A peer went away, so another process is most likely to blame."""
 
 
-def emit(pipe: int, event: str, **fields: Any) -> None:
-    os.write(pipe, json.dumps({"event": event, **fields}).encode() + b"\n")
+def emit(pipe: int | None, event: str, **fields: Any) -> None:
+    if pipe is not None:
+        os.write(pipe, json.dumps({"event": event, **fields}).encode() + b"\n")
 
 
 def role_file(folder: Path, role: str, kind: str) -> Path:
@@ -55,7 +60,8 @@ def read_status(folder: Path, role: str) -> tuple[str, bool]:
 class Reporter:
     """The status lies in a file, so that it can still be read when the process is dead or stuck."""
 
-    def __init__(self, role: str, folder: Path, pipe: int) -> None:
+    def __init__(self, role: str, folder: Path, pipe: int | None = None) -> None:
+        """A role that runs alone has no `pipe`: its supervisor just waits for the process."""
         self.role, self.folder, self._pipe = role, folder, pipe
         self._status = os.open(role_file(folder, role, "status"), os.O_WRONLY | os.O_CREAT, 0o600)
         self.current_phase = ""
@@ -65,15 +71,36 @@ class Reporter:
         """`name` completes "failed while ...", as "training" does."""
         if name != self.current_phase:
             self.current_phase = name
-            os.pwrite(self._status, WORKING + name.encode().ljust(_STATUS_BYTES), 0)
+            self._write_status(WORKING + name.encode().ljust(_STATUS_BYTES))
 
     def waiting(self, for_others: bool) -> None:
-        os.pwrite(self._status, WAITING if for_others else WORKING, 0)
+        self._write_status(WAITING if for_others else WORKING)
+
+    def _write_status(self, start: bytes) -> None:
+        os.lseek(self._status, 0, os.SEEK_SET)
+        os.write(self._status, start)
 
     def progress(self, done: int, total: int) -> None:
         emit(self._pipe, "progress", phase=self.current_phase[:_LONGEST_TEXT], done=done, total=total)
 
     def finish(self, event: str, result: object) -> None:
-        role_file(self.folder, self.role, "result").write_text(json.dumps(result))
+        role_file(self.folder, self.role, "result").write_text(json.dumps([event, result]))
         self.waiting(True)
-        emit(self._pipe, event, role=self.role)
+        emit(self._pipe, "finished", role=self.role)
+
+
+def play(run_role: Callable[[Reporter], object], reporter: Reporter) -> None:
+    """Run a role, and report how it ended. Its result must be JSON-ready."""
+    try:
+        reporter.finish("done", run_role(reporter))
+    except RoleError as error:
+        reporter.finish("failed", {**vars(error), "kind": type(error).__name__})
+    except Exception as error:
+        if hasattr(error, "findings") and hasattr(error, "exit_code"):  # a PsdescError, which needs 3.10
+            findings = [asdict(finding) for finding in error.findings]
+            reporter.finish("refused", {"findings": findings, "exit_code": error.exit_code})
+            return
+        traceback.print_exc()
+        first_line = next(iter(str(error).strip().splitlines()), "")[:300].rstrip(".")
+        cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+        reporter.finish("failed", {**vars(RoleError(cause)), "kind": RoleError.__name__})

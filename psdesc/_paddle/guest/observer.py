@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from psdesc._smoke.paddle_engine.guest.copies import PATIENCE_S, GeoRows, async_copies, geo_copies
-from psdesc._smoke.paddle_engine.guest.layout import Layout
-from psdesc._smoke.paddle_engine.guest.movement import DenseWatch, RowWatch
-from psdesc._smoke.paddle_engine.guest.plan import Plan, TablePlan
-from psdesc._smoke.paddle_engine.guest.tables import DenseTable, SparseTable, values_of
-from psdesc._smoke.paddle_engine.guest.training import Evaluation, Evaluator, Training
-from psdesc._smoke.processes.roles import RoleError
+from psdesc._paddle.guest.copies import PATIENCE_S, GeoRows, async_copies, geo_copies
+from psdesc._paddle.guest.layout import Layout
+from psdesc._paddle.guest.movement import DenseWatch, RowWatch
+from psdesc._paddle.guest.plan import Plan, TablePlan
+from psdesc._paddle.guest.tables import DenseTable, SparseTable, values_of
+from psdesc._paddle.guest.training import Evaluation, Evaluator, Training
+from psdesc._processes.reporter import RoleError
 
 if TYPE_CHECKING:
-    from psdesc._smoke.paddle_engine.guest.tables import Array
+    from psdesc._paddle.guest.tables import Array
 
 _WATCHED_ROWS = 4096
 _SPARE_FLOATS = 16

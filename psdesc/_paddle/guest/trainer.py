@@ -8,23 +8,16 @@ import numpy as np
 import paddle
 from paddle.distributed import fleet
 
-from psdesc._smoke.paddle_engine.guest.copies import compare
-from psdesc._smoke.paddle_engine.guest.fleet_job import minimize
-from psdesc._smoke.paddle_engine.guest.layout import layout_of
-from psdesc._smoke.paddle_engine.guest.meeting import Meeting
-from psdesc._smoke.paddle_engine.guest.movement import with_causes
-from psdesc._smoke.paddle_engine.guest.observer import Observer
-from psdesc._smoke.paddle_engine.guest.plan import (
-    GIVEN_CHECKPOINT,
-    JOINING,
-    LOCK_STEPS,
-    OWN_CHECKPOINT,
-    SNAPSHOT,
-    Plan,
-)
-from psdesc._smoke.paddle_engine.guest.tables import CPU
-from psdesc._smoke.paddle_engine.guest.training import Evaluator, Training, frozen_values
-from psdesc._smoke.processes.roles import Reporter, RoleError
+from psdesc._paddle.guest.copies import compare
+from psdesc._paddle.guest.fleet_job import minimize
+from psdesc._paddle.guest.layout import layout_of
+from psdesc._paddle.guest.meeting import Meeting
+from psdesc._paddle.guest.movement import with_causes
+from psdesc._paddle.guest.observer import Observer
+from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, JOINING, LOCK_STEPS, OWN_CHECKPOINT, SNAPSHOT, Plan
+from psdesc._paddle.guest.tables import CPU
+from psdesc._paddle.guest.training import Evaluator, Training, frozen_values
+from psdesc._processes.reporter import Reporter, RoleError
 
 
 def train(plan: Plan, rank: int, reporter: Reporter) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from psdesc._smoke.paddle_engine.guest.plan import Feed
-from psdesc._smoke.paddle_engine.guest.tables import CPU
+from psdesc._paddle.guest.plan import Feed
+from psdesc._paddle.guest.tables import CPU
 
 _FILE = "samples.txt"
 

@@ -14,12 +14,12 @@ import numpy as np
 import paddle
 
 from psdesc._catalog.ops import SEND, gradient_name
-from psdesc._smoke.paddle_engine.guest.movement import DenseWatch
-from psdesc._smoke.paddle_engine.guest.tables import run_op, set_values, values_of
-from psdesc._smoke.paddle_engine.guest.training import Training
+from psdesc._paddle.guest.movement import DenseWatch
+from psdesc._paddle.guest.tables import run_op, set_values, values_of
+from psdesc._paddle.guest.training import Training
 
 if TYPE_CHECKING:
-    from psdesc._smoke.paddle_engine.guest.tables import Array
+    from psdesc._paddle.guest.tables import Array
 
 PATIENCE_S = 5.0
 _LONGEST_WAIT_S, _MOST_STEPS = 5.0, 10_000

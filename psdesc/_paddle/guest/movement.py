@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from psdesc._smoke.paddle_engine.guest.plan import TablePlan
-from psdesc._smoke.paddle_engine.guest.tables import DenseTable, SparseTable
+from psdesc._paddle.guest.plan import TablePlan
+from psdesc._paddle.guest.tables import DenseTable, SparseTable
 
 if TYPE_CHECKING:
-    from psdesc._smoke.paddle_engine.guest.tables import Array
+    from psdesc._paddle.guest.tables import Array
 
 _TELLING = 0.01
 """A gradient of this share of its weight changes a float32 at any learning rate that is in use."""

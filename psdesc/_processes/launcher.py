@@ -17,13 +17,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from psdesc._smoke.processes.roles import Reporter, RoleError, emit, role_file
+from psdesc._processes.reporter import EVENTS_VARIABLE, Reporter, emit, play, role_file
 
-EVENTS_VARIABLE = "PSDESC_EVENTS_FD"
 _PR_SET_PDEATHSIG = 1
 _SLACK_S = 30
 
@@ -106,7 +104,7 @@ def _fork(run_role: Callable[[Reporter], object], role: str, request: dict[str, 
         os.dup2(log, 2)
         with contextlib.suppress(OSError):
             os.chdir(request["cwd"])
-        _play(run_role, Reporter(role, folder, pipe))
+        play(run_role, Reporter(role, folder, pipe))
         while True:  # leaving now would look like a death to the peers that are still at work
             signal.pause()
     except BaseException:
@@ -122,19 +120,3 @@ def _end_with(launcher: int, timeout_s: float) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     if os.getppid() != launcher:
         os._exit(1)
-
-
-def _play(run_role: Callable[[Reporter], object], reporter: Reporter) -> None:
-    try:
-        reporter.finish("done", run_role(reporter))
-    except RoleError as error:
-        reporter.finish("failed", {**vars(error), "kind": type(error).__name__})
-    except Exception as error:
-        if hasattr(error, "findings") and hasattr(error, "exit_code"):  # a PsdescError, which needs 3.10
-            findings = [asdict(finding) for finding in error.findings]
-            reporter.finish("refused", {"findings": findings, "exit_code": error.exit_code})
-            return
-        traceback.print_exc()
-        first_line = next(iter(str(error).strip().splitlines()), "")[:300].rstrip(".")
-        cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
-        reporter.finish("failed", {**vars(RoleError(cause)), "kind": RoleError.__name__})

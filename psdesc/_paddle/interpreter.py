@@ -1,4 +1,4 @@
-"""The interpreter that has Paddle. It may hold nothing else, so what runs there is a stand-alone script."""
+"""Finding the interpreter that has Paddle, and starting psdesc's roles in it. It needs nothing installed."""
 
 import os
 import shutil
@@ -6,9 +6,11 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import StrPath
+from psdesc._processes.supervisor import Launcher, run_alone
 
 ENVIRONMENT_VARIABLE = "PSDESC_PADDLE_PYTHON"
 
@@ -20,9 +22,25 @@ import importlib.util
 spec = importlib.util.find_spec("paddle")
 print({_ANSWER!r} + (spec and spec.origin or ""))
 """
-# Neither the working folder nor the script's may shadow a module of Paddle's or of the user's.
+# The working folder may not shadow a module of Paddle's or of the user's.
 _WITHOUT_WORKING_FOLDER = "import sys; sys.path[:] = filter(None, sys.path)\n"
-_RUN_SCRIPT = "import runpy; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+# With psdesc's own site-packages on the path, their numpy and protobuf would replace Paddle's.
+_START_GUEST = """
+import types
+sys.modules["psdesc"] = types.ModuleType("psdesc")
+sys.modules["psdesc"].__path__ = [sys.argv.pop(1)]
+from psdesc._paddle.guest.main import main
+main(*sys.argv[1:])
+"""
+_OF_ANOTHER_JOB = ("PADDLE_", "GLOG_", "TRAINING_ROLE", "TEST_MODE", "FLAGS_communicator_", "FLAGS_rocksdb_")
+_OF_A_CLUSTER = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "CPU_NUM": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+# Some ops list their inputs in the order of a set.
+_OF_USER_CODE = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
 _HOW_TO_GET = (
     "Run `pip install 'psdesc[paddle]'`, or name an interpreter that has Paddle "
     f"in {ENVIRONMENT_VARIABLE} (for `smoke` and `export`, also with `--paddle-python`)."
@@ -34,10 +52,19 @@ class PaddlePython:
     executable: str
     """Absolute, with links left alone: resolving one would leave its virtual environment."""
 
-    def command(self, script: Path, *arguments: StrPath) -> list[str]:
-        """Runs `script`, which can count on Paddle and the standard library only."""
-        code = _WITHOUT_WORKING_FOLDER + _RUN_SCRIPT
-        return [self.executable, "-c", code, str(script), *(os.fspath(word) for word in arguments)]
+    def launcher(self, *, allow_open_ports: bool) -> Launcher:
+        """For clusters, in a network of their own. Paddle is being imported when this returns."""
+        kept = {name: x for name, x in self.environment().items() if not name.startswith(_OF_ANOTHER_JOB)}
+        return Launcher(self._command("open" if allow_open_ports else "private"), kept | _OF_A_CLUSTER)
+
+    def run_alone(self, folder: Path, role: str, *, timeout_s: float) -> Any:
+        """One role that runs the user's code, in their own network and environment."""
+        command = self._command("shared", str(folder), role)
+        return run_alone(command, self.environment() | _OF_USER_CODE, folder, role, timeout_s=timeout_s)
+
+    def _command(self, *arguments: str) -> list[str]:
+        package = str(Path(__file__).parents[1])
+        return [self.executable, "-c", _WITHOUT_WORKING_FOLDER + _START_GUEST, package, *arguments]
 
     def environment(self) -> dict[str, str]:
         # Paddle 3 builds a `ProgramDesc`, the form that the parameter server runs, only with PIR off.

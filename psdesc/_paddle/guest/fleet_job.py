@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import paddle
 from paddle.distributed import fleet
 
-from psdesc._smoke.paddle_engine.guest.plan import Part, Plan, ProgramPlan
+from psdesc._paddle.guest.plan import Part, Plan, ProgramPlan
 
 LOOPBACK = "127.0.0.1"
 _FOR_BACKWARD = ("XShape", "ReserveSpace")

@@ -12,13 +12,13 @@ from google.protobuf import text_format
 from paddle.base.trainer_factory import TrainerFactory
 
 from psdesc._catalog.ops import GRADIENT_SUFFIX, ONE_PS_LOOKUPS, OPTIMIZE, SEND, SERVED_PUSH
-from psdesc._smoke.paddle_engine.guest.datasets import as_lines, fill, in_memory
-from psdesc._smoke.paddle_engine.guest.fleet_job import Built
-from psdesc._smoke.paddle_engine.guest.layout import Layout
-from psdesc._smoke.paddle_engine.guest.tables import CPU, set_values, values_of
+from psdesc._paddle.guest.datasets import as_lines, fill, in_memory
+from psdesc._paddle.guest.fleet_job import Built
+from psdesc._paddle.guest.layout import Layout
+from psdesc._paddle.guest.tables import CPU, set_values, values_of
 
 if TYPE_CHECKING:
-    from psdesc._smoke.paddle_engine.guest.tables import Array
+    from psdesc._paddle.guest.tables import Array
 
 _LOOKUP_GRADIENTS = [f"{op}_grad" for op in ONE_PS_LOOKUPS]
 

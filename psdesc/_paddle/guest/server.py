@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import paddle
 
-from psdesc._smoke.paddle_engine.guest.fleet_job import LOOPBACK, minimize, server_hosts
-from psdesc._smoke.paddle_engine.guest.plan import Plan
-from psdesc._smoke.processes.roles import Reporter, RoleError
+from psdesc._paddle.guest.fleet_job import LOOPBACK, minimize, server_hosts
+from psdesc._paddle.guest.plan import Plan
+from psdesc._processes.reporter import Reporter, RoleError
 
 
 def serve(plan: Plan, rank: int, reporter: Reporter) -> NoReturn:
