@@ -7,11 +7,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from psdesc._api.accept import accept
     from psdesc._api.attach import attach
+    from psdesc._api.check import check
     from psdesc._api.diff import diff
+    from psdesc._api.doctor import doctor
+    from psdesc._api.explain import explain
     from psdesc._api.export import export
     from psdesc._api.generate import generate
+    from psdesc._api.init import init
     from psdesc._api.inputs import Generated
+    from psdesc._api.schema import schema
     from psdesc._api.smoke import smoke
     from psdesc._api.trainer_desc import create_trainer_desc
     from psdesc._api.validate import validate
@@ -26,11 +32,17 @@ __all__ = [
     "InputError",
     "PsdescError",
     "Report",
+    "accept",
     "attach",
+    "check",
     "create_trainer_desc",
     "diff",
+    "doctor",
+    "explain",
     "export",
     "generate",
+    "init",
+    "schema",
     "smoke",
     "validate",
 ]

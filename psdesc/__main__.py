@@ -6,7 +6,7 @@ import gc
 def main() -> None:
     # Imports and commands build many objects and few cycles, so collecting early only costs time.
     gc.set_threshold(200_000)
-    from psdesc._cli import cli
+    from psdesc._cli.commands import cli
 
     cli(prog_name="psdesc")
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import psdesc
-from psdesc._cli import COMMANDS
+from psdesc._cli.commands import cli
 from tests.support import ROOT, run, run_json
 
 CRITEO = ROOT / "examples/criteo_dnn"
@@ -17,7 +17,7 @@ def python(script, *args, **options):
     return subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True, **options)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", cli.commands)
 def test_help_has_examples(command):
     done = run(command, "--help")
     assert done.code == 0
@@ -89,7 +89,7 @@ def test_a_current_folder_that_is_gone(tmp_path):
 def test_the_static_commands_import_neither_torch_nor_paddle(tmp_path):
     script = f"""
 import sys
-from psdesc._cli import cli
+from psdesc._cli.commands import cli
 
 for command in (
     ["generate", "--program", "{CRITEO}", "--strategy", "{CRITEO}/async.yaml", "--out", "{tmp_path}"],
@@ -110,7 +110,7 @@ sys.exit(str(sorted({{"torch", "paddle"}} & sys.modules.keys())))
 def test_generate_loads_only_what_its_job_needs(tmp_path):
     script = f"""
 import sys
-from psdesc._cli import cli
+from psdesc._cli.commands import cli
 
 try:
     cli(["generate", "--program", "{CRITEO}", "--strategy", "{CRITEO}/async.yaml", "--out", "{tmp_path}"])

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import get_args
 
 from psdesc._api.rules import all_rules
-from psdesc._api.schemas import FileKind, schema_text
+from psdesc._api.schema import schema_text
+from psdesc._base.arguments import FileKind
 from psdesc._base.settings import Key, Section
 from psdesc._project.keys import JOB_KEYS
 from psdesc._strategy.keys import strategy_keys

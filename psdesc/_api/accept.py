@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from psdesc._api.diff import diff_job, orphan_findings, orphaned_folders
-from psdesc._api.inputs import Generated, at_origin
-from psdesc._api.projects import for_each_job, generate_job
-from psdesc._base.errors import InputError
+from psdesc._api.inputs import Generated, as_names, at_origin
+from psdesc._api.projects import for_each_job, generate_job, load_project
+from psdesc._base.errors import InputError, reporting_paths
+from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.wording import counted
 from psdesc._descriptors.manifest import MANIFEST_FILE
@@ -26,15 +27,29 @@ from psdesc._project.jobs import Project, ProjectJob
 _FLAG = "--break-checkpoints"
 
 
+@reporting_paths()
 def accept(
-    project: Project,
-    names: Sequence[str] = (),
+    project: StrPath | None = None,
     *,
+    jobs: str | Sequence[str] = (),
     break_checkpoints: bool = False,
     prune: bool = False,
     strict: bool = False,
 ) -> Report:
-    """Write the baselines of the named jobs, or of all; or none, if one job cannot be accepted."""
+    """Make the current descriptors of the named `jobs`, or of all, their baselines.
+
+    `project` is a project file or its folder; by default `psdesc.yaml`, here or in a folder above. Nothing is
+    written if a job has an error (with `strict`, a warning), or would break checkpoints without
+    `break_checkpoints`: see `passed`. `prune` removes the baselines that no job uses.
+
+    Raises `InputError` for a wrong project file, and `CannotRunError` for a missing one or a failed write.
+    """
+    return _accept(load_project(project), as_names(jobs), break_checkpoints, prune, strict)
+
+
+def _accept(
+    project: Project, names: Sequence[str], break_checkpoints: bool, prune: bool, strict: bool
+) -> Report:
     jobs = project.select(names)
     wanted: dict[Path, Mapping[str, bytes]] = {}
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, get_args
 
-from psdesc._api.generate import carry_out, plan_for
+from psdesc._api.generate import generate_from, plan_for
 from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors
 from psdesc._api.rules import all_rules
+from psdesc._base.arguments import FailOn, require_choice
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.wording import suggest
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._descriptors.ranks import for_rank
-from psdesc._diff.changes import FailOn
 from psdesc._diff.compare import compare
 from psdesc._emit.job import emit, manifest_optimizer
 from psdesc._live.current import current_job
@@ -80,8 +80,7 @@ def _check_arguments(both: bool, fail_on: str, ignored: Sequence[str]) -> None:
     if both:
         fix = "Pass `as_written` to the `generate` that makes them."
         raise cannot_run("`as_written` has no effect on descriptors that are given.", fix=fix)
-    if fail_on not in get_args(FailOn):
-        raise cannot_run(f"`fail_on` cannot be {fail_on!r}.", fix=suggest(str(fail_on), get_args(FailOn)))
+    require_choice("fail_on", fail_on, get_args(FailOn))
     for rule in ignored:
         if rule not in all_rules():
             raise cannot_run(f"`{rule}` is no rule that can be ignored.", fix=suggest(rule, all_rules()))
@@ -93,7 +92,7 @@ def _generated(job: LiveJob, model: Model, threads: int, *, as_written: bool) ->
     settings["runner"]["thread_num"] = threads
     options: dict[str, Any] = {"target": job.target, **asdict(job.cluster)}
     plan = plan_for(model, settings, as_written=as_written, **options)
-    generated = carry_out(plan, None)
+    generated = generate_from(plan, None)
     ours = usual = load_descriptors(generated)
     if as_written:
         with contextlib.suppress(InputError):

@@ -1,23 +1,67 @@
 """`check` and `smoke` on a project: each job through its stages."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, get_args
 
 from psdesc._api.diff import diff_job, orphan_findings
-from psdesc._api.inputs import Generated
-from psdesc._api.projects import for_each_job, generate_job
+from psdesc._api.inputs import Generated, as_names
+from psdesc._api.projects import for_each_job, generate_job, load_project
 from psdesc._api.validate import data_findings
+from psdesc._base.arguments import Device, Engine, FailOn, OnProgress, require_choice
 from psdesc._base.errors import PsdescError, reporting_paths
+from psdesc._base.files import StrPath
 from psdesc._base.findings import Report
-from psdesc._diff.changes import FailOn
 from psdesc._project.jobs import Project, ProjectJob
 
 Stage = Callable[[ProjectJob, Generated], Report]
 _NO_SMOKE = Report(details={"summary": "No smoke run."})
 
 
-def check(project: Project, names: Sequence[str], *, fail_on: FailOn, smoke: Stage | None) -> Report:
-    """Generate, validate, diff and, given `smoke`, train the named jobs, or all. Nothing is written."""
+@reporting_paths()
+def check(
+    project: StrPath | None = None,
+    *,
+    jobs: str | Sequence[str] = (),
+    fail_on: FailOn = "any",
+    smoke: bool = True,
+    engine: Engine = "torch",
+    device: Device = "auto",
+    on_progress: OnProgress | None = None,
+) -> Report:
+    """Generate, validate, diff and smoke-train the named `jobs` of a project, or all. Nothing is written.
+
+    `project` is a project file or its folder; by default `psdesc.yaml`, here or in a folder above. Changes
+    since a baseline that are at or above `fail_on` are errors. The last three arguments are `smoke`'s.
+
+    A job that fails or cannot run gives findings, each with its `job`, and the others still run: see `passed`
+    and `details["jobs"]`. Raises `InputError` for a wrong project file, and `CannotRunError` without one.
+    """
+    for name, value, kind in (
+        ("fail_on", fail_on, FailOn),
+        ("engine", engine, Engine),
+        ("device", device, Device),
+    ):
+        require_choice(name, value, get_args(kind))
+    loaded, names = load_project(project), as_names(jobs)
+    if not smoke:
+        return _check(loaded, names, fail_on, None)
+    with _smoke_stage(engine=engine, device=device, on_progress=on_progress) as train:
+        return _check(loaded, names, fail_on, train)
+
+
+@contextlib.contextmanager
+def _smoke_stage(**options: Any) -> Iterator[Stage]:
+    """For jobs that are validated already. `options` are `smoke`'s."""
+    from psdesc._api.smoke import smoke
+    from psdesc._smoke.torch_engine.run import one_launcher
+
+    with one_launcher():
+        yield lambda job, generated: smoke(generated, validate=False, data=job.data, **options)
+
+
+def _check(project: Project, names: Sequence[str], fail_on: FailOn, smoke: Stage | None) -> Report:
 
     def run(job: ProjectJob) -> Report:
         generated = generate_job(job)
@@ -30,7 +74,7 @@ def check(project: Project, names: Sequence[str], *, fail_on: FailOn, smoke: Sta
     return replace(report, findings=(*report.findings, *(() if names else orphan_findings(project))))
 
 
-def smoke_project(project: Project, names: Sequence[str], smoke: Stage, *, validate: bool) -> Report:
+def smoke_project(project: StrPath | None, names: Sequence[str], *, validate: bool, **options: Any) -> Report:
     """Train the named jobs, or all but those with `smoke: false`."""
 
     def run(job: ProjectJob) -> Report:
@@ -42,7 +86,8 @@ def smoke_project(project: Project, names: Sequence[str], smoke: Stage, *, valid
         data = _attempt(_check_data, job, generated)
         return _together(generated, data, _train(smoke, job, generated, data))
 
-    return for_each_job(project.select(names), run)
+    with _smoke_stage(**options) as smoke:
+        return for_each_job(load_project(project).select(names), run)
 
 
 def _check_data(job: ProjectJob, generated: Generated) -> Report:

@@ -7,15 +7,15 @@ from typing import get_args
 
 from psdesc._api.diff_lines import at_yaml_lines
 from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors
-from psdesc._base.errors import cannot_run, reporting_paths
-from psdesc._base.files import real_path
+from psdesc._base.arguments import FailOn, require_choice
+from psdesc._base.errors import reporting_paths
+from psdesc._base.files import StrPath, real_path
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._base.wording import suggest
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.reader import bundle
 from psdesc._diff.baselines import AtCommit, Baselines, OnDisk
-from psdesc._diff.changes import CHECK_INTENT, RULES, SEVERITIES, FailOn, summarise
+from psdesc._diff.changes import CHECK_INTENT, RULES, SEVERITIES, summarise
 from psdesc._diff.compare import compare
 from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED
 from psdesc._project.jobs import Project, ProjectJob
@@ -41,8 +41,7 @@ def diff(
     Raises `InputError` if a descriptor does not parse, and `CannotRunError` if one is missing or the two
     have no kind of file in common.
     """
-    if fail_on not in get_args(FailOn):
-        raise cannot_run(f"`fail_on` cannot be {fail_on!r}.", fix=suggest(str(fail_on), get_args(FailOn)))
+    require_choice("fail_on", fail_on, get_args(FailOn))
     before = load_descriptors(old, old_servers)
     after = load_descriptors(new, servers, trainers, heter_trainers)
     if _is_whole_job(old) != _is_whole_job(new):
@@ -144,11 +143,12 @@ def orphan_findings(
 
 
 def diff_project(
-    project: Project, names: Sequence[str] = (), *, fail_on: FailOn = "any", against: str | None = None
+    path: StrPath | None, names: Sequence[str], *, fail_on: FailOn, against: str | None = None
 ) -> Report:
     """Generate the named jobs, or all, and compare each with its baseline: on disk, or at a git commit."""
-    from psdesc._api.projects import for_each_job, generate_job
+    from psdesc._api.projects import for_each_job, generate_job, load_project
 
+    project = load_project(path)
     jobs = project.select(names)
     baselines = OnDisk() if against is None else AtCommit(against, project.file.parent)
 

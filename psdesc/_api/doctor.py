@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import get_args
 
-from psdesc._api.smoke import timeout_of
+from psdesc._base.arguments import Device, require_choice, timeout_of
 from psdesc._base.findings import Finding, Report
 from psdesc._catalog.accessors import DENSE_ACCESSORS
 from psdesc._catalog.tables import BRPC_SERVICE, default_table_class
 from psdesc._descriptors.document import Document
 from psdesc._processes.supervisor import ClusterError
 from psdesc._schema.messages import new_message
-from psdesc._smoke.choices import Device
 from psdesc._smoke.rules import MACHINE
 from psdesc._smoke.torch_engine.orders import ClusterOrder, ServerOrder
 from psdesc._smoke.torch_engine.run import one_launcher, run_cluster
@@ -20,7 +20,12 @@ _HEIGHT, _WIDTH = 20_000, 1024
 
 
 def doctor(*, device: Device = "auto", timeout: float | None = None) -> Report:
-    """`details["doctor"]` has each check. Raises `CannotRunError` without torch or the device."""
+    """Test this machine's devices and transports on known values, with no descriptor of the user's.
+
+    `timeout` is in seconds. A check that fails is a finding: see `passed`, and each check in
+    `details["doctor"]`. Raises `CannotRunError` without torch or the device.
+    """
+    require_choice("device", device, get_args(Device))
     seconds = timeout_of(timeout)
     server = ServerOrder(_one_tall_table(), _PROCESSES, file_rank=0, seed=0, gpubox=False)
     runs: list[tuple[ClusterOrder, Mapping[str, object]]] = [

@@ -1,30 +1,106 @@
 """`explain`: what a job will really do, and where each value came from."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from psdesc._base.findings import Finding, Report
+from psdesc._api.generate import plan_for
+from psdesc._api.inputs import as_names
+from psdesc._api.projects import load_project, plan_job
+from psdesc._api.rules import all_rules
+from psdesc._base.arguments import require_unset, require_whole
+from psdesc._base.errors import CannotRunError, cannot_run, reporting_paths
+from psdesc._base.files import StrPath
+from psdesc._base.findings import Report
+from psdesc._base.limits import MOST_KEYS
 from psdesc._base.settings import Setting
+from psdesc._base.wording import suggest
 from psdesc._catalog.tables import dense_slice, sparse_shards
 from psdesc._catalog.update_rules import DENSE_RULES
 from psdesc._descriptors.secrets import REDACTED
 from psdesc._descriptors.tables import Table
 from psdesc._emit.job import emit
 from psdesc._plan.plan import Fields, Plan, TablePlan
+from psdesc._project.jobs import Project
+from psdesc._schema.messages import Target
 from psdesc._schema.printer import shortest_float32
 
 _FLOAT_BYTES, _KEY_BYTES = 4, 8
 
 
-def explain_plan(plan: Plan, *, keys: int | None = None, findings: tuple[Finding, ...] = ()) -> Report:
-    """`keys` is the number of distinct ids in each sparse table; by default, its declared rows."""
+@reporting_paths()
+def explain(
+    name: str | None = None,
+    *,
+    project: StrPath | None = None,
+    jobs: str | Sequence[str] = (),
+    program: object = None,
+    strategy: object = None,
+    loss: object = None,
+    slots: Sequence[object] | None = None,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+    target: Target | None = None,
+    as_written: bool = False,
+    keys: int | None = None,
+) -> Report:
+    """What a job will really do, with the origin of each value; or what the rule `name` means.
+
+    The job is a `program` with a `strategy`, as `generate` takes them, and is then described by `details`
+    itself. Else the project's job `name`, its `jobs`, or all of them are in `details["jobs"]`. A rule is in
+    `details["rule"]`. `keys` counts the distinct ids of each sparse table; by default, its declared rows.
+
+    Raises `InputError` where Paddle would refuse the job, and `CannotRunError` for an unknown name.
+    """
+    if keys is not None:
+        require_whole("keys", keys, 0, MOST_KEYS)
+    names, counts = (
+        as_names(jobs),
+        {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers},
+    )
+    settings: dict[str, Any] = {
+        "loss": loss,
+        "slots": slots,
+        "target": target,
+        "as_written": as_written,
+        **counts,
+    }
+    if program is not None or strategy is not None:
+        require_unset("with a `program`", name=name, project=project, jobs=names)
+        if program is None or strategy is None:
+            raise cannot_run("Give `program` and `strategy` together.")
+        given = {option: value for option, value in settings.items() if value is not None}
+        return Report(details=_job(plan_for(program, strategy, **given), keys))
+    require_unset("without a `program` and a `strategy`", **settings)
+    if name in all_rules():
+        return Report(details={"rule": all_rules()[name]._asdict()})
+    chosen = _project_with(name, project).select([*names, name] if name else names)
+    return Report(details={"jobs": {job.name: _job(plan_job(job), keys) for job in chosen}})
+
+
+def _project_with(name: str | None, path: StrPath | None) -> Project:
+    """Where there is no project file, `name` is most likely a misspelt rule."""
+    try:
+        project = load_project(path)
+    except CannotRunError:
+        if path or not name:
+            raise
+        project = None
+    jobs = [job.name for job in project.jobs] if project else []
+    if project is None or (name and name not in jobs):
+        raise cannot_run(f"There is no rule or job `{name}`.", fix=suggest(str(name), [*jobs, *all_rules()]))
+    return project
+
+
+def _job(plan: Plan, keys: int | None) -> dict[str, Any]:
     request = plan.request
     views = {table.id: table for table in emit(plan).descriptors.server_tables if table.table_class}
     tables = [_table(plan, table, views[table.id], keys) for table in plan.tables if table.id in views]
     loads = [table.pop("bytes_by_server") for table in tables]
     memory = [sum(load[rank] for load in loads) for rank in range(request.cluster.servers)]
     trainer = {"thread_num": request.strategy.thread_num, **plan.trainers[0].options}
-    details = {
+    return {
         "dialect": plan.dialect,
         "mode": plan.mode,
         "target": request.target,
@@ -35,7 +111,6 @@ def explain_plan(plan: Plan, *, keys: int | None = None, findings: tuple[Finding
         "bytes_by_server": memory,
         "idle_servers": [rank for rank, held in enumerate(memory) if not held],
     }
-    return Report(findings=findings, details=details)
 
 
 def _table(plan: Plan, planned: TablePlan, table: Table, keys: int | None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from psdesc._api.inputs import as_names
+from psdesc._base.arguments import as_path
 from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Location, Report
@@ -36,9 +37,7 @@ def export(
 
     Raises `InputError` if the program is damaged or its code fails, and `CannotRunError` without Paddle.
     """
-    if not isinstance(out, str | os.PathLike):
-        raise cannot_run(f"`out` is the path of a folder, not a {type(out).__name__}.")
-    folder = Path(out)
+    folder = as_path("out", out)
     # An earlier export into the model's own folder must not stand in for its code.
     source = isinstance(program, str | os.PathLike) and paddlerec_file(program, unless_saved=False)
     if not source and (strategy is not None or paddle_python is not None):

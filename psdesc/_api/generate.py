@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from psdesc._api.inputs import Generated, as_names, at_origin
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._base.errors import reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding
@@ -63,7 +63,7 @@ def generate(
         needs_password=True,
         **cluster,
     )
-    generated = carry_out(plan, plan.request.model, binary=binary, data_feed=data_feed)
+    generated = generate_from(plan, plan.request.model, binary=binary, data_feed=data_feed)
     return generated if out is None else write_generated(generated, Path(out), force=force)
 
 
@@ -98,7 +98,7 @@ def model_for(program: object, source: object, strategy: Strategy, *, loss: obje
     return fitted(model, strategy.dialect, strategy.values.value("runner.sync_mode"))
 
 
-def carry_out(
+def generate_from(
     plan: Plan,
     model: Model | None,
     *,

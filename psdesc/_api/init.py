@@ -10,10 +10,12 @@ from typing import get_args
 
 import jinja2
 
-from psdesc._api.generate import carry_out, plan_for
-from psdesc._api.schemas import FileKind, schema_text
-from psdesc._base.cluster import Cluster
-from psdesc._base.errors import cannot_run
+from psdesc._api.generate import generate_from, plan_for
+from psdesc._api.inputs import as_names
+from psdesc._api.schema import schema_text
+from psdesc._base.arguments import Cluster, FileKind, as_path, require_choice, require_unset
+from psdesc._base.errors import cannot_run, reporting_paths
+from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.folders import replace_files
 from psdesc._base.templates import templates_folder
@@ -25,22 +27,47 @@ WORKFLOW_FILE = ".github/workflows/psdesc.yml"
 _MODEL_FILE, _STRATEGY_FILE = "model.py", "strategy.yaml"
 
 
+@reporting_paths()
 def init(
-    folder: Path,
+    folder: StrPath = ".",
     *,
-    dialect: Dialect,
-    mode: Mode,
-    cluster: Cluster,
-    program: str | None = None,
-    strategy: str | None = None,
-    loss: Sequence[str] = (),
-    slots: Sequence[str] = (),
-    workflow: bool = False,
+    dialect: Dialect | None = None,
+    mode: Mode | None = None,
+    program: StrPath | None = None,
+    strategy: StrPath | None = None,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    servers: int = 2,
+    trainers: int = 2,
+    heter_trainers: int | None = None,
+    github_workflow: bool = False,
 ) -> Report:
-    """Write a project with an example model, or one that adopts `program`. Nothing is overwritten."""
+    """Start a project in `folder`, with an example model or around the path of a `program`.
+
+    Without a `strategy` to adopt, one is written for the `dialect` and `mode`: by default one-PS and async.
+    `details["written"]` names the files. Nothing is overwritten: if one of them exists, this raises
+    `CannotRunError`.
+    """
+    losses, feeds = as_names(loss), as_names(slots)
+    if strategy:
+        require_unset("with a `strategy`, which sets it", dialect=dialect, mode=mode)
+    if not program:
+        require_unset("without a `program`", strategy=strategy, loss=losses, slots=feeds)
+    dialect, mode = dialect or "one_ps", mode or "async"
+    require_choice("dialect", dialect, get_args(Dialect))
+    require_choice("mode", mode, get_args(Mode))
+    if dialect == "pslib" and mode != "async":
+        raise cannot_run("The PSLib dialect has only async mode.")
+    heter = int(mode == "heter") if heter_trainers is None else heter_trainers
+    cluster = Cluster(servers=servers, trainers=trainers, heter_trainers=heter)
+    folder, program, strategy = (
+        as_path("folder", folder),
+        _as_text("program", program),
+        _as_text("strategy", strategy),
+    )
     templates = templates_folder() / "init"
-    files = {WORKFLOW_FILE: (templates / "github-workflow.yml").read_text("utf-8")} if workflow else {}
-    if workflow and os.path.lexists(folder / PROJECT_FILE):
+    files = {WORKFLOW_FILE: (templates / "github-workflow.yml").read_text("utf-8")} if github_workflow else {}
+    if github_workflow and os.path.lexists(folder / PROJECT_FILE):
         _write_new(folder, files)
         return Report(details={"summary": f"Wrote {WORKFLOW_FILE}.", "written": [WORKFLOW_FILE]})
 
@@ -53,8 +80,8 @@ def init(
     pages.filters["yaml"] = _as_yaml
     findings: tuple[Finding, ...] = ()
     if program and strategy:
-        plan = plan_for(program, strategy, loss=loss, slots=slots, **asdict(cluster))
-        findings = carry_out(plan, plan.request.model).findings
+        plan = plan_for(program, strategy, loss=losses, slots=feeds, **asdict(cluster))
+        findings = generate_from(plan, plan.request.model).findings
     if not program:
         files[_MODEL_FILE] = (templates / _MODEL_FILE).read_text("utf-8")
     elif not os.path.lexists(re.sub(r"(?<=\.py):\w+$", "", program)):
@@ -65,15 +92,20 @@ def init(
         "program": _seen_from(folder, program) if program else f"{_MODEL_FILE}:build",
         "strategy": _seen_from(folder, strategy) if strategy else _STRATEGY_FILE,
         **{role: count for role, count in asdict(cluster).items() if count},
-        **{key: list(names) for key, names in (("loss", loss), ("slots", slots)) if names},
+        **{key: list(names) for key, names in (("loss", losses), ("slots", feeds)) if names},
     }
     files[PROJECT_FILE] = pages.get_template("psdesc.yaml.j2").render(version=FORMAT_VERSION, job=job)
     schemas = {f".psdesc/{kind}.schema.json": schema_text(kind) for kind in get_args(FileKind)}
     files |= {name: text for name, text in schemas.items() if not os.path.lexists(folder / name)}
     _write_new(folder, files)
-    offer = "" if workflow else " For GitHub Actions: `psdesc init --github-workflow`."
+    offer = "" if github_workflow else " For GitHub Actions: `psdesc init --github-workflow`."
     summary = f"Wrote {', '.join(files)}. Next: `psdesc accept`, then `psdesc check`.{offer}"
     return Report(findings=findings, details={"summary": summary, "written": list(files)})
+
+
+def _as_text(name: str, path: StrPath | None) -> str:
+    """The project file has to name it, so it cannot be a live object."""
+    return str(as_path(name, path)) if path else ""
 
 
 def _as_yaml(value: object) -> str:

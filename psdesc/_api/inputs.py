@@ -56,7 +56,9 @@ def as_names(names: Any) -> tuple[str, ...]:
     items = names if several else [] if names is None else [names]
     found = tuple(getattr(item, "name", item) for item in items)
     if wrong := [name for name in found if not isinstance(name, str)]:
-        raise cannot_run(f"A loss or a slot is given by its name, as text, not as {wrong[0]!r}.")
+        raise cannot_run(
+            f"A loss, a slot, a job or a rule is given by its name, as text, not as {wrong[0]!r}."
+        )
     return found
 
 

@@ -1,10 +1,11 @@
 """Working through the jobs of a project."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from psdesc._api.generate import carry_out, plan_for
+from psdesc._api.generate import generate_from, plan_for, write_generated
 from psdesc._api.inputs import Generated
 from psdesc._base.errors import InputError, PsdescError, reporting_paths
 from psdesc._base.files import StrPath
@@ -15,6 +16,8 @@ from psdesc._catalog.tables import DENSE_TABLE_NAME
 from psdesc._plan.plan import Plan
 from psdesc._project.jobs import Project, ProjectJob
 from psdesc._project.reader import find_project, read_project
+
+_GENERATED = "generated"
 
 
 def load_project(path: StrPath | None = None) -> Project:
@@ -68,7 +71,7 @@ def generate_job(
     }
     also = tuple(entry._replace(table=twins[entry.table]) for entry in job.ignore if entry.table in twins)
     keep = replace(job, ignore=job.ignore + also).own
-    return carry_out(plan, plan.request.model, binary=binary, data_feed=data_feed, keep=keep)
+    return generate_from(plan, plan.request.model, binary=binary, data_feed=data_feed, keep=keep)
 
 
 def for_each_job(jobs: Iterable[ProjectJob], run: Callable[[ProjectJob], Report]) -> Report:
@@ -87,3 +90,18 @@ def for_each_job(jobs: Iterable[ProjectJob], run: Callable[[ProjectJob], Report]
             findings += job.own(report.findings)
             details[job.name] = dict(report.details)
     return Report(findings=tuple(findings), details={"jobs": details})
+
+
+def generate_project(
+    path: StrPath | None, names: Sequence[str], *, out: StrPath | None, force: bool, **options: Any
+) -> Report:
+    """Write each job to a folder of its name in `out`. `options` are those of `generate_job`."""
+    project = load_project(path)
+    folder = Path(out) if out else project.file.parent / _GENERATED
+
+    def run(job: ProjectJob) -> Report:
+        return write_generated(
+            generate_job(job, needs_password=True, **options), folder / job.name, force=force
+        )
+
+    return for_each_job(project.select(names), run)

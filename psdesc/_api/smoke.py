@@ -1,26 +1,31 @@
 """`smoke`: train briefly from the descriptors, and judge what happened."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
-from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors, load_model
+from psdesc._api.inputs import DescriptorSource, at_origin, load_descriptors, load_model
+from psdesc._base.arguments import (
+    DEFAULT_BATCH_SIZE,
+    Device,
+    Engine,
+    OnProgress,
+    require_choice,
+    require_whole,
+    timeout_of,
+)
 from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report, has_error
 from psdesc._base.folders import commit
-from psdesc._base.wording import suggest
 from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
 from psdesc._descriptors.job import Descriptors
 from psdesc._processes.supervisor import ClusterError
-from psdesc._project.jobs import ProjectJob
-from psdesc._smoke.choices import Device, Engine
 from psdesc._smoke.data.files import file_data
 from psdesc._smoke.data.synthetic import synthetic_data
-from psdesc._smoke.job import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, OnProgress, SmokeJob, cluster_of
+from psdesc._smoke.job import SmokeJob, cluster_of
 from psdesc._smoke.limits import BATCH_SIZE, STEPS, check_memory
 from psdesc._smoke.observations import Observations
 from psdesc._smoke.stand_in import stand_in_model
@@ -103,11 +108,6 @@ def smoke(
     return replace(report, findings=tuple(dict.fromkeys(findings)))
 
 
-def smoke_job(job: ProjectJob, generated: Generated, **options: Any) -> Report:
-    """A job of the project file, which `generated` has validated already. `options` are `smoke`'s."""
-    return smoke(generated, validate=False, **{"data": job.data, **options})
-
-
 def prepare_job(
     source: DescriptorSource,
     *,
@@ -127,10 +127,10 @@ def prepare_job(
     paddle_python: StrPath | None = None,
 ) -> SmokeJob:
     require_choice("device", device, get_args(Device))
-    _require_whole("seed", seed, 0, 2**32 - 1)
+    require_whole("seed", seed, 0, 2**32 - 1)
     for name, number, most in (("steps", steps, STEPS), ("batch_size", batch_size, BATCH_SIZE)):
         if number is not None:
-            _require_whole(name, number, 1, most)
+            require_whole(name, number, 1, most)
     descriptors = _complete(load_descriptors(source, servers, trainers, heter_trainers))
     check_memory(descriptors)
     given = load_model(source, descriptors, program, loss, slots, paddle_python=paddle_python)
@@ -161,24 +161,6 @@ def prepare_job(
         load=None if load is None else Path(load),
         paddle_python=None if paddle_python is None else str(paddle_python),
     )
-
-
-def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise cannot_run(f"There is no {name} `{value}`.", fix=suggest(str(value), choices))
-
-
-def _require_whole(name: str, value: object, least: int, most: int) -> None:
-    if type(value) is not int or not least <= value <= most:
-        raise cannot_run(f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}.")
-
-
-def timeout_of(timeout: object) -> float:
-    if timeout is None:
-        return DEFAULT_TIMEOUT_S
-    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
-        raise cannot_run(f"`timeout` must be a positive number of seconds, not {timeout!r}.")
-    return timeout
 
 
 def _complete(descriptors: Descriptors) -> Descriptors:

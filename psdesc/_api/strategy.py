@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from psdesc._api.generate import carry_out, model_for
-from psdesc._base.cluster import Cluster
+from psdesc._api.generate import generate_from, model_for
+from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Report
@@ -46,7 +46,7 @@ def check_strategy(
         else:
             model = model_for(program, path, strategy, loss=loss, slots=slots)
         plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster, remarks=Remarks()))
-        findings = carry_out(plan, None if program is None else model).findings
+        findings = generate_from(plan, None if program is None else model).findings
     except InputError as error:
         # What stopped the check must show, even where the sketch is blamed: it would pass without having run.
         findings = tuple(

@@ -1,6 +1,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from psdesc._base.arguments import require_choice
 from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.findings import Finding
 from psdesc._emit.opt_info import OptInfo
@@ -29,8 +30,7 @@ def create_trainer_desc(
     """
     if opt_info is not None and not isinstance(opt_info, Mapping):
         raise cannot_run(f"`opt_info` is a dict, not a {type(opt_info).__name__}.")
-    if target not in TARGETS:
-        raise cannot_run(f"The target must be {' or '.join(map(repr, TARGETS))}, not {target!r}.")
+    require_choice("target", target, TARGETS)
     info = OptInfo(opt_info or {}, as_written=as_written, lines={})
     desc = build_trainer_desc(
         info, program_id=str(program_id), thread_num=thread_num, infer=infer, target=target

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors, load_model
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
@@ -18,7 +18,7 @@ from psdesc._validate.fields import once_across_copies
 from psdesc._validate.rules import LEARNING_RATE_HIGH
 
 if TYPE_CHECKING:
-    from psdesc._project.jobs import Project, ProjectJob
+    from psdesc._project.jobs import ProjectJob
 
 _STRATEGY_SUFFIXES = (".yaml", ".yml")
 
@@ -115,10 +115,10 @@ def _validate_strategy(path: StrPath, options: _Options) -> Report:
     if program is None:
         message = "A strategy alone does not say what a checkpoint must hold."
         raise cannot_run(message, Location(str(path)), fix="Give `--program` too.")
-    from psdesc._api.generate import carry_out, plan_for
+    from psdesc._api.generate import generate_from, plan_for
 
     plan = plan_for(program, path, loss=losses, slots=slots, **cluster)
-    return _validate_job(carry_out(plan, plan.request.model), _Options(checkpoint=checkpoint, data=data))
+    return _validate_job(generate_from(plan, plan.request.model), _Options(checkpoint=checkpoint, data=data))
 
 
 def _if_dense(finding: Finding) -> Finding:
@@ -163,12 +163,11 @@ def data_findings(job: "ProjectJob", generated: Generated) -> list[Finding]:
     return job.own(_data_findings(job.data, generated._descriptors, generated._model))
 
 
-def validate_project(
-    project: "Project", names: Sequence[str], *, checkpoint: StrPath | None = None
-) -> Report:
+def validate_project(path: StrPath | None, names: Sequence[str], *, checkpoint: StrPath | None) -> Report:
     """Generate the named jobs, or all, in memory, and validate them with their data."""
-    from psdesc._api.projects import for_each_job, generate_job
+    from psdesc._api.projects import for_each_job, generate_job, load_project
 
+    project = load_project(path)
     jobs = project.select(names)
     if checkpoint is not None and len(jobs) > 1:
         raise cannot_run(

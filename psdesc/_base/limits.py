@@ -14,3 +14,4 @@ UNKNOWN_FIELDS = 50_000
 TABLES = 10_000
 CLUSTER_ROLES = 100_000
 """Of each kind: servers, trainers, heter trainers."""
+MOST_KEYS = 2**64

@@ -1,12 +1,15 @@
 """Options that several commands share. Their names match the library's keyword arguments."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, get_args
 
 import click
 
+from psdesc._base.arguments import DEFAULT_TIMEOUT_S, Device, given_names
 from psdesc._schema.messages import TARGETS
 
+PATH = click.Path(readable=False)
+"""The library says what is wrong with a path."""
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -31,14 +34,14 @@ cluster_options = _together(
 program_options = _together(
     click.option(
         "--program",
-        type=click.Path(readable=False),
+        type=PATH,
         help="A folder with main.pb, a ProgramDesc file, model.py:build, or a PaddleRec folder.",
     ),
     click.option("--loss", multiple=True, metavar="[INDEX:]NAME", help="A loss variable; repeatable."),
     click.option("--slots", callback=_split, metavar="A,B,...", help="The feeds, in the data's order."),
 )
 generator_options = _together(
-    click.option("--strategy", type=click.Path(readable=False), metavar="FILE", help="The strategy YAML."),
+    click.option("--strategy", type=PATH, metavar="FILE", help="The strategy YAML."),
     click.option(
         "--target", type=click.Choice(TARGETS), help="The Paddle release to write for. [default: 2.6]"
     ),
@@ -49,7 +52,7 @@ generator_options = _together(
 project_options = _together(
     click.option(
         "--project",
-        type=click.Path(readable=False),
+        type=PATH,
         metavar="FILE",
         help="The project file. [default: psdesc.yaml, here or in a folder above]",
     ),
@@ -59,8 +62,29 @@ project_options = _together(
 
 def refuse_unused(situation: str, **options: object) -> None:
     """Options that would be ignored in `situation` are a usage error."""
-    for name, value in options.items():
-        if value is not None and value is not False and value != ():
-            raise click.UsageError(
-                f"--{name.replace('_', '-').replace('jobs', 'job')} has no effect {situation}."
-            )
+    for name in given_names(**options):
+        raise click.UsageError(
+            f"--{name.replace('_', '-').replace('jobs', 'job')} has no effect {situation}."
+        )
+
+
+device_option = click.option(
+    "--device",
+    type=click.Choice(get_args(Device)),
+    default="auto",
+    show_default=True,
+    help="`auto` takes CUDA where there is one.",
+)
+
+
+timeout_option = click.option(
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    help=f"The deadline of a run. [default: {DEFAULT_TIMEOUT_S:g}]",
+)
+
+
+def stated(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The others are left to the library's defaults."""
+    return {name: value for name, value in options.items() if value is not None}

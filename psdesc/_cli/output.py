@@ -1,9 +1,10 @@
-"""How every command ends: the report on stdout, and the exit code."""
+"""What a command prints: progress on stderr, then the report on stdout. And its exit code."""
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -122,3 +123,18 @@ def _encodable(text: str) -> str:
         text = text.translate(str.maketrans(BLOCKS, " __..::##"))
         return text.encode(encoding, "backslashreplace").decode(encoding)
     return text
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """Yields the `on_progress` to pass on. The bar is gone when the report is printed."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda phase, done, total: bar.update(task, description=phase, completed=done, total=total)

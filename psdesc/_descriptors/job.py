@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._base.limits import CLUSTER_ROLES
 from psdesc._catalog.tables import Dialect, Mode, dense_block, dense_slice
 from psdesc._descriptors.document import Document

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from psdesc._base.arguments import FailOn
 from psdesc._base.findings import Finding, Location, Severity
 from psdesc._base.wording import counted, listed
 from psdesc._descriptors.document import Document
@@ -10,7 +11,6 @@ from psdesc._diff.rules import BREAKS_CHECKPOINT, CHANGES_BEHAVIOUR, NO_EFFECT
 from psdesc._job.tables import JobTable
 
 Grade = Literal["checkpoint", "behaviour", "none"]
-FailOn = Literal["any", "behaviour", "checkpoint"]
 
 RULES = {"checkpoint": BREAKS_CHECKPOINT, "behaviour": CHANGES_BEHAVIOUR, "none": NO_EFFECT}
 """By grade, gravest first."""

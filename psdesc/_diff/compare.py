@@ -6,12 +6,13 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from psdesc._base.arguments import FailOn
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding, Location
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
-from psdesc._diff.changes import Change, Effect, FailOn, Place, to_findings
+from psdesc._diff.changes import Change, Effect, Place, to_findings
 from psdesc._diff.effects import effect_of
 from psdesc._diff.job_changes import JobChanges
 from psdesc._diff.matching import Matching, match

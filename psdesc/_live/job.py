@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError
 from psdesc._catalog.tables import Dialect, Mode
 from psdesc._descriptors.document import Document

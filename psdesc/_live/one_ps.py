@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._catalog.optimizers import FIRST_STEP_ONLY, NEEDS_CODE, SCHEDULERS
 from psdesc._descriptors.job import Descriptors
 from psdesc._live.job import LiveJob

@@ -4,7 +4,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._descriptors.job import Descriptors
 from psdesc._live.job import LiveJob
 from psdesc._program.model import Model

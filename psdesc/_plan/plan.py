@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._base.findings import Location
 from psdesc._base.settings import Setting
 from psdesc._catalog.optimizers import Optimizer

@@ -1,3 +1,4 @@
+from psdesc._base.arguments import require_choice
 from psdesc._base.errors import cannot_run, too_many_tables
 from psdesc._base.limits import TABLES
 from psdesc._plan.plan import Plan, Request
@@ -10,8 +11,7 @@ def make_plan(request: Request) -> Plan:
     ranks = max(cluster.servers, cluster.trainers)
     if type(request.rank) is not int or not 0 <= request.rank < ranks:
         raise cannot_run(f"The rank must be from 0 to {ranks - 1} on this cluster, not {request.rank!r}.")
-    if request.target not in TARGETS:
-        raise cannot_run(f"The target must be {' or '.join(map(repr, TARGETS))}, not {request.target!r}.")
+    require_choice("target", request.target, TARGETS)
     for program in request.model.programs:
         if len(program.lookups_by_table) > TABLES:
             raise too_many_tables(program.file)

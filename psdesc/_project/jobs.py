@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import NOWHERE, Finding, Location
 from psdesc._base.wording import suggest

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster, as_path
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import StrPath, unreadable
 from psdesc._base.findings import Finding, Location
@@ -22,7 +22,8 @@ JOB_NAME = re.compile(r"\w[\w.-]*")
 
 def find_project(path: StrPath | None) -> Path:
     if path is not None:
-        return Path(path, PROJECT_FILE) if Path(path).is_dir() else Path(path)
+        path = as_path("project", path)
+        return path / PROJECT_FILE if path.is_dir() else path
     for depth in range(len(Path.cwd().parts)):
         if (candidate := Path(*[os.pardir] * depth, PROJECT_FILE)).is_file():
             return candidate

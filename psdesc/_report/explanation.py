@@ -7,20 +7,19 @@ from typing import Any
 
 from click import style
 
-from psdesc._base.findings import Rule
 from psdesc._base.wording import counted
 from psdesc._report.wording import clipped, printable
 
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
-def describe_rule(rule: Rule) -> str:
-    title = f"{style(rule.id, bold=True)} ({rule.severity})"
-    return "\n\n".join((title, rule.summary, textwrap.fill(rule.detail, 100)))
-
-
-def describe_job(name: str | None, job: Mapping[str, Any]) -> str:
-    return "\n".join(_job_lines(name, job))
+def describe(details: Mapping[str, Any]) -> str:
+    """Of a rule, of the jobs of a project, or of one job."""
+    if rule := details.get("rule"):
+        title = f"{style(rule['id'], bold=True)} ({rule['severity']})"
+        return "\n\n".join((title, rule["summary"], textwrap.fill(rule["detail"], 100)))
+    jobs = details.get("jobs", {None: details})
+    return "\n\n".join("\n".join(_job_lines(name, job)) for name, job in jobs.items())
 
 
 def _job_lines(name: str | None, job: Mapping[str, Any]) -> Iterator[str]:

@@ -1,23 +1,17 @@
 """One smoke run, as every engine is given it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, Cluster
 from psdesc._descriptors.job import Descriptors
 from psdesc._job.job import Job
 from psdesc._program.model import Model
 from psdesc._smoke.network import Data
 
-OnProgress = Callable[[str, int, int], None]
-"""Called with the phase, the steps done and the steps planned."""
-
 DEFAULT_PROCESSES = 2
 """Of each role. A larger job has several servers or trainers to a process."""
-DEFAULT_STEPS = 40
-DEFAULT_BATCH_SIZE = 64
-DEFAULT_TIMEOUT_S = 300.0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

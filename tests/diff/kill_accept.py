@@ -8,7 +8,7 @@ import sys
 
 import deepdiff  # noqa: F401 (once, not in each child)
 
-from psdesc._cli.accept import command
+import psdesc
 
 CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod", "os.link", "ctypes.dlsym")
 
@@ -22,7 +22,7 @@ def accept_until(last):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(watch)
-    command(["--project", str(last)])
+    sys.exit(not psdesc.accept(str(last)).passed)
 
 
 sys.dont_write_bytecode = True

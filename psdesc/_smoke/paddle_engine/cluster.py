@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from psdesc._base.arguments import OnProgress
 from psdesc._base.errors import cannot_run
 from psdesc._paddle.guest.plan import SURVEY, Plan, write_input
 from psdesc._paddle.interpreter import find_paddle_python
 from psdesc._paddle.logs import cause_in
 from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
-from psdesc._smoke.job import OnProgress, SmokeJob
+from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.paddle_engine.refusals import check_survey
 from psdesc._smoke.paddle_engine.watch import BarrierRaceError, Watch
 

@@ -4,10 +4,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from psdesc._base.arguments import OnProgress
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import real_path
 from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT
-from psdesc._smoke.job import OnProgress, SmokeJob
+from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.observations import Comparison, Movement, Observations
 from psdesc._smoke.paddle_engine.cluster import paddle_clusters
 from psdesc._smoke.paddle_engine.planning import plan_for

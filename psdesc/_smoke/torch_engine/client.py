@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._catalog.tables import TABLE_TYPES, TableKind, dense_block, shards_per_server
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._processes.reporter import Reporter, RoleError
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
+from psdesc._base.findings import Report
 from psdesc._descriptors.document import Document
+from psdesc._processes.rules import CRASH, HANG
 from psdesc._schema.messages import message_class
 
 DEVICE_FILE = "device"
@@ -23,6 +25,10 @@ class Seat(NamedTuple):
     processes: int
     run: int
     """Counts the runs of one command."""
+
+    def speaks_for(self, report: Report) -> bool:
+        """Each machine's first process gives the verdict. torchrun would kill it if another failed first."""
+        return not self.local_rank or any(finding.rule in (CRASH.id, HANG.id) for finding in report.findings)
 
 
 class ClusterOrder(NamedTuple):

@@ -10,10 +10,11 @@ from sys import executable
 from typing import Any
 
 import psdesc
+from psdesc._base.arguments import OnProgress
 from psdesc._base.errors import cannot_run
 from psdesc._base.limits import MIB
 from psdesc._processes.supervisor import ClusterError, Launcher, python_command, scratch_folder
-from psdesc._smoke.job import OnProgress, SmokeJob
+from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.observations import Observations
 from psdesc._smoke.torch_engine.orders import DEVICE_FILE, ClusterOrder, Seat, ServerOrder, write_order
 

@@ -21,15 +21,15 @@ def test_without_torch_it_says_what_to_install(command, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"engine": "padle"}, "no engine `padle`"),
-        ({"device": "gpu"}, "no device `gpu`"),
+        ({"engine": "padle"}, "Did you mean `paddle`"),
+        ({"device": "gpu"}, "`device` cannot be"),
         ({"steps": 0}, "`steps` must be"),
         ({"batch_size": 10**9}, "`batch_size` must be"),
         ({"seed": -1}, "`seed` must be"),
         ({"seed": "1"}, "`seed` must be"),
         ({"timeout": float("nan")}, "`timeout` must be"),
         ({"data": "part-0"}, "there is none"),
-        ({"load": JOB / "absent"}, "Cannot read this checkpoint"),
+        ({"load": JOB / "absent"}, "Cannot read this folder"),
         ({"allow_open_ports": True}, "is for `--engine paddle`"),
     ],
 )

@@ -7,7 +7,7 @@ import json
 import pytest
 import torch
 
-from psdesc._base.cluster import Cluster
+from psdesc._base.arguments import Cluster
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._checkpoint.parts import part_lines
 from psdesc._descriptors.reader import parse_document, read_descriptors
