@@ -14,12 +14,11 @@ if TYPE_CHECKING:
     from psdesc._api.doctor import doctor
     from psdesc._api.explain import explain
     from psdesc._api.export import export
-    from psdesc._api.generate import generate
+    from psdesc._api.generate import create_trainer_desc, generate
     from psdesc._api.init import init
     from psdesc._api.inputs import Generated
     from psdesc._api.schema import schema
     from psdesc._api.smoke import smoke
-    from psdesc._api.trainer_desc import create_trainer_desc
     from psdesc._api.validate import validate
     from psdesc._base.errors import CannotRunError, InputError, PsdescError
     from psdesc._base.findings import Finding, Report
@@ -47,14 +46,14 @@ __all__ = [
     "validate",
 ]
 
-_HOMES = {
+_MODULES = {
     "CannotRunError": "_base.errors",
     "InputError": "_base.errors",
     "PsdescError": "_base.errors",
     "Finding": "_base.findings",
     "Report": "_base.findings",
     "Generated": "_api.inputs",
-    "create_trainer_desc": "_api.trainer_desc",
+    "create_trainer_desc": "_api.generate",
 }
 
 
@@ -67,4 +66,4 @@ if not TYPE_CHECKING:  # so that type checkers still flag a misspelt name
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'psdesc' has no attribute '{name}'")
-        return getattr(importlib.import_module(f"psdesc.{_HOMES.get(name, f'_api.{name}')}"), name)
+        return getattr(importlib.import_module(f"psdesc.{_MODULES.get(name, f'_api.{name}')}"), name)

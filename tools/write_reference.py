@@ -9,7 +9,7 @@ from psdesc._api.rules import all_rules
 from psdesc._api.schema import schema_text
 from psdesc._base.arguments import FileKind
 from psdesc._base.settings import Key, Section
-from psdesc._project.keys import JOB_KEYS
+from psdesc._project.reader import JOB_KEYS
 from psdesc._strategy.keys import strategy_keys
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -11,9 +11,8 @@ from psdesc._base.errors import InputError, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.wording import counted
-from psdesc._descriptors.manifest import MANIFEST_FILE
+from psdesc._descriptors.manifest import MANIFEST_FILE, written_files
 from psdesc._descriptors.secrets import may_hold_secret, without_passwords
-from psdesc._descriptors.writer import written_files
 from psdesc._diff.baselines import replace_baselines, stored_files
 from psdesc._diff.rules import (
     BASELINE_MISSING,

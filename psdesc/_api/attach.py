@@ -12,13 +12,11 @@ from psdesc._base.arguments import FailOn, require_choice
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.wording import suggest
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors, for_rank
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
-from psdesc._descriptors.ranks import for_rank
 from psdesc._diff.compare import compare
-from psdesc._emit.job import emit, manifest_optimizer
-from psdesc._live.current import current_job
-from psdesc._live.job import LiveJob
+from psdesc._emit.folder import emit, manifest_optimizer
+from psdesc._live.job import LiveJob, current_job
 from psdesc._live.rules import OTHER_JOB
 from psdesc._program.model import Model
 from psdesc._validate.checks import check_descriptors
@@ -30,7 +28,7 @@ class _Subject(NamedTuple):
     descriptors: Descriptors
     origins: DescriptorSource
     """What leads from their fields to the user's lines."""
-    remarks: Sequence[Finding] = ()
+    findings: Sequence[Finding] = ()
     """What the generator drops or overrides."""
 
 
@@ -67,7 +65,7 @@ def attach(
 
     checked = check_descriptors(subject.descriptors, model)
     changes = [] if old is None else _changes(old, subject.descriptors, job, fail_on)
-    placed = [*subject.remarks, *(_placed(finding, subject) for finding in (*checked, *changes))]
+    placed = [*subject.findings, *(_placed(finding, subject) for finding in (*checked, *changes))]
     report = Report(findings=tuple(f for f in dict.fromkeys(placed) if f.rule not in ignored))
     if not report.passed:
         raise InputError(*report.findings)
@@ -100,7 +98,7 @@ def _generated(job: LiveJob, model: Model, threads: int, *, as_written: bool) ->
         descriptors = job.with_own_trainers(ours, usual, threads)
     else:
         descriptors = replace(job.descriptors(threads), manifest=ours.manifest)
-    return _Subject(descriptors, generated, plan.request.remarks.findings)
+    return _Subject(descriptors, generated, plan.request.findings)
 
 
 def _given(job: LiveJob, model: Model, source: DescriptorSource) -> _Subject:

@@ -1,17 +1,17 @@
 """`diff`: two sets of descriptors, or a project's jobs and their baselines."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from psdesc._api.diff_lines import at_yaml_lines
 from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors
 from psdesc._base.arguments import FailOn, require_choice
 from psdesc._base.errors import reporting_paths
 from psdesc._base.files import StrPath, real_path
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.reader import bundle
 from psdesc._diff.baselines import AtCommit, Baselines, OnDisk
@@ -89,7 +89,7 @@ def diff_job(
     baseline = (baselines or OnDisk()).read(job.baseline)
     if baseline is None:
         return Report(findings=(_missing(job, fail_on, baselines),), details={"summary": "No baseline."})
-    findings = at_yaml_lines(
+    findings = _at_users_lines(
         compare(baseline, generated._descriptors, fail_on, passwords=False), job, generated
     )
     if baseline.manifest is None:
@@ -161,3 +161,40 @@ def diff_project(
     report = for_each_job(jobs, run)
     orphans = () if names else orphan_findings(project, fail_on=fail_on, baselines=baselines)
     return replace(report, findings=(*report.findings, *orphans))
+
+
+_SET_BY_THE_MODE = ("mode", "class_name", "device_worker_name")
+_SET_BY_THE_PROGRAM = re.compile(
+    r"(table_id|table_name|(embedx|emb|fea|table)_dim|table_num|(dims|downpour_table_param)\[\d+\]"
+    r"|_(value|grad|variable|key)_name|\.slot_\w+|^losses)$"
+)
+
+
+def _at_users_lines(findings: Sequence[Finding], job: ProjectJob, generated: Generated) -> list[Finding]:
+    """Generated files are not on disk, so each change is shown at the line of the user's behind it."""
+    # A value that no line sets is traced to the line of the mode, which is behind it only if that changed.
+    mode_changed = any(finding.field in _SET_BY_THE_MODE for finding in findings)
+    fallback = None if mode_changed else generated._origins.get((MANIFEST_FILE, "mode"))
+    places = (_line_behind(finding, job, generated, fallback) for finding in findings)
+    return [
+        replace(finding, file=at.file, line=at.line) for finding, at in zip(findings, places, strict=True)
+    ]
+
+
+def _line_behind(
+    finding: Finding, job: ProjectJob, generated: Generated, fallback: Location | None
+) -> Location:
+    file, field = finding.file or "", finding.field or ""
+    program = job.lines.get("program", job.at)
+    if file not in generated.files:
+        return program  # It is in the baseline alone.
+    if file == MANIFEST_FILE and (key := "loss" if field == "losses" else field) in job.lines:
+        return job.lines[key]
+    if _SET_BY_THE_PROGRAM.search(field) and generated._origins.get((file, field)) in (None, fallback):
+        return program
+    origin = at_origin(finding, generated)
+    if origin.file in generated.files:
+        return job.at
+    if fallback and (origin.file, origin.line) == fallback[:2]:
+        return Location(str(job.strategy))
+    return Location(origin.file, origin.line)

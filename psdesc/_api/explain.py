@@ -19,7 +19,7 @@ from psdesc._catalog.tables import dense_slice, sparse_shards
 from psdesc._catalog.update_rules import DENSE_RULES
 from psdesc._descriptors.secrets import REDACTED
 from psdesc._descriptors.tables import Table
-from psdesc._emit.job import emit
+from psdesc._emit.folder import emit
 from psdesc._plan.plan import Fields, Plan, TablePlan
 from psdesc._project.jobs import Project
 from psdesc._schema.messages import Target

@@ -11,11 +11,10 @@ from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Location, Report
 from psdesc._base.folders import replace_files
-from psdesc._program.export import exported_files
 from psdesc._program.model import Model
 from psdesc._program.reader import paddlerec_file, read_model
 from psdesc._program.rules import SLOTS_NOT_SAVED
-from psdesc._program.saved import MAIN_FILE, SLOTS_FILE, STARTUP_FILE, program_folders
+from psdesc._program.saved import MAIN_FILE, SLOTS_FILE, STARTUP_FILE, exported_files, program_folders
 
 
 @reporting_paths()

@@ -1,25 +1,27 @@
-"""A program and a strategy to descriptors."""
+"""`generate` and `create_trainer_desc`: descriptors, as Paddle would build them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from psdesc._api.inputs import Generated, as_names, at_origin
-from psdesc._base.arguments import Cluster
-from psdesc._base.errors import reporting_paths
+from psdesc._base.arguments import Cluster, require_choice
+from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding
 from psdesc._base.wording import listed
-from psdesc._descriptors.writer import write_folder
-from psdesc._emit.job import emit
+from psdesc._descriptors.manifest import write_folder
+from psdesc._emit.folder import emit
+from psdesc._emit.opt_info import OptInfo
+from psdesc._emit.trainer_desc import build_trainer_desc
 from psdesc._plan.plan import Plan, Request
 from psdesc._plan.planner import make_plan
-from psdesc._plan.remarks import Remarks
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
 from psdesc._program.torch_module.fitting import fitted
-from psdesc._schema.messages import Target
+from psdesc._schema.messages import TARGETS, Target
 from psdesc._strategy.reader import Strategy, read_strategy
 from psdesc._validate.checks import check_descriptors
 
@@ -84,7 +86,6 @@ def plan_for(
         cluster=shape,
         strategy=settings,
         model=model_for(program, strategy, settings, loss=loss, slots=slots),
-        remarks=Remarks(),
         rank=rank,
         target=target,
         as_written=as_written,
@@ -110,7 +111,7 @@ def generate_from(
     files, descriptors, origins = emit(plan, binary=binary, data_feed=data_feed)
     generated = Generated(files=files, _descriptors=descriptors, _model=plan.request.model, _origins=origins)
     checked = keep(at_origin(finding, generated) for finding in check_descriptors(descriptors, model))
-    return replace(generated, findings=_one_per_cause(keep(plan.request.remarks.findings), checked))
+    return replace(generated, findings=_one_per_cause(keep(plan.request.findings), checked))
 
 
 def _one_per_cause(planned: list[Finding], checked: list[Finding]) -> tuple[Finding, ...]:
@@ -142,3 +143,35 @@ def write_generated(generated: Generated, folder: Path, *, force: bool) -> Gener
     return replace(
         generated, details={"summary": summary, "written": [str(folder / name) for name in generated.files]}
     )
+
+
+@reporting_paths()
+def create_trainer_desc(
+    opt_info: Mapping[str, Any] | None,
+    *,
+    program_id: str | int,
+    thread_num: int,
+    infer: bool = False,
+    as_written: bool = False,
+    on_finding: Callable[[Finding], object] | None = None,
+    target: Target = "2.6",
+) -> Any:
+    """The `TrainerDesc` message that Paddle's trainer factory builds from `opt_info`.
+
+    `fleet_desc` may be a message (Paddle's or ours), text or a `Path`. A value of `program_id_to_worker` may
+    be Paddle's worker object or an index into `fleet_desc.trainer_param`. `on_finding` hears of each option
+    that Paddle drops or misapplies; `as_written` honours those that a worker can carry out.
+
+    Raises `InputError` where Paddle refuses.
+    """
+    if opt_info is not None and not isinstance(opt_info, Mapping):
+        raise cannot_run(f"`opt_info` is a dict, not a {type(opt_info).__name__}.")
+    require_choice("target", target, TARGETS)
+    info = OptInfo(opt_info or {}, as_written=as_written, lines={})
+    desc = build_trainer_desc(
+        info, program_id=str(program_id), thread_num=thread_num, infer=infer, target=target
+    )
+    if on_finding:
+        for finding in info.findings:
+            on_finding(finding)
+    return desc

@@ -8,7 +8,8 @@ from typing import Any
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
+from psdesc._descriptors.document import enclosing
 from psdesc._descriptors.reader import read_descriptors
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
@@ -88,5 +89,5 @@ def at_origin(finding: Finding, source: DescriptorSource) -> Finding:
         return finding
     path = finding.field or ""
     while (origin := source._origins.get((finding.file, path))) is None and path:
-        path = path[: max(path.rfind("."), path.rfind("["), 0)]
+        path = enclosing(path)
     return replace(finding, file=origin.file, line=origin.line) if origin else finding

@@ -1,3 +1,5 @@
+"""The rules of all packages."""
+
 import functools
 import importlib
 import pkgutil
@@ -11,7 +13,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 @functools.cache
 def all_rules() -> dict[str, Rule]:
-    """Every kind of finding, by id: the `Rule` constants of modules named `rules` or `*_rules`."""
+    """Every kind of finding, by id: the `Rule` constants of modules named `rules`."""
     modules = map(importlib.import_module, _rule_modules(_PACKAGE, "psdesc"))
     found = {rule for module in modules for rule in vars(module).values() if isinstance(rule, Rule)}
     return {rule.id: rule for rule in sorted(found)}
@@ -22,5 +24,5 @@ def _rule_modules(folder: Path, package: str) -> Iterator[str]:
         name = f"{package}.{module.name}"
         if module.ispkg:
             yield from _rule_modules(folder / module.name, name)
-        if module.name.endswith("rules") or package.endswith(".rules"):
+        if module.name == "rules":
             yield name

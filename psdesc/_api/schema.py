@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from psdesc._base.arguments import FileKind, require_choice
 from psdesc._base.settings import json_schema
-from psdesc._project.keys import PROJECT_KEYS
+from psdesc._project.reader import PROJECT_KEYS
 from psdesc._strategy.keys import strategy_keys
 
 

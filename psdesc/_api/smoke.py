@@ -21,7 +21,7 @@ from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report, has_error
 from psdesc._base.folders import commit
 from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._processes.supervisor import ClusterError
 from psdesc._smoke.data.files import file_data
 from psdesc._smoke.data.synthetic import synthetic_data

@@ -1,6 +1,6 @@
 """Judging a strategy file: generate in memory, and validate the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from psdesc._api.generate import generate_from, model_for
@@ -15,10 +15,12 @@ from psdesc._plan import rules
 from psdesc._plan.one_ps_sparse import default_accessor, dims_for
 from psdesc._plan.plan import Request
 from psdesc._plan.planner import make_plan
-from psdesc._plan.remarks import Remarks
-from psdesc._program.sketch import SKETCH_FILE, sketch_model
+from psdesc._program.builder import ProgramBuilder
+from psdesc._program.graph import Variable
+from psdesc._program.model import Model
 from psdesc._strategy.reader import Strategy, read_strategy
 
+_NO_PROGRAM = "(no program)"
 _USUAL_WIDTH = 11
 _ANY, _ANY_OTHER = "each sparse table", "each other sparse table"
 """Names for the tables that the strategy does not name."""
@@ -35,22 +37,22 @@ def check_strategy(
     trainers: int | None = None,
     heter_trainers: int | None = None,
 ) -> Report:
-    """Without a program, a sketch of one stands in, with the tables that the strategy speaks of."""
+    """Without a program, a placeholder has the tables that the strategy speaks of."""
     try:
         strategy = read_strategy(path)
         if heter_trainers is None:
             heter_trainers = int(strategy.values.value("runner.sync_mode") == "heter")
         cluster = Cluster(servers=servers or 1, trainers=trainers or 1, heter_trainers=heter_trainers)
         if program is None:
-            model = sketch_model(_tables_spoken_of(strategy))
+            model = _placeholder_model(_tables_spoken_of(strategy))
         else:
             model = model_for(program, path, strategy, loss=loss, slots=slots)
-        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster, remarks=Remarks()))
+        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster))
         findings = generate_from(plan, None if program is None else model).findings
     except InputError as error:
-        # What stopped the check must show, even where the sketch is blamed: it would pass without having run.
+        # What stopped the check must show, even at the placeholder: it would pass without having run.
         findings = tuple(
-            replace(f, file=str(path), line=None) if f.file == SKETCH_FILE and f.severity == "error" else f
+            replace(f, file=str(path), line=None) if f.file == _NO_PROGRAM and f.severity == "error" else f
             for f in error.findings
         )
     if program is None:
@@ -86,7 +88,7 @@ def _implied_width(strategy: Strategy, section: Values) -> int:
 
 
 def _is_about_the_strategy(finding: Finding) -> bool:
-    return finding.file != SKETCH_FILE and finding.rule != rules.INITIALIZER_LOST.id
+    return finding.file != _NO_PROGRAM and finding.rule != rules.INITIALIZER_LOST.id
 
 
 def _hedged(finding: Finding) -> Finding:
@@ -98,3 +100,15 @@ def _hedged(finding: Finding) -> Finding:
     return replace(
         finding, severity="warning", message=f"{finding.message} Only `--program` can confirm this."
     )
+
+
+def _placeholder_model(widths: Mapping[str, int]) -> Model:
+    """One numbered slot for each sparse table, one dense weight, and a loss that reads them all."""
+    graph, attrs = ProgramBuilder(), {"is_distributed": True, "is_sparse": True, "remote_prefetch": True}
+    terms = [graph.declare(Variable("dense", (1000, 1000), persistable=True, is_parameter=True))]
+    for number, (name, width) in enumerate(widths.items(), 1):
+        graph.declare(Variable(name, (1000, width), persistable=True, is_parameter=True))
+        inputs = {"Ids": graph.feed(str(number), (-1, 1), "int64"), "W": name}
+        terms.append(graph.apply("lookup_table", inputs, (-1, width), **attrs))
+    loss = graph.apply("sum", {"X": terms}, (1,))
+    return Model(programs=(replace(graph.program(_NO_PROGRAM, [loss]), startup=None),))

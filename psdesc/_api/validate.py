@@ -11,10 +11,10 @@ from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._program.model import Model
 from psdesc._validate.checks import check_descriptors
-from psdesc._validate.fields import once_across_copies
+from psdesc._validate.fields import once_across_files
 from psdesc._validate.rules import LEARNING_RATE_HIGH
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
             return _validate_strategy(source, options)
         descriptors = load_descriptors(source, **options.cluster)
     except InputError as error:
-        return Report(findings=tuple(once_across_copies(error.findings)))
+        return Report(findings=tuple(once_across_files(error.findings)))
     generated = isinstance(source, Generated)
     earlier, findings = source.findings if isinstance(source, Generated) else (), list[Finding]()
     try:
@@ -84,7 +84,7 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
     except InputError as error:
         findings, model = list(error.findings), None
     if not generated or options.program is not None or options.losses or options.cluster:
-        findings += check_descriptors(descriptors, model, name_copies=not generated)
+        findings += check_descriptors(descriptors, model, name_both=not generated)
     findings += _checkpoint_findings(options.checkpoint, descriptors)
     findings += _data_findings(options.data, descriptors, model)
     located = dict.fromkeys((*earlier, *(at_origin(finding, source) for finding in findings)))

@@ -1,4 +1,4 @@
-"""Reading users' files, however they were saved."""
+"""Finding and reading files, however they were saved."""
 
 import contextlib
 import io
@@ -128,3 +128,12 @@ def read_lines(stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int) -
             yield line.decode(errors="replace")
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise unreadable(file, "This gzip file is cut short or damaged.") from None
+
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def templates_folder() -> Path:
+    """`templates/` lies inside the package in a wheel, and beside it in a checkout."""
+    packaged = _PACKAGE / "_templates"
+    return packaged if packaged.is_dir() else _PACKAGE.parent / "templates"

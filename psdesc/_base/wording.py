@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import PurePath
+
+from psdesc._base.findings import Location
 
 
 def counted(count: int, noun: str) -> str:
@@ -62,3 +65,21 @@ def suggest(name: str, choices: Iterable[str]) -> str | None:
         return f"Did you mean `{match}`?"
     shown = ", ".join(f"`{choice}`" for choice in valid[:12])
     return f"Use one of {shown}{', ...' if len(valid) > 12 else '.'}" if valid else None
+
+
+def file_name(file: str | None) -> str:
+    return PurePath(file or "").name
+
+
+def elsewhere(places: Sequence[Location]) -> str:
+    """A closing sentence on where else the same mistake is written."""
+    names = (file_name(at.file) + (f":{at.line}" if at.line else "") for at in places)
+    return f" The same is in {listed(dict.fromkeys(names), quote='')}." if places else ""
+
+
+def unregistered(
+    what: str, name: str, valid: Sequence[str], known: Collection[str]
+) -> tuple[str, str | None]:
+    """The message and the fix for the class of a table, an accessor, a rule or a service."""
+    cause, fix = unknown_class(what, name, valid, known)
+    return f"{sentence(cause)}. Paddle crashes as it starts.", fix

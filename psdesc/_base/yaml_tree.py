@@ -42,9 +42,6 @@ class Node(NamedTuple):
     """Of a top-level key: it holds an anchor that an alias uses."""
 
 
-EMPTY = Node("map", {}, None)
-
-
 def read_yaml(path: Path) -> Node:
     """The top-level mapping of a file. Raises `InputError` with the line and the cause."""
     file, text = str(path), read_text(path, limit=YAML_BYTES)

@@ -1,17 +1,19 @@
-"""What a job needs and no descriptor holds."""
+"""What a job needs and no descriptor holds, and which files of a folder psdesc wrote."""
 
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError
-from psdesc._base.files import unreadable
+from psdesc._base.files import read_text, unreadable
 from psdesc._base.findings import Location
-from psdesc._base.limits import CLUSTER_ROLES
+from psdesc._base.folders import replace_files
+from psdesc._base.limits import CLUSTER_ROLES, DESCRIPTOR_BYTES
 from psdesc._base.rules import SYNTAX, UNREADABLE_FILE
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._catalog.tables import Dialect, Mode
@@ -130,3 +132,29 @@ class _Reader(NamedTuple):
             message = f"The manifest is damaged: `{key}` must be {wanted}."
             raise InputError(UNREADABLE_FILE.finding(message, at, fix=_MEND))
         return value
+
+
+_OURS = re.compile(r"\w+(\.\d+)?\.(prototxt|pb)")
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Replace the descriptors in `folder`. Only files that its manifest lists are ever removed."""
+    replace_files(folder, files, owned=written_files(folder))
+
+
+def written_files(folder: Path) -> list[str]:
+    """The descriptors that psdesc wrote there. Raises for a manifest.json that is someone else's."""
+    path = folder / MANIFEST_FILE
+    if not path.is_file():
+        return []
+    try:
+        text = read_text(path, limit=DESCRIPTOR_BYTES)
+    except InputError:
+        return []
+    try:
+        return [name for name in parse_manifest(text, str(path)).files if _OURS.fullmatch(name)]
+    except InputError:
+        # One of ours that a merge conflict or an edit has damaged is simply written again.
+        if re.search(r'"format_version":\s*1\b', text) and '"dialect"' in text:
+            return []
+        raise

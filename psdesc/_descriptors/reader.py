@@ -14,8 +14,8 @@ from psdesc._base.files import StrPath, as_text, read_bytes, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
 from psdesc._base.rules import UNREADABLE_FILE
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import SCHEMAS, Document, Role
-from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest, parse_manifest
 from psdesc._descriptors.secrets import without_password_parts
 from psdesc._descriptors.tables import SERVER_TABLES, tables_of

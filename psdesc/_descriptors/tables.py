@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Rule, Severity
+from psdesc._base.wording import sentence
 from psdesc._catalog.accessors import Accessor, Column, sparse_accessors
 from psdesc._catalog.initializers import Initializer
 from psdesc._catalog.tables import (
@@ -202,7 +203,7 @@ class Table:
     ) -> Finding:
         """`message` names the table as `{table}`, or as `{Table}` at the start of a sentence."""
         label = self.label
-        text = message.replace("{table}", label).replace("{Table}", label[0].upper() + label[1:])
+        text = message.replace("{table}", label).replace("{Table}", sentence(label))
         return rule.finding(text, node.at(field, index), fix=fix, table=self.key, severity=severity)
 
 

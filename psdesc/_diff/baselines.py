@@ -12,7 +12,7 @@ from psdesc._base.findings import Location
 from psdesc._base.folders import FolderUpdate, commit
 from psdesc._base.limits import DESCRIPTOR_BYTES, MIB
 from psdesc._base.rules import OVER_LIMIT
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.reader import FILE_NAME, parse_folder, wanted_files
 

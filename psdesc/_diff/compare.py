@@ -9,17 +9,15 @@ from typing import NamedTuple
 from psdesc._base.arguments import FailOn
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding, Location
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Document
-from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
-from psdesc._diff.changes import Change, Effect, Place, to_findings
-from psdesc._diff.effects import effect_of
+from psdesc._diff.changes import Change, Effect, Place, effect_of, to_findings
 from psdesc._diff.job_changes import JobChanges
-from psdesc._diff.matching import Matching, match
+from psdesc._diff.matching import Matching, identity_changes, match
 from psdesc._diff.outline import UnknownFields
 from psdesc._diff.setting_changes import SettingChanges
 from psdesc._diff.table_changes import TableChanges
-from psdesc._diff.table_identity import identity_changes
 from psdesc._job.job import Job
 
 _IN_A_COPY = Effect(

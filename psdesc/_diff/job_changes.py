@@ -7,12 +7,11 @@ from typing import Any
 
 from psdesc._base.findings import Location
 from psdesc._catalog.tables import TRAINER_SIDE_MODES, dense_slice
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._descriptors.tables import Table
-from psdesc._diff.changes import Change, Effect, Place
-from psdesc._diff.deltas import Delta, list_change
-from psdesc._diff.effects import STILL_LOADS
+from psdesc._diff.changes import STILL_LOADS, Change, Effect, Place
+from psdesc._diff.outline import Delta, list_change
 
 _EFFECTS = {
     "servers": Effect("behaviour", "Saved tables are spread over the new servers as they load."),

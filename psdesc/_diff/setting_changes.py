@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.secrets import REDACTED
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
-from psdesc._diff.changes import Change, Effect
-from psdesc._diff.deltas import Delta, deltas_between
-from psdesc._diff.effects import UNKNOWN_FIELD, effect_of
+from psdesc._diff.changes import UNKNOWN_FIELD, Change, Effect, effect_of
 from psdesc._diff.job_changes import JobChanges, following
 from psdesc._diff.matching import Matching
-from psdesc._diff.outline import Key, Outline, UnknownFields
+from psdesc._diff.outline import Delta, Key, Outline, UnknownFields, deltas_between
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
 

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from psdesc._base.wording import counted
 from psdesc._catalog.initializers import Initializer
 from psdesc._catalog.tables import TABLE_TYPES
 from psdesc._checkpoint.layout import RESUMABLE_SAVE_MODES, row_meaning
 from psdesc._descriptors.tables import SparseRule
 from psdesc._diff import checkpoint
-from psdesc._diff.changes import Change, Effect, Place
-from psdesc._diff.deltas import Delta, deltas_between
-from psdesc._diff.effects import BAD_INITIALIZER, IDLE_COMMON, UNKNOWN_FIELD, effect_of
+from psdesc._diff.changes import BAD_INITIALIZER, IDLE_COMMON, UNKNOWN_FIELD, Change, Effect, Place, effect_of
 from psdesc._diff.job_changes import JobChanges, following, holds_its_share
-from psdesc._diff.outline import Outline, UnknownFields
-from psdesc._diff.table_identity import change_to
+from psdesc._diff.matching import change_to
+from psdesc._diff.outline import Delta, Outline, UnknownFields, deltas_between
 from psdesc._job.tables import JobTable
 from psdesc._schema.printer import format_value
 
@@ -182,9 +181,7 @@ class TableChanges:
             effect = broken or lone or effect_of("common.name", "one_ps dense")
             yield self._change(rules[0], effect, rules[1:] + echoes)
         elif lone and not broken and self.job.differs("servers"):
-            what = f"is spread over {servers[1]:,} servers, not {servers[0]:,}".replace(
-                " 1 servers", " 1 server"
-            )
+            what = f"is spread over {counted(servers[1], 'server')}, not {servers[0]:,}"
             yield change_to(
                 self.after, what, lone, Place(after.node.document, f"{after.node.path}.common.dims")
             )

@@ -7,8 +7,8 @@ from typing import Any
 
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._catalog.tables import Mode, TableKind
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Document
-from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES, Family, Table, tables_of
 from psdesc._job.sparse import SparseUse
 from psdesc._job.tables import JobTable, TableIdentity, match

@@ -1,4 +1,4 @@
-"""What both dialects' fleets have in common. Paddle is reached through `sys.modules`, never imported."""
+"""The job of this process's fleet. Paddle is reached through `sys.modules`, and never imported."""
 
 import abc
 import contextlib
@@ -10,20 +10,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from google.protobuf import text_format
+
 from psdesc._base.arguments import Cluster
-from psdesc._base.errors import InputError
+from psdesc._base.errors import InputError, cannot_run
+from psdesc._catalog.optimizers import FIRST_STEP_ONLY, NEEDS_CODE, SCHEDULERS
 from psdesc._catalog.tables import Dialect, Mode
+from psdesc._descriptors.descriptors import Descriptors, for_rank
 from psdesc._descriptors.document import Document
-from psdesc._descriptors.job import Descriptors
-from psdesc._descriptors.ranks import for_rank
 from psdesc._descriptors.reader import bundle, parse_document
 from psdesc._descriptors.secrets import REDACTED
-from psdesc._live.patches import patch_between
 from psdesc._live.rules import PADDLE_REFUSES
-from psdesc._live.trainer_hook import override_trainer_desc, trainer_desc_of
+from psdesc._live.trainer_hook import override_trainer_desc, patch_between, trainer_desc_of
+from psdesc._program.live import fleet_programs, fleet_runtime, rewritten
 from psdesc._program.model import Model
+from psdesc._program.reader import read_model
 from psdesc._schema.messages import Target
 from psdesc._schema.printer import to_text
+from psdesc._strategy.live import settings_of
 
 
 class LiveJob(abc.ABC):
@@ -124,3 +128,122 @@ def _asking_paddle() -> Iterator[None]:
         cause = " ".join(str(error).split()).rstrip(".")
         message = f"Paddle cannot build its descriptors: {type(error).__name__}: {cause}."
         raise InputError(PADDLE_REFUSES.finding(message, fix="See the exception's cause.")) from error
+
+
+class OnePsJob(LiveJob):
+    dialect = "one_ps"
+
+    def __init__(self, runtime: Any) -> None:
+        self._runtime, self._pairs = runtime, fleet_programs(runtime)
+        self._strategy = runtime.context["user_defined_strategy"]
+        roles, heter = runtime.role_maker, runtime.is_heter_ps_mode
+        self.cluster = Cluster(
+            servers=len(runtime.endpoints),
+            trainers=roles._worker_num(),
+            heter_trainers=len(roles._get_heter_worker_endpoints()) if heter else 0,
+        )
+        self.rank = runtime.role_id
+        self.started = runtime._server is not None or runtime._send_ctx is not None
+        self.password = self._strategy.fs_client_param.passwd
+        self.mode = settings_of(self._strategy)["runner"]["sync_mode"]
+        if self.mode in ("async", "heter"):
+            self.mode = "heter" if heter else "async"
+        # A heter trainer runs a pipeline over sections of the program, which no file describes.
+        trains = roles._is_worker() and not heter
+        self.trainer_programs = [rewritten(main) for main, _ in self._pairs] if trains else []
+
+    def model(self) -> Model:
+        return read_model(self._pairs)
+
+    def settings(self) -> dict[str, Any]:
+        settings = settings_of(self._strategy)
+        settings["runner"]["sync_mode"] = self.mode
+        # The TrainerDesc is taken from the program here, whatever classes the strategy names.
+        settings.findings = ()
+        # The ops show only a scheduler's first rate, and not that there is one.
+        scheduler = getattr(self._pairs[0][0], "lr_scheduler", None)
+        known = (*SCHEDULERS, *FIRST_STEP_ONLY, *NEEDS_CODE)
+        if scheduler is not None:
+            name = next(
+                (kind.__name__ for kind in type(scheduler).__mro__ if kind.__name__ in known), NEEDS_CODE[0]
+            )
+            settings["hyper_parameters"]["optimizer"] = {"lr_scheduler": {"class": name}}
+        return settings
+
+    def _table_texts(self) -> dict[str, str]:
+        builder, texts = self._runtime.ps_desc_builder, {}
+        untouched = builder.ps_desc
+        try:
+            # Each call adds its tables to the builder's one message.
+            for role in ("server", "worker"):
+                builder.ps_desc = type(untouched)()
+                texts[f"{role}.prototxt"] = getattr(builder, f"build_{role}_desc")()
+        finally:
+            builder.ps_desc = untouched
+        return texts
+
+    def _install_tables(self, descriptors: Descriptors) -> None:
+        assert descriptors.server and descriptors.worker
+        builder = self._runtime.ps_desc_builder
+        server, worker = self._text(descriptors.server), self._text(descriptors.worker)
+        builder.build_server_desc, builder.build_worker_desc = (lambda: server), (lambda: worker)
+        # Paddle's own methods note these on the way: for loading by name, and for geo's barrier.
+        tables = descriptors.server_tables
+        builder.sparse_table_maps = {
+            table.name: table.id for table in tables if table.kind in ("sparse", "geo")
+        }
+        builder.barrier_table_id = next(
+            (t.id for t in tables if t.kind == "barrier"), len(builder.tables) - 1
+        )
+
+
+PSLIB_MODULE = "paddle.incubate.distributed.fleet.parameter_server.pslib"
+
+
+class PslibJob(LiveJob):
+    dialect = "pslib"
+
+    def __init__(self, fleet: Any) -> None:
+        self._fleet, self._desc = fleet, fleet._opt_info["fleet_desc"]
+        self.mode = "async"
+        self.cluster = Cluster(servers=max(1, fleet.server_num()), trainers=fleet.worker_num())
+        self.rank = fleet._opt_info["mpi_rank"]
+        self.started = hasattr(fleet, "_dist_desc_str")
+        self.password = self._desc.fs_client_param.passwd
+        self.trainer_programs = list({id(program): program for program in fleet._main_programs}.values())
+
+    def model(self) -> Model:
+        return read_model(self.trainer_programs)
+
+    def settings(self) -> dict[str, Any]:
+        return {"runner": {"dialect": "pslib"}, "pslib": self._fleet._optimizer._strategy}
+
+    def _table_texts(self) -> dict[str, str]:
+        return {"fleet.prototxt": text_format.MessageToString(self._desc)}
+
+    def _install_tables(self, descriptors: Descriptors) -> None:
+        assert descriptors.fleet
+        # The fleet and every program's `_fleet_opt` hold this one message.
+        self._desc.CopyFrom(text_format.Parse(self._text(descriptors.fleet), type(self._desc)()))
+
+
+def current_job() -> LiveJob:
+    """Raises `CannotRunError` unless this process is between `minimize` and the start of its role."""
+    pslib = getattr(sys.modules.get(PSLIB_MODULE), "fleet", None)
+    job: LiveJob
+    if runtime := fleet_runtime():
+        job = OnePsJob(runtime)
+    elif pslib is not None and pslib._opt_info:
+        job = PslibJob(pslib)
+    else:
+        raise cannot_run(
+            "There is no parameter-server job in this process.",
+            fix="Call `attach` after `fleet.distributed_optimizer(optimizer, strategy).minimize(loss)`, with "
+            "`strategy.a_sync` set, in a process that has a role.",
+        )
+    if job.started:
+        raise cannot_run(
+            "This role has already started on Paddle's descriptors.",
+            fix="Call `attach` before `fleet.init_server()` and `fleet.init_worker()`.",
+        )
+    return job

@@ -1,13 +1,40 @@
 """The TrainerDesc, which Paddle builds anew in each `train_from_dataset`."""
 
+import copy
 import functools
 import sys
-from typing import Any
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 
-from psdesc._live.patches import Patch, patch_between
-from psdesc._schema.messages import Message
+from psdesc._schema.messages import Message, is_repeated
+
+
+class Patch(NamedTuple):
+    names: list[str]
+    """The top-level fields that differ."""
+    values: Message
+
+    def apply(self, message: Message) -> None:
+        for name in self.names:
+            message.ClearField(name)
+        message.MergeFrom(self.values)
+
+
+def patch_between(before: Message, after: Message, *, without: Container[str] = ()) -> Patch:
+    patch = Patch([], copy.deepcopy(after))
+    for field in after.DESCRIPTOR.fields:
+        if field.name in without or _content(before, field) == _content(after, field):
+            patch.values.ClearField(field.name)
+        else:
+            patch.names.append(field.name)
+    return patch
+
+
+def _content(message: Message, field: Any) -> object:
+    return getattr(message, field.name) if is_repeated(field) or message.HasField(field.name) else None
+
 
 _SET_FOR_EACH_RUN = ("thread_num", "debug", "fetch_config", "thread_barrier")
 """By the dataset and the arguments of the call."""

@@ -1,28 +1,37 @@
-"""The plan of a one-PS job."""
+"""The plan of a one-PS job: its mode, its tables with their `common` blocks, and its trainers."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from psdesc._base.findings import Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Setting
 from psdesc._catalog.accessors import DENSE_ACCESSORS
+from psdesc._catalog.initializers import CONSTANT, pack_attr
+from psdesc._catalog.optimizers import SERVER_OPTIMIZERS
 from psdesc._catalog.tables import (
     BARRIER_TABLE_NAME,
     BRPC_SERVICE,
+    DENSE_TABLE_NAME,
     LOCAL_SERVICE,
     TABLE_TYPES,
     TRAINER_SIDE_MODES,
     Mode,
     TableKind,
     default_table_class,
+    dense_slice,
 )
+from psdesc._catalog.update_rules import ADAM_DEFAULTS, DENSE_RULES, SUMMARY_DECAY
 from psdesc._catalog.workers import usual_classes
 from psdesc._plan import rules
-from psdesc._plan.model_quirks import check_model, make_it_sparse
-from psdesc._plan.one_ps_common import common_fields
+from psdesc._plan.model_checks import check_one_ps_model, make_it_sparse
 from psdesc._plan.one_ps_sparse import SparseTable
 from psdesc._plan.optimizer import Choice, choose_optimizer
 from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
 from psdesc._plan.sections import drop_unmatched_sections, name_list, not_a_table
+from psdesc._program.model import Program
 from psdesc._program.tables import TableGroup, one_ps_tables
+from psdesc._schema.printer import shortest_float32
 
 MODE = "runner.sync_mode"
 _ASSUMED_GEO_STEP = 100
@@ -38,7 +47,7 @@ def plan_one_ps(request: Request) -> Plan:
     choices = [
         choose_optimizer(request, program, on_servers=on_servers) for program in request.model.programs
     ]
-    check_model(request, mode, groups, served, choices[0])
+    check_one_ps_model(request, mode, groups, served, choices[0])
     drop_unmatched_sections(request, sparse)
     at = request.strategy.values.where(MODE)
 
@@ -54,7 +63,7 @@ def plan_one_ps(request: Request) -> Plan:
             f"Rank {request.rank} is past the last of {request.cluster.servers} servers, so "
             "dense `dims` are 0."
         )
-        request.remarks.say(
+        request.say(
             rules.RANK_PAST_SERVERS, at, message, "Use only the worker and trainer files of this rank."
         )
     return Plan(
@@ -71,28 +80,28 @@ def plan_one_ps(request: Request) -> Plan:
 
 
 def _mode(request: Request) -> tuple[Mode, int]:
-    values, remarks = request.strategy.values, request.remarks
+    values = request.strategy.values
     mode: Mode = values.value(MODE, "async")
     at, heter_trainers = values.where(MODE), request.cluster.heter_trainers
     if MODE not in values.settings:
-        remarks.refuse(WRONG_VALUE, at, f"`{MODE}` is missing.", "Add `sync_mode: async` under `runner`.")
+        request.refuse(WRONG_VALUE, at, f"`{MODE}` is missing.", "Add `sync_mode: async` under `runner`.")
     step = values.get("runner.geo_step", _ASSUMED_GEO_STEP)
     if mode == "geo" and step.origin == "default":
         message = (
             f"Geo mode has no `geo_step`, so {step.value} is assumed. Paddle needs one: with 0 it runs async."
         )
-        remarks.say(rules.MODE_CHANGED, at, message, f"Add `geo_step: {step.value}`.")
+        request.say(rules.MODE_CHANGED, at, message, f"Add `geo_step: {step.value}`.")
     if mode == "geo" and step.value == 0:
-        remarks.say(
+        request.say(
             rules.MODE_CHANGED, step.at, "With `geo_step` 0 Paddle runs async, not geo.", "Use 1 or more."
         )
         mode = "async"
     elif mode == "heter" and not heter_trainers:
         message = "Without heter trainers Paddle runs async, not heter."
-        remarks.say(rules.MODE_CHANGED, at, message, "Give `--heter-trainers` (in a job, `heter_trainers`).")
+        request.say(rules.MODE_CHANGED, at, message, "Give `--heter-trainers` (in a job, `heter_trainers`).")
         mode = "async"
     if mode == "async" and heter_trainers:
-        remarks.say(
+        request.say(
             rules.MODE_CHANGED, at, "With heter trainers Paddle runs heter, not async.", "Write `heter`."
         )
         mode = "heter"
@@ -105,16 +114,14 @@ def _geo_tables(request: Request, mode: Mode, sparse: dict[str, None]) -> set[st
         message = (
             f"`local_sparse` changes no descriptor in {mode} mode, while trainers stop pulling those tables."
         )
-        request.remarks.say(rules.KEY_DROPPED, local.at, message, "Use geo mode, or remove it.")
+        request.say(rules.KEY_DROPPED, local.at, message, "Use geo mode, or remove it.")
     if mode != "geo":
         return set()
     for setting in (local, name_list(request, "runner.remote_sparse")):
         for name in setting.value:
             if name not in sparse and len(name) > 1:
                 cause, fix = not_a_table(request, name, sparse)
-                request.remarks.say(
-                    rules.KEY_DROPPED, setting.at, f"{cause}, so the name has no effect.", fix
-                )
+                request.say(rules.KEY_DROPPED, setting.at, f"{cause}, so the name has no effect.", fix)
     return set(local.value or sparse)
 
 
@@ -123,9 +130,9 @@ def _sparse_table(request: Request, mode: Mode, group: TableGroup, choice: Choic
     if section and "." in group.name and not (request.as_written or request.strategy.live):
         message = f"Paddle cuts table names at the first dot, so the section of `{group.name}` is dropped."
         fix = "Give the parameter a name without a dot, or use `--as-written`."
-        request.remarks.say(rules.SECTION_DROPPED, section.at, message, fix, table=group.name)
+        request.say(rules.SECTION_DROPPED, section.at, message, fix, table=group.name)
         section = None
-    common = common_fields(request, mode, group, choice)
+    common = _common_fields(request, mode, group, choice)
     own = SparseTable(request, mode, group, section).fill(common, choice)
     fields = {
         "table_id": derived(group.id, "the order of parameters"),
@@ -152,7 +159,7 @@ def _merged_table(request: Request, mode: Mode, group: TableGroup, choice: Choic
     if not group.parameters:
         # With data_norm statistics as the only dense parameters, Paddle leaves this table blank.
         return TablePlan(group.id, "dense", (), {}, at)
-    common = common_fields(request, mode, group, choice)
+    common = _common_fields(request, mode, group, choice)
     rows, width = common["common.table_num"].value, common["common.table_dim"].value
     if rows >= 2**32:
         program = request.model.programs[group.program]
@@ -160,11 +167,11 @@ def _merged_table(request: Request, mode: Mode, group: TableGroup, choice: Choic
             f"Table {group.id} would hold {rows:,} rows or values, and a descriptor holds less than 2^32."
         )
         fix = make_it_sparse(program)
-        request.remarks.refuse(rules.REFUSED_MODEL, program.source(group.name), message, fix)
+        request.refuse(rules.REFUSED_MODEL, program.source(group.name), message, fix)
     geo = group.kind == "sparse"
     if geo and (section := request.strategy.tables.get(group.name)) and section.settings:
         message = f"`{group.name}` is a geo table, which has no settings, so this section is dropped."
-        request.remarks.say(
+        request.say(
             rules.SECTION_DROPPED, section.at, message, "Remove it, or use async mode.", table=group.name
         )
     fields = _fixed_fields(group.id, "geo" if geo else "dense", rows, width) | common
@@ -190,7 +197,7 @@ def _file_system(request: Request) -> Fields:
         return {}
     if given["uri"].origin == "default" and not request.as_written:
         at = values.where("runner.fs_client")
-        request.remarks.say(rules.KEY_DROPPED, at, "Without a `uri`, `fs_client` is dropped.", "Add `uri`.")
+        request.say(rules.KEY_DROPPED, at, "Without a `uri`, `fs_client` is dropped.", "Add `uri`.")
         return {}
     return {f"fs_client_param.{key}": setting for key, setting in given.items()}
 
@@ -209,7 +216,7 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
                 message = (
                     f"With heter trainers `{key}` goes to a copy of the program, not to this TrainerDesc."
                 )
-                request.remarks.say(rules.KEY_DROPPED, setting.at, message, severity="note")
+                request.say(rules.KEY_DROPPED, setting.at, message, severity="note")
         return TrainerPlan({})
     options = asked | {
         "mpi_rank": derived(request.rank, "the rank"),
@@ -223,7 +230,7 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
         options["use_gpu_graph"] = graph
     elif graph.value:
         message = "`use_gpu_graph` is dropped: Paddle 2.6 has no such field."
-        request.remarks.say(rules.KEY_DROPPED, graph.at, message, "Use `--target 3.3`.")
+        request.say(rules.KEY_DROPPED, graph.at, message, "Use `--target 3.3`.")
     if mode != "async":
         return TrainerPlan(options)
     trainer, worker = usual_classes("one_ps", mode)
@@ -239,3 +246,123 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
         dense = {}
     tables = {"pull_dense": list(dense), "push_dense": list(dense), "pull_sparse": [], "push_sparse": []}
     return TrainerPlan(options, tables, dense)
+
+
+D2SUM = "hyper_parameters.adam_d2sum"
+_STARTS = {
+    "Moment1": "0.0",
+    "Moment2": "0.0",
+    "D2Sum": "0",
+    "G2Sum": "0",
+    "Moment": "0",
+    "MomentDecayRate": "0.99",
+    "AdaDecayRate": "0.9999",
+    "AdaEpsilon": "1.0e-8",
+    "SummaryDecayRate": str(SUMMARY_DECAY),
+}
+"""Spelt as Paddle spells them, since they are compared as text."""
+_D2SUM_COUNTERPARTS = {"beta1": "MomentDecayRate", "beta2": "AdaDecayRate", "epsilon": "AdaEpsilon"}
+
+
+def _common_fields(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> Fields:
+    program, optimizer = request.model.programs[group.program], choice.optimizer
+    sparse, first = group.kind == "sparse", group.parameters[0]
+    name = _rule_name(request, mode, group, choice)
+    kind = DENSE_RULES["one_ps"][name.value]
+    params = ("Param", "G2Sum", "LearningRate") if mode == "gpubox" else kind.params
+    length = group.width if sparse else len(dense_slice(group.size, request.cluster.servers, request.rank))
+
+    starts = {**_STARTS, "Beta1Pow": optimizer.beta1, "Beta2Pow": optimizer.beta2}
+    starts["LearningRate"] = optimizer.learning_rate
+    if not sparse and name.value.startswith("adam"):
+        starts |= _dense_moments(request, choice, d2sum=name.value == "adam_d2sum")
+    initializer = program.initializer(first.name)
+    initializers = [
+        initializer.pack() if initializer else "",
+        *(f"{CONSTANT}&{starts[p]}" for p in params[1:]),
+    ]
+
+    attr = {key: getattr(optimizer, key) for key in ADAM_DEFAULTS} if name.value.startswith("adam") else {}
+    if name.value == "summary":
+        attr = {"summary_decay_rate": _summary_decay(request, program, group)}
+    lookups = [
+        x.op for x in program.lookups_by_table.get(first.name, ()) if _is_sparse_op(x.op.attrs)
+    ] * sparse
+    distributed = sparse and any(
+        lookup.op.attrs.get("is_distributed")
+        for other in request.model.programs
+        for lookup in other.lookups_by_table.get(first.name, ())
+    )
+    entry = lookups[0].attrs.get("entry", "none") if lookups and lookups[0].type == "lookup_table" else "none"
+    rows = (0 if distributed else first.shape[0]) if sparse else group.size
+    return {
+        "common.name": name,
+        "common.table_name": derived(first.name if sparse else DENSE_TABLE_NAME, "the program"),
+        "common.params": derived(params, "the rule"),
+        "common.dims": derived(
+            [length if p in kind.vectors else 1 for p in params], "the shapes and the rank"
+        ),
+        "common.initializers": derived(initializers, "the optimizer", choice.lines["learning_rate"]),
+        "common.entry": derived(entry, "the lookup"),
+        "common.trainer_num": derived(request.cluster.trainers, "the cluster"),
+        "common.sync": derived(mode == "sync", "the mode"),
+        "common.table_num": derived(rows, "the shapes"),
+        "common.table_dim": derived(group.width if sparse else 1, "the shapes"),
+        "common.attr": derived(pack_attr(attr), "the optimizer"),
+    }
+
+
+def _is_sparse_op(attrs: Mapping[str, Any]) -> bool:
+    return bool(attrs.get("is_sparse") or attrs.get("is_distributed"))
+
+
+def _rule_name(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> Setting:
+    kind, at = choice.optimizer.kind, choice.lines["class"]
+    if mode in TRAINER_SIDE_MODES:
+        return derived("sum" if mode == "geo" else "sgd", f"{mode} mode")
+    if group.kind == "data_norm":
+        return derived("summary", "data_norm")
+    if kind not in SERVER_OPTIMIZERS:
+        message = (
+            f"Paddle refuses the optimizer `{kind}` in {mode} mode: servers can apply only SGD and Adam."
+        )
+        request.refuse(rules.REFUSED_OPTIMIZER, at, message, "Use `class: Adam` or `SGD`, or geo mode.")
+        return derived("sgd", "")
+    d2sum = request.strategy.values.get(D2SUM, True)
+    if kind == "sgd" and d2sum.value and d2sum.origin == "written":
+        message = "`adam_d2sum` is dropped, since the optimizer is SGD: dense tables get `sgd`."
+        request.say(rules.KEY_DROPPED, d2sum.at, message, "Remove it, or use `class: Adam`.")
+    if kind == "adam" and d2sum.value and group.kind != "sparse":
+        return derived("adam_d2sum", "Adam, with `adam_d2sum` on", at)
+    return derived(kind, "the optimizer", at)
+
+
+def _dense_moments(request: Request, choice: Choice, *, d2sum: bool) -> dict[str, float]:
+    """The start values that `--as-written` changes."""
+    if d2sum and request.as_written:
+        return {_D2SUM_COUNTERPARTS[key]: getattr(choice.optimizer, key) for key in choice.changed_moments}
+    for key in choice.changed_moments:
+        counterpart = _D2SUM_COUNTERPARTS[key]
+        instead = f"`adam_d2sum` keeps {counterpart} at {_STARTS[counterpart]}"
+        request.say(
+            rules.BETAS_LOST,
+            choice.lines[key],
+            f"`{key}` {shortest_float32(getattr(choice.optimizer, key))} does not reach the "
+            "dense parameters: "
+            f"{instead if d2sum else f'the servers have {ADAM_DEFAULTS[key]} built in'}.",
+            "Use `--as-written`." if d2sum else "Turn `adam_d2sum` on and use `--as-written`.",
+        )
+    return {}
+
+
+def _summary_decay(request: Request, program: Program, group: TableGroup) -> float:
+    ops = [op for op in program.forward_ops if op.type == "data_norm"]
+    rates = {op: rate for op in ops if isinstance(rate := op.attrs.get("summary_decay_rate"), float)}
+    for op, rate in rates.items():
+        # Paddle's own default for the op is 0.9999999, which nobody wrote.
+        if abs(rate - SUMMARY_DECAY) > 1e-6:
+            message = (
+                f"`summary_decay_rate` {shortest_float32(rate)} is lost: servers decay by {SUMMARY_DECAY}."
+            )
+            request.say(rules.PARAMETER_OPTION_LOST, program.source(op), message, "Leave it out.")
+    return next((rate for op, rate in rates.items() if op.input("BatchSize") == group.name), SUMMARY_DECAY)

@@ -41,7 +41,7 @@ class Choice(NamedTuple):
 
 def choose_optimizer(request: Request, program: Program, *, on_servers: bool) -> Choice:
     """Raises `InputError` where neither source gives a learning rate."""
-    values, remarks = request.strategy.values, request.remarks
+    values = request.strategy.values
     lines = {key: values.where(f"{OPTIMIZER}.{key}") for key in ("class", "learning_rate", *ADAM_DEFAULTS)}
     stated = {key: values.value(f"{OPTIMIZER}.{key}") for key in lines}
     stated["class"] = stated["class"] and stated["class"].lower()
@@ -67,18 +67,18 @@ def choose_optimizer(request: Request, program: Program, *, on_servers: bool) ->
         found |= in_ops
     if found["learning_rate"] is None and SCHEDULER not in values.sections:
         message = f"`{OPTIMIZER}.learning_rate` is missing, and the program does not show it."
-        remarks.refuse(WRONG_VALUE, lines["learning_rate"], message, "Add `learning_rate: 0.001`.")
+        request.refuse(WRONG_VALUE, lines["learning_rate"], message, "Add `learning_rate: 0.001`.")
     if found["class"] is None:
         found["class"] = "adam"
         message = f"`{OPTIMIZER}.class` is missing, and no optimizer ops show it, so Adam is assumed."
-        remarks.say(rules.OPTIMIZER_ASSUMED, lines["class"], message, "Add `class: Adam`, or what you use.")
+        request.say(rules.OPTIMIZER_ASSUMED, lines["class"], message, "Add `class: Adam`, or what you use.")
     for key in ADAM_DEFAULTS if found["class"] in ("adam", "adamw") else ():
         if found[key] is not None and (found[key] < 0 or (key != "epsilon" and found[key] >= 1)):
             wanted = "0 or more" if key == "epsilon" else "at least 0 and below 1"
             message = f"Paddle refuses `{key}` {shortest_float32(found[key])}: it must be {wanted}."
-            remarks.refuse(WRONG_VALUE, lines[key], message, f"The usual value is {ADAM_DEFAULTS[key]}.")
+            request.refuse(WRONG_VALUE, lines[key], message, f"The usual value is {ADAM_DEFAULTS[key]}.")
     if found["learning_rate"] is None:
-        remarks.stop_if_refused()
+        request.stop_if_refused()
 
     rate = found["learning_rate"]
     if (
@@ -90,10 +90,10 @@ def choose_optimizer(request: Request, program: Program, *, on_servers: bool) ->
         message = (
             f"Paddle's optimizers refuse the learning rate {rate:.0f}, since YAML reads it as an integer."
         )
-        remarks.say(WRONG_VALUE, lines["learning_rate"], message, f"Write {rate:.1f}.")
+        request.say(WRONG_VALUE, lines["learning_rate"], message, f"Write {rate:.1f}.")
     if scheduler and on_servers:
         effect = "nothing learns" if rate == 0 else "it never changes"
-        remarks.say(
+        request.say(
             rules.SCHEDULER_FROZEN,
             lines["learning_rate"],
             f"Servers get {scheduler}'s first learning rate, {shortest_float32(rate)}, as a "
@@ -114,7 +114,7 @@ def _compare(
 
     for key, value in in_ops.items():
         if stated[key] is not None and stated[key] != value:
-            request.remarks.say(
+            request.say(
                 rules.OPTIMIZER_DISAGREES,
                 lines[key],
                 f"The strategy's `{key}` is {shown(stated[key])}, but the program's optimizer ops have "
@@ -133,7 +133,7 @@ def _first_rate(request: Request, base: float | None, *, needed: bool) -> float 
         if needed:
             fix = "Or give the program as it is after `minimize`, which holds the rate."
             message = f"The scheduler's first rate cannot be worked out: {cause}."
-            request.remarks.refuse(WRONG_VALUE, values.where(f"{SCHEDULER}.class"), message, fix)
+            request.refuse(WRONG_VALUE, values.where(f"{SCHEDULER}.class"), message, fix)
         return None
 
 

@@ -1,17 +1,23 @@
-"""What the descriptors will say, with the origin of each value."""
+"""What the descriptors will say, with the origin of each value, and the findings on the way there."""
 
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from psdesc._base.arguments import Cluster
-from psdesc._base.findings import Location
+from psdesc._base.errors import InputError
+from psdesc._base.findings import Finding, Location, Rule, Severity
 from psdesc._base.settings import Setting
+from psdesc._base.wording import listed
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._catalog.tables import Dialect, Mode, Service
-from psdesc._plan.remarks import Remarks
 from psdesc._program.graph import Variable
 from psdesc._program.model import Model
 from psdesc._schema.messages import Message, Target
 from psdesc._strategy.reader import Strategy
+
+TABLES = "<tables>"
+"""In a message, stands for the tables that it was said of."""
+
 
 Fields = dict[str, Setting]
 """By dotted path within a message."""
@@ -28,16 +34,63 @@ def service_fields(service: Service) -> Fields:
     return {f"server_param.downpour_server_param.service_param.{k}": Setting(v) for k, v in values.items()}
 
 
-class Request(NamedTuple):
-    """Everything that a plan is made from."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class Request:
+    """What a plan is made from, and the findings about it. What holds for many tables is said once."""
 
     model: Model
     strategy: Strategy
     cluster: Cluster
-    remarks: Remarks
     rank: int = 0
     target: Target = "2.6"
     as_written: bool = False
+
+    def __post_init__(self) -> None:
+        self._tables: dict[Finding, dict[str, None]] = {}
+        self._refused = False
+
+    def add(self, finding: Finding, table: str | None = None) -> None:
+        self._tables.setdefault(finding, {}).update({table: None} if table else {})
+
+    def say(
+        self,
+        rule: Rule,
+        at: Location,
+        message: str,
+        fix: str | None = None,
+        *,
+        table: str | None = None,
+        severity: Severity | None = None,
+    ) -> None:
+        self.add(rule.finding(message, at, fix=fix, severity=severity), table)
+
+    def refuse(
+        self, rule: Rule, at: Location, message: str, fix: str | None = None, *, table: str | None = None
+    ) -> None:
+        """There will be no descriptors, but planning goes on so that every cause is found."""
+        self.say(rule, at, message, fix, table=table)
+        self._refused = True
+
+    def add_refusal(self, finding: Finding) -> None:
+        self.add(finding)
+        self._refused = True
+
+    def stop_if_refused(self) -> None:
+        if self._refused:
+            raise InputError(*self.findings)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [_naming(finding, list(tables)) for finding, tables in self._tables.items()]
+
+
+def _naming(finding: Finding, tables: list[str]) -> Finding:
+    if not tables:
+        return finding
+    named = f"table{'s' * (len(tables) > 1)} {listed(tables)}"
+    return replace(
+        finding, message=finding.message.replace(TABLES, named), table=None if tables[1:] else tables[0]
+    )
 
 
 class TablePlan(NamedTuple):

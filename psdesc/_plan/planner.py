@@ -1,3 +1,5 @@
+"""Planning a job in its dialect."""
+
 from psdesc._base.arguments import require_choice
 from psdesc._base.errors import cannot_run, too_many_tables
 from psdesc._base.limits import TABLES
@@ -6,8 +8,8 @@ from psdesc._schema.messages import TARGETS
 
 
 def make_plan(request: Request) -> Plan:
-    """Raises `InputError` where Paddle would refuse. Other findings are left in `request.remarks`."""
-    cluster, remarks = request.cluster, request.remarks
+    """Raises `InputError` where Paddle would refuse. Other findings are left in `request.findings`."""
+    cluster = request.cluster
     ranks = max(cluster.servers, cluster.trainers)
     if type(request.rank) is not int or not 0 <= request.rank < ranks:
         raise cannot_run(f"The rank must be from 0 to {ranks - 1} on this cluster, not {request.rank!r}.")
@@ -17,16 +19,16 @@ def make_plan(request: Request) -> Plan:
             raise too_many_tables(program.file)
     for finding in (*request.model.findings, *request.strategy.findings):
         if finding.severity == "error":
-            remarks.add_refusal(finding)
+            request.add_refusal(finding)
         else:
-            remarks.add(finding)
+            request.add(finding)
     # Only the dialect in use is loaded.
     if request.strategy.dialect == "pslib":
         from psdesc._plan.pslib import plan_pslib as plan_dialect
     else:
         from psdesc._plan.one_ps import plan_one_ps as plan_dialect
     plan = plan_dialect(request)
-    remarks.stop_if_refused()
+    request.stop_if_refused()
     # With the dense ones, or the readers would refuse what is written.
     if len(plan.tables) > TABLES:
         raise too_many_tables(request.model.programs[0].file)

@@ -1,25 +1,30 @@
-"""The plan of a PSLib (Downpour) job."""
+"""The plan of a PSLib (Downpour) job, which may start from a `fleet_desc_file`."""
 
 from typing import Any
 
+from psdesc._base.errors import InputError
+from psdesc._base.files import read_text
 from psdesc._base.findings import Location
+from psdesc._base.limits import DESCRIPTOR_BYTES
+from psdesc._base.rules import SYNTAX
 from psdesc._base.settings import Setting
-from psdesc._catalog import factory
+from psdesc._base.wording import counted, listed, suggest
+from psdesc._catalog import opt_info
 from psdesc._catalog import pslib_defaults as defaults
-from psdesc._catalog.accessors import ACCESSORS
+from psdesc._catalog.accessors import ACCESSORS, Accessor
 from psdesc._catalog.ops import PULL_SPARSE_OPS
+from psdesc._catalog.pslib_defaults import SKIPPED_OPS
 from psdesc._catalog.tables import PSLIB_SERVICE, TABLE_TYPES
 from psdesc._catalog.workers import DOWNPOUR, HOGWILD, WORKERS_BY_OPTION
 from psdesc._plan import rules
-from psdesc._plan.model_quirks import make_it_sparse
+from psdesc._plan.model_checks import check_pslib_model, make_it_sparse
 from psdesc._plan.optimizer import OPTIMIZER
 from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
-from psdesc._plan.pslib_fleet_file import FLEET_FILE, read_fleet_file, worker_of
-from psdesc._plan.pslib_quirks import check_model, first_table_flags
 from psdesc._plan.pslib_sparse import SparseTable
 from psdesc._plan.sections import drop_unmatched_sections, name_list
 from psdesc._program.tables import ProgramTables, TableGroup, pslib_tables
-from psdesc._schema.messages import Message
+from psdesc._schema.messages import Message, new_message
+from psdesc._schema.parser import parse_text
 
 _NAME_LISTS = ("dump_fields", "dump_param", "stat_var_names", "check_nan_var_names", "loss_names")
 
@@ -32,8 +37,8 @@ def plan_pslib(request: Request) -> Plan:
     )
     worker = _device_worker(request, pulled_by_ops=pulled_by_ops)
     at = worker.at if worker.at.line else values.where("runner.dialect")
-    base = read_fleet_file(request)
-    check_model(request, layouts)
+    base = _read_fleet_file(request)
+    check_pslib_model(request, layouts)
 
     uses = {use.name: use for layout in layouts for use in layout.sparse}
     drop_unmatched_sections(
@@ -57,14 +62,14 @@ def plan_pslib(request: Request) -> Plan:
     if base:
         tables = _keep_from_file(request, tables, base)
     if not tables:
-        request.remarks.refuse(
+        request.refuse(
             rules.REFUSED_MODEL, Location(request.model.programs[0].file), "The model trains nothing."
         )
-        request.remarks.stop_if_refused()
+        request.stop_if_refused()
 
     listed = base.server_param.downpour_server_param.downpour_table_param if base else ()
     first = listed[0].accessor.accessor_class if listed else tables[0].fields["accessor.accessor_class"].value
-    options = _options(request, worker) | first_table_flags(request, ACCESSORS.get(first), tables)
+    options = _options(request, worker) | _first_table_flags(request, ACCESSORS.get(first), tables)
     trainers = []
     for index, layout in enumerate(layouts):
         own = dict(options)
@@ -75,7 +80,7 @@ def plan_pslib(request: Request) -> Plan:
         ):
             own["loss_names"] = derived(list(request.model.programs[index].losses), "the program's losses")
         trainers.append(
-            TrainerPlan(own, _program_config(layout), worker=worker_of(request, layout, index, base))
+            TrainerPlan(own, _program_config(layout), worker=_worker_of(request, layout, index, base))
         )
     shared = _file_system(request, base) | ({} if base else service_fields(PSLIB_SERVICE))
     return Plan(
@@ -96,12 +101,12 @@ def _device_worker(request: Request, *, pulled_by_ops: bool) -> Setting:
     worker = values.settings.get("runner.device_worker", inner)
     if inner.origin == "written" and inner.value != worker.value:
         message = f"`runner.device_worker`, {worker.value}, wins over this."
-        request.remarks.say(rules.KEY_DROPPED, inner.at, message, "Keep one of the two.")
+        request.say(rules.KEY_DROPPED, inner.at, message, "Keep one of the two.")
     if not pulled_by_ops or worker.value == HOGWILD.option:
         return worker
     if worker.origin == "written":
         message = f"The model has `pull_sparse` ops, so Paddle runs Hogwild, not {worker.value}."
-        request.remarks.say(rules.KEY_DROPPED, worker.at, message, "Write `Hogwild`.")
+        request.say(rules.KEY_DROPPED, worker.at, message, "Write `Hogwild`.")
     return derived(HOGWILD.option, "the `pull_sparse` ops", worker.at)
 
 
@@ -117,7 +122,7 @@ def _on_servers(request: Request, layout: ProgramTables) -> list[TableGroup]:
 
 
 def _dense_table(request: Request, group: TableGroup, at: Location) -> TablePlan:
-    values, remarks = request.strategy.values, request.remarks
+    values = request.strategy.values
     dense = group.kind == "dense"
     section, keys = (
         ("pslib.dense_table", defaults.DENSE_TABLE)
@@ -140,17 +145,17 @@ def _dense_table(request: Request, group: TableGroup, at: Location) -> TablePlan
             if block != rule.value and key in given and given[key].origin == "written":
                 rate_key = next((k for k, b in blocks.items() if b == rule.value), "")
                 message = f"`{key}` feeds only the `{block}` rule, and this table runs `{rule.value}`."
-                remarks.say(rules.KEY_DROPPED, given[key].at, message, f"Its learning rate is `{rate_key}`.")
+                request.say(rules.KEY_DROPPED, given[key].at, message, f"Its learning rate is `{rate_key}`.")
     elif rule.value in ("adam", "naive", "summary", "moving_average"):
         message = (
             f"Paddle writes no values for `{rule.value}` on this table, so it runs on the schema's defaults."
         )
-        remarks.say(rules.RULE_UNFILLED, rule.at, message, "Give the table in a `fleet_desc_file`.")
+        request.say(rules.RULE_UNFILLED, rule.at, message, "Give the table in a `fleet_desc_file`.")
     if group.size >= 2**32:
         message = (
             f"Dense table {group.id} would hold {group.size:,} values, and a descriptor holds less than 2^32."
         )
-        remarks.refuse(rules.REFUSED_MODEL, at, message, make_it_sparse(request.model.programs[0]))
+        request.refuse(rules.REFUSED_MODEL, at, message, make_it_sparse(request.model.programs[0]))
     fields = {path: given.get(key, Setting(default)) for key, (path, default) in keys.items()}
     fields |= {"table_id": derived(group.id, "the order of losses"), "type": Setting(TABLE_TYPES["dense"])}
     fields["accessor.fea_dim"] = derived(group.size, "the shapes")
@@ -175,15 +180,13 @@ def _keep_from_file(request: Request, tables: list[TablePlan], base: Message) ->
                 message = (
                     f"Paddle refuses the file's table {table.id}: for this program it must be a {wanted}."
                 )
-                request.remarks.refuse(
-                    rules.REFUSED_FLEET_FILE, at, message, "Sparse tables take the first ids."
-                )
+                request.refuse(rules.REFUSED_FLEET_FILE, at, message, "Sparse tables take the first ids.")
             if any(setting.origin == "written" for setting in table.fields.values()):
                 message = (
                     f"Table {table.id} is in `fleet_desc_file`, which wins, so this section is "
                     "dropped for it."
                 )
-                request.remarks.say(rules.SECTION_DROPPED, table.at, message, "Change the file instead.")
+                request.say(rules.SECTION_DROPPED, table.at, message, "Change the file instead.")
             fields = {} if table.kind == "sparse" else {"accessor.fea_dim": table.fields["accessor.fea_dim"]}
             table = table._replace(fields=fields, at=at)
         kept.append(table)
@@ -200,8 +203,8 @@ def _file_system(request: Request, base: Message) -> Fields:
 
 
 def _options(request: Request, worker: Setting) -> Fields:
-    values, remarks = request.strategy.values, request.remarks
-    options = {key: values.get(f"pslib.{key}", default) for key, default in factory.PSLIB_COPIED.items()}
+    values = request.strategy.values
+    options = {key: values.get(f"pslib.{key}", default) for key, default in opt_info.PSLIB_COPIED.items()}
     options |= {key: Setting(None) for key in options if f"pslib.{key}" in values.nulls and key != "trainer"}
     options |= {key: name_list(request, f"pslib.{key}") for key in _NAME_LISTS}
     options |= {"device_worker": worker, "dump_converter": Setting(""), "worker_places": Setting([0])}
@@ -215,12 +218,12 @@ def _options(request: Request, worker: Setting) -> Fields:
             key.removeprefix(prefix): s.value for key, s in values.settings.items() if key.startswith(prefix)
         }
         options[section] = Setting(given, "written" if given else "default", values.where(prefix[:-1]))
-    for key in factory.PSLIB_IGNORED:
+    for key in opt_info.PSLIB_IGNORED:
         setting = values.settings.get(f"pslib.{key}")
         if setting and request.as_written:
             options[key] = setting
         elif setting and key != "dump_slot":
-            remarks.say(
+            request.say(
                 rules.KEY_DROPPED,
                 setting.at,
                 f"Paddle never reads `{key}` from a strategy.",
@@ -228,12 +231,12 @@ def _options(request: Request, worker: Setting) -> Fields:
             )
     if options["use_ps_gpu"].value and request.target == "2.6":
         message = "With `use_ps_gpu`, Paddle 2.6 stops in `minimize` with an AttributeError."
-        remarks.say(
+        request.say(
             rules.GENERATOR_CRASH, options["use_ps_gpu"].at, message, "Use the one-PS dialect's gpubox mode."
         )
     if rate := values.settings.get(f"{OPTIMIZER}.learning_rate"):
         message = "In the PSLib dialect the optimizer and its learning rate reach no table."
-        remarks.say(
+        request.say(
             rules.KEY_DROPPED,
             rate.at,
             message,
@@ -253,3 +256,111 @@ def _program_config(layout: ProgramTables) -> dict[str, Any]:
     if tags := {group.tag: group.id for group in layout.dense if group.tag is not None}:
         config["cond2denseid"] = tags
     return config
+
+
+def _first_table_flags(request: Request, first: Accessor | None, tables: list[TablePlan]) -> Fields:
+    """The first table's accessor decides `dump_slot` and `no_cvm` for all of them."""
+    values = request.strategy.values
+    at = tables[0].fields.get("accessor.accessor_class", Setting(None)).at
+    flags = {"dump_slot": derived(bool(first and first.pushes_slot), "the first table's accessor", at)}
+    if first and not first.counters:
+        flags["no_cvm"] = derived(True, "the first table's accessor", at)
+    for key, decided in list(flags.items()):
+        asked = values.settings.get(f"pslib.{key}")
+        if asked and request.as_written:
+            flags[key] = asked
+        elif asked and asked.value != decided.value:
+            message = (
+                f"Paddle sets `{key}` to {str(decided.value).lower()}, as the first table's accessor needs."
+            )
+            request.say(rules.KEY_DROPPED, asked.at, message, "Remove it.")
+    return flags
+
+
+FLEET_FILE = "pslib.fleet_desc_file"
+
+
+def _read_fleet_file(request: Request) -> Message:
+    """None where the strategy names no file."""
+    setting = request.strategy.values.get(FLEET_FILE)
+    if setting.value is None:
+        return None
+    path = request.strategy.folder / setting.value
+    base, unknown, _ = parse_text(
+        read_text(path, limit=DESCRIPTOR_BYTES), new_message("pslib"), file=str(path), merge=True
+    )
+    if unknown:
+        names = [field.path.rpartition(".")[2] for field in unknown]
+        raise InputError(
+            *(
+                SYNTAX.finding(
+                    f"There is no field `{name}` here.",
+                    Location(str(path), f.line, f.path),
+                    fix=suggest(name, f.known),
+                )
+                for name, f in zip(names, unknown, strict=True)
+            )
+        )
+    programs, given = len(request.model.programs), len(base.trainer_param)
+    if given not in (1, programs):
+        message = (
+            f"Paddle refuses a file with {given} `trainer_param` blocks for {counted(programs, 'program')}."
+        )
+        request.refuse(rules.REFUSED_FLEET_FILE, setting.at, message, "Give it one; an empty one will do.")
+        request.stop_if_refused()
+    if not base.server_param.downpour_server_param.HasField("service_param"):
+        message = (
+            "The file has no `service_param`, so the descriptor gets none and runs on the schema's defaults."
+        )
+        request.say(rules.KEY_DROPPED, setting.at, message, severity="note")
+    return base
+
+
+def _worker_of(request: Request, layout: ProgramTables, index: int, base: Message) -> Message:
+    """The tables of one program, as the TrainerDesc will list them."""
+    worker = new_message("pslib", "DownpourTrainerParameter")
+    written = base.trainer_param[min(index, len(base.trainer_param) - 1)] if base else None
+    if written:
+        worker.CopyFrom(written)
+    at = request.strategy.values.where(FLEET_FILE)
+
+    def refuse(message: str) -> None:
+        request.refuse(rules.REFUSED_FLEET_FILE, at, message, "Remove the table from its `trainer_param`.")
+
+    for use in layout.sparse:
+        keys = [slot.ids for slot in use.slots]
+        for old in (
+            [table for table in worker.sparse_table if table.table_id == use.id][:1] if written else ()
+        ):
+            if missing := [key for key in keys if key not in old.slot_key]:
+                refuse(
+                    f"Paddle refuses the file's sparse table {use.id}: it lacks the slots {listed(missing)}."
+                )
+            worker.sparse_table.remove(old)
+        outputs = [slot.output for slot in use.slots]
+        worker.sparse_table.add(
+            table_id=use.id, slot_key=keys, slot_value=outputs, slot_gradient=use.gradients
+        )
+    for group in layout.dense:
+        names = [parameter.name for parameter in group.parameters]
+        old = next((table for table in worker.dense_table if table.table_id == group.id), None)
+        if old is None:
+            table = worker.dense_table.add(table_id=group.id, dense_variable_name=names)
+            table.dense_gradient_variable_name.extend(group.gradients)
+        elif (sorted(old.dense_variable_name), sorted(old.dense_gradient_variable_name)) != (
+            names,
+            list(group.gradients),
+        ):
+            refuse(
+                f"Paddle refuses the file's dense table {group.id}: it must list the program's "
+                "variables and gradients."
+            )
+    if not worker.skip_op:
+        worker.skip_op.extend(SKIPPED_OPS)
+    if written and (written.sparse_table or written.dense_table) and written != worker:
+        message = (
+            "The file's `trainer_param` is written out as it is, but the TrainerDesc uses the "
+            "program's tables."
+        )
+        request.say(rules.KEY_DROPPED, at, message, "Leave the tables out of its `trainer_param`.")
+    return worker

@@ -9,8 +9,7 @@ from psdesc._catalog.accessors import ACCESSORS, COUNTER_COLUMNS, Accessor
 from psdesc._catalog.tables import TABLE_TYPES
 from psdesc._catalog.update_rules import SPARSE_RULES, STD_ADAGRAD
 from psdesc._plan import rules
-from psdesc._plan.plan import Fields, Request, derived
-from psdesc._plan.remarks import TABLES
+from psdesc._plan.plan import TABLES, Fields, Request, derived
 from psdesc._program.graph import Variable
 from psdesc._strategy.reader import unknown_key
 from psdesc._strategy.rules import UNKNOWN_KEY
@@ -56,7 +55,7 @@ class SparseTable:
             self.fields |= {f"accessor.table_accessor_save_param[{index}].{k}": v for k, v in entry.items()}
         for key, setting in self.unread.items():
             message = f"`{key}` is dropped: {accessor_class.value} with its rules does not read it."
-            self.request.remarks.say(
+            self.request.say(
                 rules.KEY_DROPPED, setting.at, message, self._counterpart(key, accessor), table=self.name
             )
         return self.fields
@@ -71,7 +70,7 @@ class SparseTable:
     def _refuse_keys(self) -> None:
         for key in self.section.unknown if self.section else ():
             if finding := unknown_key(key, self.name, refused=True):
-                self.request.remarks.add_refusal(finding)
+                self.request.add_refusal(finding)
         for name in () if self.request.as_written else defaults.REFUSED_KEYS:
             if setting := self.unread.pop(name, None):
                 message, fix = (
@@ -79,10 +78,10 @@ class SparseTable:
                     "Remove it (the value is 1e-08), or use `--as-written`.",
                 )
                 finding = UNKNOWN_KEY.finding(message, setting.at, fix=fix, table=self.name, severity="error")
-                self.request.remarks.add_refusal(finding)
+                self.request.add_refusal(finding)
 
     def _embedx_dim(self, accessor_class: Setting, accessor: Accessor) -> Setting:
-        values, remarks = self.request.strategy.values, self.request.remarks
+        values = self.request.strategy.values
         use_cvm, no_cvm = values.get("pslib.use_cvm"), values.get("pslib.no_cvm", False)
         given = self.unread.pop("sparse_embedx_dim", None)
         whole_row = use_cvm.value or self.pulled_by_ops or not accessor.counters
@@ -106,12 +105,12 @@ class SparseTable:
             message = (
                 "Paddle refuses `use_cvm: false` with `pull_sparse` ops, whose rows include show and click."
             )
-            remarks.refuse(rules.REFUSED_DIMS, use_cvm.at, message, "Remove `use_cvm`.")
+            self.request.refuse(rules.REFUSED_DIMS, use_cvm.at, message, "Remove `use_cvm`.")
         elif needed != right:
             message = (
                 f"`no_cvm` plays no part in `embedx_dim`: {TABLES} gets {needed}, where {right} would fit."
             )
-            remarks.say(
+            self.request.say(
                 rules.WIDTH_UNCHECKED,
                 no_cvm.at,
                 message,
@@ -124,12 +123,12 @@ class SparseTable:
         if needed < 0:
             message = f"`{self.name}` is too narrow for {accessor_class.value}: {arithmetic} as `embedx_dim`."
             fix = "Widen it, or set `use_cvm: false` if its rows hold no show and click."
-            remarks.refuse(
+            self.request.refuse(
                 rules.REFUSED_DIMS, at if at.file else values.where("pslib"), message, fix, table=self.name
             )
         elif given and given.value != needed:
             message = f"Paddle refuses `sparse_embedx_dim` {given.value}: {arithmetic}."
-            remarks.refuse(
+            self.request.refuse(
                 rules.REFUSED_DIMS, given.at, message, f"Write {needed}, or leave it out.", table=self.name
             )
         return given or derived(needed, f"the width, {self.width}", at)
@@ -138,7 +137,7 @@ class SparseTable:
         if given:
             return given
         used = defaults.DEFAULT_EMBEDX_DIM
-        self.request.remarks.say(
+        self.request.say(
             rules.WIDTH_UNCHECKED,
             at,
             f"{cause}: {TABLES} gets `embedx_dim` {used}, "
@@ -166,9 +165,7 @@ class SparseTable:
                     "Paddle writes no values for `std_adagrad` under this accessor, so "
                     f"{TABLES} has no bounds."
                 )
-                self.request.remarks.say(
-                    rules.RULE_UNFILLED, name.at, message, "Use `adagrad`.", table=self.name
-                )
+                self.request.say(rules.RULE_UNFILLED, name.at, message, "Use `adagrad`.", table=self.name)
                 return
             if kind is None:
                 # Validation names the mistake; the keys that went unread because of it are no second one.
@@ -189,6 +186,6 @@ class SparseTable:
                 message = (
                     f"Under an AdaGrad rule Paddle replaces `{prefix}initial_range` {spread.value} with 0."
                 )
-                self.request.remarks.say(
+                self.request.say(
                     rules.KEY_DROPPED, spread.at, message, "Use `--as-written`.", table=self.name
                 )

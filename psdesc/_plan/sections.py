@@ -27,9 +27,7 @@ def drop_unmatched_sections(request: Request, tables: Collection[str], others: C
     for name, section in request.strategy.tables.items():
         if name not in tables:
             cause, fix = not_a_table(request, name, tables, others)
-            request.remarks.say(
-                rules.SECTION_DROPPED, section.at, f"{cause}, so this section is dropped.", fix
-            )
+            request.say(rules.SECTION_DROPPED, section.at, f"{cause}, so this section is dropped.", fix)
 
 
 def name_list(request: Request, key: str) -> Setting:
@@ -42,5 +40,5 @@ def name_list(request: Request, key: str) -> Setting:
     if request.as_written or len(text) < 2:
         return setting._replace(value=[text] if text else [])
     message = f"Paddle reads `{text}` as {len(text)} one-letter names."
-    request.remarks.say(rules.TEXT_AS_LIST, setting.at, message, f"Write `[{text}]`.")
+    request.say(rules.TEXT_AS_LIST, setting.at, message, f"Write `[{text}]`.")
     return setting._replace(value=list(text))

@@ -1,7 +1,7 @@
-"""Variables and operators, in Paddle's vocabulary whatever the source."""
+"""Variables and operators, in Paddle's vocabulary whatever the source, and what a result depends on."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,3 +63,67 @@ class Block(NamedTuple):
     variables: Mapping[str, Variable]
     ops: Sequence[Op]
     parent: int = -1
+
+
+AUTOGRAD = "torch.autograd"
+"""Ends a PyTorch model's program: it links a loss to all that gets a gradient from it."""
+BAG_BOUNDS = "torch.bag_bounds"
+"""A PyTorch model's offsets input, made from the lengths of the ragged feeds that share it."""
+_ATTRIBUTES_THAT_NAME_VARIABLES = ("axis", "axes", "dim", "dropout_prob", "max", "min", "shape", "value")
+
+
+def attribute_variables(op: Op, attribute: str) -> list[str]:
+    """The variables that stand in for a numeric attribute, which Paddle allows since 2.4."""
+    value = op.attrs.get(attribute)
+    return [name for name in (value if isinstance(value, list) else [value]) if isinstance(name, str)]
+
+
+def spelt_out_values(op: Op) -> list[Any]:
+    """Of an `assign_value` or `set_value`, which has an attribute for each type."""
+    lists = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
+    return next(filter(None, map(op.attrs.get, lists)), [])
+
+
+def reads(op: Op) -> Iterator[str]:
+    yield from op.input_names
+    for attribute in _ATTRIBUTES_THAT_NAME_VARIABLES:
+        yield from attribute_variables(op, attribute)
+
+
+def forward_ops(blocks: Sequence[Block], index: int = 0) -> Iterator[Op]:
+    """In running order, each control-flow op before the ops of its block."""
+    for op in blocks[index].ops:
+        if op.is_forward and op.type not in ("feed", "fetch"):
+            yield op
+            if (inner := op.attrs.get("sub_block")) is not None:
+                yield from forward_ops(blocks, inner)
+
+
+class Needed(NamedTuple):
+    ops: set[Op]
+    names: set[str]
+    """The results, and all that those ops read."""
+
+
+def needed_for(blocks: Sequence[Block], results: Iterable[str]) -> Needed:
+    needed = Needed(set(), set(results))
+
+    def walk(index: int) -> None:
+        for op in reversed(blocks[index].ops):
+            if not op.is_forward or op.type == "feed" or needed.names.isdisjoint(op.output_names):
+                continue
+            needed.ops.add(op)
+            inner = op.attrs.get("sub_block")
+            if inner is None:
+                needed.names.update(reads(op))
+                continue
+            needed.names.update(op.inputs.get("Cond", ()), op.inputs.get("Condition", ()))
+            walk(inner)
+            # A loop feeds its outputs back to its inputs, so go round until nothing is new.
+            count = 0
+            while op.type == "while" and count != len(needed.ops):
+                count = len(needed.ops)
+                walk(inner)
+
+    walk(0)
+    return needed

@@ -8,8 +8,7 @@ from psdesc._base.errors import cannot_run
 from psdesc._base.files import unreadable
 from psdesc._base.findings import Location
 from psdesc._program.model import Model
-from psdesc._program.other_files import TURN_PIR_OFF
-from psdesc._program.program_desc import Read, read_program
+from psdesc._program.program_desc import TURN_PIR_OFF, Read, read_program
 from psdesc._program.rules import PROGRAM_ASSUMPTION
 from psdesc._schema.messages import message_class
 

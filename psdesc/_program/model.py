@@ -12,7 +12,7 @@ from psdesc._catalog.ops import COUNTER_READERS, CVM, LOOKUPS, OPTIMIZE
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._program.call_stacks import CALL_STACK, findable, source_line
 from psdesc._program.gradients import reached_by_gradient
-from psdesc._program.graph import Block, Op, Variable
+from psdesc._program.graph import Block, Op, Variable, forward_ops
 from psdesc._schema.printer import float32
 
 
@@ -60,6 +60,19 @@ class Program:
     def feeds(self) -> list[Variable]:
         """In no meaningful order: see `Model.slots`."""
         return [var for var in self.blocks[0].variables.values() if var.is_feed]
+
+    @cached_property
+    def fed_variables(self) -> list[Variable]:
+        """The feeds, with those that old programs leave unmarked: tensors that are read and never written."""
+        ops = list(forward_ops(self.blocks))
+        unwritten = {name for op in ops for name in op.input_names}.difference(
+            *(op.output_names for op in ops)
+        )
+        return [
+            var
+            for var in self.blocks[0].variables.values()
+            if var.is_feed or (var.name in unwritten and var.shape and var.dtype and not var.persistable)
+        ]
 
     @cached_property
     def lookups(self) -> list[Lookup]:

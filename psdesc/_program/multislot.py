@@ -12,7 +12,7 @@ from psdesc._base.files import GZIP_START, opened, read_lines, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import MIB
 from psdesc._program.graph import Variable
-from psdesc._program.multislot_rules import DATA_LINE
+from psdesc._program.rules import DATA_LINE
 
 LINE_BYTES = 16 * MIB
 SLOT_TYPES = ("int64", "float32")

@@ -1,22 +1,21 @@
-"""Paddle's `ProgramDesc`, binary or text, to a `Program`."""
+"""Paddle's `ProgramDesc`, binary or text, to a `Program`; or what a file is instead."""
 
 import contextlib
 import re
+from collections.abc import Iterator, Mapping
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from psdesc._base.errors import InputError
-from psdesc._base.files import as_text, unreadable
+from psdesc._base.files import GZIP_START, as_text, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import NESTING
 from psdesc._base.wording import suggest
 from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.attributes import Attributes
 from psdesc._program.graph import Block, Op, Variable
 from psdesc._program.model import Program, Serialized
-from psdesc._program.other_files import HOW_TO_SAVE, not_a_program
 from psdesc._program.rules import PROGRAM_ASSUMPTION
 from psdesc._schema.messages import Message, message_class, new_message
 from psdesc._schema.parser import parse_text
@@ -209,3 +208,113 @@ def _mark_parameters(blocks: list[Block]) -> Block:
         for name, var in blocks[0].variables.items()
     }
     return blocks[0]._replace(variables=variables)
+
+
+_UNREAD = object()
+_SCALAR_ATTRS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 13: "var_name", 15: "float64"}
+_LIST_ATTRS = {3: "ints", 4: "floats", 5: "strings", 7: "bools", 10: "blocks_idx", 11: "longs"}
+_LIST_ATTRS |= {12: "float64s", 14: "vars_name"}
+_SCALAR_VALUES = {1: "b", 2: "i", 3: "r"}
+_ATTR_TYPES: dict[str, type] = {"op_role_var": list, "op_callstack": list, "sub_block": int, "col": int}
+"""One of these with a value of another type counts as absent."""
+_ATTR_TYPES |= dict.fromkeys(("op_namescope", "entry", "table_class"), str)
+
+
+class Attributes(Mapping[str, Any]):
+    """Decoded on demand: most attributes of most ops are never read."""
+
+    __slots__ = ("_by_name", "_op", "_role")
+
+    def __init__(self, op: Message) -> None:
+        self._op = op
+        self._by_name: dict[str, Message] | None = None
+        self._role: Any = _UNREAD
+
+    def _index(self) -> dict[str, Message]:
+        if self._by_name is None:
+            self._by_name = {attr.name: attr for attr in self._op.attrs}
+        return self._by_name
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name == "op_role":
+            # Read from every op many times, so worth keeping, and finding without the index.
+            if self._role is _UNREAD:
+                attr = next((attr for attr in reversed(self._op.attrs) if attr.name == name), None)
+                self._role = None if attr is None else _attr_value(attr)
+            return default if self._role is None else self._role
+        attr = self._index().get(name)
+        if attr is None:
+            return default
+        value = _attr_value(attr)
+        return value if isinstance(value, _ATTR_TYPES.get(name, object)) else default
+
+    def __getitem__(self, name: str) -> Any:
+        if (value := self.get(name)) is None:
+            raise KeyError(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._index() if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _attr_value(attr: Message) -> Any:
+    kind = attr.type
+    if kind in _SCALAR_ATTRS:
+        value = getattr(attr, _SCALAR_ATTRS[kind])
+        return _as_text(value) if type(value) is bytes else value
+    if kind in _LIST_ATTRS:
+        return [_as_text(item) if type(item) is bytes else item for item in getattr(attr, _LIST_ATTRS[kind])]
+    return _scalar(attr.scalar) if attr.HasField("scalar") else [_scalar(item) for item in attr.scalars]
+
+
+def _as_text(value: bytes) -> str:
+    """protobuf hands over a string that is not UTF-8 as bytes."""
+    return value.decode(errors="replace")
+
+
+def _scalar(scalar: Message) -> Any:
+    name = _SCALAR_VALUES.get(scalar.type)
+    return getattr(scalar, name) if name else complex(scalar.c.r, scalar.c.i)
+
+
+HOW_TO_SAVE = "Save the program with `psdesc.export(program, folder)`, or with `psdesc export`."
+TURN_PIR_OFF = (
+    "Build the model again with FLAGS_enable_pir_api=0 set before Paddle is imported; the parameter server "
+    "runs only on the older form."
+)
+
+_WEIGHTS = (b"\x80", b"\0\0\0\0", b"PK\3\4", b"\x93NUMPY")
+"""How a pickle, a tensor of Paddle's, a zip archive and a numpy array begin."""
+_TEXTS = (
+    (r'\A\s*\{\s*"(?s:.*)"(base_code|regions)"', "a Paddle 3 PIR program", f"{TURN_PIR_OFF} {HOW_TO_SAVE}"),
+    (r'\A\s*\{\s*"', "JSON", HOW_TO_SAVE),
+    (r"\A\s*\{ // block", "what `print(program)` shows, which leaves out too much", HOW_TO_SAVE),
+    (r"^ *((server|worker|trainer)_param|class_name)\b", "a descriptor", "Give that to `psdesc validate`."),
+    (r"^(runner|hyper_parameters):", "a strategy", "Give it as `--strategy`, and its model as `--program`."),
+    ("", "text of another kind", HOW_TO_SAVE),
+)
+
+
+def refuse_weights(start: bytes, file: str) -> None:
+    """They are the likeliest wrong file, and can be larger than the memory."""
+    if start.startswith(_WEIGHTS):
+        raise not_a_program(start, None, file)
+
+
+def not_a_program(data: bytes, text: str | None, file: str) -> InputError:
+    """`text` is `data` decoded, if it is text."""
+    if data.startswith(_WEIGHTS):
+        what, fix = "most likely saved weights", HOW_TO_SAVE
+    elif data.startswith(GZIP_START):
+        what, fix = "a gzip file", "Unpack it."
+    elif text is None:
+        what, fix = "cut short, or of another kind", HOW_TO_SAVE
+    else:
+        what, fix = next((what, fix) for sign, what, fix in _TEXTS if re.search(sign, text, re.MULTILINE))
+    return unreadable(file, f"This is not a Paddle `ProgramDesc`: it is {what}.", fix)

@@ -14,7 +14,7 @@ from psdesc._catalog.ops import (
 from psdesc._catalog.tables import Mode
 from psdesc._program.graph import Op, Variable
 from psdesc._program.model import Lookup, Model, Program
-from psdesc._program.pslib_rules import MULTI_TASK_REFUSED
+from psdesc._program.rules import MULTI_TASK_REFUSED
 
 
 class TableGroup(NamedTuple):

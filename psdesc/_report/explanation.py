@@ -8,7 +8,7 @@ from typing import Any
 from click import style
 
 from psdesc._base.wording import counted
-from psdesc._report.wording import clipped, printable
+from psdesc._report.user_text import clipped, printable
 
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 

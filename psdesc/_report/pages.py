@@ -1,18 +1,21 @@
-"""What the Markdown and HTML reports share: their templates' surroundings."""
+"""The Markdown and HTML reports, from their templates."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from psdesc import __version__
-from psdesc._base.templates import templates_folder
-from psdesc._report.excerpts import Excerpts
-from psdesc._report.outcome import place_of, tally
+from psdesc._base.files import templates_folder
+from psdesc._report.outcome import Outcome, place_of, tally
 from psdesc._report.smoke import curve_of, describe_run
+from psdesc._report.user_text import Excerpts, clipped, printable, spans
 
 
-def load_template(name: str, *, autoescape: bool, **filters: Callable[[Any], str]) -> jinja2.Template:
+def _load_template(name: str, *, autoescape: bool, **filters: Callable[[Any], str]) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(templates_folder()),
         autoescape=autoescape,
@@ -24,3 +27,60 @@ def load_template(name: str, *, autoescape: bool, **filters: Callable[[Any], str
     environment.filters.update(filters)
     helpers = {helper.__name__: helper for helper in (curve_of, describe_run, place_of, tally)}
     return environment.get_template(name, globals={"version": __version__, "excerpts": Excerpts(), **helpers})
+
+
+COMMENT_CHARACTERS = 65_000
+"""GitHub refuses a comment of more than 65,536."""
+_MOST_FINDINGS = 256
+_MESSAGE_CHARACTERS = 2000
+# An underscore between letters marks nothing, and names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.I)
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# A code host would notify that user, or link that issue, unless it stands in code.
+_REFERENCE = re.compile(r"(@[\w/-]+|#\d+)")
+
+
+def render_markdown(outcome: Outcome) -> str:
+    """A pull-request comment. With too many findings for one, the least severe are left out."""
+    template = _load_template("report.md.j2", autoescape=False, text=_text, code=_code, prose=_markdown_prose)
+    findings = outcome.report.findings
+    ranks = {"error": 0, "warning": 1, "note": 2}
+    by_severity = sorted(range(len(findings)), key=lambda index: ranks[findings[index].severity])
+    count = min(len(findings), _MOST_FINDINGS)
+    while True:
+        kept = tuple(findings[index] for index in sorted(by_severity[:count]))
+        shown = replace(outcome, report=replace(outcome.report, findings=kept))
+        page = template.render(outcome=outcome, sections=shown.sections, left_out=len(findings) - count)
+        if len(page) <= COMMENT_CHARACTERS or not count:
+            return page
+        count = count * 3 // 4
+
+
+def _escaped(text: object) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES)
+
+
+def _code(text: object) -> str:
+    return f"<code>{_escaped(text)}</code>"
+
+
+def _text(text: object) -> str:
+    pieces = _REFERENCE.split(str(text))
+    return "".join(_code(piece) if index % 2 else _escaped(piece) for index, piece in enumerate(pieces))
+
+
+def _markdown_prose(message: str) -> str:
+    pieces = spans(clipped(message, _MESSAGE_CHARACTERS))
+    return "".join(_code(piece) if quoted else _text(piece) for piece, quoted in pieces)
+
+
+def render_html(outcome: Outcome) -> str:
+    """One page that needs no script and no other file."""
+    template = _load_template("report.html.j2", autoescape=True, text=printable, prose=_html_prose)
+    used = dict.fromkeys(finding.rule for finding in outcome.report.findings)
+    return template.render(outcome=outcome, rules=[outcome.rules[id] for id in used if id in outcome.rules])
+
+
+def _html_prose(message: str) -> Markup:
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(piece) if quoted else escape(piece) for piece, quoted in spans(message))

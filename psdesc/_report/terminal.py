@@ -6,9 +6,8 @@ from typing import Any
 from click import style
 
 from psdesc._base.findings import Finding
-from psdesc._report.excerpts import Excerpts
 from psdesc._report.outcome import Outcome, Section, place_of, tally
-from psdesc._report.wording import clipped, printable
+from psdesc._report.user_text import Excerpts, clipped, printable
 
 _MESSAGE_CHARACTERS = 2000
 _CURVE_COLUMNS, _CURVE_ROWS = 60, 5
@@ -23,7 +22,7 @@ _COLOURS = {
 }
 
 
-def render(outcome: Outcome) -> str:
+def render_text(outcome: Outcome) -> str:
     excerpts = Excerpts()
     paragraphs: list[list[str]] = []
     for section in outcome.sections:

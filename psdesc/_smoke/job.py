@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from psdesc._base.arguments import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, Cluster
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._job.job import Job
 from psdesc._program.model import Model
 from psdesc._smoke.network import Data

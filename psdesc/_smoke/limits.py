@@ -1,7 +1,7 @@
 """Bounds on a smoke run, so that a wrong number is refused before memory is taken for it."""
 
 from psdesc._base.errors import cannot_run
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 
 STEPS = 1_000_000
 BATCH_SIZE = 100_000

@@ -10,7 +10,7 @@ from psdesc._catalog.initializers import CONSTANT
 from psdesc._catalog.ops import CVM, DATA_NORM_SUFFIXES, OPTIMIZE, gradient_name
 from psdesc._catalog.pslib_defaults import LABEL
 from psdesc._catalog.workers import TAG_VARIABLE
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.tables import PULLED_TABLES, PUSHED_TABLES, Table
 from psdesc._job.job import Job
 from psdesc._job.sparse import Slot, SparseUse

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from psdesc._base.findings import NOWHERE, Location
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.tables import Table
 from psdesc._job.job import Job
 from psdesc._job.trainer import Trainer

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from psdesc._base.errors import cannot_run
-from psdesc._program.dataflow import forward_ops
-from psdesc._program.graph import Variable
+from psdesc._program.graph import Variable, forward_ops
 from psdesc._program.model import Program
 from psdesc._smoke.network import FeedValues
 

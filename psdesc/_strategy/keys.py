@@ -4,14 +4,14 @@ import functools
 from typing import Any, get_args
 
 from psdesc._base.settings import Key, Section
-from psdesc._catalog import factory, pslib_defaults
+from psdesc._catalog import opt_info, pslib_defaults
 from psdesc._catalog.accessors import sparse_accessors
 from psdesc._catalog.optimizers import FIRST_STEP_ONLY, NEEDS_CODE, OPTIMIZER_CLASSES, SCHEDULERS
 from psdesc._catalog.tables import TABLE_CLASSES, Dialect, Mode
 from psdesc._catalog.update_rules import SPARSE_RULES
 from psdesc._catalog.workers import TABLE_WORKER_OPTIONS, TRAINER_CLASSES
 from psdesc._schema.messages import is_repeated, message_class
-from psdesc._schema.scalars import integer_range
+from psdesc._schema.parser import integer_range
 
 SAVE_PARAMS = "accessor.table_accessor_save_param"
 _COUNT = range(1, 2**31)
@@ -104,7 +104,7 @@ def _pslib_table() -> Section:
 def _pslib() -> Section:
     trainer = message_class("trainer").DESCRIPTOR
     names = (
-        name for name in (*factory.PSLIB_COPIED, *factory.PSLIB_IGNORED) if name in trainer.fields_by_name
+        name for name in (*opt_info.PSLIB_COPIED, *opt_info.PSLIB_IGNORED) if name in trainer.fields_by_name
     )
     copy_table = _keys_of(message_class("trainer", "CopyTableConfig").DESCRIPTOR)
     del copy_table["table_denpendency_map"]

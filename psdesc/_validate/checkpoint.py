@@ -16,7 +16,7 @@ from psdesc._catalog.update_rules import DENSE_RULES, SPARSE_RULES
 from psdesc._checkpoint.folder import GIVE_THE_TABLES, names_in, table_folder, table_folders
 from psdesc._checkpoint.layout import dense_columns, row_widths
 from psdesc._checkpoint.parts import PART_FILE, Row, part_lines, read_dense, read_sparse
-from psdesc._descriptors.job import Descriptors
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.tables import Table
 from psdesc._validate import rules
 

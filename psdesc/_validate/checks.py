@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, has_error
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Document
-from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.tables import SERVER_TABLES
 from psdesc._job.job import Job
 from psdesc._program.model import Model
 from psdesc._validate import fields, rules
 from psdesc._validate.cluster import check_trainer_side_rate, mode_caveats
-from psdesc._validate.copies import check_copies, check_worker_param
 from psdesc._validate.misfits import unexplained_misfits
 from psdesc._validate.model_limits import check_model_limits
 from psdesc._validate.trainer import check_trainers
+from psdesc._validate.worker_and_server import check_tables, check_worker_param
 
 
 def check_descriptors(
-    descriptors: Descriptors, model: Model | None, *, name_copies: bool = False
+    descriptors: Descriptors, model: Model | None, *, name_both: bool = False
 ) -> list[Finding]:
     """All findings. Without a `model`, those that the files alone can show.
 
@@ -46,7 +46,7 @@ def check_descriptors(
         findings += error.findings
         job = Job(descriptors, None)
     checked = [finding for document in descriptors.documents for finding in _whole_file(job, document)]
-    checked += check_copies(job, name_copies=name_copies)
+    checked += check_tables(job, name_both=name_both)
     checked += check_trainers(job, embedded)
     checked += check_trainer_side_rate(job)
     checked += check_model_limits(job)

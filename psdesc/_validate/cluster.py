@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from psdesc._base.findings import Finding, Location
-from psdesc._base.wording import counted, listed
+from psdesc._base.wording import counted, listed, unregistered
 from psdesc._catalog.tables import BRPC_SERVICE, COORDINATOR_CLIENT, LOCAL_SERVICE, SERVICES, Service
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.manifest import MANIFEST_FILE
@@ -12,8 +12,7 @@ from psdesc._descriptors.tables import SERVICE
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
 from psdesc._validate import rules
-from psdesc._validate.values import DENSE_ADAM, DENSE_SGD, judge_rate
-from psdesc._validate.wording import unregistered
+from psdesc._validate.update_rules import DENSE_ADAM, DENSE_SGD, judge_rate
 
 _PORTS = 2**16
 

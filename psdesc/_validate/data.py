@@ -8,8 +8,8 @@ from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import counted, listed
 from psdesc._program.model import Model
 from psdesc._program.multislot import Sample, read_samples
-from psdesc._program.multislot_rules import DATA_LINE
 from psdesc._program.reader import ordered_slots
+from psdesc._program.rules import DATA_LINE
 from psdesc._validate import rules
 
 SAMPLED_LINES = 1000

@@ -10,7 +10,7 @@ from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
 from psdesc._validate import rules
-from psdesc._validate.dense_updates import check_initializers, check_pslib_values
+from psdesc._validate.update_rules import check_initializers, check_pslib_values
 
 
 def check_dense(job: Job, table: JobTable) -> Iterator[Finding]:

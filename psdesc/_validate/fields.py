@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from psdesc._base.findings import Finding, Location, Severity
-from psdesc._base.wording import nearest, suggest
-from psdesc._descriptors.document import Document
+from psdesc._base.wording import elsewhere, nearest, suggest
+from psdesc._descriptors.document import Document, enclosing
 from psdesc._descriptors.tables import SERVER_TABLES, tables_of
 from psdesc._schema.messages import FIELDS_NEW_IN_3, FIELDS_RENAMED_IN_3, Target
 from psdesc._schema.parser import UnknownField
 from psdesc._validate import rules
-from psdesc._validate.wording import elsewhere
 
 
 def unknown_fields(documents: list[Document]) -> Iterator[Finding]:
@@ -34,7 +33,7 @@ def unknown_fields(documents: list[Document]) -> Iterator[Finding]:
         yield rules.UNKNOWN_FIELD.finding(message, at, fix=suggest(name, known))
 
 
-def once_across_copies(mistakes: Iterable[Finding]) -> list[Finding]:
+def once_across_files(mistakes: Iterable[Finding]) -> list[Finding]:
     """Of files that do not parse. The copies of a table are edited together, so they break together."""
     alike: dict[tuple[str, str], list[Finding]] = {}
     for found in mistakes:
@@ -63,7 +62,7 @@ def follows_from(finding: Finding, misspelt: set[str]) -> bool:
     """Whether `finding` is about one of `misspelt_paths`, or a field inside one."""
     path = finding.field or ""
     while misspelt and path and path not in misspelt:
-        path = path[: max(path.rfind("."), path.rfind("["), 0)]
+        path = enclosing(path)
     return path in misspelt
 
 

@@ -9,7 +9,7 @@ from psdesc._catalog.ops import LOOKUPS
 from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._job.job import Job
-from psdesc._program.dataflow import forward_ops
+from psdesc._program.graph import forward_ops
 from psdesc._program.model import Program
 from psdesc._program.tables import remote_lookups
 from psdesc._validate import rules

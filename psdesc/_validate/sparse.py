@@ -1,17 +1,18 @@
-"""A served sparse table: the layout of its rows, its shards and its statistics."""
+"""A sparse or geo table: the layout of its rows, its shards, and what it does with show and click."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
 from psdesc._base.wording import counted, sentence
 from psdesc._catalog.accessors import ACCESSORS, CTR_ACCESSOR, PLAIN_ACCESSOR, Accessor
+from psdesc._catalog.ops import show_click_names
 from psdesc._catalog.tables import shards_per_server
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
 from psdesc._validate import rules
-from psdesc._validate.sparse_statistics import check_statistics
-from psdesc._validate.sparse_updates import check_updates
+from psdesc._validate.update_rules import check_updates
 
 
 def check_sparse(job: Job, table: JobTable) -> Iterator[Finding]:
@@ -22,11 +23,11 @@ def check_sparse(job: Job, table: JobTable) -> Iterator[Finding]:
     else:
         yield from list(_counters(job, table, accessor)) or _width(table, accessor)
         yield from _one_ps_caveats(job, table)
-    yield from check_no_shards(table)
+    yield from _no_shards(table)
     yield from _idle_servers(table, job.descriptors.servers)
     yield from check_updates(table, accessor)
     if accessor.has_embed_w:
-        yield from check_statistics(job, table)
+        yield from _statistics(job, table)
 
 
 def _one_ps_caveats(job: Job, table: JobTable) -> Iterator[Finding]:
@@ -167,7 +168,7 @@ def _pslib_width(job: Job, table: JobTable, accessor: Accessor) -> Iterator[Find
             yield table.finding(rules.ROW_WIDTH, table.accessor_node, "embedx_dim", message, fix)
 
 
-def check_no_shards(table: JobTable) -> Iterator[Finding]:
+def _no_shards(table: JobTable) -> Iterator[Finding]:
     shards = table.shard_num
     if not 0 < shards < 2**31:
         outcome = (
@@ -190,3 +191,122 @@ def _idle_servers(table: JobTable, servers: int | None) -> Iterator[Finding]:
         )
         fix = f"Use a multiple of {servers}, such as {each * servers}."
         yield table.finding(rules.SHARD_COUNT, table.node, "shard_num", message, fix, "warning")
+
+
+_TOO_MANY_EVENTS = 1000
+"""Clicks on one key, or shows where there are no clicks. The schema's defaults need 10, or 100."""
+_RANGES = {
+    "base_threshold": (-math.inf, math.inf, "decides which rows an export keeps"),
+    "delta_threshold": (-math.inf, math.inf, "decides which rows a delta export keeps"),
+    "delete_threshold": (-math.inf, math.inf, "decides which rows `shrink` keeps"),
+    "delta_keep_days": (0, math.inf, "is the most unseen days of an exported row"),
+    "delete_after_unseen_days": (0, math.inf, "is the most unseen days of a row that `shrink` keeps"),
+    "ssd_unseenday_threshold": (0, math.inf, "is the most unseen days of a row in memory"),
+    "show_click_decay_rate": (math.ulp(0), 1, "multiplies show and click at each `shrink`"),
+}
+_SAVE_MODES = range(8)
+
+
+def _statistics(job: Job, table: JobTable) -> Iterator[Finding]:
+    yield from _threshold(job, table)
+    statistics = table.statistics
+    for name, (least, most, meaning) in _RANGES.items():
+        if not least <= (value := getattr(statistics.message, name)) <= most:
+            default = statistics.message.DESCRIPTOR.fields_by_name[name].default_value
+            message = f"`{name}` {meaning}, and is {value:g} in {{table}}."
+            fix = f"The schema's default is {default:g}."
+            yield table.finding(rules.STORAGE_SETTING, statistics, name, message, fix)
+    settings = table.node.message
+    for name in ("sparse_table_cache_rate", "sparse_table_mem_cache_rate"):
+        if not 0 <= (value := getattr(settings, name, 0)) <= 1:
+            message = f"`{name}` is a share of the rows, and is {value:g} in {{table}}."
+            yield table.finding(rules.STORAGE_SETTING, table.node, name, message, "Use a value from 0 to 1.")
+    if settings.enable_sparse_table_cache and not settings.sparse_table_cache_file_num:
+        name, message = "sparse_table_cache_file_num", "{Table} saves its cache into 0 files."
+        yield table.finding(rules.STORAGE_SETTING, table.node, name, message, "Use 1 or more.")
+    if not job.pslib and settings.enable_revert and not 0 <= settings.shard_merge_rate <= 1:
+        message = (
+            f"{{Table}} has `enable_revert` with `shard_merge_rate` {settings.shard_merge_rate:g}, which is "
+            "a share of the shards. The server aborts as it starts."
+        )
+        fix = "Use a value from 0 to 1."
+        yield table.finding(rules.STORAGE_SETTING, table.node, "shard_merge_rate", message, fix, "error")
+    yield from _save_params(table)
+
+
+def _save_params(table: JobTable) -> Iterator[Finding]:
+    seen = set()
+    for entry in table.accessor_node.children("table_accessor_save_param"):
+        mode = entry.message.param
+        if mode in seen or mode not in _SAVE_MODES:
+            state = "which an earlier entry has too" if mode in seen else "which does not exist"
+            message = f"A `table_accessor_save_param` of {{table}} is for the save mode {mode}, {state}."
+            yield table.finding(rules.STORAGE_SETTING, entry, "param", message, "Give each mode one entry.")
+            return
+        seen.add(mode)
+
+
+def _threshold(job: Job, table: JobTable) -> Iterator[Finding]:
+    statistics = table.statistics
+    if not table.embedx_dim:
+        return
+    threshold = table.accessor_node.message.embedx_threshold
+    gains = {name: getattr(statistics.message, name) for name in ("nonclk_coeff", "click_coeff")}
+    entry = "" if job.pslib else table.node.message.common.entry
+    clicks = job.pslib or show_click_names(entry) or any(use.counts_by_gradient for use in job.uses_of(table))
+    no_clicks = bool(table.wanted) and not clicks
+    event, field = ("shows", "nonclk_coeff") if no_clicks else ("clicks", "click_coeff")
+    best = gains[field] if no_clicks else max(gains.values())
+    zeros = f"{table.embedx_dim} of its weights read as zero"
+    for name, gain in gains.items():
+        if not 0 <= gain < math.inf:
+            counts = name == field or name == "nonclk_coeff"
+            message = (
+                f"{{Table}} has `{name}` {gain:g}, so a row's score can fall below `embedx_threshold` "
+                f"{threshold}. Until it gets there, {zeros}."
+            )
+            fix, severity = "Use a value of 0 or more.", rules.warning_if(not counts)
+            yield table.finding(rules.EMBEDX_THRESHOLD, statistics, name, message, fix, severity)
+            return
+    if threshold and not best:
+        cause = "the program pushes no clicks" if no_clicks else "`click_coeff` 0"
+        message = (
+            f"{{Table}} has `nonclk_coeff` 0 and {cause}, so no row ever scores the `embedx_threshold` "
+            f"{threshold}, and {zeros}."
+        )
+        fix = "Set `nonclk_coeff` to 0.1, or `embedx_threshold` to 0."
+        yield table.finding(rules.EMBEDX_THRESHOLD, statistics, "nonclk_coeff", message, fix)
+    elif threshold and (needed := round(threshold / best)) > _TOO_MANY_EVENTS // 5:
+        message = (
+            f"{{Table}} has `embedx_threshold` {threshold}. With `nonclk_coeff` "
+            f"{gains['nonclk_coeff']:g} and "
+            f"`click_coeff` {gains['click_coeff']:g}, a key needs {needed:,} {event}, and until then {zeros}."
+        )
+        fix, severity = "Usual thresholds are 0 to 10.", rules.warning_if(needed < _TOO_MANY_EVENTS)
+        yield table.finding(
+            rules.EMBEDX_THRESHOLD, table.accessor_node, "embedx_threshold", message, fix, severity
+        )
+
+
+def check_geo(table: JobTable) -> Iterator[Finding]:
+    common = table.node.child("common")
+    stored, declared = next(iter(common.message.dims), 0), common.message.table_dim
+    # Without a program, two of the three fields outvote the third.
+    width = table.wanted.size if table.wanted else declared if declared == stored else table.embedx_dim
+    fields = {"embedx_dim": (table.accessor_node, table.embedx_dim), "dims": (common, stored)}
+    if wrong := {name: entry for name, entry in fields.items() if entry[1] != width}:
+        values = " and ".join(f"`{name}` {value}" for name, (_, value) in wrong.items())
+        message = (
+            f"{{Table}} has {values}, but its embedding is {width} wide. Rows are cut at the wrong places, "
+            "so they are scrambled or the server crashes."
+        )
+        name, (node, _) = next(iter(wrong.items()))
+        fix = f"Set {' and '.join(f'`{name}`' for name in wrong)} to {width}."
+        yield table.finding(rules.ROW_WIDTH, node, name, message, fix)
+    elif declared not in (0, width):
+        message = f"{{Table}} has `table_dim` {declared}, but its rows are {width} wide."
+        yield table.finding(rules.UNREAD_VALUE, common, "table_dim", message, f"Set it to {width}.")
+    if common.message.name != "sum":
+        message = f"{{Table}} has the rule `name` `{common.message.name}`, but a geo table always adds."
+        yield table.finding(rules.UNREAD_VALUE, common, "name", message, 'Write "sum".')
+    yield from _no_shards(table)

@@ -18,14 +18,13 @@ from psdesc._descriptors.tables import SERVER_TABLES
 from psdesc._job.job import Job
 from psdesc._job.misfits import class_pair
 from psdesc._job.trainer import Purpose, Trainer
-from psdesc._program.dataflow import needed_for
-from psdesc._program.graph import Op
+from psdesc._program.graph import Op, needed_for
 from psdesc._program.model import Program
 from psdesc._validate import rules
-from psdesc._validate.copies import first_difference
 from psdesc._validate.misfits import misfit_findings
 from psdesc._validate.trainer_options import check_options
 from psdesc._validate.trainer_tables import check_exchange
+from psdesc._validate.worker_and_server import first_difference
 
 
 def check_trainers(job: Job, embedded: Sequence[Document]) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from psdesc._base.findings import Finding, Severity
 from psdesc._base.wording import counted, listed, nearest
-from psdesc._catalog.factory import COPY_TABLE_PAIRS
+from psdesc._catalog.opt_info import COPY_TABLE_PAIRS
 from psdesc._descriptors.document import Node
 from psdesc._job.trainer import Trainer
 from psdesc._validate import rules

@@ -9,18 +9,14 @@ from torch import Tensor, nn
 
 from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import listed
+from psdesc._program import rules
 from psdesc._program.builder import ProgramBuilder
-from psdesc._program.dataflow import AUTOGRAD, BAG_BOUNDS
-from psdesc._program.graph import Variable
+from psdesc._program.graph import AUTOGRAD, BAG_BOUNDS, Variable
 from psdesc._program.model import Model, Program
 from psdesc._program.rules import PROGRAM_ASSUMPTION
-from psdesc._program.torch_module import rules
-from psdesc._program.torch_module.construction import Built
-from psdesc._program.torch_module.feeds import find_feeds
-from psdesc._program.torch_module.initializers import Start, assumed_start
-from psdesc._program.torch_module.inputs import Path
-from psdesc._program.torch_module.run import Run, run_once
-from psdesc._program.torch_module.runnable import Runnable, state_of
+from psdesc._program.torch_module.construction import Built, Start, assumed_start
+from psdesc._program.torch_module.feeds import Path, find_feeds
+from psdesc._program.torch_module.runnable import Run, Runnable, run_once, state_of
 from psdesc._program.torch_module.tracer import Step, Value, constant_values
 
 _SPARSE = {"is_sparse": True, "is_distributed": True, "remote_prefetch": True}

@@ -1,18 +1,153 @@
-"""One run of a module, recorded through torch's function mode."""
+"""One run of a module, recorded through torch's function mode under the names of Paddle's operators."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from psdesc._base.findings import Location
-from psdesc._program.torch_module import vocabulary
-from psdesc._program.torch_module.embeddings import EMBEDDINGS, EmbeddingCall
 from psdesc._program.torch_module.user_code import calling_line
+
+_PARAMETERS = {f: inspect.signature(f).parameters for f in (functional.embedding, functional.embedding_bag)}
+EMBEDDINGS = frozenset(_PARAMETERS)
+
+
+class EmbeddingCall:
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.options = dict(zip(_PARAMETERS[function], args, strict=False), **kwargs)
+        self.is_bag = function is functional.embedding_bag
+        self.ids: Tensor = self.options["input"]
+        self.weight: Tensor = self.options["weight"]
+        self.offsets: Tensor | None = self.options.get("offsets")
+        self.sample_weights: Tensor | None = self.options.get("per_sample_weights")
+        self.mode: str = self.options.get("mode", "mean")
+        padding = self.options.get("padding_idx")
+        self.padding: int | None = None if padding is None else padding % self.weight.shape[0]
+
+    def flat_ids(self) -> Tensor:
+        if not isinstance(self.ids, Tensor) or self.ids.dtype not in (torch.int64, torch.int32):
+            given = getattr(self.ids, "dtype", type(self.ids).__name__)
+            raise TypeError(f"an embedding takes a tensor of int64 or int32 ids, not {given}")
+        return self.ids.reshape(-1).long()
+
+    def result(self, rows: Tensor) -> Tensor:
+        """`rows` has one row for each id."""
+        ids, rows = self.ids, rows.to(self.weight.dtype)
+        if not self.is_bag:
+            if self.padding is not None:
+                rows = rows.masked_fill((ids == self.padding).reshape(-1, 1), 0)
+            else:
+                # The module may write into the result.
+                rows = rows.clone()
+            return rows.view(*ids.shape, rows.shape[1])
+        positions = torch.arange(len(rows), dtype=ids.dtype, device=rows.device).view(ids.shape)
+        spare = None
+        if self.padding is not None:
+            # A mean leaves padding out of its count, so torch has to know where it is.
+            spare = len(rows)
+            positions, rows = (
+                positions.masked_fill(ids == self.padding, spare),
+                functional.pad(rows, (0, 0, 0, 1)),
+            )
+        return functional.embedding_bag(
+            positions,
+            rows,
+            self.offsets,
+            mode=self.mode,
+            per_sample_weights=self.sample_weights,
+            include_last_offset=self.options.get("include_last_offset", False),
+            padding_idx=spare,
+        )
+
+
+class Spelling(NamedTuple):
+    op: str
+    slots: Mapping[str, str] = {}
+    """The op's input slot for each of torch's arguments, in order. Other tensors go to `X`."""
+    attrs: Mapping[str, Any] = {}
+
+
+def _each(
+    names: str, op: str, attrs: Mapping[str, Any] | None = None, /, **slots: str
+) -> dict[str, Spelling]:
+    return dict.fromkeys(names.split(), Spelling(op, slots, attrs or {}))
+
+
+KEEP_ORDER = frozenset(
+    "view reshape squeeze unsqueeze flatten unflatten ravel contiguous clone detach to long int cpu".split()  # noqa: SIM905
+)
+"""Their result has the first argument's values, in the same order."""
+TAKE_PARTS = frozenset("getitem unbind split chunk tensor_split select narrow".split())  # noqa: SIM905
+READ_NO_VALUES = frozenset(
+    """zeros_like ones_like empty_like full_like rand_like randn_like new_zeros new_ones new_empty new_full
+    new_tensor""".split()  # noqa: SIM905
+)
+LIKE_ANOTHER = frozenset("to type_as view_as reshape_as expand_as".split())  # noqa: SIM905
+"""They read the values of the first argument only."""
+
+_BINARY = {"input": "X", "other": "Y"}
+_SPELLINGS = {
+    **_each(" ".join(KEEP_ORDER | TAKE_PARTS), "assign"),
+    **_each("expand expand_as repeat tile t T transpose permute view_as reshape_as flip roll data", "assign"),
+    **_each("float double half bool type type_as", "cast"),
+    **_each("cat concat concatenate stack hstack column_stack", "concat"),
+    **_each("where", "where", condition="Condition", input="X", other="Y"),
+    **_each("clamp clip clamp_min clamp_max", "clip"),
+    **_each("add radd iadd", "elementwise_add", **_BINARY),
+    **_each("sub rsub isub", "elementwise_sub", **_BINARY),
+    **_each("mul rmul imul", "elementwise_mul", **_BINARY),
+    **_each("div truediv itruediv", "elementwise_div", **_BINARY),
+    **_each("remainder mod fmod", "elementwise_mod", **_BINARY),
+    **_each("gather", "gather", input="X", dim="", index="Index"),
+    **_each("index_select", "gather", input="X", dim="", index="Index"),
+    **_each("one_hot", "one_hot_v2", tensor="X", num_classes=""),
+    **_each("log_sigmoid", "logsigmoid"),
+    **{name: Spelling(name) for name in ("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal")},
+    **{name: Spelling(name) for name in ("sigmoid", "softmax", "log_softmax")},
+    **_each("binary_cross_entropy", "bce_loss", input="X", target="Label", weight="pos_weight"),
+    **_each(
+        "binary_cross_entropy_with_logits",
+        "sigmoid_cross_entropy_with_logits",
+        input="X",
+        target="Label",
+        weight="pos_weight",
+    ),
+    **_each(
+        "cross_entropy",
+        "softmax_with_cross_entropy",
+        {"axis": 1, "soft_label": True},
+        input="Logits",
+        target="Label",
+    ),
+    **_each("nll_loss", "nll_loss", input="X", target="Label"),
+    **_each("kl_div", "kldiv_loss", input="X", target="Target"),
+    **_each("mse_loss l1_loss smooth_l1_loss huber_loss", "huber_loss", input="X", target="Y"),
+    **_each("continuous_value_model", "cvm", rows="X", show_click="CVM", use_cvm=""),
+    **_each(
+        "normalize_by_sums",
+        "data_norm",
+        x="X",
+        size="BatchSize",
+        total="BatchSum",
+        squares="BatchSquareSum",
+        epsilon="",
+        summary_decay_rate="",
+    ),
+}
+ATTRIBUTES = {"dim": "axis", "num_classes": "depth"}
+"""Of the arguments without a slot, those that Paddle calls something else."""
+
+
+def spelling(name: str) -> Spelling:
+    """Any other function keeps its own name, set apart so that no rule takes it for Paddle's."""
+    return _SPELLINGS.get(name) or Spelling(f"torch.{name}")
+
 
 _SPELT_OUT = 4096
 """The most values of a constant that are kept."""
@@ -93,14 +228,14 @@ class Tracer(TorchFunctionMode):
             name = getattr(getattr(func, "__self__", None), "__name__", name)
         name = name.strip("_")
         read = list(tensors_in([*args, *kwargs.values()]))
-        if name in vocabulary.READ_NO_VALUES or any(map(is_lazy, read)):
+        if name in READ_NO_VALUES or any(map(is_lazy, read)):
             read = []
-        elif name in vocabulary.LIKE_ANOTHER:
+        elif name in LIKE_ANOTHER:
             read = read[:1]
         self._refuse_whole_tables(func, name, read)
         result = func(*args, **kwargs)
         written = list(tensors_in(args[0] if name == "setitem" else result))
-        unchanged = name in vocabulary.KEEP_ORDER and read and written and written[0] is read[0]
+        unchanged = name in KEEP_ORDER and read and written and written[0] is read[0]
         if read and written and not unchanged:
             self._record(name, args, kwargs, read, written)
         return result
@@ -121,7 +256,7 @@ class Tracer(TorchFunctionMode):
         read: Sequence[Tensor],
         written: Sequence[Tensor],
     ) -> None:
-        op, slots, attrs = vocabulary.spelling(name)
+        op, slots, attrs = spelling(name)
         attrs = dict(attrs)
         if name == "getitem" and len(read) > 1 and read[1].dtype != torch.bool:
             op, slots = "gather", {"input": "X", "index": "Index"}
@@ -134,7 +269,7 @@ class Tracer(TorchFunctionMode):
         for argument, slot in slots.items():
             item = given.get(argument)
             if isinstance(item, bool | int | float) and not slot:
-                attrs[vocabulary.ATTRIBUTES.get(argument, argument)] = item
+                attrs[ATTRIBUTES.get(argument, argument)] = item
             elif isinstance(item, int | float):
                 inputs[slot] = [Value(torch.tensor(float(item), dtype=torch.float64))]
             elif slot and (tensors := list(tensors_in(item))):
@@ -147,7 +282,7 @@ class Tracer(TorchFunctionMode):
             op, name = "cast", ""
         outputs = self._step(Step(op, inputs, attrs, calling_line()), written)
         whole = len(written) == 1 and written[0].numel() == read[0].numel()
-        if whole and len(read) == 1 and name in vocabulary.KEEP_ORDER | vocabulary.TAKE_PARTS:
+        if whole and len(read) == 1 and name in KEEP_ORDER | TAKE_PARTS:
             outputs[0].same_as = first.origin
 
     def _step(self, step: Step, written: Sequence[Tensor]) -> list[Value]:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from psdesc._base.errors import InputError, PsdescError, cannot_run
 from psdesc._base.files import real_path
 from psdesc._base.findings import Location
-from psdesc._program.torch_module.rules import MODEL_ERROR
+from psdesc._program.rules import MODEL_ERROR
 
 _OURS = str(Path(__file__).resolve().parents[2]) + os.sep
 _MODULE_NAME = "_psdesc_model"

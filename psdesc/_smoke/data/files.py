@@ -7,7 +7,7 @@ from typing import Any
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.findings import Finding, Location
-from psdesc._program.dataflow import fed_variables, needed_for
+from psdesc._program.graph import needed_for
 from psdesc._program.model import Model, Program
 from psdesc._program.multislot import read_samples
 from psdesc._program.reader import ordered_slots
@@ -22,7 +22,7 @@ def file_data(path: Path, model: Model, program: Program) -> Data:
     """Batches follow the file's order, and start again at its end. Raises `InputError` for a bad line."""
     slots = ordered_slots(model, "`--data`")
     needed = needed_for(program.blocks, program.losses).names
-    if missing := [v.name for v in fed_variables(program) if v.name in needed and v.name not in slots]:
+    if missing := [v.name for v in program.fed_variables if v.name in needed and v.name not in slots]:
         raise cannot_run(
             f"The loss needs the feed `{missing[0]}`, which is not among the slots.",
             Location(program.file),

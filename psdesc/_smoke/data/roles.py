@@ -8,8 +8,7 @@ from typing import Literal, get_args
 from psdesc._catalog.differentiation import passes_gradient
 from psdesc._catalog.ops import CVM, LOOKUPS, show_click_names
 from psdesc._catalog.workers import TAG_VARIABLE
-from psdesc._program.dataflow import AUTOGRAD, forward_ops, spelt_out_values
-from psdesc._program.graph import Op, Variable
+from psdesc._program.graph import AUTOGRAD, Op, Variable, forward_ops, spelt_out_values
 from psdesc._program.model import Program
 
 Kind = Literal[

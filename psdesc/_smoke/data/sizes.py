@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from psdesc._catalog.ops import CVM
-from psdesc._program.dataflow import AUTOGRAD, BAG_BOUNDS, fed_variables, forward_ops
-from psdesc._program.graph import Op, Variable
+from psdesc._program.graph import AUTOGRAD, BAG_BOUNDS, Op, Variable, forward_ops
 from psdesc._program.model import Program
 from psdesc._smoke.variables import row_width
 
@@ -18,7 +17,7 @@ _ROWS_COME_FROM = {CVM: "X", "sequence_expand": "Y", "sequence_expand_as": "Y"}
 
 def batch_size(program: Program, wanted: int) -> int:
     """`wanted`, unless the program is written for one batch size."""
-    leading = [var.shape[0] for var in fed_variables(program) if var.shape and not var.lod_level]
+    leading = [var.shape[0] for var in program.fed_variables if var.shape and not var.lod_level]
     if leading and min(leading) > 0 and not any(var.lod_level for var in program.feeds):
         return max(leading, key=leading.count)
     for op in program.forward_ops:

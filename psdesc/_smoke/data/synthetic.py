@@ -14,8 +14,7 @@ from random import Random
 from typing import Any
 
 from psdesc._catalog.workers import TAG_VARIABLE
-from psdesc._program.dataflow import fed_variables, needed_for
-from psdesc._program.graph import Variable
+from psdesc._program.graph import Variable, needed_for
 from psdesc._program.model import Program
 from psdesc._smoke.data.roles import Kind, Role, roles_of
 from psdesc._smoke.data.sizes import Sequences, sequences_of
@@ -55,7 +54,7 @@ class _Feed:
 
 def synthetic_data(program: Program, seed: int, *, within_rows: bool = False) -> Data:
     """`within_rows` keeps every id below its table's declared rows, as geo mode on Paddle needs."""
-    variables = fed_variables(program)
+    variables = program.fed_variables
     roles, sequences = roles_of(program, variables), sequences_of(program, variables)
     feeds = [_describe(var, roles[var.name], sequences.get(var.name)) for var in variables]
     feeds.sort(key=lambda feed: feed.name)

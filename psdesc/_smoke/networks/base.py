@@ -8,8 +8,7 @@ from torch import Tensor
 
 from psdesc._base.errors import InputError
 from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.dataflow import fed_variables, needed_for
-from psdesc._program.graph import Op
+from psdesc._program.graph import Op, needed_for
 from psdesc._program.model import Program
 from psdesc._smoke.network import Batch, Feed, FetchRows
 from psdesc._smoke.networks.feeds import to_feeds
@@ -28,7 +27,7 @@ class BaseNetwork(ABC):
         self._served = frozenset(served)
         self._watch = [name for name in watch if name in program.variables and name not in served]
         self._needed = needed_for(program.blocks, [*program.losses, *self._watch])
-        self._fed = fed_variables(program)
+        self._fed = program.fed_variables
         self._state = [
             var
             for name, var in program.variables.items()

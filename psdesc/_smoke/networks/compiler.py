@@ -8,8 +8,7 @@ from torch import Tensor
 from psdesc._base.errors import PsdescError, cannot_run
 from psdesc._catalog.differentiation import takes_gradient
 from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.dataflow import Needed, forward_ops, reads
-from psdesc._program.graph import Op
+from psdesc._program.graph import Needed, Op, forward_ops, reads
 from psdesc._program.model import Program
 from psdesc._smoke.networks.node import KERNELS, Node, Scope, Step
 from psdesc._smoke.networks.ops.lookups import served_lookups

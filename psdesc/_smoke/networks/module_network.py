@@ -10,9 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 from psdesc._base.errors import cannot_run
 from psdesc._program.model import Lookup, Program
-from psdesc._program.torch_module.embeddings import EMBEDDINGS, EmbeddingCall
-from psdesc._program.torch_module.run import scalars_in
-from psdesc._program.torch_module.runnable import Runnable, Stateless, in_mode, placeholder
+from psdesc._program.torch_module.runnable import Runnable, Stateless, in_mode, placeholder, scalars_in
+from psdesc._program.torch_module.tracer import EMBEDDINGS, EmbeddingCall
 from psdesc._program.torch_module.user_code import explain, line_of
 from psdesc._smoke.network import Feed, FetchRows
 from psdesc._smoke.networks.base import BaseNetwork, device_of

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from psdesc._base.errors import PsdescError, cannot_run
 from psdesc._catalog.differentiation import has_gradient, passes_gradient
-from psdesc._program.dataflow import attribute_variables
-from psdesc._program.graph import Op
+from psdesc._program.graph import Op, attribute_variables
 
 if TYPE_CHECKING:
     from psdesc._smoke.networks.compiler import Compiler

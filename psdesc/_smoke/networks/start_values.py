@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.initializers import CONSTANT, Initializer
-from psdesc._program.dataflow import needed_for
-from psdesc._program.graph import Variable
+from psdesc._program.graph import Variable, needed_for
 from psdesc._program.model import Program
 from psdesc._smoke.networks.compiler import Compiler
 from psdesc._smoke.networks.node import CPU, DEVICE, SEED, TRAINING, Scope, mixed_seed

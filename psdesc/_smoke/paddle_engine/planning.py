@@ -10,7 +10,6 @@ from psdesc._catalog.tables import dense_block, sparse_shards
 from psdesc._descriptors.tables import Table
 from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
 from psdesc._paddle.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
-from psdesc._program.dataflow import fed_variables
 from psdesc._program.graph import Variable
 from psdesc._program.model import Program
 from psdesc._program.multislot import SLOT_TYPES
@@ -116,7 +115,7 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
     program = job.model.programs[index]
     size, trainers = batch_size(program, job.batch_size), trainer_processes(job)
     used, ops = names_in_use(program), kept_ops(program)
-    feeds = [var for var in fed_variables(program) if var.name in used]
+    feeds = [var for var in program.fed_variables if var.name in used]
     batches = [
         [
             _feeds(feeds, job.data[index].batch(size, step * trainers + rank))

@@ -7,8 +7,7 @@ from typing import Any
 from psdesc._catalog.initializers import CONSTANT
 from psdesc._catalog.ops import FORWARD, show_click_names
 from psdesc._paddle.guest.plan import Part
-from psdesc._program.dataflow import forward_ops, reads
-from psdesc._program.graph import Op, Variable
+from psdesc._program.graph import Op, Variable, forward_ops, reads
 from psdesc._program.model import Program
 from psdesc._schema.messages import Message, new_message
 from psdesc._smoke.variables import layer_defaults

@@ -1,8 +1,7 @@
 """The descriptor text that each of Paddle's processes gets."""
 
+from psdesc._descriptors.descriptors import Descriptors, for_rank
 from psdesc._descriptors.document import Document
-from psdesc._descriptors.job import Descriptors
-from psdesc._descriptors.ranks import for_rank
 from psdesc._schema.printer import to_text
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.dataflow import forward_ops
+from psdesc._program.graph import forward_ops
 from psdesc._smoke.networks import build_network
 from psdesc._smoke.networks.node import KERNELS
 from tests.smoke.networks.recordings import EXACT, RECORDINGS, program_of, replay, tensor

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from psdesc._program.dataflow import spelt_out_values
+from psdesc._program.graph import spelt_out_values
 from psdesc._smoke.networks.node import Node, Read, Step, kernel
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from psdesc._program.dataflow import spelt_out_values
+from psdesc._program.graph import spelt_out_values
 from psdesc._smoke.networks.node import Node, Read, Step, kernel
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from psdesc._base.arguments import DEFAULT_STEPS
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
 from psdesc._processes.reporter import Reporter
-from psdesc._program.dataflow import forward_ops
+from psdesc._program.graph import forward_ops
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.observations import Comparison, Observations
 from psdesc._smoke.torch_engine.client import Client

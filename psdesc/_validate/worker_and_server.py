@@ -1,4 +1,4 @@
-"""The worker's and the server's copies of the tables, checked as one."""
+"""The worker's and the server's tables, checked as one."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from psdesc._base.findings import Finding, Location
+from psdesc._base.wording import elsewhere, file_name
 from psdesc._catalog.tables import shards_per_server
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES, Table, tables_of
@@ -14,9 +15,7 @@ from psdesc._job.tables import JobTable
 from psdesc._schema.messages import is_repeated
 from psdesc._validate import rules
 from psdesc._validate.cluster import check_cluster
-from psdesc._validate.table_ids import check_ids
-from psdesc._validate.tables import check_table
-from psdesc._validate.wording import elsewhere, file_name
+from psdesc._validate.tables import check_ids, check_table
 
 _READ_BY_CLIENTS = re.compile(
     r"\.(downpour_table_param|table_id|type|shard_num|accessor_class|embedx_dim|fea_dim|service_param|client_class)$"
@@ -24,21 +23,21 @@ _READ_BY_CLIENTS = re.compile(
 _NOT_READ_BY_SERVERS = re.compile(r"\.(type|client_class)$")
 
 
-def check_copies(job: Job, *, name_copies: bool) -> list[Finding]:
+def check_tables(job: Job, *, name_both: bool) -> list[Finding]:
     """With `name_copies`, a finding says where else the same is written."""
     server, worker = job.descriptors.server, job.descriptors.worker
     if not server or not worker or len(job.sides) < 2:
         return [finding for document in job.sides for finding in _check_side(job, document)]
     on_server = _check_side(job, server)
     if server.message.server_param == worker.message.server_param:
-        if not name_copies:
+        if not name_both:
             return on_server
         return [_also_at(finding, worker.locate(finding.field or "")) for finding in on_server]
     on_worker = {_cause(finding): finding for finding in _check_side(job, worker)}
     shared, single = [], []
     for finding in on_server:
         if twin := on_worker.pop(_cause(finding), None):
-            shared.append(_also_at(finding, Location(twin.file, twin.line)) if name_copies else finding)
+            shared.append(_also_at(finding, Location(twin.file, twin.line)) if name_both else finding)
         else:
             single.append(
                 _unread(finding, "Servers") if _NOT_READ_BY_SERVERS.search(finding.field or "") else finding

@@ -1,16 +1,19 @@
-"""The descriptors of one job, together."""
+"""The descriptors of one job, and what they say about its cluster, its mode and their rank."""
 
+import copy
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from psdesc._base.arguments import Cluster
 from psdesc._base.limits import CLUSTER_ROLES
-from psdesc._catalog.tables import Dialect, Mode, dense_block, dense_slice
+from psdesc._catalog.tables import LOCAL_SERVICE, Dialect, Mode, dense_block, dense_slice
+from psdesc._catalog.workers import HOGWILD, MULTI_TRAINER
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.manifest import Manifest
-from psdesc._descriptors.mode import likely_mode
-from psdesc._descriptors.tables import Table, tables_of
+from psdesc._descriptors.tables import SERVER_TABLES, SERVICE, WORKER_TABLES, Table, tables_of
+from psdesc._schema.messages import Message
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -127,3 +130,89 @@ class Descriptors:
                 if dense_block(table.fea_dim, servers) == dims[0]:
                     return int(servers)
         return 1
+
+
+_PREFERRED_FIRST: tuple[Mode, ...] = ("async", "geo", "sync", "gpubox")
+
+_Clue = tuple[Mode, bool]
+"""A mode, and whether a field has the value that only this mode writes."""
+
+
+def likely_mode(
+    tables: Sequence[Table], document: Document | None, trainer: Message | None, *, heter_trainers: int
+) -> Mode:
+    """The mode that one-PS files were written for. `document` is the file that holds `tables`.
+
+    Many fields depend on the mode, so each casts a vote. One edited field is then outvoted, and is reported
+    as the odd one out instead of all the others.
+    """
+    clues = [*_table_clues(tables), *_service_clues(document), *_trainer_clues(trainer)]
+    lead: Counter[Mode] = Counter()
+    for mode, shown in clues:
+        lead[mode] += 1 if shown else -1
+    mode = max(_PREFERRED_FIRST, key=lambda mode: lead[mode])
+    # The files of a heter job have no mark of their own.
+    return "heter" if heter_trainers and (mode == "async" or lead[mode] <= 0) else mode
+
+
+def _table_clues(tables: Sequence[Table]) -> Iterator[_Clue]:
+    for table in tables:
+        common = table.node.message.common
+        yield from _twice(("sync", common.sync))
+        if table.kind != "barrier":
+            yield from _twice(("geo", common.name == "sum"))
+        if table.kind in ("sparse", "geo"):
+            yield "geo", table.kind == "geo"
+            yield "gpubox", "G2Sum" in common.params
+        elif table.kind == "dense":
+            yield "gpubox", False
+
+
+def _twice(clue: _Clue) -> list[_Clue]:
+    return [clue, clue]
+
+
+def _service_clues(document: Document | None) -> Iterator[_Clue]:
+    if document:
+        service = document.root.child(SERVICE).message
+        yield "gpubox", service.server_class == LOCAL_SERVICE.server_class
+        yield "gpubox", service.client_class == LOCAL_SERVICE.client_class
+
+
+def _trainer_clues(trainer: Message | None) -> Iterator[_Clue]:
+    if trainer is not None:
+        yield "async", trainer.class_name != MULTI_TRAINER.name
+        yield "async", trainer.device_worker_name != HOGWILD.name
+        yield "async", trainer.HasField("pull_dense_param") or bool(trainer.downpour_param.program_config)
+        yield "gpubox", trainer.use_ps_gpu
+
+
+def for_rank(descriptors: Descriptors, rank: int, *, written_for: int | None = None) -> Descriptors:
+    """Ranks differ in the dense `dims` and the rank fields. A value that was wrong stays wrong."""
+    old = descriptors.rank if written_for is None else written_for
+    if old == rank:
+        return descriptors
+    servers = descriptors.cluster.servers
+
+    def moved(document: Document) -> Document:
+        document = replace(document, message=copy.deepcopy(document.message))
+        if document.role == "trainer":
+            if document.message.HasField("mpi_rank") and document.message.mpi_rank == old:
+                document.message.mpi_rank = rank
+            return document
+        for table in (*tables_of(document, SERVER_TABLES), *tables_of(document, WORKER_TABLES)):
+            if table.kind == "dense" and (kind := table.dense_rule.kind):
+                before, after = (len(dense_slice(table.fea_dim, servers, each)) for each in (old, rank))
+                common = table.node.message.common
+                for index, (name, dim) in enumerate(zip(common.params, list(common.dims), strict=False)):
+                    if name in kind.vectors and dim == before:
+                        common.dims[index] = after
+        return document
+
+    return replace(
+        descriptors,
+        server=descriptors.server and moved(descriptors.server),
+        worker=descriptors.worker and moved(descriptors.worker),
+        trainer_descs=tuple(map(moved, descriptors.trainer_descs)),
+        manifest=descriptors.manifest and descriptors.manifest._replace(rank=rank),
+    )

@@ -1,13 +1,14 @@
-"""What the one-PS generator makes of the model itself: refusals, crashes, and options that it loses."""
+"""What Paddle's generators make of the model itself: refusals, crashes, and options that they lose."""
 
+from psdesc._base.settings import Setting
 from psdesc._base.wording import listed
-from psdesc._catalog.ops import LOOKUPS, OPTIMIZE
+from psdesc._catalog.ops import GRADIENT_SUFFIX, LOOKUPS, OPTIMIZE, PULL_SPARSE_OPS
 from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
 from psdesc._plan import rules
 from psdesc._plan.optimizer import Choice
-from psdesc._plan.plan import Request
+from psdesc._plan.plan import TABLES, Request
 from psdesc._program.model import Lookup, Program
-from psdesc._program.tables import TableGroup, remote_lookups
+from psdesc._program.tables import ProgramTables, TableGroup, remote_lookups
 from psdesc._schema.printer import shortest_float32
 
 
@@ -26,7 +27,7 @@ def make_it_sparse(program: Program) -> str:
     return f"Make large embeddings sparse tables with `{how}`."
 
 
-def check_model(
+def check_one_ps_model(
     request: Request, mode: Mode, groups: list[TableGroup], served: set[str], choice: Choice
 ) -> None:
     """`served` are the sparse tables whose rows trainers pull for each batch."""
@@ -42,17 +43,17 @@ def check_model(
     if mode == "geo" and request.cluster.heter_trainers:
         at = request.strategy.values.where("runner.sync_mode")
         message = "Paddle's trainer crashes in geo mode when there are heter trainers."
-        request.remarks.say(rules.GENERATOR_CRASH, at, message, "Use `heter` mode, or no heter trainers.")
+        request.say(rules.GENERATOR_CRASH, at, message, "Use `heter` mode, or no heter trainers.")
     if mode == "gpubox" and choice.optimizer.kind in ("momentum", "adagrad") and served:
         message = f"Paddle's `minimize` crashes on {choice.optimizer.kind} with a `sparse_embedding`."
-        request.remarks.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use Adam or SGD.")
+        request.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use Adam or SGD.")
     for group in groups:
         if group.kind == "dense" and mode != "geo":
             _note_dense_initializers(request, group)
 
 
 def _check_lookups(request: Request, mode: Mode, program: Program, served: set[str]) -> None:
-    remarks, trained = request.remarks, set(program.trained)
+    trained = set(program.trained)
     federated = bool(request.strategy.values.value("runner.local_sparse"))
     for lookup in remote_lookups(program):
         ids, table = program.variables[lookup.ids], lookup.table
@@ -61,7 +62,7 @@ def _check_lookups(request: Request, mode: Mode, program: Program, served: set[s
                 f"The sparse table `{table}` gets no gradient, and Paddle's trainer stops with a KeyError."
             )
             fix = "Train it, or make it an ordinary embedding (`sparse=False`)."
-            remarks.say(rules.GENERATOR_CRASH, program.source(table), message, fix, table=table)
+            request.say(rules.GENERATOR_CRASH, program.source(table), message, fix, table=table)
         elif table in served and mode == "gpubox":
             _check_gpubox_slot(request, program, lookup)
         elif table in served and len(ids.shape) != 2:
@@ -70,7 +71,7 @@ def _check_lookups(request: Request, mode: Mode, program: Program, served: set[s
                 "table takes rank 2."
             )
             fix = "Reshape them to [-1, n] before the lookup."
-            remarks.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=table)
+            request.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=table)
 
 
 def _check_gpubox_slot(request: Request, program: Program, lookup: Lookup) -> None:
@@ -83,12 +84,12 @@ def _check_gpubox_slot(request: Request, program: Program, lookup: Lookup) -> No
         )
     else:
         return
-    request.remarks.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=lookup.table)
+    request.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=lookup.table)
 
 
 def note_dense_embedding(request: Request, program: Program, lookup: Lookup, *, fatal: bool = False) -> None:
     effect = " Trainers never initialise it, so Paddle raises in `init_worker`." * fatal
-    request.remarks.say(
+    request.say(
         rules.EMBEDDING_IS_DENSE,
         program.source(lookup.op),
         f"`{lookup.table}` is marked `is_distributed`, but this `{lookup.op.type}` makes no "
@@ -114,7 +115,7 @@ def _note_lost_options(request: Request, program: Program, served: set[str]) -> 
     if regularized := sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]}):
         message = f"The regularizer of {listed(regularized)} is lost: servers apply the bare gradient."
         fix = "Add the penalty to the loss instead."
-        request.remarks.say(rules.PARAMETER_OPTION_LOST, program.source(regularized[0]), message, fix)
+        request.say(rules.PARAMETER_OPTION_LOST, program.source(regularized[0]), message, fix)
     for name in program.trained:
         factor = rate_factor(program, name)
         if factor != 1 and not (request.as_written and name in served):
@@ -126,7 +127,7 @@ def _note_lost_options(request: Request, program: Program, served: set[str]) -> 
                 if name in served
                 else "Scale its output instead."
             )
-            request.remarks.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, fix)
+            request.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, fix)
 
 
 def _check_sub_blocks(request: Request, program: Program) -> None:
@@ -137,7 +138,7 @@ def _check_sub_blocks(request: Request, program: Program) -> None:
             f"this `{op.type}`."
         )
         fix = "Compute both branches and choose with `paddle.where`, or use the PSLib dialect."
-        request.remarks.say(rules.GENERATOR_CRASH, program.source(op), message, fix)
+        request.say(rules.GENERATOR_CRASH, program.source(op), message, fix)
 
 
 def _check_heter_stages(request: Request, program: Program) -> None:
@@ -149,7 +150,7 @@ def _check_heter_stages(request: Request, program: Program) -> None:
                     f"The parameter `{name}` is used on the heter stage, which crashes Paddle's trainer."
                 )
                 fix = 'Keep every parameter under `device_guard("cpu")`.'
-                request.remarks.say(rules.GENERATOR_CRASH, program.source(op), message, fix)
+                request.say(rules.GENERATOR_CRASH, program.source(op), message, fix)
                 return
 
 
@@ -166,7 +167,7 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
             f"Paddle 2.6 crashes on {choice.optimizer.kind} for {listed(shared)}, which several "
             "programs train."
         )
-        request.remarks.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD, or Paddle 3.3.")
+        request.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD, or Paddle 3.3.")
     tables = [{lookup.table for lookup in remote_lookups(program)} for program in programs]
     uneven = sorted(set().union(*tables) - set.intersection(*tables))
     if uneven and mode != "geo":
@@ -174,7 +175,7 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
         message = (
             f"Paddle crashes unless all programs use the same sparse tables; not all use {listed(uneven)}."
         )
-        request.remarks.say(rules.GENERATOR_CRASH, at, message, "Look every table up in every program.")
+        request.say(rules.GENERATOR_CRASH, at, message, "Look every table up in every program.")
 
 
 def _note_dense_initializers(request: Request, group: TableGroup) -> None:
@@ -184,10 +185,51 @@ def _note_dense_initializers(request: Request, group: TableGroup) -> None:
     first = program.initializer(group.name)
     other = next((p.name for p in group.parameters if program.initializer(p.name) != first), None)
     if other:
-        request.remarks.say(
+        request.say(
             rules.INITIALIZER_LOST,
             program.source(other),
             f"Dense table {group.id} records only the initializer of `{group.name}`, not that of `{other}`. "
             "Trainer 0 uploads the real start values.",
             severity="note",
         )
+
+
+def check_pslib_model(request: Request, layouts: list[ProgramTables]) -> None:
+    last = {use.id for use in layouts[-1].sparse}
+    for program, layout in zip(request.model.programs, layouts, strict=True):
+        sparse = {use.name for use in layout.sparse}
+        for table, lookups in program.lookups_by_table.items():
+            if table not in sparse and lookups[0].op.attrs.get("is_distributed"):
+                note_dense_embedding(request, program, lookups[0])
+        for use in layout.sparse:
+            name = use.name
+            _check_slots(request, program, use)
+            if use.id not in last:
+                message = f"The last program does not use `{name}`, so Paddle stops with a KeyError."
+                fix = "Put a program that uses every table last."
+                request.say(rules.GENERATOR_CRASH, program.source(name), message, fix, table=str(use.id))
+
+
+def _check_slots(request: Request, program: Program, use: TableGroup) -> None:
+    name, pushed = use.name, set(use.gradients)
+    later = [program.reached_by(loss) for loss in program.losses[1:]]
+    for slot in use.slots:
+        if slot.output + GRADIENT_SUFFIX not in pushed and any(
+            {slot.output, name} <= reached for reached in later
+        ):
+            message = (
+                f"Only a later loss reads the slot `{slot.ids}`, so its rows of `{name}` are never trained."
+            )
+            fix = "Add the losses up into one."
+            request.say(rules.SLOT_NEVER_PUSHED, program.source(slot.op), message, fix, table=str(use.id))
+    if use.parameters[0].stop_gradient:
+        message = f"`{name}` is frozen, but it is still listed for push; without gradients nothing is sent."
+        request.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, severity="note")
+    op, section = use.slots[0].op, request.strategy.tables.get(name)
+    chosen = section.get("sparse_accessor_class") if section else Setting(None)
+    if op.type in PULL_SPARSE_OPS and chosen.value not in (None, op.attrs.get("AccessorClass")):
+        message = (
+            f"{chosen.value} reaches the pull ops of {TABLES}, but its push ops keep "
+            f"{op.attrs.get('AccessorClass')}."
+        )
+        request.say(rules.KEY_DROPPED, chosen.at, message, "Leave the accessor at its default.", table=name)

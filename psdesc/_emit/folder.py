@@ -2,22 +2,23 @@
 
 from typing import Any, NamedTuple
 
+from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Document, Role
-from psdesc._descriptors.job import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._descriptors.reader import bundle
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
-from psdesc._emit.data_feed import data_feed_desc
-from psdesc._emit.fields import Origins
 from psdesc._emit.opt_info import OptInfo
-from psdesc._emit.ps_parameter import server_parameter, worker_parameter
+from psdesc._emit.ps_parameter import Origins, server_parameter, worker_parameter
 from psdesc._emit.rules import TRAINER_BROKEN
-from psdesc._emit.trainer import build_trainer_desc
-from psdesc._plan.plan import Plan
-from psdesc._schema.messages import Message
+from psdesc._emit.trainer_desc import build_trainer_desc
+from psdesc._plan.plan import Plan, Request
+from psdesc._program.model import Program
+from psdesc._program.reader import ordered_slots
+from psdesc._schema.messages import Message, new_message
 from psdesc._schema.printer import shortest_float32, to_text
 
 _OPTION_FIELDS = {
@@ -38,7 +39,7 @@ class Emitted(NamedTuple):
 
 
 def emit(plan: Plan, *, binary: bool = False, data_feed: bool = False) -> Emitted:
-    """The trainer factory's findings are added to the plan's remarks."""
+    """The trainer factory's findings are added to the plan's findings."""
     request = plan.request
     server, origins = server_parameter(plan)
     parts: dict[str, tuple[Role, Message, Origins]] = {}
@@ -95,7 +96,7 @@ def _trainer_desc(
     for finding in info.findings:
         # Validation sees a broken worker in the descriptor itself.
         if finding.rule != TRAINER_BROKEN.id:
-            request.remarks.add(finding)
+            request.add(finding)
     # What the executor adds before it starts the trainer.
     desc.debug = desc.thread_barrier = False
     desc.fetch_config.print_period = 100
@@ -154,3 +155,30 @@ def _manifest_origins(plan: Plan) -> Origins:
     origins |= {"optimizer": values.where(optimizer), "optimizer.kind": values.where(f"{optimizer}.class")}
     numbers = ("learning_rate", "beta1", "beta2", "epsilon")
     return origins | {f"optimizer.{key}": values.where(f"{optimizer}.{key}") for key in numbers}
+
+
+_SLOT_TYPES = {"float32": "float", "int64": "uint64"}
+
+
+def data_feed_desc(request: Request, program: Program) -> Message:
+    """The `DataFeedDesc` that a dataset over the program's slots has."""
+    values = request.strategy.values
+    desc = new_message("data_feed")
+    desc.name = "MultiSlotDataFeed"
+    desc.batch_size = values.value("runner.train_batch_size", 1)
+    desc.pipe_command = values.value("runner.pipe_command", "cat")
+    desc.input_type = 0
+    for name in ordered_slots(request.model, "The DataFeedDesc"):
+        feed = program.blocks[0].variables.get(name)
+        if feed is None:
+            continue
+        if feed.dtype not in _SLOT_TYPES:
+            message = f"The feed `{name}` is {feed.dtype}, and Paddle's datasets read only float32 and int64."
+            raise cannot_run(
+                message, program.source(name), fix="Feed one of those, and cast it in the model."
+            )
+        slot = desc.multi_slot_desc.slots.add(name=name, type=_SLOT_TYPES[feed.dtype], is_used=True)
+        if feed.lod_level == 0:
+            slot.is_dense = True
+            slot.shape.extend(feed.shape)
+    return desc
