@@ -12,8 +12,7 @@ from psdesc._descriptors.document import Document
 from psdesc._processes.supervisor import ClusterError
 from psdesc._schema.messages import new_message
 from psdesc._smoke.rules import MACHINE
-from psdesc._smoke.torch_engine.orders import ClusterOrder, ServerOrder
-from psdesc._smoke.torch_engine.run import one_launcher, run_cluster
+from psdesc._smoke.torch_engine.run import ClusterConfig, ServerConfig, one_launcher, run_cluster
 
 _PROCESSES, _RANKS = 2, 4
 _HEIGHT, _WIDTH = 20_000, 1024
@@ -27,24 +26,24 @@ def doctor(*, device: Device = "auto", timeout: float | None = None) -> Report:
     """
     require_choice("device", device, get_args(Device))
     seconds = timeout_of(timeout)
-    server = ServerOrder(_one_tall_table(), _PROCESSES, file_rank=0, seed=0, gpubox=False)
-    runs: list[tuple[ClusterOrder, Mapping[str, object]]] = [
-        (ClusterOrder(_PROCESSES, _PROCESSES, device, seconds, task="gather"), {"server": server}),
-        (ClusterOrder(0, _RANKS, device, seconds, task="all-reduce"), {}),
+    server = ServerConfig(_one_tall_table(), _PROCESSES, file_rank=0, seed=0, gpubox=False)
+    runs: list[tuple[ClusterConfig, Mapping[str, object]]] = [
+        (ClusterConfig(_PROCESSES, _PROCESSES, device, seconds, task="gather"), {"server": server}),
+        (ClusterConfig(0, _RANKS, device, seconds, task="all-reduce"), {}),
     ]
     findings: list[Finding] = []
     checks, used = [], str(device)
     with one_launcher():
-        for order, orders in runs:
+        for config, configs in runs:
             try:
-                result = run_cluster(order, orders, None)
+                result = run_cluster(config, configs, None)
             except ClusterError as error:
-                message = f"The {order.task} failed. {error.finding.message}"
+                message = f"The {config.task} failed. {error.finding.message}"
                 findings.append(replace(MACHINE.finding(message), fix=error.finding.fix))
-                checks.append({"name": order.task, "status": "failed", "detail": error.finding.message})
+                checks.append({"name": config.task, "status": "failed", "detail": error.finding.message})
             else:
                 used = result["device"]
-                checks.append({"name": order.task, "status": "passed", "detail": result["detail"]})
+                checks.append({"name": config.task, "status": "passed", "detail": result["detail"]})
     lines = [f"{c['name'].capitalize()}: {c['detail']}." for c in checks if c["status"] == "passed"]
     summary = " ".join([f"Device: {used}.", *lines])
     return Report(

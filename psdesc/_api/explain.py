@@ -55,10 +55,8 @@ def explain(
     """
     if keys is not None:
         require_whole("keys", keys, 0, MOST_KEYS)
-    names, counts = (
-        as_names(jobs),
-        {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers},
-    )
+    names = as_names(jobs)
+    counts = {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers}
     settings: dict[str, Any] = {
         "loss": loss,
         "slots": slots,

@@ -8,16 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
-import jinja2
-
 from psdesc._api.generate import generate_from, plan_for
 from psdesc._api.inputs import as_names
 from psdesc._api.schema import schema_text
 from psdesc._base.arguments import Cluster, FileKind, as_path, require_choice, require_unset
 from psdesc._base.errors import cannot_run, reporting_paths
-from psdesc._base.files import StrPath, templates_folder
+from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.folders import replace_files
+from psdesc._base.templates import template_environment, templates_folder
 from psdesc._catalog.tables import Dialect, Mode
 from psdesc._project.jobs import PROJECT_FILE
 from psdesc._project.reader import FORMAT_VERSION
@@ -59,24 +58,16 @@ def init(
         raise cannot_run("The PSLib dialect has only async mode.")
     heter = int(mode == "heter") if heter_trainers is None else heter_trainers
     cluster = Cluster(servers=servers, trainers=trainers, heter_trainers=heter)
-    folder, program, strategy = (
-        as_path("folder", folder),
-        _as_text("program", program),
-        _as_text("strategy", strategy),
-    )
+    folder = as_path("folder", folder)
+    program = _as_text("program", program)
+    strategy = _as_text("strategy", strategy)
     templates = templates_folder() / "init"
     files = {WORKFLOW_FILE: (templates / "github-workflow.yml").read_text("utf-8")} if github_workflow else {}
     if github_workflow and os.path.lexists(folder / PROJECT_FILE):
         _write_new(folder, files)
         return Report(details={"summary": f"Wrote {WORKFLOW_FILE}.", "written": [WORKFLOW_FILE]})
 
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(templates),
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    pages.filters["yaml"] = _as_yaml
+    pages = template_environment(templates, autoescape=False, yaml=_as_yaml)
     findings: tuple[Finding, ...] = ()
     if program and strategy:
         plan = plan_for(program, strategy, loss=losses, slots=feeds, **asdict(cluster))

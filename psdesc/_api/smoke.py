@@ -23,10 +23,9 @@ from psdesc._base.folders import commit
 from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._processes.supervisor import ClusterError
-from psdesc._smoke.data.files import file_data
+from psdesc._smoke.data.batches import file_data
 from psdesc._smoke.data.synthetic import synthetic_data
-from psdesc._smoke.job import SmokeJob, cluster_of
-from psdesc._smoke.limits import BATCH_SIZE, STEPS, check_memory
+from psdesc._smoke.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
 from psdesc._smoke.observations import Observations
 from psdesc._smoke.stand_in import stand_in_model
 from psdesc._smoke.torch_engine.run import one_launcher as one_launcher

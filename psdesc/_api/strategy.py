@@ -28,21 +28,13 @@ _ONLY_A_PROGRAM_CONFIRMS = (rules.SEED_AS_RATE.id, rules.WIDTH_UNCHECKED.id)
 
 
 def check_strategy(
-    path: StrPath,
-    *,
-    program: object = None,
-    loss: str | Sequence[str] | None = None,
-    slots: Sequence[str] | None = None,
-    servers: int | None = None,
-    trainers: int | None = None,
-    heter_trainers: int | None = None,
+    path: StrPath, program: object, loss: Sequence[str], slots: Sequence[str], **counts: int
 ) -> Report:
     """Without a program, a placeholder has the tables that the strategy speaks of."""
     try:
         strategy = read_strategy(path)
-        if heter_trainers is None:
-            heter_trainers = int(strategy.values.value("runner.sync_mode") == "heter")
-        cluster = Cluster(servers=servers or 1, trainers=trainers or 1, heter_trainers=heter_trainers)
+        heter = int(strategy.values.value("runner.sync_mode") == "heter")
+        cluster = Cluster(**{"heter_trainers": heter, **counts})
         if program is None:
             model = _placeholder_model(_tables_spoken_of(strategy))
         else:

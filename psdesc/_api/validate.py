@@ -13,8 +13,7 @@ from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._program.model import Model
-from psdesc._validate.checks import check_descriptors
-from psdesc._validate.fields import once_across_files
+from psdesc._validate.checks import check_descriptors, once_across_files
 from psdesc._validate.rules import LEARNING_RATE_HIGH
 
 if TYPE_CHECKING:
@@ -110,7 +109,7 @@ def _validate_strategy(path: StrPath, options: _Options) -> Report:
     if checkpoint is None and data is None:
         from psdesc._api.strategy import check_strategy
 
-        report = check_strategy(path, program=program, loss=losses, slots=slots, **cluster)
+        report = check_strategy(path, program, losses, slots, **cluster)
         return replace(report, findings=tuple(map(_if_dense, report.findings))) if program is None else report
     if program is None:
         message = "A strategy alone does not say what a checkpoint must hold."

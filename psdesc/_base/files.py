@@ -1,4 +1,4 @@
-"""Finding and reading files, however they were saved."""
+"""Reading users' files, however they were saved."""
 
 import contextlib
 import io
@@ -130,10 +130,8 @@ def read_lines(stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int) -
         raise unreadable(file, "This gzip file is cut short or damaged.") from None
 
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-
-
-def templates_folder() -> Path:
-    """`templates/` lies inside the package in a wheel, and beside it in a checkout."""
-    packaged = _PACKAGE / "_templates"
-    return packaged if packaged.is_dir() else _PACKAGE.parent / "templates"
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))  # noqa: PTH208 (there may be many, and only names are needed)
+    except OSError as error:
+        raise cannot_run(f"Cannot read this folder: {error.strerror}.", Location(str(folder))) from None

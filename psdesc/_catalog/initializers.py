@@ -47,3 +47,18 @@ def pack_attr(values: Mapping[str, float]) -> str:
 
 def unpack_attr(text: str) -> dict[str, str]:
     return {name: value for name, _, value in (item.partition("&") for item in text.split("#") if item)}
+
+
+LAYER_DEFAULTS = {
+    ("batch_norm", "Scale"): 1.0,
+    ("batch_norm", "Variance"): 1.0,
+    ("layer_norm", "Scale"): 1.0,
+    ("group_norm", "Scale"): 1.0,
+    ("spectral_norm", "U"): 1.0,
+    ("spectral_norm", "V"): 1.0,
+    ("data_norm", "BatchSize"): 1e4,
+    ("data_norm", "BatchSquareSum"): 1e4,
+    ("data_norm", "scale_w"): 1.0,
+    ("prelu", "Alpha"): 0.25,
+}
+"""By op and input, the vectors that Paddle's layers do not start at zero."""

@@ -87,3 +87,13 @@ def shards_per_server(shard_num: int, servers: int) -> int:
 def sparse_shards(shard_num: int, servers: int, rank: int) -> range:
     each = shards_per_server(shard_num, servers)
     return range(min(shard_num, each * rank), min(shard_num, each * (rank + 1)))
+
+
+def is_dense_slice(length: int | None, values: int, servers: int, rank: int | None = None) -> bool:
+    """Whether server `rank`, or else any, holds `length` values. Slices are full, then short, then empty."""
+    ranks = (
+        (0, min(values // dense_block(values, servers), servers - 1), servers - 1)
+        if rank is None
+        else (rank,)
+    )
+    return any(length == len(dense_slice(values, servers, each)) for each in ranks)

@@ -1,13 +1,12 @@
 """A checkpoint's folder: a numbered folder for each table, and psdesc's side file."""
 
-import os
 import re
 import struct
 import zlib
 from pathlib import Path
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.files import opened, unreadable
+from psdesc._base.files import names_in, opened, unreadable
 from psdesc._base.findings import Location
 from psdesc._base.folders import FolderUpdate
 from psdesc._base.limits import MIB
@@ -25,13 +24,6 @@ GIVE_THE_TABLES = "Give the folder that holds `000`, `001` and so on."
 
 def table_folder(table_id: int) -> str:
     return f"{table_id:03d}"
-
-
-def names_in(folder: Path) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))  # noqa: PTH208 (there may be many, and only names are needed)
-    except OSError as error:
-        raise cannot_run(f"Cannot read this folder: {error.strerror}.", Location(str(folder))) from None
 
 
 def table_folders(checkpoint: Path) -> list[Path]:

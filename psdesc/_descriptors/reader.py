@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from psdesc._base.errors import InputError, cannot_run, too_many_tables
-from psdesc._base.files import StrPath, as_text, read_bytes, unreadable
+from psdesc._base.files import StrPath, as_text, names_in, read_bytes, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
 from psdesc._base.rules import UNREADABLE_FILE
@@ -46,14 +46,15 @@ _OTHER_KINDS = (
 def read_descriptors(*paths: StrPath) -> Descriptors:
     """One folder, or files of any name that belong to one job."""
     if len(paths) == 1 and Path(paths[0]).is_dir():
-        folder = Path(paths[0])
-        try:
-            names = [entry.name for entry in folder.iterdir()]
-        except OSError as error:
-            raise cannot_run(f"Cannot read this folder: {error.strerror}.", Location(str(folder))) from None
-        files = {name: read_bytes(folder / name, limit=DESCRIPTOR_BYTES) for name in wanted_files(names)}
-        return parse_folder(files, str(folder))
+        return read_folder(Path(paths[0]))
     return _assemble([(str(path), read_bytes(Path(path), limit=DESCRIPTOR_BYTES)) for path in paths], None)
+
+
+def read_folder(folder: Path) -> Descriptors:
+    files = {
+        name: read_bytes(folder / name, limit=DESCRIPTOR_BYTES) for name in wanted_files(names_in(folder))
+    }
+    return parse_folder(files, str(folder))
 
 
 def wanted_files(names: Sequence[str]) -> list[str]:

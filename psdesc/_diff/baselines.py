@@ -4,27 +4,18 @@ import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Protocol
 
 from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.files import checked_content, read_bytes, real_path
+from psdesc._base.files import checked_content, names_in, real_path
 from psdesc._base.findings import Location
 from psdesc._base.folders import FolderUpdate, commit
 from psdesc._base.limits import DESCRIPTOR_BYTES, MIB
 from psdesc._base.rules import OVER_LIMIT
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE
-from psdesc._descriptors.reader import FILE_NAME, parse_folder, wanted_files
+from psdesc._descriptors.reader import FILE_NAME, parse_folder, read_folder, wanted_files
 
 _GIT_SECONDS = 120
-
-
-class Baselines(Protocol):
-    def read(self, folder: Path) -> Descriptors | None:
-        """None if `folder` holds no descriptor."""
-
-    def folders_under(self, root: Path) -> list[Path]:
-        """Those that hold a descriptor, at any depth."""
 
 
 def _has_descriptor(names: Iterable[str]) -> bool:
@@ -33,26 +24,21 @@ def _has_descriptor(names: Iterable[str]) -> bool:
 
 def stored_files(folder: Path) -> dict[str, bytes]:
     """The descriptors and the manifest in `folder`, byte for byte, whatever state they are in."""
-    try:
-        names = [entry.name for entry in folder.iterdir()] if folder.exists() else []
-        ours = (name for name in names if name == MANIFEST_FILE or FILE_NAME.fullmatch(name))
-        return {name: (folder / name).read_bytes() for name in sorted(ours)}
-    except OSError as error:
-        raise cannot_run(f"Cannot read this baseline: {error.strerror}.", Location(str(folder))) from None
+    names = names_in(folder) if folder.exists() else []
+    return {
+        name: (folder / name).read_bytes()
+        for name in names
+        if name == MANIFEST_FILE or FILE_NAME.fullmatch(name)
+    }
 
 
 class OnDisk:
     def read(self, folder: Path) -> Descriptors | None:
-        try:
-            names = wanted_files([entry.name for entry in folder.iterdir()]) if folder.exists() else []
-        except OSError as error:
-            raise cannot_run(f"Cannot read this baseline: {error.strerror}.", Location(str(folder))) from None
-        if not _has_descriptor(names):
-            return None
-        files = {name: read_bytes(folder / name, limit=DESCRIPTOR_BYTES) for name in names}
-        return parse_folder(files, str(folder))
+        """None if `folder` holds no descriptor."""
+        return read_folder(folder) if folder.exists() and _has_descriptor(names_in(folder)) else None
 
     def folders_under(self, root: Path) -> list[Path]:
+        """Those that hold a descriptor, at any depth."""
         found = []
         for folder, inner, names in os.walk(root):
             inner[:] = sorted(name for name in inner if not name.startswith("."))
@@ -136,6 +122,9 @@ class AtCommit:
             said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
             raise cannot_run(f"{failure} Git says: {said}" if said else failure, fix=fix)
         return done.stdout
+
+
+Baselines = OnDisk | AtCommit
 
 
 def replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:

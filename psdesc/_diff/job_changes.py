@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._base.findings import Location
-from psdesc._catalog.tables import TRAINER_SIDE_MODES, dense_slice
+from psdesc._catalog.tables import TRAINER_SIDE_MODES, is_dense_slice
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
-from psdesc._descriptors.tables import Table
 from psdesc._diff.changes import STILL_LOADS, Change, Effect, Place
 from psdesc._diff.outline import Delta, list_change
 
@@ -108,14 +107,6 @@ def following(fields: list[str]) -> str:
     return f", and with it {names}" if names else ""
 
 
-def holds_its_share(table: Table, servers: int, rank: int | None = None) -> bool:
-    """Whether a one-PS dense table's `Param` is as long as the slice of that server, or of any."""
-    length = table.dims.get("Param")
-    full = len(dense_slice(table.fea_dim, servers, 0))
-    ranks = (0, table.fea_dim // max(full, 1), servers - 1) if rank is None else (rank,)
-    return any(length == len(dense_slice(table.fea_dim, servers, r)) for r in ranks if r < servers or rank)
-
-
 def _is_sync(job: Descriptors) -> bool:
     return (
         any(t.dialect == "one_ps" and t.node.message.common.sync for t in job.tables) and job.mode == "sync"
@@ -133,7 +124,9 @@ def _server_counts(old: Descriptors, new: Descriptors) -> tuple[int, int]:
 
     def fits(job: Descriptors, servers: int) -> bool:
         dense = (table for table in job.tables if table.kind == "dense" and table.dialect == "one_ps")
-        return all(holds_its_share(table, servers, job.rank) for table in dense)
+        return all(
+            is_dense_slice(table.dims.get("Param"), table.fea_dim, servers, job.rank) for table in dense
+        )
 
     before, after = old.cluster.servers, new.cluster.servers
     if new.servers is None and (fits(new, before) or not fits(new, after)):

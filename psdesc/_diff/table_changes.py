@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from psdesc._base.wording import counted
 from psdesc._catalog.initializers import Initializer
-from psdesc._catalog.tables import TABLE_TYPES
+from psdesc._catalog.tables import TABLE_TYPES, is_dense_slice
 from psdesc._checkpoint.layout import RESUMABLE_SAVE_MODES, row_meaning
 from psdesc._descriptors.tables import SparseRule
 from psdesc._diff import checkpoint
 from psdesc._diff.changes import BAD_INITIALIZER, IDLE_COMMON, UNKNOWN_FIELD, Change, Effect, Place, effect_of
-from psdesc._diff.job_changes import JobChanges, following, holds_its_share
+from psdesc._diff.job_changes import JobChanges, following
 from psdesc._diff.matching import change_to
 from psdesc._diff.outline import Delta, Outline, UnknownFields, deltas_between
 from psdesc._job.tables import JobTable
@@ -194,7 +194,7 @@ class TableChanges:
 
     def _dense_dims(self, dims: list[Delta], broken: Effect | None) -> Iterator[Change]:
         job = self.job
-        fits = holds_its_share(self.after, job.values["servers"][1])
+        fits = is_dense_slice(self.after.dims.get("Param"), self.after.fea_dim, job.values["servers"][1])
         if (
             fits
             and not broken

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from psdesc._base.errors import cannot_run
+from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.findings import Location
+from psdesc._base.rules import WRONG_VALUE
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
 from psdesc._descriptors.descriptors import Descriptors
@@ -12,15 +13,16 @@ from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._descriptors.reader import bundle
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
 from psdesc._emit.opt_info import OptInfo
-from psdesc._emit.ps_parameter import Origins, server_parameter, worker_parameter
 from psdesc._emit.rules import TRAINER_BROKEN
 from psdesc._emit.trainer_desc import build_trainer_desc
-from psdesc._plan.plan import Plan, Request
+from psdesc._plan.plan import Fields, Plan, Request
 from psdesc._program.model import Program
 from psdesc._program.reader import ordered_slots
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.printer import shortest_float32, to_text
 
+Origins = dict[str, Location]
+"""By field path within one document; the empty path stands for all the rest."""
 _OPTION_FIELDS = {
     "trainer": ("class_name",),
     "worker_class": ("device_worker_name",),
@@ -41,20 +43,20 @@ class Emitted(NamedTuple):
 def emit(plan: Plan, *, binary: bool = False, data_feed: bool = False) -> Emitted:
     """The trainer factory's findings are added to the plan's findings."""
     request = plan.request
-    server, origins = server_parameter(plan)
+    server, origins = _server_parameter(plan)
     parts: dict[str, tuple[Role, Message, Origins]] = {}
     if plan.dialect == "pslib":
         parts["fleet"] = ("fleet", server, origins)
     else:
         copies = {path.replace(SERVER_TABLES, WORKER_TABLES): at for path, at in origins.items()}
         parts["server"] = ("server", server, origins)
-        parts["worker"] = ("worker", worker_parameter(server), origins | copies)
+        parts["worker"] = ("worker", _worker_parameter(server), origins | copies)
     suffixes = [f".{index}" for index in range(len(plan.trainers))] if len(plan.trainers) > 1 else [""]
     for index, suffix in enumerate(suffixes):
         parts[f"trainer{suffix}"] = ("trainer", *_trainer_desc(plan, index, server, origins))
     messages = {stem: message for stem, (_, message, _) in parts.items()}
     for program, suffix in zip(request.model.programs, suffixes, strict=True) if data_feed else ():
-        messages[f"data_feed{suffix}"] = data_feed_desc(request, program)
+        messages[f"data_feed{suffix}"] = _data_feed_desc(request, program)
 
     texts = {
         f"{stem}.prototxt": to_text(message, target=request.target) for stem, message in messages.items()
@@ -160,7 +162,7 @@ def _manifest_origins(plan: Plan) -> Origins:
 _SLOT_TYPES = {"float32": "float", "int64": "uint64"}
 
 
-def data_feed_desc(request: Request, program: Program) -> Message:
+def _data_feed_desc(request: Request, program: Program) -> Message:
     """The `DataFeedDesc` that a dataset over the program's slots has."""
     values = request.strategy.values
     desc = new_message("data_feed")
@@ -182,3 +184,71 @@ def data_feed_desc(request: Request, program: Program) -> Message:
             slot.is_dense = True
             slot.shape.extend(feed.shape)
     return desc
+
+
+def _apply_fields(message: Message, fields: Fields, at: Location) -> None:
+    """A path that ends in an index only makes that entry exist."""
+    blocks = {"": message}
+    for path, setting in fields.items():
+        parent, _, name = path.rpartition(".")
+        if name.endswith("]"):
+            _block(blocks, path)
+            continue
+        block = blocks[parent] if parent in blocks else _block(blocks, parent)
+        try:
+            if isinstance(setting.value, list | tuple):
+                if setting.value:
+                    getattr(block, name).extend(setting.value)
+            else:
+                setattr(block, name, setting.value)
+        except ValueError:
+            shown = f" {setting.value:,}" if isinstance(setting.value, int) else ""
+            finding = WRONG_VALUE.finding(
+                f"`{path}` cannot hold the value{shown}.", setting.at if setting.at.file else at
+            )
+            raise InputError(finding) from None
+
+
+def _block(blocks: dict[str, Message], path: str) -> Message:
+    if path not in blocks:
+        parent, _, step = path.rpartition(".")
+        name, indexed, _ = step.partition("[")
+        field = getattr(_block(blocks, parent), name)
+        blocks[path] = field.add() if indexed else field
+    return blocks[path]
+
+
+def _origins_of(fields: Fields, prefix: str = "") -> Origins:
+    return {prefix + path: setting.at for path, setting in fields.items() if setting.at.file}
+
+
+def _server_parameter(plan: Plan) -> tuple[Message, Origins]:
+    """One-PS's server descriptor, or PSLib's fleet descriptor."""
+    message = new_message(plan.dialect)
+    if plan.base:
+        message.CopyFrom(plan.base)
+    elif plan.dialect == "pslib":
+        message.trainer_param.extend(trainer.worker for trainer in plan.trainers)
+    tables = message.server_param.downpour_server_param.downpour_table_param
+    positions = {table.table_id: index for index, table in reversed(list(enumerate(tables)))}
+    origins = {"": plan.at, **_origins_of(plan.shared)}
+    if plan.base:
+        origins["server_param"] = origins["trainer_param"] = plan.request.strategy.values.where(
+            "pslib.fleet_desc_file"
+        )
+    for table in plan.tables:
+        index = positions.get(table.id, len(tables))
+        _apply_fields(tables[index] if table.id in positions else tables.add(), table.fields, table.at)
+        origins[f"{SERVER_TABLES}[{index}]"] = table.at
+        origins |= _origins_of(table.fields, f"{SERVER_TABLES}[{index}].")
+    _apply_fields(message, plan.shared, plan.at)
+    return message, origins
+
+
+def _worker_parameter(server: Message) -> Message:
+    """One-PS's worker descriptor: the server's of the same rank, with its tables once more."""
+    message = new_message("one_ps")
+    message.CopyFrom(server)
+    tables = server.server_param.downpour_server_param.downpour_table_param
+    message.worker_param.downpour_worker_param.downpour_table_param.extend(tables)
+    return message

@@ -76,13 +76,8 @@ class OptInfo:
                 "fleet_desc", f"`fleet_desc` takes a message, text or a Path, not a {type(source).__name__}."
             )
         document = parse_document(data, file, "fleet")
-        for field in document.unknown:
-            name, at = field.path.rpartition(".")[2], Location(file, field.line, field.path)
-            raise InputError(
-                OPTION_REFUSED.finding(
-                    f"There is no field `{name}` here.", at, fix=suggest(name, field.known)
-                )
-            )
+        if document.unknown:
+            raise InputError(document.unknown[0].finding(OPTION_REFUSED, file))
         return document.message
 
     def own_copy(self, key: str, source: Any, name: str) -> Message:

@@ -235,9 +235,8 @@ def _fill_sparse_tables(
         fea_dim = at_position.accessor.fea_dim
         if (right := by_id.get(source.table_id, fea_dim)) != fea_dim and not info.as_written:
             message = (
-                f"Sparse table {source.table_id} gets `fea_dim` {fea_dim} from table "
-                f"{at_position.table_id}, which "
-                f"stands at its position; its own is {right}."
+                f"Sparse table {source.table_id} gets `fea_dim` {fea_dim} from table {at_position.table_id}, "
+                f"which stands at its position; its own is {right}."
             )
             info.say(
                 "fleet_desc",

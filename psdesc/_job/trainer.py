@@ -64,11 +64,9 @@ class Trainer:
             c.name for c in usual_classes(job.descriptors.dialect, job.mode)
         )
         desc.thread_num = desc.pull_dense_param.device_num = 1
-        config, fleet, index = (
-            desc.downpour_param.program_config.add(),
-            job.descriptors.fleet,
-            self.index or 0,
-        )
+        config = desc.downpour_param.program_config.add()
+        fleet = job.descriptors.fleet
+        index = self.index or 0
         dense = [(g.id, g.names, ()) for g in self.groups if g.kind != "sparse" and not fleet]
         for listed in fleet.message.trainer_param[index : index + 1] if fleet else ():
             dense = [

@@ -78,10 +78,8 @@ def _check_gpubox_slot(request: Request, program: Program, lookup: Lookup) -> No
     if not program.variables[lookup.ids].is_feed:
         message, fix = f"gpubox refuses ids that an op computes, as `{lookup.ids}`.", "Feed the ids directly."
     elif not lookup.ids.strip().lstrip("+-").isdecimal():
-        message, fix = (
-            f"gpubox refuses the slot name `{lookup.ids}`: it must be a number.",
-            'Name it like "101".',
-        )
+        message = f"gpubox refuses the slot name `{lookup.ids}`: it must be a number."
+        fix = 'Name it like "101".'
     else:
         return
     request.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=lookup.table)
@@ -92,9 +90,8 @@ def note_dense_embedding(request: Request, program: Program, lookup: Lookup, *, 
     request.say(
         rules.EMBEDDING_IS_DENSE,
         program.source(lookup.op),
-        f"`{lookup.table}` is marked `is_distributed`, but this `{lookup.op.type}` makes no "
-        "sparse table: its "
-        f"{program.variables[lookup.table].size:,} values go into the dense table.{effect}",
+        f"`{lookup.table}` is marked `is_distributed`, but this `{lookup.op.type}` makes no sparse table: "
+        f"its {program.variables[lookup.table].size:,} values go into the dense table.{effect}",
         "Use `paddle.static.nn.sparse_embedding`.",
         severity="error" if fatal else None,
     )

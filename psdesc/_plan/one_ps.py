@@ -27,8 +27,18 @@ from psdesc._plan import rules
 from psdesc._plan.model_checks import check_one_ps_model, make_it_sparse
 from psdesc._plan.one_ps_sparse import SparseTable
 from psdesc._plan.optimizer import Choice, choose_optimizer
-from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
-from psdesc._plan.sections import drop_unmatched_sections, name_list, not_a_table
+from psdesc._plan.plan import (
+    Fields,
+    Plan,
+    Request,
+    TablePlan,
+    TrainerPlan,
+    derived,
+    drop_unmatched_sections,
+    name_list,
+    not_a_table,
+    service_fields,
+)
 from psdesc._program.model import Program
 from psdesc._program.tables import TableGroup, one_ps_tables
 from psdesc._schema.printer import shortest_float32
@@ -347,9 +357,8 @@ def _dense_moments(request: Request, choice: Choice, *, d2sum: bool) -> dict[str
         request.say(
             rules.BETAS_LOST,
             choice.lines[key],
-            f"`{key}` {shortest_float32(getattr(choice.optimizer, key))} does not reach the "
-            "dense parameters: "
-            f"{instead if d2sum else f'the servers have {ADAM_DEFAULTS[key]} built in'}.",
+            f"`{key}` {shortest_float32(getattr(choice.optimizer, key))} does not reach the dense "
+            f"parameters: {instead if d2sum else f'the servers have {ADAM_DEFAULTS[key]} built in'}.",
             "Use `--as-written`." if d2sum else "Turn `adam_d2sum` on and use `--as-written`.",
         )
     return {}

@@ -149,9 +149,8 @@ class SparseTable:
             self.request.say(
                 rules.PARAMETER_OPTION_LOST,
                 self.program.source(op),
-                f"A `ShowClickEntry` does not choose the accessor: {TABLES} gets "
-                f"{PLAIN_ACCESSOR}, which counts "
-                "shows and clicks but does not return them.",
+                f"A `ShowClickEntry` does not choose the accessor: {TABLES} gets {PLAIN_ACCESSOR}, which "
+                "counts shows and clicks but does not return them.",
                 f"Set `accessor_class: {CTR_ACCESSOR}` if the model needs them.",
                 table=self.group.name,
                 severity="note",
@@ -308,9 +307,9 @@ class RuleFiller:
             rate = next(iter(((initializer and initializer.values) or {}).values()), 0.0)
             at = self.request.strategy.values.where("runner.local_sparse")
             message = (
-                f"With `local_sparse`, Paddle gives {TABLES} the first number of its initializer "
-                "as the learning "
-                f"rate: {shortest_float32(rate)}, not {shortest_float32(choice.optimizer.learning_rate)}."
+                f"With `local_sparse`, Paddle gives {TABLES} the first number of its initializer as the "
+                f"learning rate: {shortest_float32(rate)}, not "
+                f"{shortest_float32(choice.optimizer.learning_rate)}."
             )
             self._say(
                 rules.SEED_AS_RATE, at, message, "Write `learning_rate` in its rules, or use `--as-written`."

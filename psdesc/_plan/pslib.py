@@ -8,7 +8,7 @@ from psdesc._base.findings import Location
 from psdesc._base.limits import DESCRIPTOR_BYTES
 from psdesc._base.rules import SYNTAX
 from psdesc._base.settings import Setting
-from psdesc._base.wording import counted, listed, suggest
+from psdesc._base.wording import counted, listed
 from psdesc._catalog import opt_info
 from psdesc._catalog import pslib_defaults as defaults
 from psdesc._catalog.accessors import ACCESSORS, Accessor
@@ -19,9 +19,18 @@ from psdesc._catalog.workers import DOWNPOUR, HOGWILD, WORKERS_BY_OPTION
 from psdesc._plan import rules
 from psdesc._plan.model_checks import check_pslib_model, make_it_sparse
 from psdesc._plan.optimizer import OPTIMIZER
-from psdesc._plan.plan import Fields, Plan, Request, TablePlan, TrainerPlan, derived, service_fields
+from psdesc._plan.plan import (
+    Fields,
+    Plan,
+    Request,
+    TablePlan,
+    TrainerPlan,
+    derived,
+    drop_unmatched_sections,
+    name_list,
+    service_fields,
+)
 from psdesc._plan.pslib_sparse import SparseTable
-from psdesc._plan.sections import drop_unmatched_sections, name_list
 from psdesc._program.tables import ProgramTables, TableGroup, pslib_tables
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.parser import parse_text
@@ -290,17 +299,7 @@ def _read_fleet_file(request: Request) -> Message:
         read_text(path, limit=DESCRIPTOR_BYTES), new_message("pslib"), file=str(path), merge=True
     )
     if unknown:
-        names = [field.path.rpartition(".")[2] for field in unknown]
-        raise InputError(
-            *(
-                SYNTAX.finding(
-                    f"There is no field `{name}` here.",
-                    Location(str(path), f.line, f.path),
-                    fix=suggest(name, f.known),
-                )
-                for name, f in zip(names, unknown, strict=True)
-            )
-        )
+        raise InputError(*(field.finding(SYNTAX, str(path)) for field in unknown))
     programs, given = len(request.model.programs), len(base.trainer_param)
     if given not in (1, programs):
         message = (

@@ -73,10 +73,8 @@ class SparseTable:
                 self.request.add_refusal(finding)
         for name in () if self.request.as_written else defaults.REFUSED_KEYS:
             if setting := self.unread.pop(name, None):
-                message, fix = (
-                    f"Paddle refuses the key `{name}`.",
-                    "Remove it (the value is 1e-08), or use `--as-written`.",
-                )
+                message = f"Paddle refuses the key `{name}`."
+                fix = "Remove it (the value is 1e-08), or use `--as-written`."
                 finding = UNKNOWN_KEY.finding(message, setting.at, fix=fix, table=self.name, severity="error")
                 self.request.add_refusal(finding)
 

@@ -83,9 +83,8 @@ PARAMETER_OPTION_LOST = Rule(
     "parameter-option-lost",
     "warning",
     "An option in the model's source reaches no server.",
-    "Per-parameter learning rates and regularizers are optimizer ops, which Paddle "
-    "removes from trainers. `table_class` on `sparse_embedding` is never read, and a `ShowClickEntry` does "
-    "not choose the accessor.",
+    "Per-parameter learning rates and regularizers are optimizer ops, which Paddle removes from trainers. "
+    "`table_class` on `sparse_embedding` is never read, and a `ShowClickEntry` does not choose the accessor.",
 )
 INITIALIZER_LOST = Rule(
     "initializer-lost",

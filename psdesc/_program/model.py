@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from psdesc._base.findings import Finding, Location
-from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, Initializer
+from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, LAYER_DEFAULTS, Initializer
 from psdesc._catalog.ops import COUNTER_READERS, CVM, LOOKUPS, OPTIMIZE
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._program.call_stacks import CALL_STACK, findable, source_line
-from psdesc._program.gradients import reached_by_gradient
-from psdesc._program.graph import Block, Op, Variable, forward_ops
+from psdesc._program.graph import Block, Op, Variable, forward_ops, reached_by_gradient
 from psdesc._schema.printer import float32
 
 
@@ -163,6 +162,19 @@ class Program:
                     op.type, tuple(str(op.attrs.get(a, 0)) for a in INITIALIZER_ARGUMENTS[op.type])
                 )
         return None
+
+    @cached_property
+    def layer_defaults(self) -> dict[str, float]:
+        """The start values other than zero of vectors, for a program without its startup program."""
+        inputs = (
+            (op.type, slot, names) for op in forward_ops(self.blocks) for slot, names in op.inputs.items()
+        )
+        return {
+            name: LAYER_DEFAULTS[op, slot]
+            for op, slot, names in inputs
+            if (op, slot) in LAYER_DEFAULTS
+            for name in names
+        }
 
     @cached_property
     def optimizer(self) -> Optimizer | None:

@@ -47,7 +47,7 @@ def _parse(data: bytes, file: str) -> _Parsed:
             fix=suggest(name, field.known),
             severity="warning",
         )
-        for name, field in {field.path.rpartition(".")[2]: field for field in reversed(unknown)}.items()
+        for name, field in {field.name: field for field in reversed(unknown)}.items()
     }
     if not desc.blocks or not desc.IsInitialized():
         lacking = next(iter(desc.FindInitializationErrors()), "blocks")

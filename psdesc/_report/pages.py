@@ -9,22 +9,14 @@ import jinja2
 from markupsafe import Markup, escape
 
 from psdesc import __version__
-from psdesc._base.files import templates_folder
+from psdesc._base.templates import template_environment, templates_folder
 from psdesc._report.outcome import Outcome, place_of, tally
 from psdesc._report.smoke import curve_of, describe_run
 from psdesc._report.user_text import Excerpts, clipped, printable, spans
 
 
 def _load_template(name: str, *, autoescape: bool, **filters: Callable[[Any], str]) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(templates_folder()),
-        autoescape=autoescape,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(filters)
+    environment = template_environment(templates_folder(), autoescape=autoescape, **filters)
     helpers = {helper.__name__: helper for helper in (curve_of, describe_run, place_of, tally)}
     return environment.get_template(name, globals={"version": __version__, "excerpts": Excerpts(), **helpers})
 

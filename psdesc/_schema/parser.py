@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import FieldDescriptor
 
 from psdesc._base.errors import InputError
-from psdesc._base.findings import Finding, Location
+from psdesc._base.findings import Finding, Location, Rule
 from psdesc._base.limits import MIB, NESTING, UNKNOWN_FIELDS
 from psdesc._base.rules import OVER_LIMIT, SYNTAX
+from psdesc._base.wording import suggest
 from psdesc._schema.messages import ENUM_VALUES_RENAMED_IN_3, FIELDS_RENAMED_IN_3, Message, is_repeated
 from psdesc._schema.printer import float32
 
@@ -158,6 +159,14 @@ class UnknownField(NamedTuple):
     """The names that are valid in its place."""
     digest: int = 0
     """Of a hidden value, so that a change shows. It means nothing outside this process."""
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    def finding(self, rule: Rule, file: str) -> Finding:
+        at = Location(file, self.line, self.path)
+        return rule.finding(f"There is no field `{self.name}` here.", at, fix=suggest(self.name, self.known))
 
 
 class Parsed(NamedTuple):

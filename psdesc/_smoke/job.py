@@ -1,14 +1,16 @@
-"""One smoke run, as every engine is given it."""
+"""One smoke run as every engine is given it, and its bounds, so that a wrong number takes no memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from psdesc._base.arguments import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, Cluster
+from psdesc._base.errors import cannot_run
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._job.job import Job
-from psdesc._program.model import Model
-from psdesc._smoke.network import Data
+from psdesc._program.graph import Variable
+from psdesc._program.model import Model, Program
+from psdesc._smoke.data.batches import Data
 
 DEFAULT_PROCESSES = 2
 """Of each role. A larger job has several servers or trainers to a process."""
@@ -54,3 +56,53 @@ def cluster_of(descriptors: Descriptors) -> Cluster:
     return Cluster(
         servers=DEFAULT_PROCESSES, trainers=cluster.trainers, heter_trainers=cluster.heter_trainers
     )
+
+
+STEPS = 1_000_000
+BATCH_SIZE = 100_000
+SERVER_FLOATS = 2**30
+"""Of all dense tables together, optimizer state included: 4 GiB."""
+ROW_FLOATS = 2**16
+SHARDS = 2**21
+"""Of all sparse tables together. A checkpoint has a file for each."""
+_MOST_VECTORS = 4
+
+
+def check_memory(descriptors: Descriptors) -> None:
+    for tables in (descriptors.server_tables, descriptors.client_tables):
+        floats = shards = 0
+        for table in tables:
+            dims = table.node.message.common.dims if table.dialect == "one_ps" else ()
+            if table.kind == "dense":
+                floats += max(_MOST_VECTORS * table.fea_dim, sum(dims))
+            elif table.kind == "sparse":
+                shards += table.shard_num
+            width = max([table.embedx_dim, *dims[:1]]) if table.kind == "geo" else table.embedx_dim
+            largest = "accessor.fea_dim" if table.fea_dim >= max(dims, default=0) else "common.dims[0]"
+            for count, limit, what, path in (
+                (floats, SERVER_FLOATS, "floats in dense tables", largest),
+                (shards, SHARDS, "shards", "shard_num"),
+                (width if table.kind != "dense" else 0, ROW_FLOATS, "floats in a row", "accessor.embedx_dim"),
+            ):
+                if count > limit:
+                    message = (
+                        f"With {table.label} there are {count:,} {what}; a smoke run's limit is {limit:,}."
+                    )
+                    raise cannot_run(
+                        message, table.node.at(path), fix="Check this number with `psdesc validate`."
+                    )
+
+
+DENSE_VALUES_LIMIT = 2**28
+"""Every trainer holds these, with their gradients, and the servers hold their optimizer state."""
+
+
+def check_size(program: Program, variables: Sequence[Variable]) -> None:
+    if (total := sum(var.size for var in variables)) > DENSE_VALUES_LIMIT:
+        largest = max(variables, key=lambda var: var.size)
+        raise cannot_run(
+            f"Each trainer would hold {total:,} dense values, more than a smoke run's limit of "
+            f"{DENSE_VALUES_LIMIT:,}. The largest is `{largest.name}`, of shape {list(largest.shape)}.",
+            program.source(largest.name),
+            fix="If it is an embedding, make it a sparse table, which takes memory only for the ids seen.",
+        )

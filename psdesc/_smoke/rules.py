@@ -81,3 +81,12 @@ MACHINE = Rule(
     "No descriptor takes part. Look at the loopback interface, the limits on processes and open files, and "
     "the installation of torch and of the GPU's driver.",
 )
+
+
+NEEDED_OP_SKIPPED = Rule(
+    "smoke-needed-op-skipped",
+    "error",
+    "`skip_ops` removes an operator that the loss needs.",
+    "A worker skips every operator whose type contains an entry of `skip_ops`. The next operator then reads "
+    "a tensor that was never written, and the trainer aborts.",
+)

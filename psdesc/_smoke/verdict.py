@@ -5,15 +5,125 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from psdesc._base.findings import Finding, Report, Rule
-from psdesc._base.wording import counted
+from psdesc._base.findings import NOWHERE, Finding, Location, Report, Rule
+from psdesc._base.wording import counted, sentence
 from psdesc._catalog.tables import TRAINER_SIDE_MODES
+from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.tables import Table
-from psdesc._job.trainer import ASSUMED_OPTIMIZER
+from psdesc._job.job import Job
+from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
 from psdesc._smoke import rules
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.observations import Comparison, Movement, Observations
-from psdesc._smoke.suspects import Suspect, bounds_suspect, copy_suspect, rate_suspect, table_suspect
+from psdesc._smoke.observations import Comparison, Movement, Observations, Part
+
+
+class LikelyCause(NamedTuple):
+    """The field most likely to blame for a part that trained wrongly. Only the run decides that it did."""
+
+    at: Location = NOWHERE
+    fix: str | None = None
+
+
+def _table_cause(job: Job, table: Table | None, part: Part, *, probed: bool) -> LikelyCause:
+    """`probed`: the table itself mishandled a known gradient, so the TrainerDesc is not to blame."""
+    if table is None or not probed:
+        return _trainer_cause(job.trainers[0]) if job.descriptors.trainer_descs else LikelyCause()
+    if table.kind == "dense":
+        return _dense_cause(job.descriptors, table)
+    return _sparse_cause(table, part) if table.sparse_rules else LikelyCause(table.node.at())
+
+
+def _bounds_cause(table: Table, part: Part) -> LikelyCause:
+    rule = table.rule_of(part)
+    assert rule.values
+    values = rule.values.message
+    fix = (
+        f"Keep `learning_rate` ({values.learning_rate:.6g}) and `initial_range` ({values.initial_range:.6g}) "
+        "well inside the bounds."
+    )
+    return LikelyCause(rule.values.at("weight_bounds", 0), fix)
+
+
+def _trainer_cause(trainer: Trainer) -> LikelyCause:
+    if trainer.block.message.skip_ops and not trainer.job.pslib:
+        return LikelyCause(
+            trainer.block.at("skip_ops", 0), "Check `skip_ops`: it matches operators by substring."
+        )
+    if trainer.idle:
+        return LikelyCause(trainer.root.at("device_worker_name"), "List the loss in `loss_names`.")
+    return LikelyCause(
+        trainer.root.at("downpour_param"), "Check that the TrainerDesc pushes this table's gradients."
+    )
+
+
+def _stale_cause(descriptors: Descriptors) -> LikelyCause:
+    if not descriptors.trainer_descs or descriptors.mode != "async":
+        return LikelyCause()
+    fix = (
+        "`pull_dense_param` must list each dense table by its id, with its variables in order and a "
+        "`device_num` equal to `thread_num`, and the device worker must be a Downpour one."
+    )
+    return LikelyCause(descriptors.trainer_descs[0].root.at("pull_dense_param"), fix)
+
+
+def _rate_cause(descriptors: Descriptors) -> LikelyCause:
+    """The highest dense learning rate."""
+    rates = [
+        (abs(table.dense_rule.scalars["LearningRate"]), index)
+        for index, table in enumerate(descriptors.tables)
+        if table.kind == "dense" and "LearningRate" in table.dense_rule.scalars
+    ]
+    if not rates:
+        return LikelyCause(fix="Check the learning rates.")
+    table = descriptors.tables[max(rates)[1]]
+    rate = table.dense_rule.scalars["LearningRate"]
+    return LikelyCause(_dense_rate(table), f"Check the learning rates; that of {table.label} is {rate:.6g}.")
+
+
+def _dense_rate(table: Table) -> Location:
+    node = table.dense_rule.node
+    if table.dialect == "pslib":
+        return node.child(node.message.name).at("learning_rate")
+    return node.at("initializers", list(node.message.params).index("LearningRate"))
+
+
+def _dense_cause(descriptors: Descriptors, table: Table) -> LikelyCause:
+    rule = table.dense_rule
+    rate = rule.scalars.get("LearningRate")
+    if table.dialect == "one_ps" and rule.node.message.sync and descriptors.mode != "sync":
+        return LikelyCause(
+            rule.node.at("sync"), "Set `sync: false`: only sync mode's barrier applies the pushes."
+        )
+    if rate is not None and rate < 1e-7:
+        return LikelyCause(_dense_rate(table), f"The learning rate is {rate:.6g}; make it larger than zero.")
+    if table.dialect == "pslib" or (rate is None) != (descriptors.mode == "geo"):
+        return LikelyCause(rule.node.at("name"), f"Check that the rule `{rule.name}` suits these variables.")
+    fix = f"Check `dims` against each server's share of `fea_dim` {table.fea_dim}, and the `initializers`."
+    return LikelyCause(rule.node.at("dims", 0), fix)
+
+
+def _sparse_cause(table: Table, part: Part) -> LikelyCause:
+    rule = table.rule_of(part)
+    if rule.values is None:
+        return LikelyCause(rule.node.at("name"))
+    values = rule.values.message
+    bounds = list(values.weight_bounds)
+    if values.learning_rate <= 0:
+        fix = f"The learning rate is {values.learning_rate:.6g}; make it larger than zero."
+        return LikelyCause(rule.values.at("learning_rate"), fix)
+    if len(bounds) > 1 and bounds[0] >= bounds[1]:
+        return LikelyCause(rule.values.at("weight_bounds", 0), "Give a lower bound and then a higher one.")
+    if getattr(values, "initial_g2sum", 1) <= 0:
+        return LikelyCause(rule.values.at("initial_g2sum"), "Make `initial_g2sum` larger than zero.")
+    if part == "embedx" and table.accessor and table.accessor.gpu_only:
+        return LikelyCause(
+            table.accessor_node.at("accessor_class"), "Outside gpubox, use `CtrCommonAccessor`."
+        )
+    if part == "embedx" and (threshold := table.accessor_node.message.embedx_threshold):
+        fix = f"Lower `embedx_threshold`: no id reached a score of {threshold}."
+        return LikelyCause(table.accessor_node.at("embedx_threshold"), fix)
+    return LikelyCause(rule.values.at(), f"Check the values of `{rule.name}`.")
+
 
 CHECKS = (
     "cluster",
@@ -42,12 +152,12 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str) -> Rep
     if isinstance(outcome, Finding):
         checks = [Check("cluster", "failed", outcome.message, [outcome])]
         checks += [Check(name, "skipped", "the cluster did not finish") for name in CHECKS[1:]]
-        remarks: list[Finding] = []
+        notes: list[Finding] = []
     else:
         checks = _Judge(job, outcome).checks()
-        remarks = [*_untrained(job, outcome), *_unsaved_state(job)]
-        remarks += map(rules.ASSUMPTION.finding, dict.fromkeys(outcome.assumptions))
-    remarks += _caveats(job, engine)
+        notes = [*_untrained(job, outcome), *_unsaved_state(job)]
+        notes += map(rules.ASSUMPTION.finding, dict.fromkeys(outcome.assumptions))
+    notes += _caveats(job, engine)
     losses = [] if isinstance(outcome, Finding) else outcome.losses
     verdict: dict[str, Any] = {
         "engine": engine,
@@ -62,15 +172,11 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str) -> Rep
         "examples_per_s": None if isinstance(outcome, Finding) else round(outcome.examples_per_s, 1),
     }
     findings = [finding for check in checks for finding in check.findings]
-    return Report(findings=(*findings, *remarks), details={"smoke": verdict})
+    return Report(findings=(*findings, *notes), details={"smoke": verdict})
 
 
 def _and_others(entries: Sequence[object]) -> str:
     return f" So it is with {counted(len(entries) - 1, 'other')}." if len(entries) > 1 else ""
-
-
-def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
 
 
 class _Judge:
@@ -102,9 +208,9 @@ class _Judge:
     def _table(self, table_id: int | None) -> Table | None:
         return None if table_id is None else self.tables.get(table_id)
 
-    def _finding(self, rule: Rule, message: str, suspect: Suspect, table_id: int | None = None) -> Finding:
+    def _finding(self, rule: Rule, message: str, likely: LikelyCause, table_id: int | None = None) -> Finding:
         table = self._table(table_id)
-        return rule.finding(message, suspect.at, fix=suspect.fix, table=table.key if table else None)
+        return rule.finding(message, likely.at, fix=likely.fix, table=table.key if table else None)
 
     def _cluster(self) -> Check:
         servers, trainers = self.seen.processes
@@ -123,9 +229,9 @@ class _Judge:
         places = [f"the loss from step {step}"] if step else []
         places += [*broken[:3], *([counted(len(broken) - 3, "other")] if len(broken) > 3 else [])]
         detail = f"NaN or infinity in {', '.join(places) or 'the loss'}"
-        suspect = rate_suspect(self.job.descriptors)
-        suspect = suspect._replace(fix=f"{suspect.fix} Also check how the optimizer's state starts.")
-        return Check("finite", "failed", detail, [self._finding(rules.NOT_FINITE, f"{detail}.", suspect)])
+        likely = _rate_cause(self.job.descriptors)
+        likely = likely._replace(fix=f"{likely.fix} Also check how the optimizer's state starts.")
+        return Check("finite", "failed", detail, [self._finding(rules.NOT_FINITE, f"{detail}.", likely)])
 
     def _loss(self, explained: bool) -> Check:
         before, after = self.seen.loss_before, self.seen.loss_after
@@ -138,10 +244,8 @@ class _Judge:
             return Check("loss-falls", "passed", change)
         elif self.job.load and after - before < max(abs(before), _SMALL_LOSS):
             return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}")
-        suspect = Suspect() if explained else rate_suspect(self.job.descriptors)
-        return Check(
-            "loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, suspect)]
-        )
+        likely = LikelyCause() if explained else _rate_cause(self.job.descriptors)
+        return Check("loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, likely)])
 
     def _explosion(self) -> str | None:
         """Such a run recovers only by luck, with its units saturated."""
@@ -185,10 +289,10 @@ class _Judge:
         message = f"{count:,} of {counted(first.values, 'value')} of {first.label} {verb} {when}{cause}."
         table = self._table(first.table_id)
         if first.pinned and table:
-            suspect = bounds_suspect(table, first.part)
+            likely = _bounds_cause(table, first.part)
         else:
-            suspect = table_suspect(self.job, table, first.part, probed=bool(probed) or not cause)
-        return self._finding(rule, message + _and_others(entries), suspect, first.table_id)
+            likely = _table_cause(self.job, table, first.part, probed=bool(probed) or not cause)
+        return self._finding(rule, message + _and_others(entries), likely, first.table_id)
 
     def _equal(self, name: str, comparisons: list[Comparison] | None, rule: Rule, others: str) -> Check:
         if not comparisons:
@@ -202,10 +306,10 @@ class _Judge:
             f"{first.different:,} of {counted(first.values, 'value')} of {first.label} differ from {others}"
         )
         if rule is rules.CHECKPOINT:
-            suspect = Suspect(table.node.at()) if table else Suspect()
+            likely = LikelyCause(table.node.at()) if table else LikelyCause()
         else:
-            suspect = copy_suspect(self.job.descriptors)
-        finding = self._finding(rule, _sentence(detail) + _and_others(wrong), suspect, first.table_id)
+            likely = _stale_cause(self.job.descriptors)
+        finding = self._finding(rule, f"{sentence(detail)}.{_and_others(wrong)}", likely, first.table_id)
         return Check(name, "failed", detail, [finding])
 
 
@@ -217,7 +321,7 @@ def _untrained(job: SmokeJob, seen: Observations) -> Iterator[Finding]:
                 f"No program uses {table.label}.", table.node.at(), fix="Remove the table.", table=table.key
             )
     for entry in seen.untrained:
-        message = _sentence(f"{entry.label} was not trained: {entry.cause}")
+        message = sentence(f"{entry.label} was not trained: {entry.cause}.")
         if entry.table_id in tables:
             table = tables[entry.table_id]
             yield rules.UNTRAINED.finding(message, table.node.at(), table=table.key)

@@ -135,9 +135,8 @@ def _pslib() -> Section:
 
 def _scheduler() -> Section:
     numbers = (
-        "d_model warmup_steps gamma decay_steps end_lr power start_lr step_size T_max T_0 "
-        "eta_min total_steps "
-        "T_mult start_factor max_learning_rate divide_factor base_learning_rate"
+        "d_model warmup_steps gamma decay_steps end_lr power start_lr step_size T_max T_0 eta_min "
+        "total_steps T_mult start_factor max_learning_rate divide_factor base_learning_rate"
     )
     return Section(
         {

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.files import opened
+from psdesc._base.files import names_in, opened
 from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import counted, listed, sentence
 from psdesc._catalog.accessors import Column
 from psdesc._catalog.tables import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, SPARSE_RULES
-from psdesc._checkpoint.folder import GIVE_THE_TABLES, names_in, table_folder, table_folders
+from psdesc._checkpoint.folder import GIVE_THE_TABLES, table_folder, table_folders
 from psdesc._checkpoint.layout import dense_columns, row_widths
 from psdesc._checkpoint.parts import PART_FILE, Row, part_lines, read_dense, read_sparse
 from psdesc._descriptors.descriptors import Descriptors

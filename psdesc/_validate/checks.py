@@ -1,16 +1,19 @@
-"""Every check of a job's descriptors that needs no training."""
+"""Every check of a job's descriptors that needs no training, starting with the fields that Paddle parses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from psdesc._base.errors import InputError
-from psdesc._base.findings import Finding, has_error
+from psdesc._base.findings import Finding, Location, Severity, has_error
+from psdesc._base.wording import elsewhere, nearest, suggest
 from psdesc._descriptors.descriptors import Descriptors
-from psdesc._descriptors.document import Document
-from psdesc._descriptors.tables import SERVER_TABLES
+from psdesc._descriptors.document import Document, enclosing
+from psdesc._descriptors.tables import SERVER_TABLES, tables_of
 from psdesc._job.job import Job
 from psdesc._program.model import Model
-from psdesc._validate import fields, rules
+from psdesc._schema.messages import FIELDS_NEW_IN_3, FIELDS_RENAMED_IN_3, Target
+from psdesc._schema.parser import UnknownField
+from psdesc._validate import rules
 from psdesc._validate.cluster import check_trainer_side_rate, mode_caveats
 from psdesc._validate.misfits import unexplained_misfits
 from psdesc._validate.model_limits import check_model_limits
@@ -35,8 +38,8 @@ def check_descriptors(
     documents = [*descriptors.documents, *embedded]
     if embedded and not (descriptors.fleet or descriptors.server or descriptors.worker):
         descriptors = replace(descriptors, fleet=embedded[0])
-    findings += fields.unknown_fields(documents)
-    findings += fields.fields_of_other_release(
+    findings += _unknown_fields(documents)
+    findings += _fields_of_other_release(
         documents, descriptors.manifest.target if descriptors.manifest else None
     )
     job = Job(descriptors, model)
@@ -53,12 +56,12 @@ def check_descriptors(
     checked += check_worker_param(job, checked)
     if not has_error([*findings, *checked]):
         checked += unexplained_misfits(job)
-    meant = fields.misspelt_paths(documents)
-    return [*findings, *(f for f in checked if not fields.follows_from(f, meant)), *mode_caveats(job)]
+    meant = _misspelt_paths(documents)
+    return [*findings, *(f for f in checked if not _follows_from(f, meant)), *mode_caveats(job)]
 
 
 def _whole_file(job: Job, document: Document) -> Iterator[Finding]:
-    yield from fields.missing_required_fields(document)
+    yield from _missing_required_fields(document)
     if document.role != "trainer" and document not in job.sides:
         field = SERVER_TABLES if document.message.HasField("server_param") else "server_param"
         readers = (
@@ -75,3 +78,95 @@ def _whole_file(job: Job, document: Document) -> Iterator[Finding]:
             )
             fix = "Paddle writes one where `data_norm` has the only dense parameters: add a dense weight."
             yield rules.MISSING_FIELD.finding(message, entry.at(), fix=fix)
+
+
+def _unknown_fields(documents: list[Document]) -> Iterator[Finding]:
+    """One finding for each wrong name, however often it is written."""
+    places: dict[tuple[str, tuple[str, ...]], list[tuple[Document, UnknownField]]] = {}
+    for document in documents:
+        for field in document.unknown:
+            places.setdefault((field.name, field.known), []).append((document, field))
+    for (name, known), ((document, field), *others) in places.items():
+        at = document.locate(field.path)._replace(line=field.line)
+        also = elsewhere([Location(other.file, entry.line) for other, entry in others])
+        if not known:
+            message = f"Paddle has no field number {name} here, and ignores it.{also}"
+            yield rules.UNKNOWN_FIELD.finding(message, at, severity="warning")
+            continue
+        meant = f" (the nearest is `{likely}`)" if (likely := nearest(name, known)) else ""
+        outcome = (
+            "refuses the file" if document.role == "trainer" else "drops the rest of the file and crashes"
+        )
+        message = f"There is no field `{name}` here{meant}, so Paddle {outcome}.{also}"
+        yield rules.UNKNOWN_FIELD.finding(message, at, fix=suggest(name, known))
+
+
+def once_across_files(mistakes: Iterable[Finding]) -> list[Finding]:
+    """Of files that do not parse. The copies of a table are edited together, so they break together."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for found in mistakes:
+        in_table = (found.field or "").partition(".downpour_table_param")[2]
+        alike.setdefault((found.message, in_table or f"{found.file}:{found.line}"), []).append(found)
+    return [
+        replace(first, message=first.message + elsewhere([Location(f.file, f.line) for f in others]))
+        for first, *others in alike.values()
+    ]
+
+
+def _misspelt_paths(documents: list[Document]) -> set[str]:
+    """The fields that unknown ones stand for. That they are absent is no second mistake."""
+    meant = {(field.name, field.known) for doc in documents for field in doc.unknown}
+    names = {key: nearest(*key) for key in meant}
+    return {
+        f"{block}{dot}{name}"
+        for document in documents
+        for field in document.unknown
+        for block, dot, written in [field.path.rpartition(".")]
+        if (name := names[written, field.known])
+    }
+
+
+def _follows_from(finding: Finding, misspelt: set[str]) -> bool:
+    """Whether `finding` is about one of `misspelt_paths`, or a field inside one."""
+    path = finding.field or ""
+    while misspelt and path and path not in misspelt:
+        path = enclosing(path)
+    return path in misspelt
+
+
+def _missing_required_fields(document: Document) -> Iterator[Finding]:
+    for path in document.message.FindInitializationErrors():
+        name = path.rpartition(".")[2]
+        message = f"`{name}` is required, and Paddle cannot pass on a message that lacks it."
+        yield rules.MISSING_FIELD.finding(message, document.locate(path), fix=f"Add `{name}`.")
+
+
+def _fields_of_other_release(documents: list[Document], target: Target | None) -> Iterator[Finding]:
+    """Without a `target`, what only Paddle 3 parses is a warning."""
+    severity: Severity | None = None if target else "warning"
+    for document in documents:
+        for old, new in FIELDS_RENAMED_IN_3.items():
+            wrong, right = (old, new) if target == "3.3" else (new, old)
+            if wrong in document.spellings:
+                yield rules.OTHER_RELEASE.finding(
+                    f"Paddle {target or '2.6'} does not parse `{wrong}`: it spells that field `{right}`.",
+                    Location(document.file, document.spellings[wrong], wrong),
+                    fix=f"Write `{right}`, or generate the files for the other target.",
+                    severity=severity,
+                )
+    for name in sorted(FIELDS_NEW_IN_3) if target != "3.3" else ():
+        if places := [place for document in documents for place in _places_of(name, document)]:
+            yield rules.OTHER_RELEASE.finding(
+                f"`{name}` is new in Paddle 3, and 2.6 does not parse a file that has "
+                f"it.{elsewhere(places[1:])}",
+                places[0],
+                fix="Remove it, or generate the files for target 3.3.",
+                severity=severity,
+            )
+
+
+def _places_of(name: str, document: Document) -> list[Location]:
+    nodes = [document.root]
+    if document.role != "trainer":
+        nodes = [table.node for table in tables_of(document, SERVER_TABLES)]
+    return [n.at(name) for n in nodes if name in n.message.DESCRIPTOR.fields_by_name and n.has(name)]

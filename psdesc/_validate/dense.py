@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from psdesc._base.findings import Finding
 from psdesc._base.wording import either, listed, nearest, suggest
-from psdesc._catalog.tables import dense_block, dense_slice
+from psdesc._catalog.tables import dense_block, dense_slice, is_dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
@@ -79,11 +79,10 @@ def _holds_a_slice_of(job: Job, table: JobTable, size: int) -> bool:
 def _is_slice(job: Job, held: int, size: int) -> bool:
     """Whether `held` is right for some cluster and rank that nothing contradicts."""
     servers, rank = job.descriptors.servers, job.rank
-    if servers and rank is not None and rank < servers:
-        return held == len(dense_slice(size, servers, rank))
     if servers:
-        ranks = (0, size // dense_block(size, servers), servers - 1, rank or 0)
-        return any(held == len(dense_slice(size, servers, each)) for each in ranks)
+        # A worker whose rank is past the servers' may also have been given any server's file.
+        unsure = rank is not None and rank >= servers
+        return is_dense_slice(held, size, servers, rank) or (unsure and is_dense_slice(held, size, servers))
     if rank == 0:
         return held == size or (held > 0 and dense_block(size, size // held + 1) == held)
     return held == size or held <= dense_block(size, 2)
@@ -115,10 +114,8 @@ def _unfit_rule(job: Job, table: JobTable, kind: DenseRuleKind) -> Finding | Non
     if adds:
         message = f"{has}, which adds what it is sent. These are weights, so they move uphill."
     else:
-        message, fix = (
-            f"{has}, but it holds the sums of `data_norm`, which must be added up.",
-            "Use `summary`.",
-        )
+        message = f"{has}, but it holds the sums of `data_norm`, which must be added up."
+        fix = "Use `summary`."
     return table.finding(rules.TABLE_KIND, rule.node, "name", message, fix)
 
 
@@ -135,10 +132,8 @@ def _lists(table: JobTable, kind: DenseRuleKind) -> Iterator[Finding]:
         )
         field, fix = "params", f"List {', '.join(kind.params)}, each with its dim and initializer."
         if fitting := [name for name in _rules_that_fit(params) if name != "sum"]:
-            field, fix = (
-                "name",
-                f"These params are those of `{fitting[0]}`: use that rule. {fix.replace('List', 'Or list')}",
-            )
+            field = "name"
+            fix = f"These params are those of `{fitting[0]}`: use that rule. {fix.replace('List', 'Or list')}"
         elif stray := nearest(missing[0], [name for name in params if name not in kind.params]):
             fix = f"Write `{missing[0]}` for `{stray}`."
         yield table.finding(rules.DENSE_PARAMS, node, field, message, fix)
@@ -170,9 +165,8 @@ def _dims(job: Job, table: JobTable, kind: DenseRuleKind, *, check_slice: bool) 
         elif servers:
             block = dense_block(size, servers)
             share = (
-                f"rank {rank} of {servers} servers holds {right:,} of `fea_dim` "
-                f"{size:,} (slices of "
-                f"{size} // {servers} + 1 = {block})"
+                f"rank {rank} of {servers} servers holds {right:,} of `fea_dim` {size:,} (slices of {size} "
+                f"// {servers} + 1 = {block})"
             )
         outcome = "Paddle aborts" if held > right else "The rest is never trained"
         message = f"In {{table}}, `dims` has {held:,} where `params` has `Param`, but {share}. {outcome}."

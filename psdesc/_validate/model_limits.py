@@ -35,10 +35,8 @@ def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: 
             "This geo job has no sparse table, so Paddle adds no `send` op. The servers' dense values never "
             "change, and each trainer learns on its own."
         )
-        at, severity = (
-            program.source(program.trained[0]),
-            rules.warning_if(job.descriptors.cluster.trainers == 1),
-        )
+        at = program.source(program.trained[0])
+        severity = rules.warning_if(job.descriptors.cluster.trainers == 1)
         yield rules.MODEL_UNFIT.finding(message, at, fix="Use async mode.", severity=severity)
     for table, (lookup, *_) in program.lookups_by_table.items():
         if table in geo and lookup.op.attrs.get("is_distributed"):

@@ -68,9 +68,8 @@ def _counters(job: Job, table: JobTable, accessor: Accessor) -> Iterator[Finding
     match use.counter_misfit(accessor):
         case "not in the row":
             message = (
-                f"A `cvm` op{f' of {program}' * several} reads show and click from {{table}}, but with "
-                f"{has} a row has neither. Two weights are taken for them, and the gradients land two "
-                "columns off."
+                f"A `cvm` op{f' of {program}' * several} reads show and click from {{table}}, but with {has} "
+                "a row has neither. Two weights are taken for them, and the gradients land two columns off."
             )
             fix = _use(CTR_ACCESSOR, use.group.width)
         case "not read":
@@ -132,9 +131,8 @@ def _width(table: JobTable, accessor: Accessor) -> Iterator[Finding]:
     elif stale := [record for record in records if record[2] not in (None, width + record[3])]:
         values = " and ".join(f"`{name}` {value}" for _, name, value, _ in stale)
         message = (
-            f"{{Table}} has {values}, which does not go with rows that are {width} wide. Paddle "
-            "takes the width "
-            f"from `embedx_dim` alone{'' if table.wanted else '; only `--program` can confirm it'}."
+            f"{{Table}} has {values}, which does not go with rows that are {width} wide. Paddle takes the "
+            f"width from `embedx_dim` alone{'' if table.wanted else '; only `--program` can confirm it'}."
         )
         fix = f"Set {' and '.join(f'`{name}` to {width + extra}' for _, name, _, extra in stale)}."
         yield table.finding(rules.UNREAD_VALUE, stale[0][0], stale[0][1], message, fix)
@@ -156,9 +154,8 @@ def _pslib_width(job: Job, table: JobTable, accessor: Accessor) -> Iterator[Find
         width = table.wanted.size or 0
         if pulled not in (width, width + accessor.counters):
             message = (
-                f"{{Table}} has `embedx_dim` {table.embedx_dim}, so a row has {pulled} floats. "
-                "With or without "
-                f"`use_cvm`, that does not fit {table.wanted.label}, which is {width} wide."
+                f"{{Table}} has `embedx_dim` {table.embedx_dim}, so a row has {pulled} floats. With or "
+                f"without `use_cvm`, that does not fit {table.wanted.label}, which is {width} wide."
             )
             whole = any(use.reads_counters for use in job.uses_of(table))
             fix = (
@@ -278,9 +275,9 @@ def _threshold(job: Job, table: JobTable) -> Iterator[Finding]:
         yield table.finding(rules.EMBEDX_THRESHOLD, statistics, "nonclk_coeff", message, fix)
     elif threshold and (needed := round(threshold / best)) > _TOO_MANY_EVENTS // 5:
         message = (
-            f"{{Table}} has `embedx_threshold` {threshold}. With `nonclk_coeff` "
-            f"{gains['nonclk_coeff']:g} and "
-            f"`click_coeff` {gains['click_coeff']:g}, a key needs {needed:,} {event}, and until then {zeros}."
+            f"{{Table}} has `embedx_threshold` {threshold}. With `nonclk_coeff` {gains['nonclk_coeff']:g} "
+            f"and `click_coeff` {gains['click_coeff']:g}, a key needs {needed:,} {event}, and until then "
+            f"{zeros}."
         )
         fix, severity = "Usual thresholds are 0 to 10.", rules.warning_if(needed < _TOO_MANY_EVENTS)
         yield table.finding(

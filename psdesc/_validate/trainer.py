@@ -71,10 +71,8 @@ def _unfit_for_the_mode(trainer: Trainer) -> Iterator[Finding]:
     elif mode == "async" and not refreshed and any(table.family == "dense" for table in job.tables):
         outcome = "They never refresh the trainer's dense weights, so it trains on those that it started with"
     elif trainer.idle:
-        odd, outcome = (
-            trainer.root.at("device_worker_name"),
-            "It runs only the ops that lead to `loss_names`, which is empty",
-        )
+        odd = trainer.root.at("device_worker_name")
+        outcome = "It runs only the ops that lead to `loss_names`, which is empty"
         fix = f"Give `loss_names`, or use {usual_classes(job.descriptors.dialect, job.mode)[1].name}."
     else:
         return

@@ -66,9 +66,8 @@ def _fetching(fetch: Node) -> Iterator[Finding]:
         yield _setting(fetch, "print_period", message, "The default is 100.", "warning")
     if formats < names:
         message = (
-            f"`fetch_var_str_format` is shorter than `fetch_var_names` ({formats} against "
-            f"{names}). The first "
-            "print crashes."
+            f"`fetch_var_str_format` is shorter than `fetch_var_names` ({formats} against {names}). The "
+            "first print crashes."
         )
         yield _setting(fetch, "fetch_var_str_format", message, "Give each variable its caption.")
 
@@ -164,20 +163,16 @@ def _weighting(trainer: Trainer, adjust: Node) -> Iterator[Finding]:
     if not trainer.worker.exchanges_tables:
         field, state, fix = "need_adjust", f"is not read by {trainer.worker.name}", "Remove it."
     elif config.nid_slot not in outputs:
-        field, state, fix = (
-            "nid_slot",
-            f"is `{config.nid_slot}`, which is no `sparse_value_name`",
-            "Name a lookup's output.",
-        )
+        field = "nid_slot"
+        state = f"is `{config.nid_slot}`, which is no `sparse_value_name`"
+        fix = "Name a lookup's output."
     elif not config.ins_weight_slot or trainer.lacks(config.ins_weight_slot):
         field, state = "ins_weight_slot", f"is `{config.ins_weight_slot}`, which is not in the program"
         fix = "Name the variable that holds the samples' weights."
     elif not config.nid_adjw_threshold > 0:
-        field, state, fix = (
-            "nid_adjw_threshold",
-            "is a show count that no key is below",
-            "Use a positive count.",
-        )
+        field = "nid_adjw_threshold"
+        state = "is a show count that no key is below"
+        fix = "Use a positive count."
     else:
         return
     yield _setting(adjust, field, f"`{field}` {state}, so no weight is adjusted.", fix, "warning")

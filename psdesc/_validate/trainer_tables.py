@@ -154,8 +154,8 @@ def _one_ps_variables(trainer: Trainer, entry: Node, right: list[str] | None) ->
         index, (written, meant) = difference
         message = (
             f"Place {index + 1} in `{_NAMES}` of table {table_id} has "
-            f"{f'`{written}`' if written else 'nothing'}, "
-            f"where the table has {f'`{meant}`' if meant else 'ended'}. "
+            f"{f'`{written}`' if written else 'nothing'}, where the table has "
+            f"{f'`{meant}`' if meant else 'ended'}. "
         )
         message += (
             "Pulls cut the vector by this list, and scramble the weights"
@@ -187,11 +187,9 @@ def _pslib_variables(
     for index, (name, gradient) in enumerate(zip_longest(names, gradients) if pushed else ()):
         if pushed and (not gradient or gradient == name or gradient_of(gradient) != name):
             message = (
-                f"Place {index + 1} of table {table_id} has {f'`{name}`' if name else 'nothing'} "
-                f"in `{_NAMES}`, "
-                f"but {f'`{gradient}`' if gradient else 'nothing'} in `{_GRADIENTS}`. They pair "
-                "up by position, "
-                "so weights get the gradients of others."
+                f"Place {index + 1} of table {table_id} has {f'`{name}`' if name else 'nothing'} in "
+                f"`{_NAMES}`, but {f'`{gradient}`' if gradient else 'nothing'} in `{_GRADIENTS}`. They pair "
+                "up by position, so weights get the gradients of others."
             )
             fix = f"List `<name>{GRADIENT_SUFFIX}` for each variable, in the same order."
             yield _wrong_variables(pushed, _GRADIENTS, index, message, fix)
@@ -314,9 +312,8 @@ def _rows(trainer: Trainer, entry: Node, table: Table, use: SparseUse) -> Iterat
         kept = f"{accessor.pull_width(0)} + {table.embedx_dim}"
         kept += f" - {COUNTER_COLUMNS} (without `use_cvm`)" * (given != table.fea_dim)
         message = (
-            f"With `embedx_dim` {table.embedx_dim}, {name} gives the program {kept} = {given} "
-            "floats a row, but "
-            f"`{use.group.name}` is {width} wide. The ops get rows of the wrong width."
+            f"With `embedx_dim` {table.embedx_dim}, {name} gives the program {kept} = {given} floats a row, "
+            f"but `{use.group.name}` is {width} wide. The ops get rows of the wrong width."
         )
         right = table.embedx_dim + width - given
         fix = f"Set `embedx_dim` to {right} and `fea_dim` to {accessor.pull_width(right)}."
@@ -335,10 +332,10 @@ def _rows(trainer: Trainer, entry: Node, table: Table, use: SparseUse) -> Iterat
             "position, so keep the tables in the order of their ids, in every program."
         )
     elif desc.no_cvm == bool(accessor.counters) and not desc.use_cvm:
-        field, fix = (
-            "no_cvm",
+        field = "no_cvm"
+        fix = (
             "Give all sparse tables accessors of one family, with `no_cvm` for "
-            "DownpourSparseValueAccessor alone.",
+            "DownpourSparseValueAccessor alone."
         )
         has = "start with" if accessor.counters else "have no"
         message = (

@@ -99,8 +99,8 @@ def _with_differences(job: Job, server: Document, worker: Document, single: list
         name = field.rpartition(".")[2]
         here, there = (getattr(each, name) for each in (side, other))
         message = (
-            f"{{Table}} has `{name}` {here} here, but {there} in "
-            f"{file_name(other.node.document.file)}. {outcome}."
+            f"{{Table}} has `{name}` {here} here, but {there} in {file_name(other.node.document.file)}. "
+            f"{outcome}."
         )
         fix = cause.fix if cause else f"Give both files the same `{name}`."
         severity = rules.warning_if(not fatal)

@@ -12,8 +12,7 @@ from torch.nn import functional
 
 import psdesc
 from psdesc._program.reader import read_model
-from psdesc._smoke.data.files import file_data
-from psdesc._smoke.network import FeedValues
+from psdesc._smoke.data.batches import FeedValues, file_data
 from psdesc._smoke.networks import build_network
 from psdesc.nn import CVM, DataNorm
 from tests.smoke.networks.training import CPU, Trainer

@@ -12,7 +12,7 @@ from typing import Any
 
 import paddle
 
-from psdesc._paddle.guest.errors import summary
+from psdesc._paddle.guest.main import summary
 from psdesc._paddle.guest.plan import ExportPlan
 from psdesc._processes.reporter import Reporter
 

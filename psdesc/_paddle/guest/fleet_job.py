@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import paddle
 from paddle.distributed import fleet
+from paddle.distributed.ps.utils.public import get_the_one_recv_context
 
-from psdesc._paddle.guest.plan import Part, Plan, ProgramPlan
+from psdesc._catalog.ops import gradient_of
+from psdesc._paddle.guest.plan import Plan, ProgramPart, ProgramPlan
 
 LOOPBACK = "127.0.0.1"
 _FOR_BACKWARD = ("XShape", "ReserveSpace")
@@ -101,7 +103,7 @@ class _Names(paddle.base.unique_name.UniqueNameGenerator):  # type: ignore[misc]
         return self(key) if name in self._taken else name
 
 
-def _program(part: Part, main: Any = None) -> Any:
+def _program(part: ProgramPart, main: Any = None) -> Any:
     program = paddle.static.Program.parse_from_string(part.desc) if part.desc else paddle.static.Program()
     block = program.global_block()
     for op in block.ops:
@@ -154,3 +156,27 @@ def _append(
         attrs = {"dtype": int(writes["Out"][0].dtype), **attrs}
     writes.update(_unread_outputs(block, type, outputs))
     block.append_op(type=type, inputs=reads, outputs=writes, attrs=attrs)
+
+
+class Layout(NamedTuple):
+    """The tables that Paddle gave a program. It numbers them itself, whatever the descriptors say."""
+
+    dense: dict[int, dict[str, tuple[int, ...]]]
+    """For each table, its variables' shapes, in order."""
+    sparse: dict[int, tuple[str, tuple[int, ...]]]
+    """For each table, its variable's name and shape."""
+
+
+def layout_of(built: Built, runtime: Any) -> Layout:
+    """Only after `init_worker`."""
+    layout, block = Layout({}, {}), built.origin.global_block()
+    dense_names = get_the_one_recv_context(runtime.context)
+    for context in runtime._send_ctx.values():
+        table_id = context.table_id()
+        if context.is_sparse():
+            name = gradient_of(context.origin_varnames()[0])
+            if name in built.plan.trained:
+                layout.sparse[table_id] = name, block.var(name).shape
+        elif context.program_id() == id(built.origin) and dense_names.get(table_id):
+            layout.dense[table_id] = {name: block.var(name).shape for name in dense_names[table_id]}
+    return layout

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from psdesc._paddle.guest.errors import summary
 from psdesc._paddle.guest.plan import EXPORT, SURVEY, read_input
 from psdesc._processes.reporter import Reporter, RoleError, play, role_file
+
+_NATIVE_ERROR = re.compile(r"^ *(?:\(\w+\)|\w+Error:) .*", re.MULTILINE)
+
+
+def summary(error: BaseException) -> str:
+    """An operator's error comes last: after the stack that declared it, and after a thread pool's own."""
+    text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+    native = _NATIVE_ERROR.findall(text)
+    line = native[-1] if native else f"{type(error).__name__}: {text}"
+    return " ".join(re.sub(r"\(at \S+\)", "", line).split())[:400].strip(" .:")
 
 
 def main(network: str, *alone: str) -> NoReturn:
@@ -58,7 +68,7 @@ def _play(survey: dict[str, Any], reporter: Reporter) -> object:
         from psdesc._paddle.guest.export import export
 
         return export(plan, reporter)
-    from psdesc._paddle.guest import reloading, server, trainer
+    from psdesc._paddle.guest import roles
 
     role_file(reporter.folder, reporter.role, "pid").write_text(str(os.getpid()))
     # Paddle leaves logs and databases in the working folder.
@@ -66,7 +76,7 @@ def _play(survey: dict[str, Any], reporter: Reporter) -> object:
     home.mkdir()
     os.chdir(home)
     kind, rank = reporter.role.split()
-    run = server.serve if kind == "server" else reloading.reload if plan.reloading else trainer.train
+    run = roles.serve if kind == "server" else roles.reload if plan.reloading else roles.train
     try:
         return run(plan, int(rank), reporter)
     except RoleError:

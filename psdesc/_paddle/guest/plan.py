@@ -19,7 +19,7 @@ _FILE = "plan.pickle"
 _PROTOCOL = 4
 
 
-class Part(NamedTuple):
+class ProgramPart(NamedTuple):
     """A main or a startup program."""
 
     desc: bytes | None
@@ -38,9 +38,9 @@ class Feed(NamedTuple):
 
 
 class ProgramPlan(NamedTuple):
-    main: Part
+    main: ProgramPart
     """Forward ops only."""
-    startup: Part
+    startup: ProgramPart
     losses: list[str]
     trained: list[str]
     frozen: list[str]

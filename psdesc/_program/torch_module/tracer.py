@@ -51,10 +51,8 @@ class EmbeddingCall:
         if self.padding is not None:
             # A mean leaves padding out of its count, so torch has to know where it is.
             spare = len(rows)
-            positions, rows = (
-                positions.masked_fill(ids == self.padding, spare),
-                functional.pad(rows, (0, 0, 0, 1)),
-            )
+            positions = positions.masked_fill(ids == self.padding, spare)
+            rows = functional.pad(rows, (0, 0, 0, 1))
         return functional.embedding_bag(
             positions,
             rows,

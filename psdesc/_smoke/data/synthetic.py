@@ -16,9 +16,8 @@ from typing import Any
 from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._program.graph import Variable, needed_for
 from psdesc._program.model import Program
-from psdesc._smoke.data.roles import Kind, Role, roles_of
-from psdesc._smoke.data.sizes import Sequences, sequences_of
-from psdesc._smoke.network import Batch, Data, FeedValues
+from psdesc._smoke.data.batches import Batch, Data, FeedValues, Sequences, sequences_of
+from psdesc._smoke.data.feed_uses import FeedUse, Kind, feed_uses
 
 VOCABULARY = 20
 """Ids per slot: few, so that each recurs often enough to pass an `embedx_threshold` in a short run."""
@@ -55,12 +54,12 @@ class _Feed:
 def synthetic_data(program: Program, seed: int, *, within_rows: bool = False) -> Data:
     """`within_rows` keeps every id below its table's declared rows, as geo mode on Paddle needs."""
     variables = program.fed_variables
-    roles, sequences = roles_of(program, variables), sequences_of(program, variables)
-    feeds = [_describe(var, roles[var.name], sequences.get(var.name)) for var in variables]
+    uses, sequences = feed_uses(program, variables), sequences_of(program, variables)
+    feeds = [_describe(var, uses[var.name], sequences.get(var.name)) for var in variables]
     feeds.sort(key=lambda feed: feed.name)
-    _choose_ids([feed for feed in feeds if feed.kind == "ids"], roles, seed, within_rows)
+    _choose_ids([feed for feed in feeds if feed.kind == "ids"], uses, seed, within_rows)
     for feed in feeds:
-        feed.choices = feed.choices or [_whole_numbers(feed, roles[feed.name])]
+        feed.choices = feed.choices or [_whole_numbers(feed, uses[feed.name])]
     needed = needed_for(program.blocks, program.losses).names
     _choose_effects([feed for feed in feeds if feed.name in needed], seed)
     # Later labels are rarer, as conversions are beside clicks.
@@ -69,30 +68,30 @@ def synthetic_data(program: Program, seed: int, *, within_rows: bool = False) ->
     return _Synthetic(feeds, seed)
 
 
-def _describe(var: Variable, role: Role, sequences: Sequences | None) -> _Feed:
+def _describe(var: Variable, use: FeedUse, sequences: Sequences | None) -> _Feed:
     inner = [OPEN_SIZE if size < 0 else size for size in var.shape[1:]]
     rows = None if var.lod_level or var.shape[:1] == (-1,) else math.prod(var.shape[:1])
-    role.computed |= var.dtype != "int64"
+    use.computed |= var.dtype != "int64"
     whole = "float" not in var.dtype
-    return _Feed(var.name, role.kind, whole, rows, math.prod(inner), math.prod(inner[-1:]), sequences)
+    return _Feed(var.name, use.kind, whole, rows, math.prod(inner), math.prod(inner[-1:]), sequences)
 
 
-def _choose_ids(feeds: Sequence[_Feed], roles: dict[str, Role], seed: int, within_rows: bool) -> None:
+def _choose_ids(feeds: Sequence[_Feed], uses: dict[str, FeedUse], seed: int, within_rows: bool) -> None:
     """Spread over the whole range, so that every server gets some. Slots share none, if there is room."""
     by_limit: dict[int, list[_Feed]] = {}
     for feed in feeds:
-        role = roles[feed.name]
-        bounded = within_rows or role.computed or role.limit is not None
-        limits = [limit for limit in (role.limit, role.hashed_limit) if limit and bounded]
-        if role.computed:
+        use = uses[feed.name]
+        bounded = within_rows or use.computed or use.limit is not None
+        limits = [limit for limit in (use.limit, use.hashed_limit) if limit and bounded]
+        if use.computed:
             # What a float32 holds exactly. Hashed tables often declare a single row.
-            limits = [2**24, *(limit for limit in limits if within_rows or limit == role.limit)]
+            limits = [2**24, *(limit for limit in limits if within_rows or limit == use.limit)]
         by_limit.setdefault(min(limits, default=2**63 - 1), []).append(feed)
     for limit, group in by_limit.items():
         rng = Random(f"{seed}/ids/{limit}")
         columns = [(feed, column) for feed in group for column in range(min(feed.width, FIELDS))]
         # PSLib reads id 0 as padding.
-        avoided = {0}.union(*(roles[feed.name].padding for feed in group))
+        avoided = {0}.union(*(uses[feed.name].padding for feed in group))
         drawn = rng.sample(range(limit), min(limit, VOCABULARY * len(columns) + len(avoided)))
         ids = [x for x in drawn if x not in avoided or limit <= 2] or drawn
         share = min(VOCABULARY, len(ids) // max(1, len(columns)))
@@ -101,18 +100,18 @@ def _choose_ids(feeds: Sequence[_Feed], roles: dict[str, Role], seed: int, withi
             feed.choices.append(own if share > 1 else ids[:VOCABULARY])
 
 
-def _whole_numbers(feed: _Feed, role: Role) -> list[int]:
+def _whole_numbers(feed: _Feed, use: FeedUse) -> list[int]:
     if feed.kind == "tag":
         # PSLib files the default branch's table under the tag -1.
-        return [*role.tags, -1 if feed.name == TAG_VARIABLE and -1 not in role.tags else max(role.tags) + 1]
+        return [*use.tags, -1 if feed.name == TAG_VARIABLE and -1 not in use.tags else max(use.tags) + 1]
     if feed.kind == "class":
-        classes = role.limit or 2
+        classes = use.limit or 2
         count = min(classes, len(_CLASS_BORDERS) + 1)
         return [index * (classes - 1) // max(1, count - 1) for index in range(count)]
     if feed.kind == "length":
-        longest = role.limit - 1 if role.limit else OPEN_SIZE
+        longest = use.limit - 1 if use.limit else OPEN_SIZE
         return [longest, *range(1, min(longest, VOCABULARY))]
-    return [int(x) for x in role.examples if feed.whole and abs(x) < 2**53] or [1, 2, 3]
+    return [int(x) for x in use.examples if feed.whole and abs(x) < 2**53] or [1, 2, 3]
 
 
 def _choose_effects(feeds: Sequence[_Feed], seed: int) -> None:

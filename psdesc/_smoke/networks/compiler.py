@@ -10,10 +10,9 @@ from psdesc._catalog.differentiation import takes_gradient
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.graph import Needed, Op, forward_ops, reads
 from psdesc._program.model import Program
-from psdesc._smoke.networks.node import KERNELS, Node, Scope, Step
-from psdesc._smoke.networks.ops.lookups import served_lookups
+from psdesc._smoke.networks.node import KERNELS, OTHER_ENGINE, Node, Scope, Step
+from psdesc._smoke.networks.ops.tables import served_lookups
 
-OTHER_ENGINE = "Use `--engine paddle`, which runs the program on Paddle itself."
 _FAILURES = (RuntimeError, IndexError, KeyError, ValueError, TypeError, ZeroDivisionError, AttributeError)
 
 

@@ -13,14 +13,13 @@ from psdesc._program.model import Lookup, Program
 from psdesc._program.torch_module.runnable import Runnable, Stateless, in_mode, placeholder, scalars_in
 from psdesc._program.torch_module.tracer import EMBEDDINGS, EmbeddingCall
 from psdesc._program.torch_module.user_code import explain, line_of
-from psdesc._smoke.network import Feed, FetchRows
-from psdesc._smoke.networks.base import BaseNetwork, device_of
-from psdesc._smoke.networks.ops.lookups import local_rows
+from psdesc._smoke.job import check_size
+from psdesc._smoke.networks.network import Feed, FetchRows, Network, device_of
+from psdesc._smoke.networks.ops.tables import local_rows, require_rows
 from psdesc._smoke.networks.start_values import drawn_value
-from psdesc._smoke.variables import check_size
 
 
-class ModuleNetwork(BaseNetwork):
+class ModuleNetwork(Network):
     def __init__(
         self, program: Program, served: Collection[str], skip_ops: Sequence[str], watch: Collection[str]
     ) -> None:
@@ -154,7 +153,7 @@ class _Serving(TorchFunctionMode):
         call = EmbeddingCall(func, args, kwargs)
         table = self._tables.get(id(call.weight))
         if table is None:
-            _check_ids(call)
+            require_rows(call.flat_ids(), len(call.weight), "the embedding")
             return func(*args, **kwargs)
         ids = call.flat_ids()
         return call.result(
@@ -178,10 +177,3 @@ class _Serving(TorchFunctionMode):
             self.failure = error
             raise
         return self.rows[lookup.output]
-
-
-def _check_ids(call: EmbeddingCall) -> None:
-    """On a GPU an id out of range would be an assertion that ends the process without naming anything."""
-    ids, rows = call.flat_ids(), len(call.weight)
-    if not ids.is_meta and (outside := (ids < 0) | (ids >= rows)).any():
-        raise IndexError(f"the id {int(ids[outside][0]) % 2**64} is past the embedding's {rows} rows")

@@ -24,6 +24,7 @@ Kernel = Callable[["Node"], Step]
 DEVICE, TRAINING, FETCH_ROWS, SEED = "@device", "@training", "@fetch_rows", "@seed"
 LENGTHS = "@lengths"
 """After a variable's name: the rows of each of its sequences."""
+OTHER_ENGINE = "Use `--engine paddle`, which runs the program on Paddle itself."
 CPU = torch.device("cpu")
 DTYPES = {
     0: torch.bool,
@@ -78,7 +79,7 @@ class Node:
         return cannot_run(
             f"The torch engine has no `{self.op.type}` operator{' with ' if what else ''}{what}.",
             self.compiler.program.source(self.op),
-            fix="Use `--engine paddle`, which runs the program on Paddle itself.",
+            fix=OTHER_ENGINE,
         )
 
     def variable(self, name: str) -> Read:

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from psdesc._program.model import Program
-from psdesc._smoke.network import Feed, FetchRows
-from psdesc._smoke.networks.base import BaseNetwork, device_of
 from psdesc._smoke.networks.compiler import Compiler
+from psdesc._smoke.networks.network import Feed, FetchRows, Network, device_of
 from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, LENGTHS, SEED, TRAINING, Scope
 from psdesc._smoke.networks.start_values import initial_values
 
 
-class OpNetwork(BaseNetwork):
+class OpNetwork(Network):
     def __init__(
         self, program: Program, served: Collection[str], skip_ops: Sequence[str], watch: Collection[str]
     ) -> None:

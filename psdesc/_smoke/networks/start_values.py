@@ -1,4 +1,4 @@
-"""The values that a program's variables start from."""
+"""The values that a program's variables, and a table's rows, start from."""
 
 import math
 from collections.abc import Sequence
@@ -10,17 +10,17 @@ from torch import Tensor
 from psdesc._catalog.initializers import CONSTANT, Initializer
 from psdesc._program.graph import Variable, needed_for
 from psdesc._program.model import Program
+from psdesc._smoke.job import check_size
 from psdesc._smoke.networks.compiler import Compiler
 from psdesc._smoke.networks.node import CPU, DEVICE, SEED, TRAINING, Scope, mixed_seed
 from psdesc._smoke.networks.ops.creation import normal_from_uniform
-from psdesc._smoke.variables import check_size, layer_defaults
 
 
 def initial_values(program: Program, variables: Sequence[Variable], seed: int) -> dict[str, Tensor]:
     """A value depends on the seed and its name, so programs that share a variable agree on it."""
     check_size(program, variables)
     scope = _run_startup(program, [var.name for var in variables], seed)
-    defaults = layer_defaults(program)
+    defaults = program.layer_defaults
     values = {}
     for var in variables:
         if var.name in scope:
@@ -58,7 +58,7 @@ def initial_rows(program: Program, table: str, ids: Tensor, seed: int) -> Tensor
     if initializer is None or len(program.startup_ops.get(table, ())) > 1:
         whole = initial_values(program, [var], seed)[table]
         return whole.to(ids.device)[ids % len(whole)]
-    return _drawn(initializer, _hashed_uniform(ids, var.shape[-1], mixed_seed(seed, table)))
+    return _drawn(initializer, (keyed_uniform(ids, var.shape[-1], mixed_seed(seed, table)) + 1) / 2)
 
 
 def _drawn(initializer: Initializer, uniform: Tensor) -> Tensor:
@@ -71,14 +71,24 @@ def _drawn(initializer: Initializer, uniform: Tensor) -> Tensor:
     return normal_from_uniform(uniform, bound) * given["std"] + given["mean"]
 
 
-def _hashed_uniform(ids: Tensor, width: int, seed: int) -> Tensor:
-    """[len(ids), width] in (0, 1), as a function of id, column and seed."""
-    cells = _scrambled(ids + seed).unsqueeze(1) + torch.arange(width, device=ids.device)
-    return ((_scrambled(cells) & (2**23 - 1)).float() + 0.5) / 2**23
+_MIXERS = (-4658895280553007687, -7723592293110705685)  # splitmix64's multipliers
 
 
-def _scrambled(bits: Tensor) -> Tensor:
-    """SplitMix64's finalizer. torch has only signed 64-bit arithmetic, which wraps the same way."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1)):
-        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * factor
+_GOLDEN = -7046029254386353131
+
+
+def signed(key: int) -> int:
+    return (key + 2**63) % 2**64 - 2**63
+
+
+def _mix(bits: Tensor) -> Tensor:
+    for shift, multiplier in zip((30, 27), _MIXERS, strict=True):
+        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * multiplier
     return bits
+
+
+def keyed_uniform(keys: Tensor, width: int, seed: int) -> Tensor:
+    """Values in (-1, 1) that depend on the key and the seed alone, so on no order of arrival or sharding."""
+    columns = torch.arange(1, width + 1, device=keys.device) * _GOLDEN
+    bits = _mix(_mix(keys + signed(seed * _GOLDEN))[:, None] + columns)
+    return (((bits >> 41) & (2**23 - 1)).float() + 0.5) / 2**22 - 1

@@ -1,1 +1,1 @@
-"""The smoke run on real Paddle. `guest` runs in Paddle's interpreter; the rest prepares and watches it."""
+"""The smoke run on real Paddle: preparing and watching the roles in `_paddle.guest`."""

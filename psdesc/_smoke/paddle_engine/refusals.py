@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._base.errors import cannot_run
+from psdesc._base.files import names_in
 from psdesc._base.findings import NOWHERE, Location
-from psdesc._checkpoint.folder import names_in, table_folders
-from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.paddle_engine.planning import trainer_processes
-from psdesc._smoke.paddle_engine.programs import kept_ops, names_in_use
-from psdesc._smoke.variables import check_size
+from psdesc._checkpoint.folder import table_folders
+from psdesc._smoke.job import SmokeJob, check_size
+from psdesc._smoke.paddle_engine.plan import kept_ops, names_in_use, trainer_processes
 
 MOST_SERVERS, MOST_GEO_TRAINERS, MOST_THREADS = 128, 16, 256
 MOST_FILES = 4096

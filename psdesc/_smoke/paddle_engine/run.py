@@ -1,20 +1,26 @@
-"""A smoke run on real Paddle: train and save on one cluster, then load on a fresh one."""
+"""A smoke run on real Paddle: train and save on one cluster, then load on a fresh one, under one deadline."""
 
+import contextlib
+import random
 import shutil
+import socket
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from psdesc._base.arguments import OnProgress
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import real_path
-from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT
+from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT, SURVEY, Plan, write_input
+from psdesc._paddle.interpreter import find_paddle_python
+from psdesc._paddle.logs import cause_in
+from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.observations import Comparison, Movement, Observations
-from psdesc._smoke.paddle_engine.cluster import paddle_clusters
-from psdesc._smoke.paddle_engine.planning import plan_for
-from psdesc._smoke.paddle_engine.programs import clips_gradients
-from psdesc._smoke.paddle_engine.refusals import check_job, reason_not_to_save
-from psdesc._smoke.probes import judge_pinning
+from psdesc._smoke.observations import Comparison, Movement, Observations, judge_pinning
+from psdesc._smoke.paddle_engine.plan import clips_gradients, plan_for
+from psdesc._smoke.paddle_engine.refusals import check_job, check_survey, reason_not_to_save
+from psdesc._smoke.paddle_engine.watch import BarrierRaceError, Watch
 
 _NOT_CLIPPED = "The program clips its gradients, and this run did not."
 
@@ -68,3 +74,81 @@ def _copy_checkpoint(saved: Path, target: Path) -> None:
         shutil.copytree(saved, target, dirs_exist_ok=True)
     except OSError as error:
         raise cannot_run(f"Cannot save the checkpoint: {error.strerror or error}.") from None
+
+
+_ATTEMPTS = 6
+_PORTS = range(20_000, 32_000)
+"""Below the ports that Linux gives to outgoing connections."""
+
+
+class PaddleClusters:
+    def __init__(self, job: SmokeJob, launcher: Launcher, folder: Path, python: str) -> None:
+        self.folder = folder
+        self._job, self._launcher, self._python = job, launcher, python
+        self._start = time.monotonic()
+
+    def _spent_s(self) -> float:
+        """A last run still gets a second, so that there is a process to name."""
+        return max(0, min(time.monotonic() - self._start, self._job.timeout_s - 1))
+
+    def survey(self) -> None:
+        """Raises `CannotRunError` unless this Paddle, on this machine, can run the job."""
+        found = self._launcher.run(self.folder, [SURVEY], timeout_s=self._job.timeout_s)
+        check_survey(self._job, found[SURVEY], self._python)
+
+    def run(self, plan: Plan, on_progress: OnProgress | None = None) -> list[Any]:
+        """Fresh servers and trainers; returns what each trainer did."""
+        for _ in range(_ATTEMPTS - 1):
+            with contextlib.suppress(BarrierRaceError):
+                return self._attempt(plan, on_progress, may_retry=True)
+        return self._attempt(plan, on_progress, may_retry=False)
+
+    def _attempt(self, plan: Plan, on_progress: OnProgress | None, *, may_retry: bool) -> list[Any]:
+        for left in (*self.folder.glob("server-*"), *self.folder.glob("trainer-*")):
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
+        try:
+            write_input(self.folder, plan._replace(ports=_free_ports(len(plan.server_texts))))
+        except OSError as error:
+            raise cannot_run(f"Cannot write to the temporary folder: {error.strerror}.") from None
+        servers = [f"server {rank}" for rank in range(len(plan.server_texts))]
+        trainers = [f"trainer {rank}" for rank in range(plan.trainers)]
+        watch = Watch(self._job, self.folder, servers, trainers, may_retry=may_retry)
+
+        def progress(phase: str, done: int, total: int) -> None:
+            watch.note_activity()
+            if on_progress:
+                on_progress(phase, done, total)
+
+        results = self._launcher.run(
+            self.folder,
+            servers + trainers,
+            timeout_s=self._job.timeout_s,
+            spent_s=self._spent_s(),
+            wait_for=trainers,
+            on_progress=progress,
+            explain=cause_in,
+            watch=watch.poll,
+        )
+        if finding := watch.logged_failure():
+            raise ClusterError(finding)
+        return [results[role] for role in trainers]
+
+
+def _free_ports(count: int) -> tuple[int, ...]:
+    """Any would do in a private network; without one, they must be free here."""
+    ports = []
+    for port in random.SystemRandom().sample(_PORTS, len(_PORTS)):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            ports.append(port)
+        if len(ports) == count:
+            return tuple(ports)
+    return tuple(_PORTS[:count])  # this machine's own loopback is down
+
+
+@contextlib.contextmanager
+def paddle_clusters(job: SmokeJob) -> Iterator[PaddleClusters]:
+    """Paddle is being imported when this returns."""
+    python = find_paddle_python(job.paddle_python, purpose="The Paddle engine")
+    with scratch_folder() as folder, python.launcher(allow_open_ports=job.allow_open_ports) as launcher:
+        yield PaddleClusters(job, launcher, folder, python.executable)

@@ -1,25 +1,69 @@
-"""The launcher's entry, and the life of each role that it forks."""
+"""The launcher's entry, and the life of each role that it forks: for a smoke run, or for `doctor`."""
 
 import os
 import socket
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from psdesc._base.arguments import Cluster
 from psdesc._base.errors import cannot_run
 from psdesc._processes.launcher import serve
-from psdesc._processes.reporter import Reporter
-from psdesc._smoke.networks import op_network  # noqa: F401 (imported once, before the roles are forked)
-from psdesc._smoke.torch_engine.collectives import CHECKS
+from psdesc._processes.reporter import Reporter, RoleError
+from psdesc._smoke.networks.node import CPU
+from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import choose_device, describe, occupy
 from psdesc._smoke.torch_engine.links import ClusterLink, LocalLink
-from psdesc._smoke.torch_engine.orders import DEVICE_FILE, ClusterOrder, ServerOrder, read_order
+from psdesc._smoke.torch_engine.run import DEVICE_FILE, ClusterConfig, ServerConfig, read_config
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement, ranks_of
-from psdesc._smoke.torch_engine.tables.rows import CPU
-from psdesc._smoke.torch_engine.trainer.trial import Trial
+from psdesc._smoke.torch_engine.trainer.training_run import TrainingRun
+
+_ROWS, _GATHERS, _SIDE = 3, 2, 32
+
+
+def _check_gather(link: ClusterLink, device: torch.device, reporter: Reporter) -> dict[str, str]:
+    """Every trainer adds to some rows; the fan-in barrier makes each gather see what all of them added."""
+    reporter.phase("gathering sparse rows")
+    config: ServerConfig = read_config(reporter.folder, "server")
+    client = Client(config.document, Cluster(servers=link.servers, trainers=link.trainers), link)
+    table = client.table(0)
+    height, width = table.fea_dim, table.embedx_dim
+    ids = torch.linspace(0, height - 1, _ROWS).long()
+    rows = torch.arange(_ROWS * width, dtype=torch.float32).view(_ROWS, width)
+    for turn in range(1, _GATHERS + 1):
+        client.add_rows(table.id, ids, torch.zeros_like(rows), (rows * (link.rank + 1)).to(device))
+        found = client.gather_rows(table.id).get()
+        expected, order_of_ids = rows * turn * sum(range(link.trainers + 1)), found.ids.argsort()
+        if found.height != height or not found.ids[order_of_ids].equal(ids):
+            raise RoleError(f"gather {turn} gave the rows {found.ids.tolist()} of {found.height}")
+        if not found.values[order_of_ids].equal(expected):
+            raise RoleError(f"gather {turn} gave other values than the trainers had sent")
+    client.tell_servers("stop")
+    detail = f"{_ROWS} x {width} values of height {height} from {link.servers} servers, {_GATHERS} times"
+    return {"device": describe(device), "detail": detail}
+
+
+def _check_all_reduce(link: ClusterLink, device: torch.device, reporter: Reporter) -> dict[str, str]:
+    reporter.phase("summing across ranks")
+    tensors = [
+        torch.randn(_SIDE, _SIDE, generator=torch.Generator().manual_seed(r)) for r in range(link.trainers)
+    ]
+    total = link.all_reduce(tensors[link.rank].to(device))
+    if total.device != device or not total.cpu().allclose(torch.stack(tensors).sum(0), atol=1e-5):
+        raise RoleError("the all-reduce differs from the plain sum")
+    detail = f"{_SIDE} x {_SIDE} values on {link.trainers} ranks equal the plain sum, over {link.backend}"
+    return {"device": describe(device), "detail": detail}
+
+
+_CHECKS: dict[str, Callable[[ClusterLink, torch.device, Reporter], dict[str, str]]] = {
+    "gather": _check_gather,
+    "all-reduce": _check_all_reduce,
+}
+
 
 _SLACK_S = 60
 """The supervisor's deadline comes first, since it knows whom to blame."""
@@ -32,55 +76,57 @@ def main() -> None:
 
 
 def _play(reporter: Reporter) -> object:
-    order: ClusterOrder = read_order(reporter.folder, "cluster")
-    rank = order.roles.index(reporter.role)
-    device = choose_device(order.device, order.seat.local_rank if order.seat else rank)
+    config: ClusterConfig = read_config(reporter.folder, "cluster")
+    rank = config.roles.index(reporter.role)
+    device = choose_device(config.device, config.torchrun.local_rank if config.torchrun else rank)
     noted = reporter.folder / f"{DEVICE_FILE}.{rank}"
-    noted.write_text(describe(device) if rank < order.trainers else device.type)
+    noted.write_text(describe(device) if rank < config.trainers else device.type)
     noted.replace(reporter.folder / DEVICE_FILE)
-    if rank < order.trainers:
-        link = _join(order, rank, reporter, occupy(device))
+    if rank < config.trainers:
+        link = _join(config, rank, reporter, occupy(device))
         reporter.phase("starting its client")
-        result = _train(order, link, device, reporter)
+        result = _train(config, link, device, reporter)
     else:
         reporter.phase("building its tables")
-        server = _server(read_order(reporter.folder, "server"), rank - order.trainers, order.servers, device)
-        link = _join(order, rank, reporter, None)
+        server = _server(
+            read_config(reporter.folder, "server"), rank - config.trainers, config.servers, device
+        )
+        link = _join(config, rank, reporter, None)
         link.serve(server)
         result = None
     return link.share_result(result)
 
 
-def _train(order: ClusterOrder, link: ClusterLink, device: torch.device, reporter: Reporter) -> object:
-    if order.task in CHECKS:
-        return CHECKS[order.task](link, device, reporter)
+def _train(config: ClusterConfig, link: ClusterLink, device: torch.device, reporter: Reporter) -> object:
+    if config.task in _CHECKS:
+        return _CHECKS[config.task](link, device, reporter)
 
     def alone() -> LocalLink:
-        return LocalLink(_server(read_order(reporter.folder, "server"), 0, 1, device))
+        return LocalLink(_server(read_config(reporter.folder, "server"), 0, 1, device))
 
-    return Trial(read_order(reporter.folder, "trainer"), link, device, reporter, alone).run().to_json()
+    return TrainingRun(read_config(reporter.folder, "trainer"), link, device, reporter, alone).run().to_json()
 
 
-def _server(order: ServerOrder, process: int, processes: int, device: torch.device) -> Server:
-    if order.gpubox:
+def _server(config: ServerConfig, process: int, processes: int, device: torch.device) -> Server:
+    if config.gpubox:
         occupy(device)
-    ranks = ranks_of(process, processes, order.servers)
+    ranks = ranks_of(process, processes, config.servers)
     place = Placement(
-        order.servers, ranks, order.file_rank, order.seed, device if order.gpubox else CPU, order.gpubox
+        config.servers, ranks, config.file_rank, config.seed, device if config.gpubox else CPU, config.gpubox
     )
-    return Server(order.document, place)
+    return Server(config.document, place)
 
 
-def _join(order: ClusterOrder, rank: int, reporter: Reporter, gpu: str | None) -> ClusterLink:
+def _join(config: ClusterConfig, rank: int, reporter: Reporter, gpu: str | None) -> ClusterLink:
     reporter.phase("joining the cluster")
     if not dist.is_available() or not dist.is_gloo_available():
         raise cannot_run("This torch was built without `torch.distributed` or gloo.", fix="Install another.")
-    size, timeout = len(order.roles), timedelta(seconds=min(order.timeout_s, 2**20) + _SLACK_S)
+    size, timeout = len(config.roles), timedelta(seconds=min(config.timeout_s, 2**20) + _SLACK_S)
     reporter.waiting(True)
     stores: Any = dist  # its annotations do not export them
-    if order.seat:
+    if config.torchrun:
         store = stores.PrefixStore(
-            f"psdesc/{order.seat.run}", next(stores.rendezvous("env://", timeout=timeout))[0]
+            f"psdesc/{config.torchrun.run}", next(stores.rendezvous("env://", timeout=timeout))[0]
         )
     else:
         # The system picks every port, on loopback, and the processes find each other through a file.
@@ -91,9 +137,9 @@ def _join(order: ClusterOrder, rank: int, reporter: Reporter, gpu: str | None) -
     try:
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
     except RuntimeError as error:
-        if order.seat is None and "Cannot assign" not in str(error) and "find address" not in str(error):
+        if config.torchrun is None and "Cannot assign" not in str(error) and "find address" not in str(error):
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         fix = "Check that the network interface is up; between machines, name it in GLOO_SOCKET_IFNAME."
         raise cannot_run(f"The processes cannot connect to each other: {cause}.", fix=fix) from None
-    return ClusterLink(order.servers, order.trainers, reporter, gpu)
+    return ClusterLink(config.servers, config.trainers, reporter, gpu)

@@ -22,8 +22,7 @@ from psdesc._smoke.torch_engine.tables.base import (
     table_error,
 )
 from psdesc._smoke.torch_engine.tables.dense import DenseTable
-from psdesc._smoke.torch_engine.tables.geo import GeoTable
-from psdesc._smoke.torch_engine.tables.sparse import SparseTable
+from psdesc._smoke.torch_engine.tables.sparse import GeoTable, SparseTable
 
 Request = Sequence[Any]
 """An operation, a table's id (None for the server itself), and the arguments."""

@@ -12,9 +12,9 @@ from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
 from psdesc._smoke.torch_engine.tables.sparse import SparseTable
-from psdesc._smoke.torch_engine.trainer import checkpoints, movements
-from psdesc._smoke.torch_engine.trainer.course import Course
-from psdesc._smoke.torch_engine.trainer.worker import Worker, start_values
+from psdesc._smoke.torch_engine.trainer import movements
+from psdesc._smoke.torch_engine.trainer.program import PreparedProgram, start_values
+from psdesc._smoke.torch_engine.trainer.worker import Worker, load_checkpoint, save_checkpoint
 from tests.smoke.engine.jobs import BASES, assert_trains, generated
 from tests.support import run_json
 
@@ -71,7 +71,7 @@ def test_no_step_mixes_devices(case, monkeypatch):
     with LikeCuda() as mode:
         link = LocalLink(Server(files.server or files.fleet, place))
         client = Client(files.worker or files.fleet, job.cluster, link, gpubox=gpubox)
-        course = Course(job, 0, link, META)
+        course = PreparedProgram(job, 0, link, META)
         worker = Worker(job, client, [course], start_values(job, [course]), META)
         movements.probe(worker, course)
         before = worker.dense.held(course.trainer.dense)
@@ -80,7 +80,7 @@ def test_no_step_mixes_devices(case, monkeypatch):
         movements.in_training(worker, course, before, worker.dense.held(course.trainer.dense), keys)
         # Every row's server reads back as 1, which does not hold every key.
         monkeypatch.setattr(SparseTable, "_local_shards", lambda self, keys, servers: keys * 0)
-        checkpoints.load(worker, checkpoints.save(worker, settle=True))
+        load_checkpoint(worker, save_checkpoint(worker, settle=True))
     assert mode.on_device
     assert all(value.is_meta for value in worker.values.values())
     if gpubox:

@@ -12,14 +12,14 @@ from psdesc._catalog.optimizers import Optimizer
 from psdesc._checkpoint.parts import part_lines
 from psdesc._descriptors.reader import parse_document, read_descriptors
 from psdesc._job.sparse import SparseUse
+from psdesc._smoke.networks.start_values import signed
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.server import Server
-from psdesc._smoke.torch_engine.tables import dense_updates
 from psdesc._smoke.torch_engine.tables.base import Placement
-from psdesc._smoke.torch_engine.tables.rows import signed
-from psdesc._smoke.torch_engine.trainer import checkpoints
+from psdesc._smoke.torch_engine.tables.dense import ADAM_THREADS, DENSE_UPDATES, adam
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
+from psdesc._smoke.torch_engine.trainer.worker import read_checkpoint
 from tests.support import CORPUS
 
 TRACES = {file.stem: json.loads(file.read_text()) for file in sorted((CORPUS / "traces").glob("*.json"))}
@@ -98,10 +98,8 @@ def test_dense_traces_replay(trace, monkeypatch):
         queued = queued + torch.tensor(step["grad"])
         if "pow_count" in step:
             # The order in which Paddle's threads happened to run.
-            turns = [count - dense_updates.ADAM_THREADS * pushes for count in step["pow_count"]]
-            monkeypatch.setitem(
-                dense_updates.DENSE_UPDATES, "adam", functools.partial(dense_updates.adam, turns=turns)
-            )
+            turns = [count - ADAM_THREADS * pushes for count in step["pow_count"]]
+            monkeypatch.setitem(DENSE_UPDATES, "adam", functools.partial(adam, turns=turns))
         if step["flush"]:
             client.push_dense(table_id, queued)
             queued, pushes = 0, pushes + 1
@@ -144,7 +142,7 @@ def test_paddles_checkpoint_loads_to_its_recorded_values(servers):
     )
     server = Server(document, Placement(servers, range(servers), file_rank=0 if servers == 2 else None))
     client = Client(document, Cluster(servers=servers), LocalLink(server))
-    checkpoint = checkpoints.read(folder / "model")
+    checkpoint = read_checkpoint(folder / "model")
     client.tell_servers("load", checkpoint.folders, checkpoint.extras)
     rows, dense = pulled["sparse"]["0"], pulled["dense"]["1"]
     assert (

@@ -8,8 +8,8 @@ import zlib
 import torch
 
 from psdesc._program.program_desc import read_program
-from psdesc._smoke.network import Feed
 from psdesc._smoke.networks import build_network
+from psdesc._smoke.networks.network import Feed
 from tests.support import CORPUS
 
 RECORDINGS = {

@@ -6,7 +6,7 @@ import pytest
 
 import psdesc
 from psdesc._program.reader import read_model
-from psdesc._smoke.data.files import file_data
+from psdesc._smoke.data.batches import file_data
 from psdesc._smoke.networks import build_network
 from tests.smoke.networks.training import CPU, Trainer, served_tables
 from tests.support import CORPUS

@@ -3,7 +3,7 @@
 import torch
 
 from psdesc._program.tables import remote_lookups
-from psdesc._smoke.data.sizes import batch_size
+from psdesc._smoke.data.batches import batch_size
 from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.networks import build_network
 

@@ -12,15 +12,14 @@ import torch
 import psdesc
 from psdesc._api.smoke import prepare_job
 from psdesc._paddle.guest.plan import OWN_CHECKPOINT, SNAPSHOT
-from psdesc._smoke.paddle_engine.cluster import paddle_clusters
-from psdesc._smoke.paddle_engine.planning import plan_for
-from psdesc._smoke.paddle_engine.run import run_on_paddle
+from psdesc._smoke.paddle_engine.plan import plan_for
+from psdesc._smoke.paddle_engine.run import paddle_clusters, run_on_paddle
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.run import one_launcher, run_on_torch
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
-from psdesc._smoke.torch_engine.trainer import checkpoints
+from psdesc._smoke.torch_engine.trainer.worker import read_checkpoint
 from tests.smoke.engine.jobs import BASES, errors
 from tests.smoke.paddle_engine.runs import edited, on_paddle
 from tests.support import CORPUS, paddle_python, read_case
@@ -40,7 +39,7 @@ def pulled_by_torch(job, folder):
     """Every value of a checkpoint, as the torch engine's client gets it after a load."""
     server = Server(job.descriptors.server, Placement(2, range(2)))
     client = Client(job.descriptors.worker, job.cluster, LocalLink(server))
-    checkpoint = checkpoints.read(folder)
+    checkpoint = read_checkpoint(folder)
     client.tell_servers("load", checkpoint.folders, checkpoint.extras)
     pulled = {f"dense-{DENSE_TABLE}": client.pull_dense(DENSE_TABLE, DENSE_VALUES).get()[:DENSE_VALUES]}
     for table in SPARSE_TABLES:

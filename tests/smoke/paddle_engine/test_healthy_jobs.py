@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import psdesc
-from psdesc._smoke.paddle_engine.cluster import PaddleClusters
+from psdesc._smoke.paddle_engine.run import PaddleClusters
 from tests.smoke.engine.jobs import BASES, base
 from tests.smoke.paddle_engine.runs import STEPS, detail, edited, on_paddle, passed_checks
 from tests.support import CORPUS, paddle_python, read_case, run_process

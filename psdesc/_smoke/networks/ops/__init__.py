@@ -2,19 +2,13 @@
 
 from psdesc._smoke.networks.node import KERNELS
 from psdesc._smoke.networks.ops import (  # noqa: F401
-    activations,
     arithmetic,
-    click_statistics,
     control_flow,
     creation,
-    indexing,
     layers,
-    lookups,
-    losses,
-    recurrent,
-    reductions,
     sequences,
     shapes,
+    tables,
 )
 
 __all__ = ["KERNELS"]

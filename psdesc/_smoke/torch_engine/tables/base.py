@@ -15,8 +15,8 @@ from psdesc._catalog.update_rules import NUMBER_FORMAT
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import Table
 from psdesc._processes.reporter import RoleError
-from psdesc._smoke.torch_engine.tables.rows import CPU
-from psdesc._smoke.torch_engine.tables.sparse_updates import RowRule
+from psdesc._smoke.networks.node import CPU
+from psdesc._smoke.torch_engine.tables.rows import RowRule
 
 Files = dict[str, bytes]
 """The parts of one saved table, by name. They travel between processes, which may share no disk."""
@@ -73,7 +73,7 @@ def require_known_fields(document: Document) -> None:
         raise RoleError(
             f"its descriptor does not parse, as there is no field `{field.path}`",
             document.locate(field.path)._replace(line=field.line),
-            fix=suggest(field.path.rpartition(".")[2], field.known),
+            fix=suggest(field.name, field.known),
         )
 
 

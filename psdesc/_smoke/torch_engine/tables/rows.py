@@ -1,34 +1,20 @@
-"""Rows by key. A key is a uint64, held in an int64 tensor with the same bits."""
+"""Rows by key, and the rules that update many at once. A key is a uint64, held in an int64 tensor."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-CPU = torch.device("cpu")
-_MIXERS = (-4658895280553007687, -7723592293110705685)  # splitmix64's multipliers
-_GOLDEN = -7046029254386353131
-
-
-def signed(key: int) -> int:
-    return (key + 2**63) % 2**64 - 2**63
+from psdesc._base.wording import suggest
+from psdesc._catalog.update_rules import SPARSE_RULES
+from psdesc._descriptors.tables import SparseRule, Table
+from psdesc._processes.reporter import RoleError
+from psdesc._smoke.networks.node import CPU
 
 
 def key_mod(keys: Tensor, divisor: int) -> Tensor:
     """The remainder of the unsigned keys."""
     return keys.remainder(divisor).add_(keys < 0, alpha=2**64 % divisor).remainder_(divisor)
-
-
-def _mix(bits: Tensor) -> Tensor:
-    for shift, multiplier in zip((30, 27), _MIXERS, strict=True):
-        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * multiplier
-    return bits
-
-
-def keyed_uniform(keys: Tensor, width: int, seed: int) -> Tensor:
-    """Values in (-1, 1) that depend on the key and the seed alone, so on no order of arrival or sharding."""
-    bits = _mix(_mix(keys + signed(seed * _GOLDEN))[:, None] + torch.arange(1, width + 1) * _GOLDEN)
-    return (((bits >> 41) & (2**23 - 1)).float() + 0.5) / 2**22 - 1
 
 
 def positions_in(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,3 +78,76 @@ def _interleave(is_new: Tensor, new: Tensor, old: Tensor) -> Tensor:
     return (
         torch.empty(len(is_new), dtype=old.dtype).masked_scatter_(is_new, new).masked_scatter_(~is_new, old)
     )
+
+
+_LARGEST = torch.finfo(torch.float32).max
+_ADAGRAD_V2_EPSILON = 1e-8
+
+
+class RowRule:
+    def __init__(self, table: Table, rule: SparseRule) -> None:
+        if rule.kind is None or rule.values is None:
+            raise RoleError(
+                f"{table.label} names the rule `{rule.name}`, which is not registered",
+                rule.node.at("name"),
+                table=table.key,
+                fix=suggest(rule.name, SPARSE_RULES[table.dialect]),
+            )
+        self.kind, self.source, self.values = rule.kind, rule, rule.values.message
+        bounds = list(self.values.weight_bounds) or [-_LARGEST, _LARGEST]
+        if len(bounds) < 2:
+            raise RoleError(
+                f"`weight_bounds` of {table.label} has one value, and two are read",
+                rule.values.at("weight_bounds", 0),
+                table=table.key,
+                fix="Give a lower and an upper bound, or neither.",
+            )
+        self.lowest, self.highest = bounds[:2]
+
+    def start_weights(self, uniform: Tensor) -> Tensor:
+        return self.clip(uniform * self.values.initial_range)
+
+    def start_state(self, name: str) -> float:
+        powers = {"beta1_pow": "beta1_decay_rate", "beta2_pow": "beta2_decay_rate"}
+        return float(getattr(self.values, powers[name])) if name in powers else 0.0
+
+    def clip(self, weights: Tensor) -> Tensor:
+        """As Paddle compares: NaN becomes the lower bound, and reversed bounds pin a weight to either."""
+        inside = torch.where(weights <= self.highest, weights, self.highest)
+        return torch.where(weights >= self.lowest, inside, self.lowest)
+
+    def update(
+        self, weights: Tensor, state: dict[str, Tensor], gradient: Tensor, show: Tensor | None
+    ) -> None:
+        """`show` divides the gradient of the AdaGrad family."""
+        if self.kind.block == "naive":
+            step = gradient
+        elif self.kind.block == "adam":
+            step = self._adam(state, gradient)
+        else:
+            step = self._adagrad(state["g2sum"], gradient if show is None else gradient / show)
+        weights.copy_(self.clip(weights - self.values.learning_rate * step))
+
+    def _adagrad(self, total: Tensor, gradient: Tensor) -> Tensor:
+        squares = gradient * gradient
+        if self.kind.formula != "std_adagrad":
+            squares = squares.mean(1, keepdim=True)
+        if self.kind.formula == "adagrad_v2":
+            return gradient / (total.add_(squares).sqrt() + _ADAGRAD_V2_EPSILON)
+        start = self.values.initial_g2sum
+        step: Tensor = gradient * (start / (start + total)).sqrt()
+        total.add_(squares)
+        return step
+
+    def _adam(self, state: dict[str, Tensor], gradient: Tensor) -> Tensor:
+        beta1, beta2 = self.values.beta1_decay_rate, self.values.beta2_decay_rate
+        first = torch.add(state["moment1"] * beta1, gradient, alpha=1 - beta1)
+        second = torch.addcmul(state["moment2"] * beta2, gradient, gradient, value=1 - beta2)
+        correction = (1 - state["beta2_pow"]).sqrt() / (1 - state["beta1_pow"])
+        shared = self.kind.formula == "shared_adam"
+        state["moment1"].copy_(first.mean(1, keepdim=True) if shared else first)
+        state["moment2"].copy_(second.mean(1, keepdim=True) if shared else second)
+        state["beta1_pow"].mul_(beta1)
+        state["beta2_pow"].mul_(beta2)
+        step: Tensor = correction * first / (second.sqrt() + self.values.ada_epsilon)
+        return step

@@ -1,4 +1,4 @@
-"""A sparse table: rows that a first push creates, with their statistics and optimizer state."""
+"""Tables of rows: a sparse one applies update rules to gradients, and a geo one only adds differences."""
 
 import copy
 import io
@@ -15,6 +15,7 @@ from psdesc._checkpoint.folder import table_folder
 from psdesc._checkpoint.layout import row_widths
 from psdesc._checkpoint.parts import Row, part_name, read_sparse, write_sparse
 from psdesc._descriptors.tables import Table
+from psdesc._smoke.networks.start_values import keyed_uniform, signed
 from psdesc._smoke.torch_engine.tables.base import (
     Extra,
     Files,
@@ -24,14 +25,15 @@ from psdesc._smoke.torch_engine.tables.base import (
     build_accessor,
     saved_lines,
 )
-from psdesc._smoke.torch_engine.tables.rows import RowStore, key_mod, keyed_uniform, signed
-from psdesc._smoke.torch_engine.tables.sparse_updates import RowRule
+from psdesc._smoke.torch_engine.tables.rows import RowRule, RowStore, key_mod
 
 _HAS_EMBEDX, _SERVER = -2, -1
 """Two columns of our own follow Paddle's. A row holds its embedx from the start, hidden until it is due."""
 
 
 class SparseTable(ServerTable):
+    """A first push creates a row, with its statistics and optimizer state."""
+
     def __init__(self, table: Table, place: Placement) -> None:
         super().__init__(table, place)
         rules, layout = build_accessor(table), table.row_layout
@@ -220,10 +222,8 @@ class SparseTable(ServerTable):
             for width, saved in by_width.items():
                 keys = torch.tensor(list(saved))
                 rows = self._new_rows(keys, torch.full_like(keys, rank))
-                rows[:, :width], rows[:, _HAS_EMBEDX] = (
-                    torch.tensor(list(saved.values())),
-                    width == self.width,
-                )
+                rows[:, :width] = torch.tensor(list(saved.values()))
+                rows[:, _HAS_EMBEDX] = width == self.width
                 self.store.write(keys, rows)
         for extra in extras:
             slots = self.store.find(extra["keys"])
@@ -240,3 +240,62 @@ class SparseTable(ServerTable):
             )
             fix = "Keep the accessor, `embedx_dim` and rules that the checkpoint was saved with."
             raise self.error(cause, "accessor", fix=fix)
+
+
+class GeoTable(ServerTable):
+    """It remembers which rows each trainer has yet to see."""
+
+    def __init__(self, table: Table, place: Placement) -> None:
+        super().__init__(table, place)
+        self.common = table.node.message.common
+        if not self.common.dims:
+            raise self.error(f"{table.label} has no `dims` to take its width from", "common.dims")
+        self.width = int(self.common.dims[0])
+        self.store = RowStore(self.width + 1)
+        """The last column is the `clock` of the row's latest change."""
+        self.clock = 0
+        self.gathered_at: dict[int, int] = {}
+
+    def add_rows(self, keys: Tensor, start: Tensor, change: Tensor) -> None:
+        """Paddle uploads all rows at the start; here a row's start value comes with its changes."""
+        self._check_width(change)
+        self.clock += 1
+        slots = self.store.find_or_add(keys, lambda absent: self._stamped(start[absent]))
+        self.store.rows[slots] = self._stamped(self.store.rows[slots, :-1] + change.cpu())
+
+    def _stamped(self, rows: Tensor) -> Tensor:
+        return torch.cat([rows.cpu(), torch.full([len(rows), 1], float(self.clock))], dim=1)
+
+    def _check_width(self, rows: Tensor) -> None:
+        if rows.shape[1] != self.width:
+            cause = (
+                f"{self.table.label} has rows of {self.width} floats, and was sent rows of {rows.shape[1]}"
+            )
+            raise self.error(cause, "common.dims", 0, f"Set it to {rows.shape[1]}.")
+
+    def read_rows(self, keys: Tensor, start: Tensor) -> Tensor:
+        self._check_width(start)
+        return torch.where(self.store.find(keys)[:, None] > 0, self.store.read(keys)[:, :-1], start)
+
+    def gather_rows(self, trainer: int) -> list[object]:
+        """The ids, the table's height and the values of the rows that changed since this trainer asked."""
+        if trainer >= self.common.trainer_num:
+            cause = (
+                f"trainer {trainer} asked for the changed rows of {self.table.label}, which keeps track of "
+                f"{self.common.trainer_num} trainer(s)"
+            )
+            raise self.error(cause, "common.trainer_num", fix="Set it to the number of trainers.")
+        changed = self.store.rows[self.store.slots, -1] > self.gathered_at.get(trainer, 0)
+        self.gathered_at[trainer] = self.clock
+        values = self.store.rows[self.store.slots[changed], :-1]
+        return [self.store.keys[changed], self.common.table_num, values]
+
+    def save(self, *, settle: bool) -> tuple[Files, Extra]:
+        return {}, {"keys": self.store.keys, "rows": self.store.rows[self.store.slots, :-1]}
+
+    def load(self, files: Files, extras: list[Extra]) -> None:
+        ranks = self.place.ranks
+        for extra in extras:
+            servers = key_mod(extra["keys"], self.place.servers)
+            mine = (servers >= ranks.start) & (servers < ranks.stop)
+            self.add_rows(extra["keys"][mine], extra["rows"][mine], torch.zeros_like(extra["rows"][mine]))

@@ -26,14 +26,14 @@ class Dense:
 
     def __init__(self, client: Client, values: dict[str, Tensor], trainers: Sequence[Trainer]) -> None:
         self.client, self.values, self.trainers = client, values, trainers
-        self.homes = list(dict.fromkeys(home for trainer in trainers for home in trainer.dense))
+        self.uses = list(dict.fromkeys(use for trainer in trainers for use in trainer.dense))
         self._steps = 0
 
     def start(self) -> None:
         """The first trainer's values replace the servers', and then the other trainers'."""
-        for home in self.homes if self.client.link.rank == 0 else ():
-            self.client.set_dense(_id(home), self.flat(home))
-        self._pull(self.homes)
+        for use in self.uses if self.client.link.rank == 0 else ():
+            self.client.set_dense(_id(use), self.flat(use))
+        self._pull(self.uses)
 
     def begin_pass(self, trainer: Trainer) -> None:
         self._steps = 0
@@ -64,17 +64,17 @@ class Dense:
         if self._steps >= trainer.pull_period:
             self._pull(trainer.pulls)
 
-    def held(self, homes: Sequence[DenseUse]) -> list[Tensor]:
+    def held(self, uses: Sequence[DenseUse]) -> list[Tensor]:
         """The true values, on the CPU."""
-        return [pending.get().cpu() for pending in self._request(homes)]
+        return [pending.get().cpu() for pending in self._request(uses)]
 
-    def copy(self, home: DenseUse) -> Tensor:
+    def copy(self, use: DenseUse) -> Tensor:
         """What this trainer takes the true values to be."""
-        return self.flat(home)
+        return self.flat(use)
 
     def state(self) -> dict[str, Any]:
         """What no server holds."""
-        served = {name for home in self.homes if home.table_id is not None for name in home.names}
+        served = {name for use in self.uses if use.table_id is not None for name in use.names}
         return {name: value.detach().clone() for name, value in self.values.items() if name not in served}
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -82,7 +82,7 @@ class Dense:
         for name, value in self.values.items():
             if name in state and state[name].shape == value.shape:
                 value.detach().copy_(state[name])
-        self._pull([home for home in self.homes if home.table_id is not None])
+        self._pull([use for use in self.uses if use.table_id is not None])
 
     def flat(self, use: DenseUse) -> Tensor:
         return torch.cat([self.values[name].detach().flatten().float() for name in use.names])
@@ -136,7 +136,7 @@ class _Optimized(Dense):
     ) -> None:
         super().__init__(client, values, trainers)
         self.optimizer = optimizer
-        self._own = [{"moments": torch.stack([torch.zeros_like(self.flat(h))] * STATES)} for h in self.homes]
+        self._own = [{"moments": torch.stack([torch.zeros_like(self.flat(h))] * STATES)} for h in self.uses]
         self._updates = 0
 
     def _descend(self, use: DenseUse, gradient: Tensor) -> Tensor:
@@ -144,8 +144,8 @@ class _Optimized(Dense):
         descend(self.optimizer, self._updates, weights, self._own_of(use)["moments"], gradient)
         return weights
 
-    def _own_of(self, home: DenseUse) -> dict[str, Tensor]:
-        return self._own[self.homes.index(home)]
+    def _own_of(self, use: DenseUse) -> dict[str, Tensor]:
+        return self._own[self.uses.index(use)]
 
     def begin_pass(self, trainer: Trainer) -> None:
         """Nothing pulls in these modes."""
@@ -177,8 +177,8 @@ class ReplicatedDense(_Optimized):
             mean = self.client.all_reduce(self._flat_gradient(use, gradients) * self.client.share)
             self._assign(use, self._descend(use, mean))
 
-    def held(self, homes: Sequence[DenseUse]) -> list[Tensor]:
-        first: list[Tensor] = self.client.all_gather([self.flat(home).cpu() for home in homes])[0]
+    def held(self, uses: Sequence[DenseUse]) -> list[Tensor]:
+        first: list[Tensor] = self.client.all_gather([self.flat(use).cpu() for use in uses])[0]
         return first
 
 
@@ -200,8 +200,8 @@ class GeoDense(_Optimized):
             own["ahead"] = ahead * (1 - self.client.share)
         self._pull(trainer.dense)
 
-    def copy(self, home: DenseUse) -> Tensor:
-        return self.flat(home) - self._own_of(home).get("ahead", 0)
+    def copy(self, use: DenseUse) -> Tensor:
+        return self.flat(use) - self._own_of(use).get("ahead", 0)
 
     def _assign(self, use: DenseUse, flat: Tensor) -> None:
         own = self._own_of(use)

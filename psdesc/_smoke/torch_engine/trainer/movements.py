@@ -9,10 +9,9 @@ from torch import Tensor
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
 from psdesc._job.sparse import SparseUse
 from psdesc._job.trainer import DenseUse
-from psdesc._smoke.observations import Movement, Part
-from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, judge_pinning, pinning_bounds
-from psdesc._smoke.torch_engine.tables.rows import keyed_uniform
-from psdesc._smoke.torch_engine.trainer.course import Course
+from psdesc._smoke.networks.start_values import keyed_uniform
+from psdesc._smoke.observations import CLICKED, ONLY_SHOWN, Movement, Part, judge_pinning, pinning_bounds
+from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
 from psdesc._smoke.torch_engine.trainer.worker import Records, Worker
 
 _PROBE_KEYS = 32
@@ -20,33 +19,33 @@ _PROBE_WEIGHT, _PROBE_PUSHES = 0.1875, 8
 """A step that momentum has not made large enough to change such a float32 by then counts as none."""
 
 
-def probe_start(course: Course, start: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def probe_start(prepared: PreparedProgram, start: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """All weights alike, so that what rounding swallows depends on the rule alone."""
-    weights = (name for name in course.trained if name in start and not name.endswith(DATA_NORM_SUFFIXES))
+    weights = (name for name in prepared.trained if name in start and not name.endswith(DATA_NORM_SUFFIXES))
     return {**start, **{name: torch.full_like(start[name], _PROBE_WEIGHT) for name in weights}}
 
 
-def probe(worker: Worker, course: Course) -> list[Movement]:
+def probe(worker: Worker, prepared: PreparedProgram) -> list[Movement]:
     """Send a known gradient the way that training does, through a fresh worker: it has no momentum yet."""
-    worker.begin_pass(course)
-    trainer, generator = course.trainer, torch.Generator().manual_seed(0)
+    worker.begin_pass(prepared)
+    trainer, generator = prepared.trainer, torch.Generator().manual_seed(0)
     gradients, directions = {}, {}
-    for name in (name for name in course.trained if name in worker.values):
+    for name in (name for name in prepared.trained if name in worker.values):
         value = worker.values[name].detach()
         signs = (torch.randint(2, value.shape, generator=generator) * 2 - 1).to(value.device)
         summed = worker.dense.sums_statistics and name.endswith(DATA_NORM_SUFFIXES)
-        gradients[name] = value.abs().clamp(min=1) * (course.batch_size if summed else signs)
+        gradients[name] = value.abs().clamp(min=1) * (prepared.batch_size if summed else signs)
         directions[name] = (gradients[name] if summed else -gradients[name]).sign().flatten().cpu()
-    records = _known_records(worker, course)
-    _make_popular(worker, course, records)
+    records = _known_records(worker, prepared)
+    _make_popular(worker, prepared, records)
     keys = {name: pushed[0] for name, pushed in records.items()}
-    dense_before, rows_before = worker.dense.held(trainer.dense), held_rows(worker, course, keys)
+    dense_before, rows_before = worker.dense.held(trainer.dense), held_rows(worker, prepared, keys)
     for push in range(_PROBE_PUSHES):
-        worker.apply(course, gradients, {} if push else records)
-    dense_after, rows_after = worker.dense.held(trainer.dense), held_rows(worker, course, keys)
-    movements = list(_homeless(worker, course))
-    for home, before, after in zip(trainer.dense, dense_before, dense_after, strict=True):
-        movements += _dense_slices(worker, course, home, after - before, directions)
+        worker.apply(prepared, gradients, {} if push else records)
+    dense_after, rows_after = worker.dense.held(trainer.dense), held_rows(worker, prepared, keys)
+    movements = list(_in_no_table(worker, prepared))
+    for use, before, after in zip(trainer.dense, dense_before, dense_after, strict=True):
+        movements += _dense_slices(worker, prepared, use, after - before, directions)
     for name, (_, pushed) in records.items():
         movements += _sparse_parts(
             worker, trainer.sparse[name], name, rows_before[name], rows_after[name], pushed
@@ -75,12 +74,12 @@ def _sparse_parts(
         yield judge_pinning(movement, pinned)
 
 
-def _known_records(worker: Worker, course: Course) -> Records:
+def _known_records(worker: Worker, prepared: PreparedProgram) -> Records:
     records = {}
-    for name in course.trained_tables:
-        use, keys = course.trainer.sparse[name], torch.arange(1, _PROBE_KEYS + 1)
+    for name in prepared.trained_tables:
+        use, keys = prepared.trainer.sparse[name], torch.arange(1, _PROBE_KEYS + 1)
         if use.local:
-            keys = keys[: max(1, course.program.variables[name].shape[0])] - 1
+            keys = keys[: max(1, prepared.program.variables[name].shape[0])] - 1
         signs = keyed_uniform(keys, worker.tables[name].width - use.counters, seed=-1).sign()
         records[name] = (
             keys,
@@ -89,10 +88,10 @@ def _known_records(worker: Worker, course: Course) -> Records:
     return records
 
 
-def _make_popular(worker: Worker, course: Course, records: Records) -> None:
+def _make_popular(worker: Worker, prepared: PreparedProgram, records: Records) -> None:
     """A row's first push creates it, and its embedx only if the id has been seen enough."""
     for name, (keys, known) in records.items():
-        use = course.trainer.sparse[name]
+        use = prepared.trainer.sparse[name]
         if not use.local and not use.withheld:
             popular = torch.zeros_like(known)
             popular[:, 1], popular[:, 2] = CLICKED if use.counts_by_gradient or use.click else ONLY_SHOWN
@@ -102,8 +101,8 @@ def _make_popular(worker: Worker, course: Course, records: Records) -> None:
     worker.client.flush()
 
 
-def held_rows(worker: Worker, course: Course, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    later = {name: worker.tables[name].held(course.trainer.sparse[name], keys[name]) for name in keys}
+def held_rows(worker: Worker, prepared: PreparedProgram, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    later = {name: worker.tables[name].held(prepared.trainer.sparse[name], keys[name]) for name in keys}
     worker.client.flush()
     return {name: rows() for name, rows in later.items()}
 
@@ -112,42 +111,42 @@ def _label(name: str, part: Part) -> str:
     return f"the {'embed_w' if part == 'embed' else part} of `{name}`"
 
 
-def _homeless(worker: Worker, course: Course) -> Iterator[Movement]:
-    housed = {name for home in course.trainer.dense for name in home.names}
-    for name in course.trained:
-        if name in worker.values and name not in housed and (size := worker.values[name].numel()):
+def _in_no_table(worker: Worker, prepared: PreparedProgram) -> Iterator[Movement]:
+    held = {name for use in prepared.trainer.dense for name in use.names}
+    for name in prepared.trained:
+        if name in worker.values and name not in held and (size := worker.values[name].numel()):
             cause = "no dense table that this program pushes holds it"
             yield Movement(
                 label=f"`{name}`", table_id=None, part="dense", values=size, still=size, cause=cause
             )
 
 
-def _spans(worker: Worker, home: DenseUse) -> Iterator[tuple[str, int, int]]:
-    sizes = worker.dense.sizes(home)
-    for name, size, end in zip(home.names, sizes, accumulate(sizes), strict=True):
+def _spans(worker: Worker, use: DenseUse) -> Iterator[tuple[str, int, int]]:
+    sizes = worker.dense.sizes(use)
+    for name, size, end in zip(use.names, sizes, accumulate(sizes), strict=True):
         yield name, end - size, end
 
 
-def _misrouting(course: Course, home: DenseUse) -> str | None:
-    pushed = [use.names for use in course.trainer.pushes if use.table_id == home.table_id]
+def _misrouting(prepared: PreparedProgram, use: DenseUse) -> str | None:
+    pushed = [use.names for use in prepared.trainer.pushes if use.table_id == use.table_id]
     if not pushed:
-        return course.trainer.withheld or "the TrainerDesc does not push this table"
-    return None if pushed[0] == home.names else "`dense_grad_name` does not pair up with the variables"
+        return prepared.trainer.withheld or "the TrainerDesc does not push this table"
+    return None if pushed[0] == use.names else "`dense_grad_name` does not pair up with the variables"
 
 
 def _dense_slices(
-    worker: Worker, course: Course, home: DenseUse, moved: Tensor, directions: Mapping[str, Tensor]
+    worker: Worker, prepared: PreparedProgram, use: DenseUse, moved: Tensor, directions: Mapping[str, Tensor]
 ) -> Iterator[Movement]:
-    client, cause = worker.client, _misrouting(course, home)
-    served = home.table_id is not None
-    block = len(moved) if home.table_id is None else client.block(client.table(home.table_id), len(moved))
-    for name, start, end in _spans(worker, home):
+    client, cause = worker.client, _misrouting(prepared, use)
+    served = use.table_id is not None
+    block = len(moved) if use.table_id is None else client.block(client.table(use.table_id), len(moved))
+    for name, start, end in _spans(worker, use):
         for server in range(start // block, (end - 1) // block + 1) if name in directions else ():
             first, last = max(start, server * block), min(end, (server + 1) * block)
             along = moved[first:last] * directions[name][first - start : last - start]
             yield Movement(
                 label=f"`{name}` on server {server}" if served else f"`{name}`",
-                table_id=home.table_id,
+                table_id=use.table_id,
                 part="dense",
                 values=last - first,
                 evidence="training" if cause else "probe",
@@ -158,7 +157,11 @@ def _dense_slices(
 
 
 def in_training(
-    worker: Worker, course: Course, before: list[Tensor], after: list[Tensor], keys: Mapping[str, Tensor]
+    worker: Worker,
+    prepared: PreparedProgram,
+    before: list[Tensor],
+    after: list[Tensor],
+    keys: Mapping[str, Tensor],
 ) -> tuple[list[Movement], list[Movement]]:
     """The tables that stood still in spite of a gradient, and the parts that the pass never reached."""
     gathered = worker.client.all_gather(sorted(worker.with_gradient))
@@ -171,16 +174,16 @@ def in_training(
         return Movement(label=label, table_id=table_id, part=part, values=size, still=size, cause=cause)
 
     too_small = "its steps are too small to change a float32"
-    for home, old, new in zip(course.trainer.dense, before, after, strict=True):
-        frozen = old.equal(new) and any((name, "dense") in with_gradient for name in home.names)
-        for name, start, end in _spans(worker, home):
+    for dense, old, new in zip(prepared.trainer.dense, before, after, strict=True):
+        frozen = old.equal(new) and any((name, "dense") in with_gradient for name in dense.names)
+        for name, start, end in _spans(worker, dense):
             # A running sum rests where its decay equals what a batch adds.
-            weight = name in course.trained and not name.endswith(DATA_NORM_SUFFIXES)
+            weight = name in prepared.trained and not name.endswith(DATA_NORM_SUFFIXES)
             if weight and start < end and old[start:end].equal(new[start:end]):
-                entry = resting(name, f"`{name}`", home.table_id, "dense", end - start, too_small)
-                (stuck if frozen and not course.trainer.tags else unreached).append(entry)
-    for name in course.trained_tables:
-        table, use = worker.tables[name], course.trainer.sparse[name]
+                entry = resting(name, f"`{name}`", dense.table_id, "dense", end - start, too_small)
+                (stuck if frozen and not prepared.trainer.tags else unreached).append(entry)
+    for name in prepared.trained_tables:
+        table, use = worker.tables[name], prepared.trainer.sparse[name]
         later = table.fetch(use, keys[name], start=True), table.fetch(use, keys[name])
         worker.client.flush()
         for part, columns in table.parts(use).items():

@@ -1,4 +1,4 @@
-"""Embeddings, from a local weight or from a served table."""
+"""Operators that reach tables: lookups, and `cvm` and `data_norm`, whose backward passes carry statistics."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,9 @@ from torch import Tensor
 from psdesc._catalog.ops import LOOKUPS, PULL_SPARSE_OPS
 from psdesc._program.graph import Op
 from psdesc._program.model import Lookup
+from psdesc._program.statistics_ops import cvm, data_norm
 from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, Node, Scope, Step, kernel
+from psdesc._smoke.networks.ops.sequences import sequence_of_rows
 
 
 def padding_id(op: Op) -> int | None:
@@ -24,13 +26,15 @@ def shaped(rows: Tensor, ids: Tensor, padding: int | None, keeps_last_axis: bool
     return rows if len(leading) == 1 else rows.view(*leading, rows.shape[1])
 
 
+def require_rows(ids: Tensor, rows: int, table: str) -> None:
+    """On a GPU an id out of range would be an assertion that ends the process without naming anything."""
+    if not ids.is_meta and (outside := (ids < 0) | (ids >= rows)).any():
+        raise IndexError(f"the id {int(ids[outside][0]) % 2**64} is past the {rows} rows of {table}")
+
+
 def local_rows(weight: Tensor, ids: Tensor, table: str) -> Tensor:
     flat = ids.reshape(-1).long()
-    # On a GPU an id out of range would be an assertion that ends the process without naming anything.
-    if not flat.is_meta and (outside := (flat < 0) | (flat >= len(weight))).any():
-        raise IndexError(
-            f"the id {int(flat[outside][0]) % 2**64} is past the {len(weight)} rows of `{table}`"
-        )
+    require_rows(flat, len(weight), f"`{table}`")
     return torch.embedding(weight, flat)
 
 
@@ -72,3 +76,27 @@ def served_lookups(nodes: Sequence[Node]) -> Step:
             scope[lookup.output] = shaped(rows, ids, padding, keeps)
 
     return step
+
+
+@kernel("cvm")
+def _cvm(node: Node) -> Step:
+    keep = bool(node.attr("use_cvm", True))
+
+    def per_sequence(x: Tensor, show_click: Tensor, lengths: Tensor) -> Tensor:
+        same = len(show_click) == len(x)
+        return cvm(x, show_click if same else show_click[sequence_of_rows(lengths, len(x))], keep)
+
+    if node.is_ragged("X"):
+        return node.call(per_sequence, "X", "CVM", node.lengths("X"), out="Y", like="X")
+    return node.call(lambda x, show_click: cvm(x, show_click, keep), "X", "CVM", out="Y", like="X")
+
+
+@kernel("data_norm")
+def _data_norm(node: Node) -> Step:
+    epsilon, slot_width = node.attr("epsilon", 1e-4), node.attr("slot_dim", -1)
+    inputs = ["X", "BatchSize", "BatchSum", "BatchSquareSum"]
+    if node.attr("enable_scale_and_shift"):
+        inputs += ["scale_w", "bias"]
+    return node.call(
+        lambda *tensors: data_norm(*tensors, epsilon=epsilon, slot_width=slot_width), *inputs, out="Y"
+    )

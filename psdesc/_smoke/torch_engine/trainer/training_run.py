@@ -18,10 +18,17 @@ from psdesc._smoke.observations import Comparison, Observations
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe, use_threads
 from psdesc._smoke.torch_engine.links import Link
-from psdesc._smoke.torch_engine.trainer import checkpoints, movements
-from psdesc._smoke.torch_engine.trainer.course import Course, assumptions
+from psdesc._smoke.torch_engine.trainer import movements
+from psdesc._smoke.torch_engine.trainer.program import PreparedProgram, assumptions, start_values
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
-from psdesc._smoke.torch_engine.trainer.worker import Worker, start_values
+from psdesc._smoke.torch_engine.trainer.worker import (
+    NO_CHECKPOINT,
+    Worker,
+    load_checkpoint,
+    read_checkpoint,
+    save_checkpoint,
+    write_checkpoint,
+)
 
 Parameters = dict[str, tuple[int | None, Tensor]]
 """By label, the table's id and the values, on the CPU."""
@@ -36,7 +43,7 @@ _CHECKPOINT_VALUES = 10_000_000
 _PROGRESS_REPORTS = 50
 
 
-class Trial:
+class TrainingRun:
     def __init__(
         self, job: SmokeJob, link: Link, device: torch.device, reporter: Reporter, alone: Callable[[], Link]
     ) -> None:
@@ -45,11 +52,11 @@ class Trial:
         self.client = self._connect(link)
         self.steps = job.steps or DEFAULT_STEPS
         reporter.phase("preparing the program")
-        self.courses = [Course(job, i, link, device) for i in range(len(job.model.programs))]
-        self.start = start_values(job, self.courses)
+        self.programs = [PreparedProgram(job, i, link, device) for i in range(len(job.model.programs))]
+        self.start = start_values(job, self.programs)
         use_threads(job.batch_size * sum(value.numel() for value in self.start.values()), link.trainers)
         self.keys: list[dict[str, Tensor]] = []
-        """For each course, what the trainers look up in each table."""
+        """For each program, what the trainers look up in each table."""
         self.seen = Observations(
             device=describe(device),
             processes=(link.servers, link.trainers),
@@ -57,7 +64,7 @@ class Trial:
             loss_before=0.0,
             loss_after=0.0,
             pass_starts=[],
-            assumptions=[text for course in self.courses for text in assumptions(course.trainer)],
+            assumptions=[text for prepared in self.programs for text in assumptions(prepared.trainer)],
         )
         self._examples, self._seconds = 0, 0.0
 
@@ -68,33 +75,33 @@ class Trial:
         return Client(document, self.job.cluster, link, gpubox=descriptors.mode == "gpubox")
 
     def _worker(self, client: Client | None = None) -> Worker:
-        return Worker(self.job, client or self.client, self.courses, self.start, self.device)
+        return Worker(self.job, client or self.client, self.programs, self.start, self.device)
 
     def run(self) -> Observations:
         """The first trainer's result stands for all."""
         job, seen, first = self.job, self.seen, self.client.link.rank == 0
-        for course in self.courses:
+        for prepared in self.programs:
             self.reporter.phase("starting the tables")
-            start = movements.probe_start(course, self.start)
-            worker = Worker(job, self.client, self.courses, start, self.device)
+            start = movements.probe_start(prepared, self.start)
+            worker = Worker(job, self.client, self.programs, start, self.device)
             self.reporter.phase("pushing a known gradient")
-            seen.movements += movements.probe(worker, course)
+            seen.movements += movements.probe(worker, prepared)
         worker = self._worker()
         if job.load:
             self.reporter.phase("loading the checkpoint")
-            checkpoints.load(worker, checkpoints.read(job.load) if first else checkpoints.NOTHING)
-        for course in self.courses:
-            self._train(worker, course)
+            load_checkpoint(worker, read_checkpoint(job.load) if first else NO_CHECKPOINT)
+        for prepared in self.programs:
+            self._train(worker, prepared)
         seen.examples_per_s = self._examples / self._seconds
         seen.used_tables = sorted(
-            {use.table_id for course in self.courses for use in course.trainer.sparse.values()}
-            | {home.table_id for home in worker.dense.homes if home.table_id is not None}
+            {use.table_id for prepared in self.programs for use in prepared.trainer.sparse.values()}
+            | {use.table_id for use in worker.dense.uses if use.table_id is not None}
         )
         if job.save:
             self.reporter.phase("saving the checkpoint")
-            checkpoint = checkpoints.save(worker)
+            checkpoint = save_checkpoint(worker)
             if first:
-                checkpoints.write(checkpoint, job.save)
+                write_checkpoint(checkpoint, job.save)
         if reason := self.client.all_gather(self._why_no_checkpoints())[0]:
             seen.skipped |= {"save-load": reason, "resume": reason}
         else:
@@ -109,18 +116,18 @@ class Trial:
             return f"the model has more than {_CHECKPOINT_VALUES:,} dense values"
         return None
 
-    def _train(self, worker: Worker, course: Course) -> None:
-        seen, homes = self.seen, course.trainer.dense
-        worker.begin_pass(course)
+    def _train(self, worker: Worker, prepared: PreparedProgram) -> None:
+        seen, uses = self.seen, prepared.trainer.dense
+        worker.begin_pass(prepared)
         seen.pass_starts.append(len(seen.losses))
-        dense_before = worker.dense.held(homes)
+        dense_before = worker.dense.held(uses)
         start = {name: value.detach().clone() for name, value in worker.values.items()}
-        weights = {n: start[n] for n in course.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
+        weights = {n: start[n] for n in prepared.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
         for attempt in range(1 if self.job.steps else _ATTEMPTS):
-            losses = self._take_steps(worker, course, attempt * self.steps)
+            losses = self._take_steps(worker, prepared, attempt * self.steps)
             self.reporter.phase("measuring")
-            worker.dense.end_pass(course.trainer)
-            (before, _), (after, keys) = worker.evaluate(course, weights), worker.evaluate(course)
+            worker.dense.end_pass(prepared.trainer)
+            (before, _), (after, keys) = worker.evaluate(prepared, weights), worker.evaluate(prepared)
             gathered = self.client.all_gather([[before, after, *losses], keys])
             before, after, *curve = (
                 sum(x) / len(x) for x in zip(*(each for each, _ in gathered), strict=True)
@@ -131,18 +138,18 @@ class Trial:
         seen.loss_before, seen.loss_after = seen.loss_before + before, seen.loss_after + after
         keys = {name: torch.cat([each[name] for _, each in gathered]).unique() for name in keys}
         self.keys.append(keys)
-        dense_after, rows = worker.dense.held(homes), movements.held_rows(worker, course, keys)
-        stuck, unreached = movements.in_training(worker, course, dense_before, dense_after, keys)
+        dense_after, rows = worker.dense.held(uses), movements.held_rows(worker, prepared, keys)
+        stuck, unreached = movements.in_training(worker, prepared, dense_before, dense_after, keys)
         wrong = {entry.table_id for entry in seen.movements if entry.still or entry.uphill}
         seen.movements += [entry for entry in stuck if entry.table_id not in wrong]
         seen.untrained += [entry for entry in unreached if entry.table_id not in wrong]
         held: Parameters = {}
         copies: Parameters = {}
-        for home, values in zip(homes, dense_after, strict=True):
-            sizes = worker.dense.sizes(home)
-            for target, flat in ((held, values), (copies, worker.dense.copy(home).cpu())):
-                parts = zip(home.names, flat.split(sizes), strict=True)
-                target.update({f"`{name}`": (home.table_id, part) for name, part in parts})
+        for use, values in zip(uses, dense_after, strict=True):
+            sizes = worker.dense.sizes(use)
+            for target, flat in ((held, values), (copies, worker.dense.copy(use).cpu())):
+                parts = zip(use.names, flat.split(sizes), strict=True)
+                target.update({f"`{name}`": (use.table_id, part) for name, part in parts})
         for name, table in worker.tables.items():
             if name in rows:
                 held[f"`{name}`"] = (table.table.id, rows[name])
@@ -150,34 +157,38 @@ class Trial:
                     copies[f"`{name}`"] = (table.table.id, table.copy(keys[name]))
         seen.not_finite += [label for label, (_, values) in held.items() if not values.isfinite().all()]
         seen.copies = (seen.copies or []) + self._compare(copies, held, exact=not worker.dense.drifts)
-        seen.frozen = (seen.frozen or []) + self._frozen(worker, course, start, keys)
+        seen.frozen = (seen.frozen or []) + self._frozen(worker, prepared, start, keys)
 
-    def _take_steps(self, worker: Worker, course: Course, done: int) -> list[float]:
+    def _take_steps(self, worker: Worker, prepared: PreparedProgram, done: int) -> list[float]:
         self.reporter.phase("training")
         self.client.flush()
         losses, began = [], time.perf_counter()
         for step in range(done, done + self.steps):
-            losses.append(worker.step(course, course.batch(step)))
+            losses.append(worker.step(prepared, prepared.batch(step)))
             if self.client.link.rank == 0 and step % -(-self.steps // _PROGRESS_REPORTS) == 0:
                 self.reporter.progress(step + 1, done + self.steps)
         curve: list[float] = torch.stack(losses).cpu().tolist()
         self._seconds += time.perf_counter() - began
-        self._examples += self.steps * course.batch_size * self.client.link.trainers
+        self._examples += self.steps * prepared.batch_size * self.client.link.trainers
         return curve
 
     def _frozen(
-        self, worker: Worker, course: Course, start: Mapping[str, Tensor], keys: Mapping[str, Tensor]
+        self,
+        worker: Worker,
+        prepared: PreparedProgram,
+        start: Mapping[str, Tensor],
+        keys: Mapping[str, Tensor],
     ) -> list[Comparison]:
-        program = course.program
+        program = prepared.program
         running = {name for op in forward_ops(program.blocks) for name in op.output_names}
         before: Parameters = {}
         after: Parameters = {}
         for name, var in program.variables.items():
-            if var.is_parameter and name in start and name not in running and name not in course.trained:
+            if var.is_parameter and name in start and name not in running and name not in prepared.trained:
                 before[f"`{name}`"] = (None, start[name].cpu())
                 after[f"`{name}`"] = (None, worker.values[name].detach().cpu())
-        for name, use in course.trainer.sparse.items():
-            if name not in course.trained_tables:
+        for name, use in prepared.trainer.sparse.items():
+            if name not in prepared.trained_tables:
                 for target, at_start in ((before, True), (after, False)):
                     target[f"`{name}`"] = (
                         use.table_id,
@@ -202,33 +213,33 @@ class Trial:
 
     def _parameters(self, worker: Worker) -> Parameters:
         """As the trainer would use them in its next step."""
-        tables = {name: home.table_id for home in worker.dense.homes for name in home.names}
+        tables = {name: use.table_id for use in worker.dense.uses for name in use.names}
         found: Parameters = {
             f"`{name}`": (tables.get(name), value.detach().to("cpu", torch.float32, copy=True))
             for name, value in worker.values.items()
         }
-        for course, keys in zip(self.courses, self.keys, strict=True):
-            for name, use in course.trainer.sparse.items():
+        for prepared, keys in zip(self.programs, self.keys, strict=True):
+            for name, use in prepared.trainer.sparse.items():
                 found[f"`{name}`"] = (use.table_id, worker.tables[name].fetch(use, keys[name])())
         return found
 
     def _run_steps(self, worker: Worker, steps: range) -> None:
-        for course in self.courses:
-            worker.begin_pass(course)
+        for prepared in self.programs:
+            worker.begin_pass(prepared)
             for step in steps:
-                worker.step(course, course.batch(step))
+                worker.step(prepared, prepared.batch(step))
 
     def _save_and_load(self) -> list[Comparison]:
         self.reporter.phase("checking a save and a load")
         self.reporter.progress(0, 2)
-        checkpoint, saved = checkpoints.NOTHING, None
+        checkpoint, saved = NO_CHECKPOINT, None
         if self.client.link.rank == 0:
             lone = self._worker(self._connect(self._alone()))
             self._run_steps(lone, range(_STEPS_AFTER_SAVE))
             lone.restore(lone.state())
-            checkpoint, saved = checkpoints.save(lone), self._parameters(lone)
+            checkpoint, saved = save_checkpoint(lone), self._parameters(lone)
         worker = self._worker()
-        checkpoints.load(worker, checkpoint)
+        load_checkpoint(worker, checkpoint)
         return self._compare(self._parameters(worker), self.client.all_gather(saved)[0])
 
     def _resume(self) -> list[Comparison]:
@@ -239,10 +250,10 @@ class Trial:
         rest = range(stop, stop + _STEPS_AFTER_SAVE)
         unbroken = self._worker()
         self._run_steps(unbroken, range(stop))
-        checkpoint = checkpoints.save(unbroken, settle=True)
+        checkpoint = save_checkpoint(unbroken, settle=True)
         self._run_steps(unbroken, rest)
         expected = self._parameters(unbroken)
         resumed = self._worker()
-        checkpoints.load(resumed, checkpoint)
+        load_checkpoint(resumed, checkpoint)
         self._run_steps(resumed, rest)
         return self._compare(self._parameters(resumed), expected)

@@ -34,7 +34,7 @@ _LABEL_NAME = re.compile(r"(^|[_.])(labels?|clicks?|clicked|clk|ctr|cvr)(_?\d+)?
 
 
 @dataclass
-class Role:
+class FeedUse:
     kinds: set[Kind] = field(default_factory=set)
     limit: int | None = None
     """Values lie below this, wherever they are used."""
@@ -58,32 +58,32 @@ class Role:
             self.limit = min(limit, self.limit or limit)
 
 
-def roles_of(program: Program, feeds: Sequence[Variable]) -> dict[str, Role]:
+def feed_uses(program: Program, feeds: Sequence[Variable]) -> dict[str, FeedUse]:
     graph = _Graph(program)
-    roles = {var.name: Role() for var in feeds}
+    uses = {var.name: FeedUse() for var in feeds}
     for argument in program.module.arguments if program.module else ():
-        if len(argument.feeds) == 1 and not argument.bounds and argument.feeds[0] in roles:
-            roles[argument.feeds[0]].examples = argument.examples
+        if len(argument.feeds) == 1 and not argument.bounds and argument.feeds[0] in uses:
+            uses[argument.feeds[0]].examples = argument.examples
     for name, kind in graph.counters():
-        if name in roles:
-            roles[name].add(kind)
+        if name in uses:
+            uses[name].add(kind)
     for var in feeds:
-        role = roles[var.name]
-        graph.follow(var, role)
+        use = uses[var.name]
+        graph.follow(var, use)
         # Names decide only what the operators leave open: a PSLib worker reads `click` by name.
-        if var.name == "show" and not role.kinds:
-            role.add("show")
-        elif _LABEL_NAME.search(var.name) and role.kinds <= {"tag", "positive"}:
-            role.add("binary")
+        if var.name == "show" and not use.kinds:
+            use.add("show")
+        elif _LABEL_NAME.search(var.name) and use.kinds <= {"tag", "positive"}:
+            use.add("binary")
         elif var.dtype == "bool" or "mask" in var.name.lower():
-            role.add("mask")
-        elif role.examples and role.kinds <= {"positive"} and var.name not in graph.into_layers:
+            use.add("mask")
+        elif use.examples and use.kinds <= {"positive"} and var.name not in graph.into_layers:
             # What only the loss reads is most likely its label, in a formula of the user's own.
-            if set(role.examples) <= {0, 1} and "weight" not in var.name.lower():
-                role.add("binary")
-            elif set(role.examples) == {-1, 1}:
-                role.add("sign")
-    return roles
+            if set(use.examples) <= {0, 1} and "weight" not in var.name.lower():
+                use.add("binary")
+            elif set(use.examples) == {-1, 1}:
+                use.add("sign")
+    return uses
 
 
 def _is_signal(op: Op, slot: str) -> bool:
@@ -138,7 +138,7 @@ class _Graph:
             return [name]
         return [column for source in op.inputs["X"] for column in self._columns(source, depth - 1)]
 
-    def follow(self, feed: Variable, role: Role) -> None:
+    def follow(self, feed: Variable, use: FeedUse) -> None:
         """Through the ops that only move the feed's values about, to those that give them a meaning."""
         # Each variable comes with what has been added to the feed's values on the way.
         pending, seen = [(feed.name, 0)], {feed.name}
@@ -147,9 +147,9 @@ class _Graph:
             for op, slot in self.readers.get(name, ()):
                 shift = self._shift(op, slot)
                 if shift is None:
-                    self._note(feed, role, op, slot, offset)
+                    self._note(feed, use, op, slot, offset)
                     continue
-                role.computed |= op.type == "cast" or op.type not in _KEEP_VALUES
+                use.computed |= op.type == "cast" or op.type not in _KEEP_VALUES
                 pending += [(out, offset + shift) for out in op.output_names if out not in seen]
                 seen.update(op.output_names)
 
@@ -191,33 +191,33 @@ class _Graph:
             name = op.input("X") or op.input("Input") or ""
         return False
 
-    def _note(self, feed: Variable, role: Role, op: Op, slot: str, offset: int) -> None:
+    def _note(self, feed: Variable, use: FeedUse, op: Op, slot: str, offset: int) -> None:
         kind, attr, whole = op.type, op.attrs.get, "float" not in feed.dtype
         is_input = feed.name in self.into_layers
         if kind in LOOKUPS:
             rows = max(1, (self._size(op.input("W"), 0) or 1) - offset)
-            role.padding.add(attr("padding_idx", -1))
+            use.padding.add(attr("padding_idx", -1))
             if attr("is_distributed") and kind != "lookup_table_v2" and op.input("W") in self.tables:
-                role.add("ids")
-                role.hashed_limit = min(rows, role.hashed_limit or rows)
+                use.add("ids")
+                use.hashed_limit = min(rows, use.hashed_limit or rows)
             else:
-                role.add("ids", rows)
+                use.add("ids", rows)
         elif slot in ("Label", "Labels") and kind in _BINARY_LOSSES:
-            role.add("binary")
+            use.add("binary")
         elif slot == "Label" and kind in _CLASS_LOSSES:
             classes = self._size(
                 op.input("Logits") or op.input("X"), attr("axis", 1 if kind == "nll_loss" else -1)
             )
-            role.add("distribution" if attr("soft_label") and not whole else "class", classes)
+            use.add("distribution" if attr("soft_label") and not whole else "class", classes)
         elif slot == "Target" and kind == "kldiv_loss":
-            role.add("distribution")
+            use.add("distribution")
         elif slot == "X" and kind == "one_hot_v2":
-            role.add("ids" if is_input else "class", attr("depth", 2))
+            use.add("ids" if is_input else "class", attr("depth", 2))
         elif slot == "Index":
             axis = 1 if kind == "index_sample" else attr("axis", attr("dim", attr("Axis", 0)))
             size = self._size(op.input("X") or op.input("Input"), axis) or -1
             # Along an axis of unknown size only the first position is sure to exist.
-            role.add("ids", max(1, size - offset))
+            use.add("ids", max(1, size - offset))
         elif (kind, slot) in (
             ("sequence_mask", "X"),
             ("sequence_unpad", "Length"),
@@ -228,23 +228,23 @@ class _Graph:
                 "sequence_unpad": self._size(op.input("X"), 1),
             }
             limit = longest.get(kind, attr("maxlen")) or -1
-            role.add("length", limit + 1 if limit > 0 else None)
+            use.add("length", limit + 1 if limit > 0 else None)
         elif kind in _COMPARISONS and not self.into_branches.isdisjoint(op.output_names):
             # Against another feed, which is most likely a label, 0 and 1 go both ways.
             for value in self._constants(op, slot)[:1] or [0, 1] * (feed.name == TAG_VARIABLE):
                 near = (0,) if kind in ("equal", "not_equal") else (-1, 0, 1)
-                role.tags += [int(value) + step for step in near if int(value) + step not in role.tags]
-                role.add("tag")
+                use.tags += [int(value) + step for step in near if int(value) + step not in use.tags]
+                use.add("tag")
         elif kind in ("elementwise_sub", "huber_loss") and self._other(op, slot) in self.learned:
             if not is_input:
                 is_share = whole or self._comes_from(self._other(op, slot), ("sigmoid", "softmax"))
-                role.add("binary" if is_share else "target")
+                use.add("binary" if is_share else "target")
         elif kind == "elementwise_mul" and not is_input and self._other(op, slot) in self.learned:
             if not self._comes_from(self._other(op, slot), _LOGARITHMS):
-                role.add("positive")
+                use.add("positive")
             else:
-                role.add(
+                use.add(
                     "distribution" if self._comes_from(self._other(op, slot), ("log_softmax",)) else "binary"
                 )
         elif kind in _NEED_POSITIVE or (kind, slot) == ("elementwise_div", "Y") or slot == "pos_weight":
-            role.add("positive")
+            use.add("positive")

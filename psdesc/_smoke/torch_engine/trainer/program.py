@@ -1,6 +1,6 @@
 """One program, ready to be trained: its network, its trainer and this trainer's batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -11,10 +11,10 @@ from psdesc._catalog.tables import DOUBLE_DENSE_TABLE
 from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._job.trainer import Trainer
 from psdesc._processes.reporter import RoleError
-from psdesc._smoke.data.sizes import batch_size
+from psdesc._smoke.data.batches import batch_size
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.network import Feed
 from psdesc._smoke.networks import build_network
+from psdesc._smoke.networks.network import Feed
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.tables.base import require_known_fields
 
@@ -22,7 +22,7 @@ _BATCHES, _MOST_BATCHES = 10, 20
 """A trainer goes round so many, by default and for given steps. The loss is compared on all of them."""
 
 
-class Course:
+class PreparedProgram:
     def __init__(self, job: SmokeJob, index: int, link: Link, device: torch.device) -> None:
         self.program = program = job.model.programs[index]
         self.trainer = trainer = _runnable_trainer(job, index)
@@ -99,3 +99,17 @@ def assumptions(trainer: Trainer) -> Iterator[str]:
             f"The rows of `{name}` start with show and click, and no `cvm` operator reads them, so they were "
             "taken as zeros. On a real cluster they grow without bound."
         )
+
+
+def start_values(job: SmokeJob, programs: Sequence[PreparedProgram]) -> dict[str, Tensor]:
+    values: dict[str, Tensor] = {}
+    for prepared in programs:
+        values = prepared.network.initial_values(job.seed) | values
+    variables = {name: var for prepared in programs for name, var in prepared.program.variables.items()}
+    for trainer in (prepared.trainer for prepared in programs):
+        for use in (*trainer.dense, *trainer.pushes, *trainer.first_pulls):
+            # A table may hold variables that no loss reads.
+            values |= {name: torch.zeros(variables[name].shape) for name in use.names if name not in values}
+    for name, flat in job.start_values.items():
+        values[name] = torch.tensor(flat, dtype=values[name].dtype).view(values[name].shape)
+    return values

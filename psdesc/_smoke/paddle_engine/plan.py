@@ -1,31 +1,28 @@
-"""A smoke job, turned into the plain data that Paddle's interpreter can read."""
+"""A smoke job as the plain data that Paddle's interpreter reads: forward ops, start values and batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from psdesc._base.errors import cannot_run
 from psdesc._catalog.accessors import CTR_ACCESSOR, PLAIN_ACCESSOR, CounterMisfit
-from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._catalog.initializers import CONSTANT
+from psdesc._catalog.ops import DATA_NORM_SUFFIXES, FORWARD, show_click_names
 from psdesc._catalog.optimizers import OPTIMIZER_CLASSES
 from psdesc._catalog.tables import dense_block, sparse_shards
+from psdesc._descriptors.descriptors import Descriptors, for_rank
+from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import Table
 from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
-from psdesc._paddle.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPlan, TablePlan
-from psdesc._program.graph import Variable
+from psdesc._paddle.guest.plan import LOCK_STEPS, Feed, Plan, ProgramPart, ProgramPlan, TablePlan
+from psdesc._program.graph import Op, Variable, forward_ops, reads
 from psdesc._program.model import Program
 from psdesc._program.multislot import SLOT_TYPES
-from psdesc._smoke.data.sizes import batch_size
+from psdesc._schema.messages import Message, new_message
+from psdesc._schema.printer import to_text
+from psdesc._smoke.data.batches import FeedValues, batch_size, feed_shape, row_width
 from psdesc._smoke.job import DEFAULT_PROCESSES, SmokeJob
-from psdesc._smoke.network import FeedValues
-from psdesc._smoke.observations import Part
-from psdesc._smoke.paddle_engine.programs import (
-    kept_ops,
-    main_part,
-    names_in_use,
-    startup_part,
-)
-from psdesc._smoke.paddle_engine.texts import server_text, text_of
-from psdesc._smoke.probes import CLICKED, ONLY_SHOWN, pinning_bounds
-from psdesc._smoke.variables import feed_shape, row_width
+from psdesc._smoke.observations import CLICKED, ONLY_SHOWN, Part, pinning_bounds
 
 _MOST_STEPS = 3 * LOCK_STEPS
 _ASSUMED_GEO_STEP = 4
@@ -63,8 +60,8 @@ def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
     geo_step = descriptors.manifest.geo_step if descriptors.manifest else 0
     optimizer_class, optimizer_arguments = _optimizer(job, geo)
     return Plan(
-        server_texts=[server_text(descriptors, rank) for rank in range(servers)],
-        worker_text=text_of(descriptors.worker),
+        server_texts=[_server_text(descriptors, rank) for rank in range(servers)],
+        worker_text=_text_of(descriptors.worker),
         tables={table.id: _table_plan(table, servers) for table in descriptors.client_tables},
         programs=[_program_plan(job, index, steps) for index in range(len(job.model.programs))],
         trainers=trainer_processes(job),
@@ -123,7 +120,7 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
         ]
         for rank in range(trainers)
     ]
-    main = main_part(program)
+    main = _main_part(program)
     slots = [var.name for var in feeds if _fits_a_dataset(var, batches[0][0][var.name], size)]
     if not slots:
         main.variables.append(_PLACEHOLDER._asdict())
@@ -136,7 +133,7 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
     branch = next((op for op in ops if "sub_block" in op.attrs), None)
     return ProgramPlan(
         main=main,
-        startup=startup_part(program),
+        startup=_startup_part(program),
         losses=list(program.losses),
         trained=program.trained,
         frozen=_frozen(program, used - written),
@@ -147,7 +144,7 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
         batch_size=size,
         slots=slots,
         batches=batches,
-        trainer_desc=text_of(trainer.document) if trainer.document else None,
+        trainer_desc=_text_of(trainer.document) if trainer.document else None,
         sub_block_at=tuple(program.source(branch)) if branch else None,
     )
 
@@ -184,3 +181,113 @@ def _fits_a_dataset(var: Variable, feed: Feed, size: int) -> bool:
     if var.dtype not in SLOT_TYPES or not feed.values or -1 in var.shape[1:]:
         return False
     return var.lod_level == 1 and feed.shape[1:] == [1] if var.lod_level else feed.shape[:1] == [size]
+
+
+_FILE_OPS = frozenset({"feed", "fetch", "save", "save_combine", "load", "load_combine"})
+"""A smoke run touches no file that a program names, and a dataset takes the place of `feed`."""
+
+
+def kept_ops(program: Program) -> list[Op]:
+    return [op for op in forward_ops(program.blocks) if op.type not in _FILE_OPS]
+
+
+def clips_gradients(program: Program) -> bool:
+    return any("gradient_clip" in op.attrs.get("op_namescope", "") for op in program.blocks[0].ops)
+
+
+def _counted_feeds(program: Program) -> set[str]:
+    """The show and click variables, which a ShowClickEntry names in a string."""
+    return {name for lookup in program.lookups for name in show_click_names(lookup.op.attrs.get("entry", ""))}
+
+
+def names_in_use(program: Program) -> set[str]:
+    return _names_of(kept_ops(program)) | _counted_feeds(program)
+
+
+def _names_of(ops: Iterable[Op]) -> set[str]:
+    return {name for op in ops for name in (*reads(op), *op.output_names)}
+
+
+def _main_part(program: Program) -> ProgramPart:
+    ops = kept_ops(program)
+    kept, used = set(ops), names_in_use(program)
+    if program.serialized is None:
+        variables = [var._asdict() for name, var in program.variables.items() if name in used]
+        return ProgramPart(None, variables, [_described(op) for op in ops])
+    desc = _parsed(program.serialized.main)
+    if not any("sub_block" in op.attrs for op in ops):
+        del desc.blocks[1:]
+    for block, read in zip(desc.blocks, program.blocks, strict=False):
+        _keep(block, [op in kept for op in read.ops], used)
+        for var in block.vars:
+            # Paddle before 2.2 saved neither.
+            var.is_parameter = read.variables[var.name].is_parameter
+            var.stop_gradient = read.variables[var.name].stop_gradient
+        for attr in (attr for op in block.ops for attr in op.attrs if attr.name == "op_role"):
+            attr.i = FORWARD
+    return ProgramPart(desc.SerializeToString(), [], [])
+
+
+def _startup_part(program: Program) -> ProgramPart:
+    wanted = {name for name in _names_of(kept_ops(program)) if _needs_start(program.variables.get(name))}
+    started = program.startup.ops if program.startup else []
+    needed, names = set(), set(wanted)
+    for op in reversed(started):
+        if op.type not in _FILE_OPS and not names.isdisjoint(op.output_names):
+            needed.add(op)
+            names.update(reads(op), op.output_names)
+    written = {name for op in needed for name in op.output_names}
+    assumed = [program.variables[name] for name in sorted(wanted - written)]
+    bare = replace(program, startup=None)
+    variables, ops = [var._asdict() for var in assumed], [_default_op(bare, var) for var in assumed]
+    if program.serialized is None or program.serialized.startup is None:
+        variables += [program.variables[name]._asdict() for name in sorted(written)]
+        return ProgramPart(None, variables, [*ops, *(_described(op) for op in started if op in needed)])
+    desc = _parsed(program.serialized.startup)
+    _keep(desc.blocks[0], [op in needed for op in started], _names_of(needed))
+    return ProgramPart(desc.SerializeToString(), variables, ops)
+
+
+def _needs_start(var: Variable | None) -> bool:
+    return bool(var and var.persistable and var.dtype and not var.is_feed)
+
+
+def _parsed(data: bytes) -> Message:
+    desc = new_message("program")
+    desc.ParseFromString(data)
+    return desc
+
+
+def _keep(block: Message, ops: list[bool], names: set[str]) -> None:
+    for items, kept in ((block.ops, ops), (block.vars, [var.name in names for var in block.vars])):
+        for index in reversed(range(len(kept))):
+            if not kept[index]:
+                del items[index]
+
+
+def _described(op: Op) -> dict[str, Any]:
+    return {"type": op.type, "inputs": dict(op.inputs), "outputs": dict(op.outputs), "attrs": dict(op.attrs)}
+
+
+def _default_op(program: Program, var: Variable) -> dict[str, Any]:
+    defaults = program.layer_defaults
+    initializer = program.initializer(var.name)
+    values = initializer.values if initializer and var.is_parameter else None
+    if initializer is None or values is None or var.name in defaults:
+        op_type, values = CONSTANT, {"value": defaults.get(var.name, 0.0)}
+    else:
+        op_type = initializer.op
+    attrs = {key: value for key, value in values.items() if key != "seed"}
+    return _described(Op(op_type, {}, {"Out": (var.name,)}, {**attrs, "shape": [abs(n) for n in var.shape]}))
+
+
+def _text_of(document: Document) -> str:
+    """The file as it is. Paddle takes only text, so a binary one is printed."""
+    return to_text(document.message) if document.text is None else document.text
+
+
+def _server_text(descriptors: Descriptors, rank: int) -> str:
+    """The given text, unless this rank's dense slices have another length."""
+    given, derived = descriptors.server, for_rank(descriptors, rank).server
+    assert given and derived
+    return _text_of(given) if derived.message == given.message else to_text(derived.message)

@@ -1,33 +1,62 @@
-"""A trainer's whole run. Trainer 0 also watches the servers, and reports most of the observations."""
+"""The servers and trainers of a smoke run on Paddle."""
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 import paddle
 from paddle.distributed import fleet
 
-from psdesc._paddle.guest.copies import compare
-from psdesc._paddle.guest.fleet_job import minimize
-from psdesc._paddle.guest.layout import layout_of
-from psdesc._paddle.guest.meeting import Meeting
+from psdesc._paddle.guest.fleet_job import LOOPBACK, layout_of, minimize, server_hosts
 from psdesc._paddle.guest.movement import with_causes
-from psdesc._paddle.guest.observer import Observer
+from psdesc._paddle.guest.observer import Observer, compare
 from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, JOINING, LOCK_STEPS, OWN_CHECKPOINT, SNAPSHOT, Plan
-from psdesc._paddle.guest.tables import CPU
+from psdesc._paddle.guest.tables import CPU, DenseTable, SparseTable
 from psdesc._paddle.guest.training import Evaluator, Training, frozen_values
-from psdesc._processes.reporter import Reporter, RoleError
+from psdesc._processes.reporter import Reporter, RoleError, role_file
+
+
+def serve(plan: Plan, rank: int, reporter: Reporter) -> NoReturn:
+    if rank == 0 and not plan.reloading:
+        # A server needs nothing from it, but each server of the real job has to get through it.
+        reporter.phase("running `minimize`")
+        _minimize(plan)
+    reporter.phase("building its tables")
+    server = paddle.framework.core.DistFleetWrapper()
+    server.init_server(plan.server_texts[rank], server_hosts(plan), rank, plan.trainers, [])
+    reporter.phase("serving")
+    server.run_server(LOOPBACK, plan.ports[rank])
+    raise RoleError(f"it could not listen on port {plan.ports[rank]}")
+
+
+def _minimize(plan: Plan) -> None:
+    try:
+        minimize(plan, "PSERVER", 0)
+    except AssertionError:
+        at: Any = next((each.sub_block_at for each in plan.programs if each.sub_block_at), None)
+        if at is None:
+            raise
+        raise RoleError(
+            "Paddle's servers stop with an AssertionError on any program with a sub-block",
+            at,
+            fix="Write the branch or loop without `cond`, `case` or `while_loop`, with `paddle.where` say.",
+        ) from None
 
 
 def train(plan: Plan, rank: int, reporter: Reporter) -> dict[str, Any]:
+    """Trainer 0 also watches the servers, and reports most of the observations."""
     return _Trainer(plan, rank, reporter).run()
 
 
 class _Trainer:
     def __init__(self, plan: Plan, rank: int, reporter: Reporter) -> None:
         self.plan, self.rank, self.reporter = plan, rank, reporter
-        self.meeting = Meeting(plan, reporter)
+        self.barrier = Barrier(plan, reporter)
         reporter.phase("running `minimize`")
         self.built = minimize(plan, "TRAINER", rank)
         self.runtime = fleet.fleet._runtime_handle
@@ -43,7 +72,7 @@ class _Trainer:
         seen = self._train()
         if self.rank == 0:
             seen.update(self._measure())
-        self.meeting.trainers()  # comparing geo copies sends rows, which must not pass for training's
+        self.barrier.trainers()  # comparing geo copies sends rows, which must not pass for training's
         self.reporter.phase("comparing its copies with the servers")
         seen["copies"] = [entry for observer in self.observers for entry in observer.copies(self.rank)]
         seen["frozen"] = [
@@ -51,7 +80,7 @@ class _Trainer:
             for training, start in zip(self.trainings, frozen)
             for name, end in frozen_values(training).items()
         ]
-        self.meeting.trainers()
+        self.barrier.trainers()
         if self.plan.saves:
             self._save()
         if self.rank == 0:
@@ -65,10 +94,10 @@ class _Trainer:
         if self.plan.geo_step:
             builder.build_worker_desc()  # which is where Paddle notes the id of the barrier table
         builder.build_worker_desc = lambda: self.plan.worker_text
-        fleet.util.barrier = self.meeting.trainers
+        fleet.util.barrier = self.barrier.trainers
         self.reporter.phase("waiting for the servers")
-        self.meeting.servers()
-        self.meeting.trainers()
+        self.barrier.servers()
+        self.barrier.trainers()
         self.reporter.phase(JOINING)
         # Paddle takes a program once for each of its losses.
         scopes = [each.scope for each in self.trainings for _ in each.plan.losses]
@@ -93,7 +122,7 @@ class _Trainer:
             self.used_tables.update(layout.dense, layout.sparse)
             evaluator = Evaluator(training, built, layout, self.plan.seed)
             self.observers.append(Observer(self.plan, training, evaluator, layout, self.runtime._worker))
-        self.meeting.trainers()
+        self.barrier.trainers()
 
     def _train(self) -> dict[str, Any]:
         self.reporter.phase("training")
@@ -107,7 +136,7 @@ class _Trainer:
                 for each in self.trainings
             ]
         # A healthy loss can rise at first, as under Adam with a high rate.
-        while steps < self.plan.most_steps and self.meeting.decide(self.rank == 0 and self._loss_has_risen()):
+        while steps < self.plan.most_steps and self.barrier.decide(self.rank == 0 and self._loss_has_risen()):
             self._in_lock_step(range(steps, steps + LOCK_STEPS), steps + LOCK_STEPS, losses)
             steps += LOCK_STEPS
         self.reporter.progress(steps, steps)
@@ -129,9 +158,9 @@ class _Trainer:
     def _pass(self, training: Training, steps: range) -> tuple[int, float]:
         """The examples trained on, and the seconds that it took."""
         dataset = training.dataset_for(steps)
-        self.meeting.trainers()
+        self.barrier.trainers()
         seconds = training.train_from_dataset(training.main, dataset, training.desc)
-        self.meeting.trainers()
+        self.barrier.trainers()
         return len(steps) * training.plan.batch_size, seconds
 
     def _measure(self) -> dict[str, Any]:
@@ -153,3 +182,79 @@ class _Trainer:
             }
             np.savez(self.reporter.folder / SNAPSHOT, **arrays)
         fleet.save_persistables(paddle.static.Executor(CPU), f"../{OWN_CHECKPOINT}", mode=0)
+
+
+_PRECISION = {"rtol": 1e-5, "atol": 1e-6}
+"""The files keep 6 significant digits, and those of a `summary` table 6 decimals."""
+
+
+def reload(plan: Plan, rank: int, reporter: Reporter) -> list[dict[str, Any]]:
+    """As a client of fresh servers, load the saved checkpoint and compare what they then return."""
+    barrier = Barrier(plan, reporter)
+    reporter.phase("waiting for the restarted servers")
+    barrier.servers()
+    reporter.phase(JOINING)
+    client = paddle.framework.core.DistFleetWrapper()
+    client.init_worker(plan.worker_text, server_hosts(plan), rank)
+    reporter.phase("loading the checkpoint that it saved")
+    if rank == 0:
+        client.load_model(f"../{OWN_CHECKPOINT}", 0)
+    barrier.trainers()
+    saved, comparisons = np.load(reporter.folder / SNAPSHOT), []
+    for name, wanted in saved.items():
+        kind, table_id = name.split("-")[0], int(name.split("-")[1])
+        if kind == "dense":
+            got = DenseTable(client, table_id, len(wanted)).read()
+        elif kind == "rows":
+            got = SparseTable(client, table_id, wanted.shape[1]).read(saved[f"ids-{table_id}"])
+        else:
+            continue
+        comparisons.append(
+            compare(f"table {table_id} on trainer {rank}", table_id, got, wanted, **_PRECISION)
+        )
+    return comparisons
+
+
+_POLL_S = 0.005
+_LISTENING = "0A"
+
+
+class Barrier:
+    """How roles wait for each other. Paddle's own barrier needs gloo, and without it only warns."""
+
+    def __init__(self, plan: Plan, reporter: Reporter) -> None:
+        self._ports, self._reporter = plan.ports, reporter
+        self._marks = [
+            role_file(reporter.folder, f"trainer {rank}", "marks") for rank in range(plan.trainers)
+        ]
+        self._own = os.open(
+            role_file(reporter.folder, reporter.role, "marks"), os.O_WRONLY | os.O_CREAT, 0o600
+        )
+        self._count = 0
+
+    def trainers(self, *_: object) -> None:
+        """A barrier. Each trainer's file is as long as the number of barriers that it has reached."""
+        self._count += os.write(self._own, b".")
+        self._wait(lambda: all(file.exists() and file.stat().st_size >= self._count for file in self._marks))
+
+    def decide(self, vote: bool) -> bool:
+        """A barrier that tells every trainer whether any voted yes."""
+        ballot = role_file(self._reporter.folder, "trainer votes", str(self._count))
+        if vote:
+            ballot.touch()
+        self.trainers()
+        return ballot.exists()
+
+    def servers(self) -> None:
+        self._wait(lambda: _listening_ports().issuperset(self._ports))
+
+    def _wait(self, ready: Callable[[], bool]) -> None:
+        self._reporter.waiting(True)
+        while not ready():
+            time.sleep(_POLL_S)
+        self._reporter.waiting(False)
+
+
+def _listening_ports() -> set[int]:
+    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return {int(fields[1].rpartition(":")[2], 16) for fields in sockets if fields[3] == _LISTENING}
