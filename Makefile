@@ -12,7 +12,7 @@ demo: .venv/installed
 
 test: lint paddle
 	$(BIN)/python -m compileall -q psdesc
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(if $(PADDLE),--every-rule)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -564,3 +564,16 @@ for name, way in INITIALIZERS.items():
         lambda way=way: paddle.create_parameter(MANY, "float32", default_initializer=way) * 1,
         random=True,
     )
+
+
+# The CPU wheel cannot run `fused_seqpool_cvm`, so the tests compare it with the two operators that it joins.
+for name, keep in (("pooled_cvm_kept", True), ("pooled_cvm_dropped", False)):
+    case(
+        name,
+        lambda x, y, pair, keep=keep: [
+            snn.continuous_value_model(snn.sequence_pool(z, "sum"), pair, keep) for z in (x, y)
+        ],
+        positive(3, 4, lengths=[2, 1]),
+        positive(5, 4, lengths=[1, 4]),
+        positive(2, 2),
+    )

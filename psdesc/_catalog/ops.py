@@ -23,8 +23,9 @@ SEND, RECV, PUSH_DENSE = "send", "recv", "push_dense"
 PSLIB_PUSHES = (*PULL_SPARSE_OPS.values(), PUSH_DENSE)
 SKIPPED_IN_INFERENCE = ("feed", *PSLIB_PUSHES, SERVED_PUSH, SEND)
 
-CVM = "cvm"
-COUNTER_READERS = (CVM, "fused_seqpool_cvm")
+CVM, FUSED_CVM = "cvm", "fused_seqpool_cvm"
+"""The second sums each sequence first, for many slots at once. Paddle runs it on GPUs only."""
+COUNTER_READERS = (CVM, FUSED_CVM)
 """These take the first two columns of a row for show and click."""
 DATA_NORM_SUFFIXES = (".batch_size", ".batch_sum", ".batch_square_sum")
 METRIC_OPS = frozenset({"auc", "accuracy", "precision_recall", "mean_iou", "positive_negative_pair"})

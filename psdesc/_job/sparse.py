@@ -122,7 +122,7 @@ def _one_ps_use(trainer: "Trainer", program: Program, group: TableGroup) -> Spar
         use.show, use.click = counted
     if local:
         use.withheld = use.withheld or trainer.withheld
-    elif program.pushes_counters:
+    elif program.pushes_counters or (job.mode == "gpubox" and use.reads_counters):
         use.counters, use.counts_by_gradient = COUNTER_COLUMNS, True
     elif job.mode == "gpubox" and table and table.accessor:
         use.counters, use.raw_counters = table.accessor.counters, bool(table.accessor.counters)

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import listed
-from psdesc._catalog.ops import LOOKUPS
+from psdesc._catalog.ops import FUSED_CVM, LOOKUPS
 from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._job.job import Job
@@ -24,6 +24,8 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
             yield from _optimizer_for_rows(job, program, geo)
         else:
             yield from _read_in_trainer(job, program, sparse)
+        if job.mode not in ("gpubox", "heter"):
+            yield from _only_on_gpus(job, program)
         # Where psdesc generated the files, the generator has named such an embedding.
         if not job.pslib and job.mode != "geo" and not job.descriptors.manifest:
             yield from _never_initialised(program)
@@ -90,3 +92,12 @@ def _never_initialised(program: Program) -> Iterator[Finding]:
             fix = "Use `paddle.static.nn.sparse_embedding`."
             at = program.source(lookup.op)
             yield rules.MODEL_UNFIT.finding(message, at, fix=fix, table=table, severity="error")
+
+
+def _only_on_gpus(job: Job, program: Program) -> Iterator[Finding]:
+    if op := next((op for op in forward_ops(program.blocks) if op.type == FUSED_CVM), None):
+        message = f"`{FUSED_CVM}` runs only on a GPU, so a CPU trainer raises at its first batch."
+        fix = "Use `sequence_pool` and `continuous_value_model`, or gpubox mode."
+        yield rules.MODEL_UNFIT.finding(
+            message, program.source(op), fix=fix, severity=rules.warning_if(job.pslib)
+        )

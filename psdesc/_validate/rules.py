@@ -187,8 +187,9 @@ MODEL_UNFIT = Rule(
     "Paddle generates descriptors for this model, and then cannot train it in this mode.",
     "No descriptor can mend it. On Paddle 2.6.2 a geo job raises on a `sparse_embedding`. These are errors: "
     "geo trainers exchange nothing without a sparse table, and raise on one under AdamW, Adamax or Adadelta; "
-    "an op that reads a served table as a whole, as a tied output layer does, finds no rows; and nothing "
-    "initialises an `is_distributed` embedding that is in a dense table.",
+    "an op that reads a served table as a whole, as a tied output layer does, finds no rows; nothing "
+    "initialises an `is_distributed` embedding that is in a dense table; and `fused_seqpool_cvm` needs "
+    "a GPU.",
 )
 GEO_UNSAVED = Rule(
     "geo-unsaved",

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.raised import RAISED
 from tests.support import ROOT, paddle_python
 
 # Paddle's servers listen without authentication, so they get a network of their own.
@@ -51,5 +52,6 @@ def in_paddle(fork_servers, tmp_path):
         if not (tmp_path / "passed").exists():
             log = (tmp_path / "paddle.log").read_text(errors="replace")
             pytest.fail(f"{function} ended with code {code}:\n{log[-6000:]}", pytrace=False)
+        RAISED.update((tmp_path / "passed").read_text().split())
 
     return call

@@ -24,8 +24,10 @@ def run(module, function, arguments, folder):
     os.dup2(log, 2)
     code = 1
     try:
+        raised = importlib.import_module("tests.raised")
+        raised.record_findings()
         getattr(importlib.import_module(module), function)(*arguments)
-        Path("passed").touch()
+        Path("passed").write_text(" ".join(raised.RAISED))
         code = 0
     except BaseException:
         traceback.print_exc()

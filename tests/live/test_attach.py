@@ -16,6 +16,7 @@ ROLES = ["PSERVER", "TRAINER"]
         ("it_prints_nothing",),
         ("it_needs_a_job",),
         ("what_paddle_would_refuse_gets_the_right_value",),
+        ("an_exception_of_paddles_generator_is_a_finding",),
         ("a_scheduler_that_starts_at_zero_raises",),
         ("a_script_that_edits_the_text_itself_is_judged_on_that",),
         ("an_option_set_on_the_program_is_judged",),

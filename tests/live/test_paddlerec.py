@@ -141,6 +141,7 @@ def test_code_that_fails_is_reported_at_its_line(model, fault):
     [error] = done.errors
     line = line_of(model / file, source) if source else None
     assert (done.code, error["file"], error["line"]) == (code, str(model / file), line)
+    assert error["rule"] == ("model-not-built" if code == 1 else "cannot-run")
     assert words in error["message"] and "Traceback" not in error["message"]
     assert not Path("project/saved").exists()
 

@@ -125,7 +125,7 @@ def test_a_mistake_is_shown_at_the_users_line(parts, line, words):
     done = generate(**parts)
     (error,) = done.errors
     assert (done.code, error["file"], error["line"]) == (1, "model.py", LINES[line])
-    assert words in error["message"]
+    assert error["rule"] == "torch-model-error" and words in error["message"]
     assert not Path("out").exists()
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.findings import Finding, Location
-from psdesc._catalog.ops import CVM
+from psdesc._catalog.ops import CVM, FUSED_CVM
 from psdesc._program.graph import AUTOGRAD, BAG_BOUNDS, Op, Variable, forward_ops, needed_for
 from psdesc._program.model import Model, Program
 from psdesc._program.multislot import read_samples
@@ -56,7 +56,7 @@ def feed_shape(var: Variable, given: FeedValues) -> list[int]:
 
 
 _RESHAPES = ("reshape", "reshape2")
-_ONE_ROW_PER_SEQUENCE = ("sequence_pool", "sequence_pad", "sequence_concat")
+_ONE_ROW_PER_SEQUENCE = ("sequence_pool", "sequence_pad", "sequence_concat", FUSED_CVM)
 _READ_ONLY_THE_SHAPE = ("shape", "size", "fill_constant_batch_size_like", AUTOGRAD)
 _ROWS_COME_FROM = {CVM: "X", "sequence_expand": "Y", "sequence_expand_as": "Y"}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from psdesc._catalog.differentiation import passes_gradient
-from psdesc._catalog.ops import CVM, LOOKUPS, show_click_names
+from psdesc._catalog.ops import COUNTER_READERS, LOOKUPS, show_click_names
 from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._program.graph import AUTOGRAD, Op, Variable, forward_ops, spelt_out_values
 from psdesc._program.model import Program
@@ -121,7 +121,7 @@ class _Graph:
         for op in self.ops:
             columns: list[str] = []
             counted = show_click_names(op.attrs.get("entry", "")) if op.type in LOOKUPS else []
-            if op.type == CVM:
+            if op.type in COUNTER_READERS:
                 columns = self._columns(op.input("CVM") or "")
             elif counted:
                 columns = [column for name in counted for column in self._columns(name)]

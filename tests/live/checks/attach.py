@@ -89,6 +89,14 @@ def what_paddle_would_refuse_gets_the_right_value():
         psdesc.attach()
 
 
+def an_exception_of_paddles_generator_is_a_finding():
+    minimize("TRAINER")
+    paddle.static.default_main_program()._fleet_opt["dump_file_num"] = "many"
+    with raises(psdesc.InputError, "TypeError") as caught:
+        psdesc.attach()
+    assert rules(caught) == {"paddle-refuses"}
+
+
 def a_scheduler_that_starts_at_zero_raises():
     paddle.enable_static()
     minimize(optimizer=paddle.optimizer.SGD(paddle.optimizer.lr.NoamDecay(64, 100)))
@@ -147,8 +155,9 @@ def given_descriptors_are_judged_at_their_lines():
     with raises(psdesc.InputError, "dims"):
         psdesc.attach("one_server")
     generate("geo", settings(sync_mode="geo", geo_step=5), servers=2)
-    with raises(psdesc.InputError, "geo", "async"):
+    with raises(psdesc.InputError, "geo", "async") as caught:
         psdesc.attach("geo")
+    assert rules(caught) == {"other-job"}
     with raises(psdesc.CannotRunError, "whole folder"):
         psdesc.attach("one_server/server.prototxt")
     assert tables_in(builder().build_server_desc())[0].accessor.embedx_dim == 3

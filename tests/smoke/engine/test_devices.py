@@ -71,13 +71,13 @@ def test_no_step_mixes_devices(case, monkeypatch):
     with LikeCuda() as mode:
         link = LocalLink(Server(files.server or files.fleet, place))
         client = Client(files.worker or files.fleet, job.cluster, link, gpubox=gpubox)
-        course = PreparedProgram(job, 0, link, META)
-        worker = Worker(job, client, [course], start_values(job, [course]), META)
-        movements.probe(worker, course)
-        before = worker.dense.held(course.trainer.dense)
-        assert worker.step(course, course.batch(0)).is_meta
-        _, keys = worker.evaluate(course, {})
-        movements.in_training(worker, course, before, worker.dense.held(course.trainer.dense), keys)
+        prepared = PreparedProgram(job, 0, link, META)
+        worker = Worker(job, client, [prepared], start_values(job, [prepared]), META)
+        movements.probe(worker, prepared)
+        before = worker.dense.held(prepared.trainer.dense)
+        assert worker.step(prepared, prepared.batch(0)).is_meta
+        _, keys = worker.evaluate(prepared, {})
+        movements.in_training(worker, prepared, before, worker.dense.held(prepared.trainer.dense), keys)
         # Every row's server reads back as 1, which does not hold every key.
         monkeypatch.setattr(SparseTable, "_local_shards", lambda self, keys, servers: keys * 0)
         load_checkpoint(worker, save_checkpoint(worker, settle=True))

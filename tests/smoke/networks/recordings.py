@@ -29,9 +29,9 @@ def tensor(recorded, device="cpu"):
     return torch.tensor(recorded["values"], dtype=dtype).reshape(recorded["shape"]).to(device)
 
 
-def replay(recording, device="cpu", during=None):
+def replay(recording, device="cpu", during=None, program=None):
     """The outputs, the gradients, and the values after one training step, which runs within `during`."""
-    program = program_of(recording)
+    program = program or program_of(recording)
     network = build_network(program, (), watch=list(recording["outputs"]))
     values = {name: x.to(device) for name, x in network.initial_values(0).items()}
     values |= {name: tensor(recorded, device) for name, recorded in recording["values"].items()}

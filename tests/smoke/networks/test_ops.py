@@ -1,12 +1,13 @@
 """Every operator against what Paddle 2.6.2 computed."""
 
 import re
+from dataclasses import replace
 
 import pytest
 import torch
 
 from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.graph import forward_ops
+from psdesc._program.graph import Op, forward_ops
 from psdesc._smoke.networks import build_network
 from psdesc._smoke.networks.node import KERNELS
 from tests.smoke.networks.recordings import EXACT, RECORDINGS, program_of, replay, tensor
@@ -25,8 +26,8 @@ reshape_by_tensor rnn_of_cells scale_by_tensor sequence_expand_ragged sequence_m
 sequence_unpad slice_by_tensor tile unsqueeze while"""
 
 
-def assert_like_paddle(recording, device, during=None):
-    outputs, gradients, values = replay(recording, device, during)
+def assert_like_paddle(recording, device, during=None, program=None):
+    outputs, gradients, values = replay(recording, device, during, program)
 
     def assert_close(ours, recorded, what):
         assert ours.device.type == device, what
@@ -90,8 +91,30 @@ def test_every_operator_has_a_recording():
     recorded = set()
     for program in map(program_of, RECORDINGS.values()):
         recorded.update(op.type for op in (*forward_ops(program.blocks), *program.startup.ops))
-    # The pull ops run only against PSLib's closed server.
-    assert KERNELS.keys() - recorded == {op_type for op_type in LOOKUPS if op_type.startswith("pull_")}
+    # The pull ops run only against PSLib's closed server, and the fused one only on a GPU.
+    pulls = {op_type for op_type in LOOKUPS if op_type.startswith("pull_")}
+    assert KERNELS.keys() - recorded == {*pulls, "fused_seqpool_cvm"}
+
+
+def fused(program, **attrs):
+    pools, cvms = ([op for op in program.forward_ops if op.type == kind] for kind in ("sequence_pool", "cvm"))
+    inputs = {"X": tuple(op.input("X") for op in pools), "CVM": cvms[0].inputs["CVM"]}
+    outputs = {"Out": tuple(op.output("Y") for op in cvms)}
+    op = Op("fused_seqpool_cvm", inputs, outputs, {"use_cvm": cvms[0].attrs["use_cvm"], **attrs})
+    return replace(program, blocks=[program.blocks[0]._replace(ops=[op])])
+
+
+@pytest.mark.parametrize("name", ["pooled_cvm_kept", "pooled_cvm_dropped"])
+def test_the_fused_operator_is_a_sum_and_then_cvm(name):
+    recording = RECORDINGS[name]
+    assert_like_paddle(recording, "cpu", torch.device("meta"), fused(program_of(recording)))
+
+
+def test_the_fused_operator_starts_every_sum_from_its_pad_value():
+    recording = RECORDINGS["pooled_cvm_dropped"]
+    outputs, _, _ = replay(recording, program=fused(program_of(recording), pad_value=0.5))
+    for name, recorded in recording["outputs"].items():
+        torch.testing.assert_close(outputs[name].detach(), tensor(recorded) + 0.5)
 
 
 def test_the_common_operators_are_there():

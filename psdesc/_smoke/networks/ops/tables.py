@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from psdesc._catalog.ops import LOOKUPS, PULL_SPARSE_OPS
+from psdesc._catalog.accessors import COUNTER_COLUMNS
+from psdesc._catalog.ops import CVM, FUSED_CVM, LOOKUPS, PULL_SPARSE_OPS
 from psdesc._program.graph import Op
 from psdesc._program.model import Lookup
 from psdesc._program.statistics_ops import cvm, data_norm
 from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, Node, Scope, Step, kernel
-from psdesc._smoke.networks.ops.sequences import sequence_of_rows
+from psdesc._smoke.networks.ops.sequences import pool, sequence_of_rows
 
 
 def padding_id(op: Op) -> int | None:
@@ -78,7 +79,7 @@ def served_lookups(nodes: Sequence[Node]) -> Step:
     return step
 
 
-@kernel("cvm")
+@kernel(CVM)
 def _cvm(node: Node) -> Step:
     keep = bool(node.attr("use_cvm", True))
 
@@ -89,6 +90,22 @@ def _cvm(node: Node) -> Step:
     if node.is_ragged("X"):
         return node.call(per_sequence, "X", "CVM", node.lengths("X"), out="Y", like="X")
     return node.call(lambda x, show_click: cvm(x, show_click, keep), "X", "CVM", out="Y", like="X")
+
+
+@kernel(FUSED_CVM)
+def _fused_cvm(node: Node) -> Step:
+    if node.attr("cvm_offset", COUNTER_COLUMNS) != COUNTER_COLUMNS:
+        raise node.unsupported(f"a `cvm_offset` other than {COUNTER_COLUMNS}")
+    keep, pad = bool(node.attr("use_cvm", True)), node.attr("pad_value", 0.0)
+
+    def fused(slots: list[Tensor], show_click: Tensor, *lengths: Tensor) -> list[Tensor]:
+        # Every sum starts from `pad`, not only that of an empty sequence.
+        return [
+            cvm(pool(x, own, "SUM") + pad, show_click, keep) for x, own in zip(slots, lengths, strict=True)
+        ]
+
+    lengths = [node.lengths("X", position) for position in range(len(node.op.inputs["X"]))]
+    return node.call(fused, "X*", "CVM", *lengths, out="Out*", like="")
 
 
 @kernel("data_norm")
