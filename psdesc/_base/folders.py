@@ -33,9 +33,9 @@ class FolderUpdate:
         with self._reporting():
             self._folder = real_path(self._shown)
             self._whole = self._can_swap_whole()
-            home = self._folder.parent if self._whole else self._folder
-            home.mkdir(parents=True, exist_ok=True)
-            self.staging = _hidden_name(home)
+            parent = self._folder.parent if self._whole else self._folder
+            parent.mkdir(parents=True, exist_ok=True)
+            self.staging = _hidden_name(parent)
             self.staging.mkdir()
         return self
 

@@ -69,7 +69,7 @@ class Job:
         return len(self.groups)
 
     @cached_property
-    def wanted(self) -> list[TableIdentity]:
+    def program_tables(self) -> list[TableIdentity]:
         """The tables that the program asks for, each once."""
         wanted = {g.id: TableIdentity.of(g) for g in self.groups if g.parameters or self.pslib}
         barrier = [TableIdentity(self.barrier_id, "barrier")] if self.model and not self.pslib else []
@@ -111,11 +111,15 @@ class Job:
         for tables in sides.values():
             if self.pslib:
                 # Here the TrainerDesc names the ids, and no op does.
-                matches = list(map({entry.id: entry for entry in self.wanted}.get, (t.id for t in tables)))
+                matches = list(
+                    map({entry.id: entry for entry in self.program_tables}.get, (t.id for t in tables))
+                )
             else:
-                matches = match(tables, self.wanted if self.model else [table.identity for table in fullest])
+                matches = match(
+                    tables, self.program_tables if self.model else [table.identity for table in fullest]
+                )
             for table, entry in zip(tables, matches, strict=True):
-                table.wanted, table.meant_id = entry if self.model else None, (entry or table).id
+                table.in_program, table.meant_id = entry if self.model else None, (entry or table).id
         return sides
 
     @property
@@ -140,7 +144,7 @@ class Job:
 
     def meant_kind(self, table: JobTable) -> TableKind:
         """What the table has to be in this job, whatever its class says."""
-        family = table.wanted.family if table.wanted and not self.pslib else table.family
+        family = table.in_program.family if table.in_program and not self.pslib else table.family
         if family != "sparse" or self.mode != "geo":
             return family or "graph"
         served = table.accessor and table.node.message.common.name == "sum" and self._may_have_local_sparse
@@ -179,7 +183,7 @@ class Job:
 
     def uses_of(self, table: JobTable) -> list[SparseUse]:
         """Of a sparse table, by each program that looks it up."""
-        return self._sparse_uses.get(table.wanted.name or "", []) if table.wanted else []
+        return self._sparse_uses.get(table.in_program.name or "", []) if table.in_program else []
 
 
 def _program_id(document: Document) -> str:

@@ -40,7 +40,7 @@ class JobTable(Table):
         """Its own name, or the one that the manifest gives a PSLib table."""
         self.members = members
         """The slots that use it, or the variables that it holds, as the descriptors list them."""
-        self.wanted: TableIdentity | None = None
+        self.in_program: TableIdentity | None = None
         """What the program asks of it."""
         self.meant_id = self.id
 

@@ -124,7 +124,7 @@ class Trainer:
             return added
         if job.mode in TRAINER_SIDE_MODES:
             added |= dict.fromkeys(self._optimizer_ops, "optimize")
-        families = {table.family for table in job.tables} | {entry.family for entry in job.wanted}
+        families = {table.family for table in job.tables} | {entry.family for entry in job.program_tables}
         if job.mode == "geo":
             added[SEND] = "exchange"
         elif job.mode != "gpubox" and (not families or "dense" in families):

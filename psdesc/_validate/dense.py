@@ -44,7 +44,7 @@ def check_dense(job: Job, table: JobTable) -> Iterator[Finding]:
 
 
 def _size(job: Job, table: JobTable) -> Iterator[Finding]:
-    wanted = table.wanted
+    wanted = table.in_program
     common = None if job.pslib else table.node.child("common")
     recorded = common.message.table_num if common else 0
     if job.pslib and job.descriptors.trainer_descs:
@@ -93,7 +93,7 @@ def _rules_that_fit(params: list[str]) -> list[str]:
 
 
 def _unfit_rule(job: Job, table: JobTable, kind: DenseRuleKind) -> Finding | None:
-    rule, wanted = table.dense_rule, table.wanted
+    rule, wanted = table.dense_rule, table.in_program
     has = f"{{Table}} has the rule `name` `{rule.name}`"
     if job.mode == "geo":
         if kind.formula == "sum":

@@ -16,7 +16,7 @@ from psdesc._validate import rules
 
 
 def check_model_limits(job: Job) -> Iterator[Finding]:
-    sparse = {entry.name for entry in job.wanted if entry.name}
+    sparse = {entry.name for entry in job.program_tables if entry.name}
     geo = sparse & {table.name for table in job.tables if table.kind == "geo"}
     for program in job.programs:
         if job.mode == "geo":

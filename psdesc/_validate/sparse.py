@@ -38,10 +38,10 @@ def _one_ps_caveats(job: Job, table: JobTable) -> Iterator[Finding]:
         )
         fix = f"Use {CTR_ACCESSOR}."
         yield table.finding(rules.ACCESSOR_UNFIT, table.accessor_node, "accessor_class", message, fix)
-    if table.wanted and table.name not in (None, table.wanted.name):
+    if table.in_program and table.name not in (None, table.in_program.name):
         message = (
             f"The `table_name` of table {table.id} is `{table.name}`, but the program keeps "
-            f"{table.wanted.label} under that `table_id`, and so trains it with these settings."
+            f"{table.in_program.label} under that `table_id`, and so trains it with these settings."
         )
         fix = "Correct the name, or the id."
         yield table.finding(rules.UNREAD_VALUE, table.node.child("common"), "table_name", message, fix)
@@ -112,10 +112,12 @@ def _width(table: JobTable, accessor: Accessor) -> Iterator[Finding]:
     ]
     recorded = Counter(value - extra for _, _, value, extra in records if value is not None)
     agreed = next((width for width, votes in recorded.items() if votes == len(records)), pulled)
-    width = table.wanted.size if table.wanted and table.wanted.size else agreed
+    width = table.in_program.size if table.in_program and table.in_program.size else agreed
     if pulled != width:
         source = (
-            "its embedding is" if table.wanted else "`fea_dim`, `dims` and `table_dim` are for rows that are"
+            "its embedding is"
+            if table.in_program
+            else "`fea_dim`, `dims` and `table_dim` are for rows that are"
         )
         outcome = (
             "Rows overwrite their neighbours" if pulled > width else "The last columns stay uninitialised"
@@ -132,7 +134,7 @@ def _width(table: JobTable, accessor: Accessor) -> Iterator[Finding]:
         values = " and ".join(f"`{name}` {value}" for _, name, value, _ in stale)
         message = (
             f"{{Table}} has {values}, which does not go with rows that are {width} wide. Paddle takes the "
-            f"width from `embedx_dim` alone{'' if table.wanted else '; only `--program` can confirm it'}."
+            f"width from `embedx_dim` alone{'' if table.in_program else '; only `--program` can confirm it'}."
         )
         fix = f"Set {' and '.join(f'`{name}` to {width + extra}' for _, name, _, extra in stale)}."
         yield table.finding(rules.UNREAD_VALUE, stale[0][0], stale[0][1], message, fix)
@@ -150,12 +152,12 @@ def _pslib_width(job: Job, table: JobTable, accessor: Accessor) -> Iterator[Find
             f"Set `fea_dim` to {pulled}, or `embedx_dim` to {max(accessor.embedx_dim_for(table.fea_dim), 0)}."
         )
         yield table.finding(rules.ROW_WIDTH, table.accessor_node, "embedx_dim", message, fix)
-    elif table.wanted and not job.descriptors.trainer_descs:
-        width = table.wanted.size or 0
+    elif table.in_program and not job.descriptors.trainer_descs:
+        width = table.in_program.size or 0
         if pulled not in (width, width + accessor.counters):
             message = (
                 f"{{Table}} has `embedx_dim` {table.embedx_dim}, so a row has {pulled} floats. With or "
-                f"without `use_cvm`, that does not fit {table.wanted.label}, which is {width} wide."
+                f"without `use_cvm`, that does not fit {table.in_program.label}, which is {width} wide."
             )
             whole = any(use.reads_counters for use in job.uses_of(table))
             fix = (
@@ -251,7 +253,7 @@ def _threshold(job: Job, table: JobTable) -> Iterator[Finding]:
     gains = {name: getattr(statistics.message, name) for name in ("nonclk_coeff", "click_coeff")}
     entry = "" if job.pslib else table.node.message.common.entry
     clicks = job.pslib or show_click_names(entry) or any(use.counts_by_gradient for use in job.uses_of(table))
-    no_clicks = bool(table.wanted) and not clicks
+    no_clicks = bool(table.in_program) and not clicks
     event, field = ("shows", "nonclk_coeff") if no_clicks else ("clicks", "click_coeff")
     best = gains[field] if no_clicks else max(gains.values())
     zeros = f"{table.embedx_dim} of its weights read as zero"
@@ -289,7 +291,9 @@ def check_geo(table: JobTable) -> Iterator[Finding]:
     common = table.node.child("common")
     stored, declared = next(iter(common.message.dims), 0), common.message.table_dim
     # Without a program, two of the three fields outvote the third.
-    width = table.wanted.size if table.wanted else declared if declared == stored else table.embedx_dim
+    width = (
+        table.in_program.size if table.in_program else declared if declared == stored else table.embedx_dim
+    )
     fields = {"embedx_dim": (table.accessor_node, table.embedx_dim), "dims": (common, stored)}
     if wrong := {name: entry for name, entry in fields.items() if entry[1] != width}:
         values = " and ".join(f"`{name}` {value}" for name, (_, value) in wrong.items())

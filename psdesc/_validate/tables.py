@@ -24,7 +24,7 @@ def check_ids(job: Job, document: Document) -> Iterator[Finding]:
         yield _missing_table(job, document, entry)
     if job.model and not job.pslib:
         for table in side:
-            if not table.wanted and table.family in ("sparse", "dense"):
+            if not table.in_program and table.family in ("sparse", "dense"):
                 message = "The program has nothing for {table} to hold."
                 fix = "Remove it, or check that the files belong to this program."
                 yield table.finding(rules.TABLE_UNUSED, table.node, None, message, fix)
@@ -34,11 +34,11 @@ def _missing(job: Job, side: list[JobTable]) -> list[TableIdentity]:
     present = {table.meant_id for table in side}
     if job.pslib:
         # With a TrainerDesc, it is that which says what is needed.
-        needed = [] if job.descriptors.trainer_descs else job.wanted
+        needed = [] if job.descriptors.trainer_descs else job.program_tables
         return [entry for entry in needed if entry.id not in present]
     if job.model:
-        present = {table.wanted.id for table in side if table.wanted}
-        return [entry for entry in job.wanted if entry.id not in present]
+        present = {table.in_program.id for table in side if table.in_program}
+        return [entry for entry in job.program_tables if entry.id not in present]
     missing = [table.identity for i, table in job.by_id.items() if i not in present]
     if all(table.family not in ("barrier", None) for table in job.by_id.values()):
         missing.append(TableIdentity(max(job.by_id) + 1, "barrier"))
@@ -160,7 +160,7 @@ def _wrong_class(job: Job, table: JobTable, kind: TableKind) -> Finding:
     elif (table.kind, kind) == ("sparse", "geo"):
         message = f"{has} in a geo job. It cannot take the trainers' differences, and the server crashes."
     else:
-        asker = "the program needs" if table.wanted and not job.pslib else "its other fields are those of"
+        asker = "the program needs" if table.in_program and not job.pslib else "its other fields are those of"
         message = f"{has}, but {asker} a {kind} table. Paddle crashes when it is first used."
         return table.finding(rules.TABLE_KIND, table.node, "table_class", message, fix)
     return table.finding(rules.MODE_MISMATCH, table.node, "table_class", message, fix)

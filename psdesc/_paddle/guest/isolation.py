@@ -1,4 +1,4 @@
-"""A network of the cluster's own, with nothing but loopback: Paddle's ports take orders from anyone."""
+"""A network of the cluster's own, with nothing but loopback: Paddle's ports take commands from anyone."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ def isolate() -> str | None:
         return "only Linux has network namespaces"
     error = 0
     for as_other_user in (False, True):
-        error = _rehearse(as_other_user)
+        error = _try_in_child(as_other_user)
         if not error:
             _enter(as_other_user)
             return None
     return f"the system refuses a network namespace ({os.strerror(error)})"
 
 
-def _rehearse(as_other_user: bool) -> int:
+def _try_in_child(as_other_user: bool) -> int:
     """In a child, since a system may allow the namespace and then forbid its loopback. Returns the errno."""
     child = os.fork()
     if child:

@@ -126,8 +126,8 @@ def _pack(module: nn.Module, call: Call, file: str) -> bytes:
     except ImportError:
         message = "Sending a module to the trainers' processes needs cloudpickle."
         raise cannot_run(message, Location(file), fix="Run `pip install 'psdesc[smoke]'`.") from None
-    homes = {sys.modules.get(base.__module__) for layer in module.modules() for base in type(layer).__mro__}
-    own = {home for home in homes if home and is_users(getattr(home, "__file__", None) or "<")}
+    modules = {sys.modules.get(base.__module__) for layer in module.modules() for base in type(layer).__mro__}
+    own = {source for source in modules if source and is_users(getattr(source, "__file__", None) or "<")}
     own -= {sys.modules.get(name) for name in cloudpickle.list_registry_pickle_by_value()}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
@@ -139,9 +139,9 @@ def _pack(module: nn.Module, call: Call, file: str) -> bytes:
 
     packed = io.BytesIO()
     with contextlib.ExitStack() as stack:
-        for home in own:
-            cloudpickle.register_pickle_by_value(home)
-            stack.callback(cloudpickle.unregister_pickle_by_value, home)
+        for source in own:
+            cloudpickle.register_pickle_by_value(source)
+            stack.callback(cloudpickle.unregister_pickle_by_value, source)
         try:
             Pickler(packed).dump((module, call))
         except Exception as error:

@@ -109,7 +109,7 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # numpy, if torch finds it, would start threads before the fork
 }
 _launchers: ContextVar[list[Launcher] | None] = ContextVar("launchers", default=None)
-_torchrun: ContextVar[TorchrunProcess | None] = ContextVar("seat", default=None)
+_torchrun: ContextVar[TorchrunProcess | None] = ContextVar("torchrun", default=None)
 
 
 @contextlib.contextmanager
@@ -161,8 +161,8 @@ def start_launcher() -> Launcher:
 
 def _import_path(torch_file: str) -> list[str]:
     """The host's own, so that the launcher finds the same psdesc and torch, and no file of the user's."""
-    homes = (Path(file).resolve().parent.parent for file in (psdesc.__file__, torch_file))
-    return [str(home) for home in homes if home.name not in ("site-packages", "dist-packages")]
+    roots = (Path(file).resolve().parent.parent for file in (psdesc.__file__, torch_file))
+    return [str(root) for root in roots if root.name not in ("site-packages", "dist-packages")]
 
 
 def run_cluster(config: ClusterConfig, configs: Mapping[str, object], on_progress: OnProgress | None) -> Any:
