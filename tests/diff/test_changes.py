@@ -291,6 +291,7 @@ def test_each_rule_gets_its_own_grade(one_ps):
         (1, "accessor.accessor_class = 'MyAccessor'", BREAKS),
         (1, "table_class = 'MyTable'", BREAKS),
         (1, "accessor.table_accessor_save_param.add(param=0, deconverter='xz -d')", BREAKS),
+        (1, "accessor.table_accessor_save_param.add(param=3, deconverter='xz -d')", BREAKS),
         (1, "accessor.table_accessor_save_param.add(param=1, deconverter='xz -d')", BEHAVIOUR),
         (2, "common.params[1:3] = ['G2Sum', 'D2Sum']", BREAKS),
         (2, "common.initializers[0] = 'uniform_random&0&-1&1'", NO_EFFECT),
@@ -302,6 +303,12 @@ def test_each_rule_gets_its_own_grade(one_ps):
 def test_grades(one_ps, table, statement, rule):
     edit_tables(one_ps, lambda tables: exec(f"table.{statement}", {"table": tables[table]}))
     assert {found for found, _ in changes(ONE_PS, one_ps)} == {rule}
+
+
+def test_a_move_to_disk_is_known_to_abort_the_server(one_ps):
+    edit_tables(one_ps, lambda tables: setattr(tables[1], "table_class", "SSDSparseTable"))
+    (finding,) = psdesc.diff(ONE_PS, one_ps).findings
+    assert finding.rule == BREAKS and "aborts the server" in finding.message
 
 
 def test_a_change_to_the_clients_copy_alone_is_not_a_break(one_ps):

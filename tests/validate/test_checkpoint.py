@@ -121,3 +121,11 @@ def test_a_geo_table_is_warned_about_once(tmp_path):
 def test_a_folder_that_is_no_checkpoint_cannot_run(folder, words):
     with pytest.raises(psdesc.CannotRunError, match=words):
         check(folder)
+
+
+def test_a_negative_sum_of_squares_shows_another_layout(model):
+    values = ROW.split()
+    values[-3] = "-0.5"
+    (model / "000/part-000-00001.gz").write_bytes(gzip.compress(f"5 {' '.join(values)}\n".encode()))
+    (finding,) = check(model).findings
+    assert "of another layout: its `embedx_moment2` would be -0.5" in finding.message

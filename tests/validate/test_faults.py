@@ -148,3 +148,9 @@ def test_a_server_file_alone_may_be_of_any_rank():
     second = CORPUS / "checkpoints/two_servers/server_rank1.prototxt"
     assert brief(psdesc.validate(second, servers=2)) == []
     assert brief(psdesc.validate(second, servers=1)) == ["error dense-size dims"]
+
+
+@pytest.mark.parametrize(("shards", "fits"), [(2**31 - 1, True), (2**31, False)])
+def test_shards_are_counted_in_32_bits(shards, fits, tmp_path):
+    report = validate_edited(BASES / "async", tmp_path, {"both": {"table1.shard_num": shards}})
+    assert ("error shard-count shard_num" not in brief(report)) == fits

@@ -6,6 +6,7 @@ import pytest
 
 from psdesc._api.smoke import prepare_job
 from psdesc._smoke.networks.node import CPU
+from psdesc._smoke.observations import Observations
 from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
@@ -46,3 +47,15 @@ def test_lost_optimizer_state_fails_only_resume(monkeypatch):
     monkeypatch.setattr(DenseTable, "load", lambda self, files, extras: load(self, files, []))
     found = statuses(verdict())
     assert (found["save-load"], found["resume"]) == ("passed", "failed")
+
+
+@pytest.mark.parametrize(
+    ("losses", "after", "said"),
+    [([0.7, 0.6], 0.69, None), ([0.7, 0.8], 0.71, "did not fall"), ([0.7, 1e4, 0.5], 0.5, "exploded")],
+)
+def test_the_loss_must_fall_and_never_explode(losses, after, said):
+    job = prepare_job(BASES / "async", program=BASES / "async/program")
+    seen = Observations(device="cpu", processes=(1, 1), losses=losses, loss_before=0.7, loss_after=after)
+    report = judge(job, seen, engine="torch")
+    assert statuses(report)["loss-falls"] == ("failed" if said else "passed")
+    assert [said in finding.message for finding in errors(report)] == [True] * bool(said)

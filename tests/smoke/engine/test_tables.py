@@ -11,13 +11,17 @@ from psdesc._base.arguments import Cluster
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._checkpoint.parts import part_lines
 from psdesc._descriptors.reader import parse_document, read_descriptors
+from psdesc._descriptors.tables import tables_of
+from psdesc._job.job import Job
 from psdesc._job.sparse import SparseUse
+from psdesc._program.reader import read_model
 from psdesc._smoke.networks.start_values import signed
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
 from psdesc._smoke.torch_engine.tables.dense import ADAM_THREADS, DENSE_UPDATES, adam
+from psdesc._smoke.torch_engine.trainer.dense import Dense, GeoDense
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
 from psdesc._smoke.torch_engine.trainer.worker import read_checkpoint
 from tests.support import CORPUS
@@ -168,3 +172,29 @@ def test_unsigned_64_bit_keys_go_to_paddles_shard_and_take_memory_by_count():
     }
     assert found == {key: f"part-{key % 7 // 3:03d}-{key % 7:05d}.gz" for key in keys}
     assert len(server.tables[0].store.rows) <= 2 * len(keys)
+
+
+def test_a_sync_table_applies_the_mean_of_the_waiting_pushes():
+    document = read_descriptors(CORPUS / "faults/_bases/async").server
+    (dense,) = (t for t in tables_of(document) if t.kind == "dense")
+    found = []
+    for sync, pushes in ((True, (1.0, 3.0)), (False, (2.0,))):
+        dense.node.message.common.sync = sync
+        table = cluster(document)[0].tables[dense.id]
+        for gradient in pushes:
+            table.push_dense(torch.full((dense.fea_dim + 1,), gradient))
+        table.pour()
+        found.append({name: vector.tolist() for name, vector in table.slices[0].vectors.items()})
+    assert found[0] == found[1]
+
+
+def test_a_geo_trainer_sends_its_share_of_a_dense_step_and_keeps_all_of_it():
+    descriptors = read_descriptors(CORPUS / "faults/_bases/geo_2x2")
+    (trainer,) = Job(descriptors, read_model(CORPUS / "faults/_bases/geo_2x2/program")).trainers
+    (use,), client = trainer.dense, cluster(descriptors.server, servers=2)[1]
+    client.share = 0.5
+    values = {name: torch.zeros(trainer.program.variables[name].shape) for name in use.names}
+    geo = GeoDense(client, values, [trainer], Optimizer(kind="sgd", learning_rate=1))
+    Dense.start(geo)
+    geo.update(trainer, {name: torch.ones_like(value) for name, value in values.items()}, 1, None)
+    assert (set(geo.flat(use).tolist()), set(geo.held([use])[0].tolist())) == ({-1}, {-0.5})
