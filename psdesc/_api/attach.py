@@ -7,18 +7,17 @@ from typing import Any, NamedTuple, get_args
 
 from psdesc._api.generate import generate_from, plan_for
 from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors
-from psdesc._api.rules import all_rules
+from psdesc._api.rules import require_rules
 from psdesc._base.arguments import FailOn, require_choice
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.findings import Finding, Location, Report
-from psdesc._base.wording import suggest
 from psdesc._descriptors.descriptors import Descriptors, for_rank
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._diff.compare import compare
 from psdesc._emit.folder import emit, manifest_optimizer
-from psdesc._live.job import LiveJob, current_job
-from psdesc._live.rules import OTHER_JOB
-from psdesc._program.model import Model
+from psdesc._live.job import LiveJob
+from psdesc._live.rules import OTHER_JOB, PADDLE_REFUSES
+from psdesc._paddle.guest.live import GeneratorError, Replacement, Snapshot, current_job
 from psdesc._validate.checks import check_descriptors
 
 
@@ -51,57 +50,94 @@ def attach(
     Returns the warnings and notes. Raises `InputError` on any error, with nothing replaced, and
     `CannotRunError` if this process has no such job or has started its role already.
     """
-    ignored = as_names(ignore)
-    _check_arguments(descriptors is not None and as_written, fail_on, ignored)
+    options = AttachOptions(descriptors, as_written, baseline, fail_on, as_names(ignore))
+    options.check()
     job = current_job()
-    model = job.model()
-    old = None if baseline is None else load_descriptors(baseline)
-    if descriptors is not None:
-        subject = _given(job, model, descriptors)
-    else:
-        # Only the dataset, which comes later, knows the number of threads.
-        threads = old.trainer_descs[0].message.thread_num if old and old.trainer_descs else 1
-        subject = _generated(job, model, max(1, threads), as_written=as_written)
-
-    checked = check_descriptors(subject.descriptors, model)
-    changes = [] if old is None else _changes(old, subject.descriptors, job, fail_on)
-    placed = [*subject.findings, *(_placed(finding, subject) for finding in (*checked, *changes))]
-    report = Report(findings=tuple(f for f in dict.fromkeys(placed) if f.rule not in ignored))
-    if not report.passed:
-        raise InputError(*report.findings)
-    if descriptors is not None or as_written:
-        job.install(subject.descriptors)
+    if job is None:
+        raise cannot_run(
+            "There is no parameter-server job in this process.",
+            fix="Call `attach` after `fleet.distributed_optimizer(optimizer, strategy).minimize(loss)`, with "
+            "`strategy.a_sync` set, in a process that has a role.",
+        )
+    if job.started:
+        raise cannot_run(
+            "This role has already started on Paddle's descriptors.",
+            fix="Call `attach` before `fleet.init_server()` and `fleet.init_worker()`.",
+        )
+    try:
+        report, replacement = options.judge(job.snapshot(**options.needs))
+        if replacement:
+            job.install(replacement)
+    except GeneratorError as error:
+        raise InputError(paddle_refuses(str(error))) from error.__cause__
     return report
 
 
-def _check_arguments(both: bool, fail_on: str, ignored: Sequence[str]) -> None:
-    if both:
-        fix = "Pass `as_written` to the `generate` that makes them."
-        raise cannot_run("`as_written` has no effect on descriptors that are given.", fix=fix)
-    require_choice("fail_on", fail_on, get_args(FailOn))
-    for rule in ignored:
-        if rule not in all_rules():
-            raise cannot_run(f"`{rule}` is no rule that can be ignored.", fix=suggest(rule, all_rules()))
+def paddle_refuses(cause: str) -> Finding:
+    return PADDLE_REFUSES.finding(
+        f"Paddle cannot build its descriptors: {cause}.", fix="Check the strategy and the optimizer."
+    )
 
 
-def _generated(job: LiveJob, model: Model, threads: int, *, as_written: bool) -> _Subject:
+class AttachOptions(NamedTuple):
+    """The arguments of `attach`."""
+
+    descriptors: DescriptorSource | None
+    as_written: bool
+    baseline: DescriptorSource | None
+    fail_on: FailOn
+    ignore: Sequence[str]
+
+    def check(self) -> None:
+        if self.descriptors is not None and self.as_written:
+            fix = "Pass `as_written` to the `generate` that makes them."
+            raise cannot_run("`as_written` has no effect on descriptors that are given.", fix=fix)
+        require_choice("fail_on", self.fail_on, get_args(FailOn))
+        require_rules(self.ignore)
+
+    @property
+    def needs(self) -> dict[str, bool]:
+        """Which of Paddle's own descriptors the snapshot must hold."""
+        own = self.descriptors is None
+        return {"tables": own and not self.as_written, "trainers": own}
+
+    def judge(self, snapshot: Snapshot) -> tuple[Report, Replacement | None]:
+        """Raises `InputError` on any error."""
+        job = LiveJob(snapshot)
+        old = None if self.baseline is None else load_descriptors(self.baseline)
+        if self.descriptors is not None:
+            subject = _given(job, self.descriptors)
+        else:
+            # Only the dataset, which comes later, knows the number of threads.
+            threads = old.trainer_descs[0].message.thread_num if old and old.trainer_descs else 1
+            subject = _generated(job, max(1, threads), as_written=self.as_written)
+        checked = check_descriptors(subject.descriptors, job.model)
+        changes = [] if old is None else _changes(old, subject.descriptors, self.fail_on)
+        placed = [*subject.findings, *(_placed(finding, subject) for finding in (*checked, *changes))]
+        report = Report(findings=tuple(f for f in dict.fromkeys(placed) if f.rule not in self.ignore))
+        if not report.passed:
+            raise InputError(*report.findings)
+        return report, None if self.needs["tables"] else job.replacement(subject.descriptors)
+
+
+def _generated(job: LiveJob, threads: int, *, as_written: bool) -> _Subject:
     """Even where Paddle's own descriptors are judged, only the plan knows what they dropped."""
     settings = job.settings()
     settings["runner"]["thread_num"] = threads
     options: dict[str, Any] = {"target": job.target, **asdict(job.cluster)}
-    plan = plan_for(model, settings, as_written=as_written, **options)
+    plan = plan_for(job.model, settings, as_written=as_written, **options)
     generated = generate_from(plan, None)
     ours = usual = load_descriptors(generated)
     if as_written:
         with contextlib.suppress(InputError):
-            usual = emit(plan_for(model, settings, **options)).descriptors
+            usual = emit(plan_for(job.model, settings, **options)).descriptors
         descriptors = job.with_own_trainers(ours, usual, threads)
     else:
         descriptors = replace(job.descriptors(threads), manifest=ours.manifest)
     return _Subject(descriptors, generated, plan.request.findings)
 
 
-def _given(job: LiveJob, model: Model, source: DescriptorSource) -> _Subject:
+def _given(job: LiveJob, source: DescriptorSource) -> _Subject:
     given = load_descriptors(source)
     at = Location(None if isinstance(source, Generated) else given.documents[0].file)
     theirs, ours = (each.mode if each.dialect == "one_ps" else "PSLib" for each in (given, job))
@@ -117,16 +153,16 @@ def _given(job: LiveJob, model: Model, source: DescriptorSource) -> _Subject:
     manifest = stated._replace(
         target=job.target,
         cluster=job.cluster,
-        losses=model.loss_arguments,
+        losses=job.model.loss_arguments,
         geo_step=job.settings()["runner"].get("geo_step", 0),
-        optimizer=manifest_optimizer(model.programs[0].optimizer, job.mode),
+        optimizer=manifest_optimizer(job.model.programs[0].optimizer, job.mode),
     )
     return _Subject(job.on_cluster(replace(given, manifest=manifest)), source)
 
 
-def _changes(old: Descriptors, new: Descriptors, job: LiveJob, fail_on: FailOn) -> list[Finding]:
+def _changes(old: Descriptors, new: Descriptors, fail_on: FailOn) -> list[Finding]:
     """What this role cannot know is not a change."""
-    if not job.trainer_programs or not old.trainer_descs or not new.trainer_descs:
+    if not old.trainer_descs or not new.trainer_descs:
         old, new = replace(old, trainer_descs=()), replace(new, trainer_descs=())
     if old.manifest and new.manifest and not new.manifest.slots:
         new = replace(new, manifest=new.manifest._replace(slots=old.manifest.slots))

@@ -3,10 +3,12 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Rule
+from psdesc._base.wording import suggest
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -26,3 +28,9 @@ def _rule_modules(folder: Path, package: str) -> Iterator[str]:
             yield from _rule_modules(folder / module.name, name)
         if module.name == "rules":
             yield name
+
+
+def require_rules(ignored: Iterable[str]) -> None:
+    for rule in ignored:
+        if rule not in all_rules():
+            raise cannot_run(f"`{rule}` is no rule that can be ignored.", fix=suggest(rule, all_rules()))

@@ -1,1 +1,1 @@
-"""The fleet job of this process: what Paddle is about to run, and putting other descriptors there."""
+"""The job of a running fleet script: what Paddle is about to run, and what could replace that."""

@@ -6,7 +6,6 @@ from psdesc._base.errors import InputError
 from psdesc._base.findings import Finding, Location
 from psdesc._base.rules import WRONG_VALUE
 from psdesc._catalog.tables import Mode
-from psdesc._schema.messages import is_repeated
 from psdesc._schema.printer import shortest_float32
 from psdesc._strategy.rules import UNKNOWN_KEY
 
@@ -20,26 +19,25 @@ class LiveSettings(dict[str, Any]):
     findings: tuple[Finding, ...] = ()
 
 
-def settings_of(strategy: Any) -> LiveSettings:
-    """It holds neither the optimizer nor the number of threads. Raises `InputError` if it sets no mode."""
-    trainer = strategy.trainer_desc_configs
+def settings_of(strategy: dict[str, Any]) -> LiveSettings:
+    """Of a `plain_strategy`, which has no optimizer and no threads. Raises `InputError` if it has no mode."""
+    trainer = strategy["trainer"]
     runner: dict[str, Any] = {key: trainer[key] for key in _RUNNER_KEYS if trainer.get(key)}
     runner["sync_mode"] = _mode(strategy)
     if runner["sync_mode"] == "geo":
-        runner["geo_step"] = strategy.a_sync_configs["k_steps"]
-    if strategy.a_sync_configs.get("use_gpu_graph"):
+        runner["geo_step"] = strategy["a_sync_configs"]["k_steps"]
+    if strategy["a_sync_configs"].get("use_gpu_graph"):
         runner["use_gpu_graph"] = True
-    if strategy.fs_client_param.ListFields():
-        runner["fs_client"] = {key: getattr(strategy.fs_client_param, key) for key in _FS_CLIENT_KEYS}
+    if strategy["fs_client"]:
+        runner["fs_client"] = {key: strategy["fs_client"].get(key, "") for key in _FS_CLIENT_KEYS}
     # Paddle takes the first entry of a name, and leaves nameless ones behind when it builds descriptors.
     tables: dict[str, Any] = {}
-    for table in strategy.sparse_table_configs:
-        section = _written(table)
+    for section in map(_shortest, strategy["tables"]):
         if name := section.pop("table_name", ""):
             tables.setdefault(name, section)
     settings = LiveSettings(
         runner=runner,
-        hyper_parameters={"adam_d2sum": strategy.adam_d2sum},
+        hyper_parameters={"adam_d2sum": strategy["adam_d2sum"]},
         table_parameters=tables,
         stat_var_names=trainer.get("stat_var_names", []),
     )
@@ -55,43 +53,27 @@ def settings_of(strategy: Any) -> LiveSettings:
     return settings
 
 
-def _mode(strategy: Any) -> Mode:
-    configs = strategy.a_sync_configs
+def _mode(strategy: dict[str, Any]) -> Mode:
+    configs = strategy["a_sync_configs"]
     steps = configs["k_steps"]
-    if steps < 0 or (steps > 0 and not strategy.a_sync):
+    if steps < 0 or (steps > 0 and not strategy["a_sync"]):
         cause = "sets no parameter-server mode" if steps < 0 else "has `k_steps` but not `a_sync`"
         fix = "Set `strategy.a_sync = True`, and after that `a_sync_configs = {'k_steps': N}` for geo."
         at = Location(field="a_sync_configs.k_steps")
         raise InputError(WRONG_VALUE.finding(f"This `DistributedStrategy` {cause}.", at, fix=fix))
     if configs["use_ps_gpu"]:
         return "gpubox"
-    if not strategy.a_sync:
+    if not strategy["a_sync"]:
         return "sync"
     if steps:
         return "geo"
     return "async" if configs["heter_worker_device_guard"] == "cpu" else "heter"
 
 
-def _written(message: Any) -> dict[str, Any]:
-    """The fields that are set."""
-    section: dict[str, Any] = {}
-    for field, content in message.ListFields():
-        if field.message_type:
-            section[field.name] = _columns(content) if is_repeated(field) else _written(content)
-        elif is_repeated(field):
-            section[field.name] = [_plain(field, item) for item in content]
-        else:
-            section[field.name] = _plain(field, content)
-    return section
-
-
-def _columns(entries: Any) -> dict[str, Any]:
-    """A strategy file gives repeated blocks as a count and one list for each field."""
-    names = dict.fromkeys(field.name for entry in entries for field, _ in entry.ListFields())
-    return {"num": len(entries)} | {name: [getattr(entry, name) for entry in entries] for name in names}
-
-
-def _plain(field: Any, value: Any) -> Any:
-    if field.enum_type:
-        return field.enum_type.values_by_number[value].name
-    return shortest_float32(value) if field.type == field.TYPE_FLOAT else value
+def _shortest(value: Any) -> Any:
+    """A copy with each float32 as it was most likely typed."""
+    if isinstance(value, dict):
+        return {name: _shortest(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortest, value))
+    return shortest_float32(value) if isinstance(value, float) else value

@@ -13,6 +13,7 @@ from psdesc._base.settings import Setting, Unknown, Values
 from psdesc._base.wording import nearest, suggest
 from psdesc._base.yaml_tree import from_python, read_yaml
 from psdesc._catalog.tables import Dialect
+from psdesc._paddle.guest.live import plain_strategy
 from psdesc._strategy.keys import strategy_keys
 from psdesc._strategy.live import LiveSettings, settings_of
 from psdesc._strategy.rules import OTHER_DIALECT, UNKNOWN_KEY
@@ -55,7 +56,7 @@ class Strategy(NamedTuple):
 def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
     """Raises `InputError` with every wrong value. An unset password variable is empty unless it is needed."""
     if hasattr(source, "a_sync_configs"):
-        source = settings_of(source)
+        source = settings_of(plain_strategy(source))
     if isinstance(source, Mapping):
         root, file, folder = from_python(dict(source)), None, Path()
     elif isinstance(source, str | os.PathLike):
