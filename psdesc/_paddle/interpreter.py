@@ -1,7 +1,10 @@
 """Finding the interpreter that has Paddle, and starting psdesc's roles in it. It needs nothing installed."""
 
+import contextlib
 import os
+import random
 import shutil
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -113,3 +116,19 @@ def _problem(python: PaddlePython) -> str | None:
     if probe.returncode or not answered:
         return "is not a working Python 3 interpreter"
     return None if origin.strip() else "has no Paddle installed"
+
+
+_PORTS = range(20_000, 32_000)
+"""Below the ports that Linux gives to outgoing connections."""
+
+
+def free_ports(count: int) -> tuple[int, ...]:
+    """Any would do in a private network; without one, they must be free here."""
+    ports = []
+    for port in random.SystemRandom().sample(_PORTS, len(_PORTS)):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            ports.append(port)
+        if len(ports) == count:
+            return tuple(ports)
+    return tuple(_PORTS[:count])  # this machine's own loopback is down

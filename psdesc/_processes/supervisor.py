@@ -48,9 +48,9 @@ def python_command(python: str, module: str, path: Sequence[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(prefix: str = "psdesc-run-") -> Iterator[Path]:
     try:
-        folder = tempfile.TemporaryDirectory(prefix="psdesc-run-", ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
     except OSError as error:
         raise cannot_run(f"Cannot make a temporary folder: {error.strerror}.") from None
     with folder as name:
@@ -112,13 +112,13 @@ class Launcher:
         run = _Run(folder, roles, set(roles if wait_for is None else wait_for), explain)
         deadline = time.monotonic() + timeout_s - spent_s
         try:
-            self._send(folder=str(folder), roles=list(roles), timeout_s=timeout_s, cwd=os.path.abspath("."))  # noqa: PTH100
+            self.start(folder, roles, timeout_s=timeout_s)
             while run.pending or run.lost_contact:
                 if run.lost_contact and time.monotonic() > run.lost_contact[0] + _GRACE_S:
                     raise ClusterError(run.lost_contact[1])
                 if time.monotonic() > deadline:
                     raise ClusterError(run.stall(timeout_s)) if self._forked else _too_slow(timeout_s)
-                for event in self._read():
+                for event in self.events():
                     if event["event"] == "progress" and on_progress:
                         on_progress(event["phase"], event["done"], event["total"])
                     run.take(event)
@@ -128,12 +128,21 @@ class Launcher:
         finally:
             self._clear()
 
+    @property
+    def pid(self) -> int | None:
+        return None if self.closed else self._process.pid
+
+    def start(self, folder: Path, roles: Sequence[str], *, timeout_s: float) -> None:
+        """For a caller that follows the roles itself, through `events`."""
+        self._send(folder=str(folder), roles=list(roles), timeout_s=timeout_s, cwd=os.path.abspath("."))  # noqa: PTH100
+
     def _send(self, **request: object) -> None:
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # the next read says why
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
 
-    def _read(self) -> list[dict[str, Any]]:
+    def events(self) -> list[dict[str, Any]]:
+        """Waits a moment for them. Raises `CannotRunError` if the launcher has ended."""
         poller = select.poll()
         poller.register(self._events, select.POLLIN)
         received = os.read(self._events, 65536) if poller.poll(_POLL_S * 1000) else None
@@ -154,7 +163,7 @@ class Launcher:
             deadline = time.monotonic() + _GRACE_S
             with contextlib.suppress(CannotRunError):
                 while time.monotonic() < deadline:
-                    if any(event["event"] == "cleared" for event in self._read()):
+                    if any(event["event"] == "cleared" for event in self.events()):
                         return
         self.close()
 

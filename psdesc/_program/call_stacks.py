@@ -8,18 +8,18 @@ from pathlib import Path
 
 from psdesc._base.files import real_path
 from psdesc._base.findings import Location
+from psdesc._paddle.guest.script.journal import is_users
 from psdesc._schema.messages import Message
 
 CALL_STACK = "op_callstack"
 
 _FRAME = re.compile(r'\s*File "(?P<file>[^\0]+)", line (?P<line>[0-9]{1,9})(?P<function>, in .*)?')
-_LIBRARY = re.compile(r"^<|-packages[/\\]|/lib(64)?/python3[.\d]*/|\\Lib\\|/python/paddle/")
 
 
 def _users_frame(stack: Sequence[object]) -> re.Match[str] | None:
     """The innermost one."""
     frames = (_FRAME.fullmatch(str(entry)) for entry in reversed(stack))
-    return next((frame for frame in frames if frame and not _LIBRARY.search(frame["file"])), None)
+    return next((frame for frame in frames if frame and is_users(frame["file"])), None)
 
 
 def source_line(stack: Sequence[object]) -> Location | None:

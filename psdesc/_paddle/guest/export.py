@@ -6,13 +6,12 @@ import importlib
 import inspect
 import os
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
 import paddle
 
-from psdesc._paddle.guest.main import summary
+from psdesc._paddle.guest.errors import places_of, summary
 from psdesc._paddle.guest.plan import ExportPlan
 from psdesc._processes.reporter import Reporter
 
@@ -58,9 +57,7 @@ def _names(variables: object) -> list[str]:
 
 def _described(error: BaseException, folder: Path) -> dict[str, Any]:
     """The error, and the innermost line of the model's folder that led to it."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno))
+    places = places_of(error)
     own = [place for place in places if folder in Path(place[0]).parents and "-packages" not in place[0]]
-    file, line = own[-1] if own else (None, None)
+    file, line = own[0] if own else (None, None)
     return {"cause": summary(error), "is_import": isinstance(error, ImportError), "file": file, "line": line}

@@ -43,10 +43,15 @@ def _try_in_child(as_other_user: bool) -> int:
         os._exit(code)
 
 
+def system_call(name: str, *arguments: object) -> None:
+    """One that Python does not wrap. Raises `OSError`."""
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
 def _enter(as_other_user: bool) -> None:
     user, group = os.geteuid(), os.getegid()
-    if ctypes.CDLL(None, use_errno=True).unshare(_NEW_NETWORK | _NEW_HOST_NAME | _NEW_USER * as_other_user):
-        raise OSError(ctypes.get_errno(), "unshare")
+    system_call("unshare", _NEW_NETWORK | _NEW_HOST_NAME | _NEW_USER * as_other_user)
     if as_other_user:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")

@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-_PSLIB_MODULE = "paddle.incubate.distributed.fleet.parameter_server.pslib"
+PSLIB_MODULE = "paddle.incubate.distributed.fleet.parameter_server.pslib"
 _SET_FOR_EACH_RUN = ("thread_num", "debug", "fetch_config", "thread_barrier")
 """Fields of a TrainerDesc that the dataset and the arguments of `train_from_dataset` set."""
 _SET_BY_FLEET = ("fleet_desc", "use_ps_gpu", "worker_places")
@@ -277,7 +277,7 @@ class PslibJob(FleetJob):
 def current_job() -> FleetJob | None:
     if runtime := fleet_runtime():
         return OnePsJob(runtime)
-    pslib = getattr(sys.modules.get(_PSLIB_MODULE), "fleet", None)
+    pslib = getattr(sys.modules.get(PSLIB_MODULE), "fleet", None)
     return PslibJob(pslib) if pslib is not None and pslib._opt_info else None
 
 

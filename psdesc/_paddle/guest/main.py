@@ -4,23 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+from psdesc._paddle.guest.errors import summary
 from psdesc._paddle.guest.plan import EXPORT, SURVEY, read_input
 from psdesc._processes.reporter import Reporter, RoleError, play, role_file
-
-_NATIVE_ERROR = re.compile(r"^ *(?:\(\w+\)|\w+Error:) .*", re.MULTILINE)
-
-
-def summary(error: BaseException) -> str:
-    """An operator's error comes last: after the stack that declared it, and after a thread pool's own."""
-    text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
-    native = _NATIVE_ERROR.findall(text)
-    line = native[-1] if native else f"{type(error).__name__}: {text}"
-    return " ".join(re.sub(r"\(at \S+\)", "", line).split())[:400].strip(" .:")
 
 
 def main(network: str, *alone: str) -> NoReturn:

@@ -22,7 +22,7 @@ _OVERWHELMING = 1000.0
 """A probe is so many times the largest gradient seen, which outweighs any momentum."""
 
 
-def _is_due(gradient: Array, weights: Array) -> Array:
+def is_due(gradient: Array, weights: Array) -> Array:
     return np.asarray(np.abs(gradient) > _TELLING * np.abs(weights))
 
 
@@ -54,7 +54,7 @@ class DenseWatch:
 
     def expect(self, gradients: dict[str, Array], weights: dict[str, Array]) -> None:
         for name in gradients.keys() & self._spans.keys():
-            self._due[self._spans[name]] |= _is_due(gradients[name], weights[name]).ravel()
+            self._due[self._spans[name]] |= is_due(gradients[name], weights[name]).ravel()
             self._largest = max(self._largest, float(np.abs(gradients[name]).max(initial=0)))
 
     def _slices(self) -> Iterator[tuple[str, slice]]:
@@ -104,7 +104,7 @@ class RowWatch:
         watched = self.ids[places] == ids
         total = np.zeros_like(weights)
         np.add.at(total, places[watched], gradients[watched, : weights.shape[1]])
-        due = _is_due(total, weights)
+        due = is_due(total, weights)
         if not self._geo:
             # A row gets its embedx late, at random values: that is neither owed nor a movement.
             new = ~self._start[:, 1:].any(axis=1)

@@ -1,9 +1,7 @@
 """A smoke run on real Paddle: train and save on one cluster, then load on a fresh one, under one deadline."""
 
 import contextlib
-import random
 import shutil
-import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +11,7 @@ from psdesc._base.arguments import OnProgress
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import real_path
 from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT, SURVEY, Plan, write_input
-from psdesc._paddle.interpreter import find_paddle_python
+from psdesc._paddle.interpreter import find_paddle_python, free_ports
 from psdesc._paddle.logs import cause_in
 from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
 from psdesc._smoke.job import SmokeJob
@@ -77,8 +75,6 @@ def _copy_checkpoint(saved: Path, target: Path) -> None:
 
 
 _ATTEMPTS = 6
-_PORTS = range(20_000, 32_000)
-"""Below the ports that Linux gives to outgoing connections."""
 
 
 class PaddleClusters:
@@ -107,7 +103,7 @@ class PaddleClusters:
         for left in (*self.folder.glob("server-*"), *self.folder.glob("trainer-*")):
             shutil.rmtree(left) if left.is_dir() else left.unlink()
         try:
-            write_input(self.folder, plan._replace(ports=_free_ports(len(plan.server_texts))))
+            write_input(self.folder, plan._replace(ports=free_ports(len(plan.server_texts))))
         except OSError as error:
             raise cannot_run(f"Cannot write to the temporary folder: {error.strerror}.") from None
         servers = [f"server {rank}" for rank in range(len(plan.server_texts))]
@@ -132,18 +128,6 @@ class PaddleClusters:
         if finding := watch.logged_failure():
             raise ClusterError(finding)
         return [results[role] for role in trainers]
-
-
-def _free_ports(count: int) -> tuple[int, ...]:
-    """Any would do in a private network; without one, they must be free here."""
-    ports = []
-    for port in random.SystemRandom().sample(_PORTS, len(_PORTS)):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            ports.append(port)
-        if len(ports) == count:
-            return tuple(ports)
-    return tuple(_PORTS[:count])  # this machine's own loopback is down
 
 
 @contextlib.contextmanager

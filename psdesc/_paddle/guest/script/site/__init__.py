@@ -1,0 +1,1 @@
+"""This folder goes on the script's PYTHONPATH, so it holds nothing else that could shadow a module."""
