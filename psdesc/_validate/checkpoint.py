@@ -29,12 +29,14 @@ COUNTED_LINES = 500_000
 """Of a dense file; a longer one is not read to its end."""
 
 
-def check_checkpoint(folder: Path, descriptors: Descriptors) -> list[Finding]:
+def check_checkpoint(folder: Path, descriptors: Descriptors, *, table_id: int | None = None) -> list[Finding]:
+    """With `table_id`, only what loading that one table would meet, as `load_one_table` does."""
     if not descriptors.tables:
         message = "A checkpoint is checked against the server's tables, and these descriptors have none."
         raise cannot_run(message, Location(str(folder)), fix="Give the server or fleet descriptor too.")
     saved = [each.name for each in table_folders(folder)]
-    stored = [table for table in descriptors.tables if table.kind in ("sparse", "dense")]
+    tables = [table for table in descriptors.tables if table_id in (None, table.id)]
+    stored = [table for table in tables if table.kind in ("sparse", "dense")]
     if stored and not saved:
         inner = next(
             (name for name in names_in(folder) if (folder / name / table_folder(stored[0].id)).is_dir()), None
@@ -42,13 +44,13 @@ def check_checkpoint(folder: Path, descriptors: Descriptors) -> list[Finding]:
         fix = f"Did you mean {folder / inner}?" if inner else GIVE_THE_TABLES
         raise cannot_run("This folder holds no table of a checkpoint.", Location(str(folder)), fix=fix)
     findings: list[Finding] = []
-    for table in descriptors.tables:
+    for table in tables:
         try:
             findings += _check_table(table, folder / table_folder(table.id), descriptors.servers)
         except InputError as error:
             findings += error.findings
     loaded = {table_folder(table.id) for table in descriptors.tables if table.kind != "barrier"}
-    if unused := [name for name in saved if name not in loaded]:
+    if table_id is None and (unused := [name for name in saved if name not in loaded]):
         message = (
             f"No table loads {listed(unused)}. Tables are matched by id alone, so if one was removed, the "
             "later ones load their neighbours' rows."
