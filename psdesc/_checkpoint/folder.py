@@ -1,4 +1,4 @@
-"""A checkpoint's folder: a numbered folder for each table, and psdesc's side file."""
+"""A checkpoint's folder: a numbered folder for each table, `dnn_plugin/`, and psdesc's side file."""
 
 import re
 import struct
@@ -20,6 +20,17 @@ _CHECKSUMS = struct.Struct("<II")
 """After the first line: the CRC-32 of Paddle's files, and of the rest of the side file."""
 _DO_WITHOUT = "Delete it to load Paddle's files alone."
 GIVE_THE_TABLES = "Give the folder that holds `000`, `001` and so on."
+
+INFERENCE_FOLDER = "dnn_plugin"
+"""Where `save_inference_model` puts a file for each dense parameter and each `Embedding(sparse=True)`, by
+name. Sparse tables lie beside it by id, as `save_persistables` writes them; dense tables get no folder."""
+INFERENCE_PROGRAM = "__model__"
+"""The pruned `ProgramDesc` in that folder. It is for serving: `load_inference_model` does not read it."""
+
+
+def is_inference_model(checkpoint: Path) -> bool:
+    """Whether `save_inference_model` wrote it, so that `load_inference_model` reads it."""
+    return (checkpoint / INFERENCE_FOLDER).is_dir()
 
 
 def table_folder(table_id: int) -> str:
