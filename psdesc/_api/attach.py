@@ -69,14 +69,8 @@ def attach(
         if replacement:
             job.install(replacement)
     except GeneratorError as error:
-        raise InputError(paddle_refuses(str(error))) from error.__cause__
+        raise options.refusal(job.snapshot(tables=False, trainers=False), str(error)) from error.__cause__
     return report
-
-
-def paddle_refuses(cause: str) -> Finding:
-    return PADDLE_REFUSES.finding(
-        f"Paddle cannot build its descriptors: {cause}.", fix="Check the strategy and the optimizer."
-    )
 
 
 class AttachOptions(NamedTuple):
@@ -100,6 +94,16 @@ class AttachOptions(NamedTuple):
         """Which of Paddle's own descriptors the snapshot must hold."""
         own = self.descriptors is None
         return {"tables": own and not self.as_written, "trainers": own}
+
+    def refusal(self, snapshot: Snapshot, cause: str) -> InputError:
+        """Paddle's generator raised `cause`. Where psdesc's refuses too, it knows the right value."""
+        job = LiveJob(snapshot)
+        try:
+            plan_for(job.model, job.settings(), target=job.target, **asdict(job.cluster))
+        except InputError as error:
+            return error
+        message = f"Paddle cannot build its descriptors: {cause}."
+        return InputError(PADDLE_REFUSES.finding(message, fix="Check the strategy and the optimizer."))
 
     def judge(self, snapshot: Snapshot) -> tuple[Report, Replacement | None]:
         """Raises `InputError` on any error."""

@@ -29,11 +29,12 @@ def check(
     engine: Engine = "torch",
     device: Device = "auto",
     on_progress: OnProgress | None = None,
+    run_reader: bool = False,
 ) -> Report:
     """Generate, validate, diff and smoke-train the named `jobs` of a project, or all. Nothing is written.
 
     `project` is a project file or its folder; by default `psdesc.yaml`, here or in a folder above. Changes
-    since a baseline that are at or above `fail_on` are errors. The last three arguments are `smoke`'s.
+    since a baseline that are at or above `fail_on` are errors. The last four arguments are `smoke`'s.
 
     A job that fails or cannot run gives findings, each with its `job`, and the others still run: see `passed`
     and `details["jobs"]`. Raises `InputError` for a wrong project file, and `CannotRunError` without one.
@@ -46,26 +47,30 @@ def check(
         require_choice(name, value, get_args(kind))
     loaded, names = load_project(project), as_names(jobs)
     if not smoke:
-        return _check(loaded, names, fail_on, None)
-    with _smoke_stage(engine=engine, device=device, on_progress=on_progress) as train:
-        return _check(loaded, names, fail_on, train)
+        return _check(loaded, names, fail_on, None, run_reader)
+    with _smoke_stage(run_reader, engine=engine, device=device, on_progress=on_progress) as train:
+        return _check(loaded, names, fail_on, train, run_reader)
 
 
 @contextlib.contextmanager
-def _smoke_stage(**options: Any) -> Iterator[Stage]:
+def _smoke_stage(run_reader: bool, **options: Any) -> Iterator[Stage]:
     """For jobs that are validated already. `options` are `smoke`'s."""
     from psdesc._api.smoke import smoke
     from psdesc._smoke.torch_engine.run import one_launcher
 
     with one_launcher():
-        yield lambda job, generated: smoke(generated, validate=False, data=job.data, **options)
+        yield lambda job, generated: smoke(
+            generated, validate=False, data=job.data, run_reader=run_reader and bool(job.data), **options
+        )
 
 
-def _check(project: Project, names: Sequence[str], fail_on: FailOn, smoke: Stage | None) -> Report:
+def _check(
+    project: Project, names: Sequence[str], fail_on: FailOn, smoke: Stage | None, run_reader: bool
+) -> Report:
 
     def run(job: ProjectJob) -> Report:
         generated = generate_job(job)
-        data = _attempt(_check_data, job, generated)
+        data = _check_data(job, generated, run_reader)
         compared = _attempt(lambda *both: diff_job(*both, fail_on=fail_on), job, generated)
         trained = _train(smoke, job, generated, data) if smoke and job.smoke else _NO_SMOKE
         return _together(generated, data, compared, trained)
@@ -74,7 +79,9 @@ def _check(project: Project, names: Sequence[str], fail_on: FailOn, smoke: Stage
     return replace(report, findings=(*report.findings, *(() if names else orphan_findings(project))))
 
 
-def smoke_project(project: StrPath | None, names: Sequence[str], *, validate: bool, **options: Any) -> Report:
+def smoke_project(
+    project: StrPath | None, names: Sequence[str], *, validate: bool, run_reader: bool, **options: Any
+) -> Report:
     """Train the named jobs, or all but those with `smoke: false`."""
 
     def run(job: ProjectJob) -> Report:
@@ -83,15 +90,17 @@ def smoke_project(project: StrPath | None, names: Sequence[str], *, validate: bo
         generated = generate_job(job)
         if not validate:
             return smoke(job, generated)
-        data = _attempt(_check_data, job, generated)
+        data = _check_data(job, generated, run_reader)
         return _together(generated, data, _train(smoke, job, generated, data))
 
-    with _smoke_stage(**options) as smoke:
+    with _smoke_stage(run_reader, **options) as smoke:
         return for_each_job(load_project(project).select(names), run)
 
 
-def _check_data(job: ProjectJob, generated: Generated) -> Report:
-    return Report(findings=tuple(data_findings(job, generated)))
+def _check_data(job: ProjectJob, generated: Generated, run_reader: bool) -> Report:
+    return _attempt(
+        lambda *_: Report(findings=tuple(data_findings(job, generated, run_reader))), job, generated
+    )
 
 
 def _train(smoke: Stage, job: ProjectJob, generated: Generated, data: Report) -> Report:

@@ -8,7 +8,7 @@ from psdesc._api.generate import plan_for
 from psdesc._api.inputs import as_names
 from psdesc._api.projects import load_project, plan_job
 from psdesc._api.rules import all_rules
-from psdesc._base.arguments import require_unset, require_whole
+from psdesc._base.arguments import PaddleRecTrainer, require_unset, require_whole
 from psdesc._base.errors import CannotRunError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Report
@@ -44,6 +44,7 @@ def explain(
     target: Target | None = None,
     as_written: bool = False,
     keys: int | None = None,
+    paddlerec_trainer: PaddleRecTrainer | None = None,
 ) -> Report:
     """What a job will really do, with the origin of each value; or what the rule `name` means.
 
@@ -62,6 +63,7 @@ def explain(
         "slots": slots,
         "target": target,
         "as_written": as_written,
+        "paddlerec_trainer": paddlerec_trainer,
         **counts,
     }
     if program is not None or strategy is not None:

@@ -2,16 +2,24 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from psdesc._api.inputs import as_names
 from psdesc._base.arguments import as_path
-from psdesc._base.errors import cannot_run, reporting_paths
+from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
-from psdesc._base.findings import Location, Report
+from psdesc._base.findings import Location, Report, has_error
 from psdesc._base.folders import replace_files
+from psdesc._program.fingerprint import (
+    SOURCES_FILE,
+    recorded_sources,
+    source_of,
+    sources_file,
+    sources_in_call_stacks,
+)
 from psdesc._program.model import Model
+from psdesc._program.paddlerec import build_paddlerec
 from psdesc._program.reader import paddlerec_file, read_model
 from psdesc._program.rules import SLOTS_NOT_SAVED
 from psdesc._program.saved import MAIN_FILE, SLOTS_FILE, STARTUP_FILE, exported_files, program_folders
@@ -26,33 +34,40 @@ def export(
     loss: object = None,
     slots: Iterable[object] | None = None,
     paddle_python: StrPath | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> Report:
     """Save a program in the folder `out`, as main.pb, startup.pb and slots.txt: all of them, or none.
 
     `program` is a live Paddle `Program`, a (main, startup) pair, a list of pairs, a saved program, or a
     PaddleRec model folder. That is built from the config `strategy` (a path or a dict) in the interpreter
-    `paddle_python`, which runs its code. `loss` and `slots` take names or Paddle variables; `slots` are the
-    feeds in the data's order.
+    `paddle_python`, which runs its code. `options` override keys of the config, as PaddleRec's `-o` does.
+    `loss` and `slots` take names or Paddle variables; `slots` are the feeds in the data's order. A
+    fingerprint of the sources goes into sources.json, by which `check` tells that the program is stale.
 
     Raises `InputError` if the program is damaged or its code fails, and `CannotRunError` without Paddle.
     """
     folder = as_path("out", out)
     # An earlier export into the model's own folder must not stand in for its code.
     source = isinstance(program, str | os.PathLike) and paddlerec_file(program, unless_saved=False)
-    if not source and (strategy is not None or paddle_python is not None):
-        raise cannot_run("`strategy` and `paddle_python` build a PaddleRec model folder, and this is none.")
-    model = read_model(
-        source or program,
-        losses=as_names(loss),
-        slots=as_names(slots),
-        strategy=strategy,
-        paddle_python=paddle_python,
-    )
-    files, findings = exported_files(model, folder), model.findings
+    if not source and (strategy is not None or paddle_python is not None or options):
+        raise cannot_run("`strategy`, `options` and `paddle_python` are for a PaddleRec model folder.")
+    built = build_paddlerec(source, strategy, paddle_python, options=options) if source else None
+    model = read_model(built.model if built else program, losses=as_names(loss), slots=as_names(slots))
+    if has_error(model.findings):
+        raise InputError(*model.findings)
+    if built:
+        sources = list(map(source_of, built.sources))
+        sources += [source_of(built.config, built.keys)] if built.config else []
+    elif isinstance(program, str | os.PathLike):
+        sources = recorded_sources(Path(program))
+    else:
+        sources = sources_in_call_stacks(model)
+    files, findings = exported_files(model, folder) | sources_file(sources, folder), model.findings
     earlier = program_folders(folder)
     owned = [
         (each / name).relative_to(folder).as_posix() for each in earlier for name in (MAIN_FILE, STARTUP_FILE)
     ]
+    owned += [SOURCES_FILE] if earlier else []
     if not model.slots and not _lists_the_feeds(folder / SLOTS_FILE, model):
         owned += [SLOTS_FILE] if earlier else []
         message = "The order of the feeds is not known, so it was not saved."

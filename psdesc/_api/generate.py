@@ -1,5 +1,6 @@
 """`generate` and `create_trainer_desc`: descriptors, as Paddle would build them."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._api.inputs import Generated, as_names, at_origin
-from psdesc._base.arguments import Cluster, require_choice
+from psdesc._base.arguments import Cluster, PaddleRecTrainer, require_choice
 from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding
 from psdesc._base.wording import listed
-from psdesc._descriptors.manifest import write_folder
+from psdesc._descriptors.manifest import MANIFEST_FILE, Dataset, write_folder
 from psdesc._emit.folder import emit
 from psdesc._emit.opt_info import OptInfo
 from psdesc._emit.trainer_desc import build_trainer_desc
+from psdesc._paddlerec.trainers import TRAINERS, as_read_by, reader_of, with_unknown_trainer
 from psdesc._plan.plan import Plan, Request
 from psdesc._plan.planner import make_plan
 from psdesc._program.model import Model
-from psdesc._program.reader import read_model
+from psdesc._program.reader import is_paddlerec, paddlerec_file, read_model
 from psdesc._program.torch_module.fitting import fitted
 from psdesc._schema.messages import TARGETS, Target
 from psdesc._strategy.reader import Strategy, read_strategy
@@ -43,12 +45,15 @@ def generate(
     data_feed: bool = False,
     out: StrPath | None = None,
     force: bool = False,
+    paddlerec_trainer: PaddleRecTrainer | None = None,
 ) -> Generated:
     """The descriptors that Paddle generates for a program and a strategy, validated.
 
     `program` is what `--program` takes, a `(torch module, example inputs)` pair, or a live Paddle `Program`.
     `strategy` is the path of a YAML file, a dict of the same shape, or a live `DistributedStrategy`.
     `loss` is a name or a list of them, and `slots` lists the feeds in order; Paddle variables will do too.
+    `paddlerec_trainer` names the script of PaddleRec's that launches the job: the strategy is then read as
+    that script reads it, and what it needs is checked.
 
     With `out`, the files are written there, unless a finding is an error and `force` is off: see `passed`.
     Raises `InputError` where Paddle would refuse, and `CannotRunError` for a missing file.
@@ -63,6 +68,7 @@ def generate(
         target=target,
         as_written=as_written,
         needs_password=True,
+        paddlerec_trainer=paddlerec_trainer,
         **cluster,
     )
     generated = generate_from(plan, plan.request.model, binary=binary, data_feed=data_feed)
@@ -79,9 +85,14 @@ def plan_for(
     target: Target = "2.6",
     as_written: bool = False,
     needs_password: bool = False,
+    paddlerec_trainer: PaddleRecTrainer | None = None,
     **cluster: int,
 ) -> Plan:
     shape, settings = Cluster(**cluster), read_strategy(strategy, needs_password=needs_password)
+    if paddlerec_trainer:
+        program, settings = _launched_by(paddlerec_trainer, program, strategy, settings)
+    elif is_paddlerec(program):
+        settings = with_unknown_trainer(settings)
     request = Request(
         cluster=shape,
         strategy=settings,
@@ -91,6 +102,22 @@ def plan_for(
         as_written=as_written,
     )
     return make_plan(request)
+
+
+def _launched_by(
+    name: PaddleRecTrainer, program: object, source: object, strategy: Strategy
+) -> tuple[object, Strategy]:
+    from psdesc._program.paddlerec import build_paddlerec, config_of
+
+    require_choice("paddlerec_trainer", name, list(TRAINERS))
+    if not isinstance(source, str | os.PathLike | Mapping) or strategy.dialect == "pslib":
+        raise cannot_run("PaddleRec's trainers take a one-PS config, as a file or a dict.")
+    trainer, attributes = TRAINERS[name], None
+    file = paddlerec_file(program, unless_saved=True) if isinstance(program, str | os.PathLike) else None
+    if file:
+        program, attributes, *_ = build_paddlerec(file, source, None, feed_calls=1 if trainer.online else 2)
+    config = config_of(source if isinstance(source, Mapping) else Path(source), strategy.folder)
+    return program, as_read_by(trainer, strategy, config, attributes, str(file))
 
 
 def model_for(program: object, source: object, strategy: Strategy, *, loss: object, slots: object) -> Model:
@@ -109,7 +136,20 @@ def generate_from(
 ) -> Generated:
     """Emit `plan`, and validate the result against `model`. `keep` drops the findings that are ignored."""
     files, descriptors, origins = emit(plan, binary=binary, data_feed=data_feed)
-    generated = Generated(files=files, _descriptors=descriptors, _model=plan.request.model, _origins=origins)
+    strategy = plan.request.strategy
+    keys = ("train_batch_size", "parse_ins_id", "parse_content")
+    assert descriptors.manifest
+    manifest = descriptors.manifest._replace(
+        dataset=Dataset(*(strategy.values.value(f"runner.{key}", False) for key in keys))
+    )
+    files[MANIFEST_FILE], descriptors = manifest.to_text().encode(), replace(descriptors, manifest=manifest)
+    generated = Generated(
+        files=files,
+        _descriptors=descriptors,
+        _model=plan.request.model,
+        _origins=origins,
+        _reader=reader_of(strategy),
+    )
     checked = keep(at_origin(finding, generated) for finding in check_descriptors(descriptors, model))
     return replace(generated, findings=_one_per_cause(keep(plan.request.findings), checked))
 

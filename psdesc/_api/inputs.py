@@ -3,16 +3,21 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from psdesc._base.arguments import require_unset
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import enclosing
+from psdesc._descriptors.manifest import Dataset
 from psdesc._descriptors.reader import read_descriptors
+from psdesc._program.data_files import DataText, Reader, read_data
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
+from psdesc._program.saved import CAPTURED_FOLDER, program_folders
 from psdesc._program.torch_module.fitting import fitted
 
 
@@ -26,6 +31,8 @@ class Generated(Report):
     _model: Model = field(repr=False)
     _origins: Mapping[tuple[str, str], Location] = field(repr=False)
     """For a document's `file` and a field path, the line of the strategy or the model behind it."""
+    _reader: Reader | None = field(default=None, repr=False)
+    """The strategy's `pipe_command`."""
 
 
 DescriptorSource = StrPath | Sequence[StrPath] | Generated
@@ -74,13 +81,52 @@ def load_model(
     """The model to judge `source` against. The manifest fills in the losses and slots."""
     if program is None and isinstance(source, Generated):
         program = source._model
+    manifest = descriptors.manifest
+    if program is None:
+        program = captured_program(descriptors)
     if program is None:
         return None
-    manifest = descriptors.manifest
     losses = as_names(loss) or (manifest.losses if manifest else ())
     model = read_model(program, losses=losses, slots=as_names(slots), paddle_python=paddle_python)
     model = fitted(model, descriptors.dialect, descriptors.mode)
     return read_model(model, slots=manifest.slots) if manifest and not slots else model
+
+
+def captured_program(descriptors: Descriptors) -> Path | None:
+    """The program that a rehearsal wrote beside the descriptors."""
+    files = descriptors.manifest.files if descriptors.manifest else ()
+    folder = Path(descriptors.documents[0].file).with_name(CAPTURED_FOLDER)
+    listed = any(name.startswith(f"{CAPTURED_FOLDER}/") for name in files)
+    return folder if listed and program_folders(folder) else None
+
+
+class DataOptions(NamedTuple):
+    """The arguments that say which data to read, and how."""
+
+    data: StrPath | None = None
+    parse_ins_id: bool = False
+    parse_content: bool = False
+    reader: str | None = None
+    run_reader: bool = False
+
+    def check(self) -> "DataOptions":
+        if self.data is None:
+            require_unset("without `data`", **self._asdict())
+        return self
+
+    def read(self, source: DescriptorSource, descriptors: Descriptors, *, limit: int) -> DataText | None:
+        """The job's own settings count too."""
+        if self.data is None:
+            return None
+        reader = Reader(self.reader) if self.reader else None
+        if self.run_reader and not reader:
+            reader = source._reader if isinstance(source, Generated) else None
+            if reader is None:
+                fix = "Give the command with `--reader`, or a strategy that has `runner.pipe_command`."
+                raise cannot_run("`--run-reader` needs the job's `pipe_command`, and none is known.", fix=fix)
+        own = descriptors.manifest.dataset if descriptors.manifest else Dataset()
+        prefixes = (self.parse_ins_id or own.parse_ins_id) + (self.parse_content or own.parse_content)
+        return read_data(Path(self.data), limit=limit, prefixes=prefixes, reader=reader)
 
 
 def at_origin(finding: Finding, source: DescriptorSource) -> Finding:

@@ -14,6 +14,7 @@ from psdesc._base.rules import CANNOT_RUN, WRONG_VALUE
 from psdesc._base.wording import suggest
 from psdesc._catalog.tables import DENSE_TABLE_NAME
 from psdesc._plan.plan import Plan
+from psdesc._program.fingerprint import stale_findings
 from psdesc._project.jobs import Project, ProjectJob
 from psdesc._project.reader import find_project, read_project
 
@@ -48,6 +49,7 @@ def plan_job(job: ProjectJob, *, rank: int = 0, needs_password: bool = False) ->
         target=job.target,
         as_written=job.as_written,
         needs_password=needs_password,
+        paddlerec_trainer=job.paddlerec_trainer,
         **asdict(job.cluster),
     )
 
@@ -71,7 +73,8 @@ def generate_job(
     }
     also = tuple(entry._replace(table=twins[entry.table]) for entry in job.ignore if entry.table in twins)
     keep = replace(job, ignore=job.ignore + also).own
-    return generate_from(plan, plan.request.model, binary=binary, data_feed=data_feed, keep=keep)
+    generated = generate_from(plan, plan.request.model, binary=binary, data_feed=data_feed, keep=keep)
+    return replace(generated, findings=(*keep(stale_findings(Path(job.program))), *generated.findings))
 
 
 def for_each_job(jobs: Iterable[ProjectJob], run: Callable[[ProjectJob], Report]) -> Report:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from psdesc._api.inputs import DescriptorSource, at_origin, load_descriptors, load_model
+from psdesc._api.inputs import DataOptions, DescriptorSource, at_origin, load_descriptors, load_model
 from psdesc._base.arguments import (
     DEFAULT_BATCH_SIZE,
     Device,
@@ -23,7 +23,7 @@ from psdesc._base.folders import commit
 from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._processes.supervisor import ClusterError
-from psdesc._smoke.data.batches import file_data
+from psdesc._smoke.data.batches import SAMPLES, file_data
 from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
 from psdesc._smoke.observations import Observations
@@ -56,12 +56,17 @@ def smoke(
     paddle_python: StrPath | None = None,
     allow_open_ports: bool = False,
     on_progress: OnProgress | None = None,
+    parse_ins_id: bool = False,
+    parse_content: bool = False,
+    reader: str | None = None,
+    run_reader: bool = False,
 ) -> Report:
     """Start servers and trainers from the descriptors in `source`, train briefly, and judge the run.
 
     `source` is a folder, the files of one job, or what `generate` returned. Without a `program`, a stand-in
-    model is trained. With `validate`, descriptors that have an error are not run. `data` is MultiSlot text;
-    without it the samples are synthetic. `timeout` is in seconds. `save` gets a checkpoint of a run that
+    model is trained. With `validate`, descriptors that have an error are not run. `data` is MultiSlot text,
+    read as `validate` reads it; without it the samples are synthetic. The `batch_size` is by default the
+    job's `train_batch_size`. `timeout` is in seconds. `save` gets a checkpoint of a run that
     passes, and `load` names one to start from. `on_progress` is called with a phase, the steps done and the
     steps planned.
 
@@ -83,7 +88,7 @@ def smoke(
             trainers=trainers,
             heter_trainers=heter_trainers,
             device=device,
-            data=data,
+            data=DataOptions(data, parse_ins_id, parse_content, reader, run_reader).check(),
             seed=seed,
             steps=steps,
             batch_size=batch_size,
@@ -117,7 +122,7 @@ def prepare_job(
     trainers: int | None = None,
     heter_trainers: int | None = None,
     device: Device = "auto",
-    data: StrPath | None = None,
+    data: DataOptions | None = None,
     seed: int = 0,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -133,7 +138,7 @@ def prepare_job(
     descriptors = _complete(load_descriptors(source, servers, trainers, heter_trainers))
     check_memory(descriptors)
     given = load_model(source, descriptors, program, loss, slots, paddle_python=paddle_python)
-    if given is None and (loss or slots or data is not None):
+    if given is None and (loss or slots or (data and data.data is not None)):
         raise cannot_run(
             "`--loss`, `--slots` and `--data` describe a program, and there is none.", fix="Give `--program`."
         )
@@ -141,21 +146,21 @@ def prepare_job(
     if load is not None:
         require_checkpoint(Path(load))
     geo = descriptors.mode == "geo"
+    text = data and data.read(source, descriptors, limit=SAMPLES)
+    own_batch_size = min(descriptors.manifest.dataset.batch_size, BATCH_SIZE) if descriptors.manifest else 0
     return SmokeJob(
         descriptors=descriptors,
         model=model,
         stand_in=given is None,
         data=tuple(
-            synthetic_data(each, seed, within_rows=geo)
-            if data is None
-            else file_data(Path(data), model, each)
+            file_data(text, model, each) if text else synthetic_data(each, seed, within_rows=geo)
             for each in model.programs
         ),
         cluster=cluster_of(descriptors),
         device=device,
         seed=seed,
         steps=steps,
-        batch_size=batch_size or DEFAULT_BATCH_SIZE,
+        batch_size=batch_size or own_batch_size or DEFAULT_BATCH_SIZE,
         timeout_s=timeout_of(timeout),
         load=None if load is None else Path(load),
         paddle_python=None if paddle_python is None else str(paddle_python),

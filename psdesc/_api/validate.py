@@ -6,13 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
-from psdesc._api.inputs import DescriptorSource, Generated, as_names, at_origin, load_descriptors, load_model
-from psdesc._base.arguments import Cluster
+from psdesc._api.inputs import (
+    DataOptions,
+    DescriptorSource,
+    Generated,
+    as_names,
+    at_origin,
+    captured_program,
+    load_descriptors,
+    load_model,
+)
+from psdesc._base.arguments import Cluster, PaddleRecTrainer, require_unset
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._program.model import Model
+from psdesc._program.reader import is_paddlerec
 from psdesc._validate.checks import check_descriptors, once_across_files
 from psdesc._validate.rules import LEARNING_RATE_HIGH
 
@@ -34,25 +44,28 @@ def validate(
     heter_trainers: int | None = None,
     checkpoint: StrPath | None = None,
     data: StrPath | None = None,
+    parse_ins_id: bool = False,
+    parse_content: bool = False,
+    reader: str | None = None,
+    run_reader: bool = False,
+    paddlerec_trainer: PaddleRecTrainer | None = None,
 ) -> Report:
     """What Paddle would crash on, hang on or train wrong with, as far as it shows without training.
 
     `source` is a descriptor folder, a file, the files of one job, what `generate` returned, or the path of a
     strategy YAML. `program` is what `generate` takes. The counts default to the manifest's.
-    `checkpoint` is a folder that Paddle saved, and `data` a file of MultiSlot text.
+    `checkpoint` is a folder that Paddle saved, and `data` is MultiSlot text: a file, a folder, or `-`
+    for standard input. `parse_ins_id` and `parse_content` are the dataset's. Raw data goes through the shell
+    command `reader` or, with `run_reader`, the strategy's. `paddlerec_trainer` is as in `generate`.
 
     An input that is wrong, even one that does not parse, gives findings: see `passed`. Raises
     `CannotRunError` for a missing file, or for arguments that do not fit together.
     """
-    if program is None and not isinstance(source, Generated):
-        if data is not None:
-            raise cannot_run("Data is checked against the program's slots.", fix="Give `--program` too.")
-        if as_names(loss) or as_names(slots):
-            raise cannot_run("Losses and slots name variables of a program.", fix="Give `--program` too.")
     counts = {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers}
     given = {role: count for role, count in counts.items() if count is not None}
     Cluster(**given)
-    options = _Options(program, as_names(loss), as_names(slots), given, checkpoint, data)
+    sample = DataOptions(data, parse_ins_id, parse_content, reader, run_reader).check()
+    options = _Options(program, as_names(loss), as_names(slots), given, checkpoint, sample, paddlerec_trainer)
     reports = [_validate_job(job, options) for job in _jobs_in(source)]
     if len(reports) == 1:
         return reports[0]
@@ -66,7 +79,14 @@ class _Options(NamedTuple):
     cluster: Mapping[str, Any] = {}
     """The counts that were given."""
     checkpoint: StrPath | None = None
-    data: StrPath | None = None
+    data: DataOptions = DataOptions()
+    paddlerec_trainer: PaddleRecTrainer | None = None
+
+    def require_no_program(self) -> None:
+        if self.data.data is not None:
+            raise cannot_run("Data is checked against the program's slots.", fix="Give `--program` too.")
+        if self.losses or self.slots:
+            raise cannot_run("Losses and slots name variables of a program.", fix="Give `--program` too.")
 
 
 def _validate_job(source: DescriptorSource, options: _Options) -> Report:
@@ -77,6 +97,9 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
     except InputError as error:
         return Report(findings=tuple(once_across_files(error.findings)))
     generated = isinstance(source, Generated)
+    require_unset("on descriptors, which are generated already", paddlerec_trainer=options.paddlerec_trainer)
+    if options.program is None and not generated and not captured_program(descriptors):
+        options.require_no_program()
     earlier, findings = source.findings if isinstance(source, Generated) else (), list[Finding]()
     try:
         model = load_model(source, descriptors, options.program, options.losses, options.slots)
@@ -85,7 +108,7 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
     if not generated or options.program is not None or options.losses or options.cluster:
         findings += check_descriptors(descriptors, model, name_both=not generated)
     findings += _checkpoint_findings(options.checkpoint, descriptors)
-    findings += _data_findings(options.data, descriptors, model)
+    findings += _data_findings(options.data, source, descriptors, model)
     located = dict.fromkeys((*earlier, *(at_origin(finding, source) for finding in findings)))
     return Report(findings=tuple(located), details={"summary": _summary(descriptors, model)})
 
@@ -105,8 +128,11 @@ def _jobs_in(source: DescriptorSource) -> list[DescriptorSource]:
 
 
 def _validate_strategy(path: StrPath, options: _Options) -> Report:
-    program, losses, slots, cluster, checkpoint, data = options
-    if checkpoint is None and data is None:
+    program, losses, slots, cluster, checkpoint, data, trainer = options
+    if program is None:
+        options.require_no_program()
+        require_unset("without a `program`", paddlerec_trainer=trainer)
+    if checkpoint is None and data.data is None and not (trainer or is_paddlerec(program)):
         from psdesc._api.strategy import check_strategy
 
         report = check_strategy(path, program, losses, slots, **cluster)
@@ -116,7 +142,7 @@ def _validate_strategy(path: StrPath, options: _Options) -> Report:
         raise cannot_run(message, Location(str(path)), fix="Give `--program` too.")
     from psdesc._api.generate import generate_from, plan_for
 
-    plan = plan_for(program, path, loss=losses, slots=slots, **cluster)
+    plan = plan_for(program, path, loss=losses, slots=slots, paddlerec_trainer=trainer, **cluster)
     return _validate_job(generate_from(plan, plan.request.model), _Options(checkpoint=checkpoint, data=data))
 
 
@@ -136,14 +162,14 @@ def _checkpoint_findings(folder: StrPath | None, descriptors: Descriptors) -> li
     return check_checkpoint(Path(folder), descriptors)
 
 
-def _data_findings(path: StrPath | None, descriptors: Descriptors, model: Model | None) -> list[Finding]:
-    if path is None or model is None:
-        return []
-    from psdesc._validate.data import check_data
+def _data_findings(
+    options: DataOptions, source: DescriptorSource, descriptors: Descriptors, model: Model | None
+) -> list[Finding]:
+    from psdesc._validate.data import SAMPLED_LINES, check_data
 
-    local = {table.name for table in descriptors.tables if table.kind == "geo" and table.name}
     try:
-        return check_data(Path(path), model, local_tables=local)
+        data = options.read(source, descriptors, limit=SAMPLED_LINES) if model else None
+        return check_data(data, model, descriptors) if data and model else []
     except InputError as error:
         return list(error.findings)
 
@@ -157,12 +183,15 @@ def _summary(descriptors: Descriptors, model: Model | None) -> str:
     return f"Checked {names} against the program and the cluster."
 
 
-def data_findings(job: "ProjectJob", generated: Generated) -> list[Finding]:
+def data_findings(job: "ProjectJob", generated: Generated, run_reader: bool) -> list[Finding]:
     """Of the job's `data`, if it has any."""
-    return job.own(_data_findings(job.data, generated._descriptors, generated._model))
+    options = DataOptions(job.data, run_reader=run_reader)
+    return job.own(_data_findings(options, generated, generated._descriptors, generated._model))
 
 
-def validate_project(path: StrPath | None, names: Sequence[str], *, checkpoint: StrPath | None) -> Report:
+def validate_project(
+    path: StrPath | None, names: Sequence[str], *, checkpoint: StrPath | None, run_reader: bool
+) -> Report:
     """Generate the named jobs, or all, in memory, and validate them with their data."""
     from psdesc._api.projects import for_each_job, generate_job, load_project
 
@@ -176,6 +205,6 @@ def validate_project(path: StrPath | None, names: Sequence[str], *, checkpoint: 
     def run(job: "ProjectJob") -> Report:
         generated = generate_job(job)
         loading = (at_origin(f, generated) for f in _checkpoint_findings(checkpoint, generated._descriptors))
-        return Report(findings=(*generated.findings, *loading, *data_findings(job, generated)))
+        return Report(findings=(*generated.findings, *loading, *data_findings(job, generated, run_reader)))
 
     return for_each_job(jobs, run)

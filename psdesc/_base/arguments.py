@@ -14,6 +14,7 @@ from psdesc._base.wording import suggest
 Engine = Literal["torch", "paddle"]
 Device = Literal["auto", "cpu", "cuda"]
 FailOn = Literal["any", "behaviour", "checkpoint"]
+PaddleRecTrainer = Literal["batch", "online", "gpubox"]
 FileKind = Literal["project", "strategy"]
 OnProgress = Callable[[str, int, int], None]
 """Called with the phase, the steps done and the steps planned."""

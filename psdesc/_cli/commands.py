@@ -15,13 +15,17 @@ from psdesc._catalog.tables import Dialect, Mode
 from psdesc._cli.options import (
     PATH,
     cluster_options,
+    data_options,
     device_option,
     generator_options,
+    pairs,
     program_options,
     project_options,
     refuse_unused,
+    run_reader_option,
     stated,
     timeout_option,
+    trainer_option,
 )
 from psdesc._cli.output import progress_bar, report_usage_error, reporting, show, write
 
@@ -146,7 +150,8 @@ def generate(
     metavar="DIR",
     help="A saved model that the job is to load.",
 )
-@click.option("--data", type=PATH, metavar="FILE", help="MultiSlot text that the job is to read.")
+@data_options
+@trainer_option
 @project_options
 @reporting
 def validate(
@@ -167,8 +172,9 @@ def validate(
     if not paths:
         from psdesc._api.validate import validate_project
 
+        run_reader = options.pop("run_reader")
         refuse_unused("without a PATH: the project file describes each job", **options)
-        return validate_project(project, jobs, checkpoint=checkpoint)
+        return validate_project(project, jobs, checkpoint=checkpoint, run_reader=run_reader)
     refuse_unused("with a PATH", project=project, jobs=jobs)
     return psdesc.validate(paths, checkpoint=checkpoint, **options)
 
@@ -248,7 +254,10 @@ def accept(
     )
 
 
-_OF_ONE_JOB = ("program", "loss", "slots", "servers", "trainers", "heter_trainers", "data", "save", "load")
+_OF_ONE_JOB = (
+    *("program", "loss", "slots", "servers", "trainers", "heter_trainers", "save", "load"),
+    *("data", "parse_ins_id", "parse_content", "reader"),
+)
 
 
 @cli.command()
@@ -264,11 +273,14 @@ _OF_ONE_JOB = ("program", "loss", "slots", "servers", "trainers", "heter_trainer
 )
 @device_option
 @click.option("--no-validate", is_flag=True, help="Run even if validation would find an error.")
-@click.option("--data", type=PATH, metavar="FILE", help="MultiSlot text, in place of synthetic samples.")
+@data_options
 @click.option("--seed", type=int, default=0, show_default=True, help="Of the samples and the start values.")
 @click.option("--steps", type=int, metavar="N", help=f"For each trainer. [default: {DEFAULT_STEPS} on torch]")
 @click.option(
-    "--batch-size", type=int, metavar="N", help=f"Samples to a step. [default: {DEFAULT_BATCH_SIZE}]"
+    "--batch-size",
+    type=int,
+    metavar="N",
+    help=f"Samples to a step. [default: the job's, or {DEFAULT_BATCH_SIZE}]",
 )
 @timeout_option
 @click.option("--save", type=PATH, metavar="DIR", help="Write a checkpoint, if the run passes.")
@@ -324,6 +336,7 @@ def smoke(
     show_default=True,
     help="The mildest change since the baseline that is an error.",
 )
+@run_reader_option
 @project_options
 @reporting
 def check(
@@ -332,6 +345,7 @@ def check(
     project: str | None,
     no_smoke: bool,
     fail_on: FailOn,
+    run_reader: bool,
     **smoke: Any,
 ) -> Report:
     """Generate, validate, diff and smoke-train every job of the project. Never writes a baseline.
@@ -343,10 +357,15 @@ def check(
     """
     if no_smoke:
         refuse_unused("with --no-smoke", **smoke)
-        return psdesc.check(project, jobs=names + jobs, fail_on=fail_on, smoke=False)
+        return psdesc.check(project, jobs=names + jobs, fail_on=fail_on, smoke=False, run_reader=run_reader)
     with progress_bar() as on_progress:
         return psdesc.check(
-            project, jobs=names + jobs, fail_on=fail_on, on_progress=on_progress, **stated(smoke)
+            project,
+            jobs=names + jobs,
+            fail_on=fail_on,
+            on_progress=on_progress,
+            run_reader=run_reader,
+            **stated(smoke),
         )
 
 
@@ -411,6 +430,15 @@ def explain(
     "--paddle-python",
     metavar="PYTHON",
     help="The interpreter that has Paddle. [default: $PSDESC_PADDLE_PYTHON, or this one]",
+)
+@click.option(
+    "-o",
+    "--opt",
+    "options",
+    multiple=True,
+    callback=pairs,
+    metavar="KEY=VALUE",
+    help="Override a key; repeatable.",
 )
 @reporting
 def export(program: str | None, out: str, **options: Any) -> Report:

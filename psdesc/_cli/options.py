@@ -5,7 +5,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from psdesc._base.arguments import DEFAULT_TIMEOUT_S, Device, given_names
+from psdesc._base.arguments import DEFAULT_TIMEOUT_S, Device, PaddleRecTrainer, given_names
 from psdesc._schema.messages import TARGETS
 
 PATH = click.Path(readable=False)
@@ -40,7 +40,23 @@ program_options = _together(
     click.option("--loss", multiple=True, metavar="[INDEX:]NAME", help="A loss variable; repeatable."),
     click.option("--slots", callback=_split, metavar="A,B,...", help="The feeds, in the data's order."),
 )
+trainer_option = click.option(
+    "--paddlerec-trainer",
+    type=click.Choice(get_args(PaddleRecTrainer)),
+    help="Read the strategy as this trainer of PaddleRec's does, and check what it needs.",
+)
+run_reader_option = click.option(
+    "--run-reader", is_flag=True, help="The data is raw: run the strategy's pipe_command on it."
+)
+data_options = _together(
+    click.option("--data", type=PATH, help="MultiSlot text of the job's: a file, a folder, or - for stdin."),
+    click.option("--parse-ins-id", is_flag=True, help="Each line starts with an instance id."),
+    click.option("--parse-content", is_flag=True, help="Each line has a content before its slots."),
+    click.option("--reader", metavar="COMMAND", help="The data is raw: run this shell command on it."),
+    run_reader_option,
+)
 generator_options = _together(
+    trainer_option,
     click.option("--strategy", type=PATH, metavar="FILE", help="The strategy YAML."),
     click.option(
         "--target", type=click.Choice(TARGETS), help="The Paddle release to write for. [default: 2.6]"
@@ -88,3 +104,10 @@ timeout_option = click.option(
 def stated(options: Mapping[str, Any]) -> dict[str, Any]:
     """The others are left to the library's defaults."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """The callback of a repeatable NAME=VALUE."""
+    if not all(all(text.partition("=")[:2]) for text in texts):
+        raise click.BadParameter(f"Write it as {option.metavar}.")
+    return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}

@@ -24,6 +24,14 @@ FORMAT_VERSION = 1
 _MEND = "Restore it from version control, or generate the folder again."
 
 
+class Dataset(NamedTuple):
+    """How the job reads its data. Only what is set goes into the file."""
+
+    batch_size: int = 0
+    parse_ins_id: bool = False
+    parse_content: bool = False
+
+
 class Manifest(NamedTuple):
     """What no descriptor holds."""
 
@@ -42,11 +50,13 @@ class Manifest(NamedTuple):
     """The parameter behind each sparse table, by id. PSLib descriptors do not name them."""
     files: tuple[str, ...] = ()
     """The files that psdesc wrote beside the manifest, and so may replace."""
+    dataset: Dataset = Dataset()
     text: str = ""
     """The file that this was read from, if any."""
 
     def to_text(self) -> str:
-        values = {key: value for key, value in self._asdict().items() if key != "text"}
+        values = {key: value for key, value in self._asdict().items() if key not in ("text", "dataset")}
+        values |= {key: value for key, value in self.dataset._asdict().items() if value}
         values |= {"cluster": asdict(self.cluster), "optimizer": self.optimizer and self.optimizer._asdict()}
         return json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, ensure_ascii=False) + "\n"
 
@@ -101,6 +111,10 @@ class _Reader(NamedTuple):
             optimizer=None if self.data.get("optimizer", {}) is None else self._optimizer(),
             table_names=self._names("table_names"),
             files=self._names("files"),
+            dataset=Dataset(
+                self._whole("batch_size", 1, sys.maxsize) if "batch_size" in self.data else 0,
+                *map(self._switch, Dataset._fields[1:]),
+            ),
             text=self.text,
         )
 
@@ -111,6 +125,9 @@ class _Reader(NamedTuple):
         names = (name for name in Optimizer._fields if name != "kind")
         numbers = {name: float(self._value(f"optimizer.{name}", "a number", is_number)) for name in names}
         return Optimizer(kind=self._value("optimizer.kind", "a name", lambda x: type(x) is str), **numbers)
+
+    def _switch(self, key: str) -> bool:
+        return key in self.data and self._value(key, "true or false", lambda x: type(x) is bool)
 
     def _choice(self, key: str, choices: Sequence[str]) -> Any:
         return self._value(key, f"one of {', '.join(map(json.dumps, choices))}", lambda x: x in choices)
@@ -134,7 +151,7 @@ class _Reader(NamedTuple):
         return value
 
 
-_OURS = re.compile(r"\w+(\.\d+)?\.(prototxt|pb)")
+_OURS = re.compile(r"\w+(\.\d+)?\.(prototxt|pb)|program/(\d+/)?\w+\.\w+")
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

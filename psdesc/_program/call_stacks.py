@@ -22,6 +22,11 @@ def _users_frame(stack: Sequence[object]) -> re.Match[str] | None:
     return next((frame for frame in frames if frame and is_users(frame["file"])), None)
 
 
+def users_files(stack: Sequence[object]) -> set[str]:
+    frames = (_FRAME.fullmatch(str(entry)) for entry in stack)
+    return {frame["file"] for frame in frames if frame and is_users(frame["file"])}
+
+
 def source_line(stack: Sequence[object]) -> Location | None:
     """With the file as it was recorded: see `findable`."""
     frame = _users_frame(stack)

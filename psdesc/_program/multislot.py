@@ -3,18 +3,14 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.files import GZIP_START, opened, read_lines, unreadable
 from psdesc._base.findings import Finding, Location
-from psdesc._base.limits import MIB
+from psdesc._program.data_files import DataText
 from psdesc._program.graph import Variable
 from psdesc._program.rules import DATA_LINE
 
-LINE_BYTES = 16 * MIB
 SLOT_TYPES = ("int64", "float32")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 _REAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -22,7 +18,7 @@ _FLOAT32_MAX = 3.4028235e38
 
 
 class Sample(NamedTuple):
-    line: int
+    at: Location
     values: list[list[int] | list[float]]
     """One list per slot. An id of 2**63 or more is negative, as in the int64 tensor that Paddle fills."""
 
@@ -32,40 +28,36 @@ class _Misfit(Exception):
         self.message, self.field, self.fix = message, slot.name if slot else None, fix
 
 
-def read_samples(path: Path, slots: Sequence[Variable], *, limit: int) -> Iterator[Sample | Finding]:
-    """The first `limit` lines; a finding in place of each line that does not fit `slots`."""
+def read_samples(data: DataText, slots: Sequence[Variable]) -> Iterator[Sample | Finding]:
+    """A finding in place of each line that does not fit `slots`."""
     for slot in slots:
         if slot.dtype not in SLOT_TYPES:
             message = (
                 f"The feed `{slot.name}` is {slot.dtype}; Paddle's datasets read only int64 and float32."
             )
-            raise cannot_run(message, Location(str(path)), fix="Declare it as one of those, and cast it.")
-    number = 0
-    for number, line in enumerate(_first_lines(path, limit), 1):
+            raise cannot_run(message, Location(data.name), fix="Declare it as one of those, and cast it.")
+    for at, line in data.lines:
         try:
-            yield Sample(number, _read_line(line, slots))
+            yield Sample(at, _read_line(line, slots, data.prefixes))
         except _Misfit as misfit:
-            yield DATA_LINE.finding(misfit.message, Location(str(path), number, misfit.field), fix=misfit.fix)
-    if limit and not number:
-        raise unreadable(path, "The file is empty.")
+            yield DATA_LINE.finding(misfit.message, at._replace(field=misfit.field), fix=misfit.fix)
 
 
-def _first_lines(path: Path, limit: int) -> Iterator[str]:
-    with opened(path) as file:
-        gzipped = file.peek(len(GZIP_START)).startswith(GZIP_START)
-        yield from islice(read_lines(file, str(path), gzipped=gzipped, line_bytes=LINE_BYTES), limit)
-
-
-def _read_line(line: str, slots: Sequence[Variable]) -> list[list[int] | list[float]]:
+def _read_line(line: str, slots: Sequence[Variable], prefixes: int) -> list[list[int] | list[float]]:
     if line.startswith("\ufeff"):
         raise _Misfit("The line starts with a byte-order mark, which Paddle reads as a count of 0.")
-    words, position = line.split(), 0
+    words, position = line.split(), 2 * prefixes
     if not words:
         raise _Misfit("The line is blank, which Paddle reads as a count of 0 and aborts on.")
+    if words[:position:2] != ["1"] * prefixes:
+        raise _Misfit(
+            "With `parse_ins_id`, and then `parse_content`, a line must start with `1 TEXT` for each.",
+            fix="Have the reader write them, or turn the setting off.",
+        )
     values: list[list[int] | list[float]] = []
     for index, slot in enumerate(slots):
         where = f"slot `{slot.name}` ({index + 1} of {len(slots)})"
-        if position == len(words):
+        if position >= len(words):
             raise _Misfit(f"The line ends before {where}.", slot, "Pad an empty slot with `1 0`.")
         count = _read_count(words[position], slot, where)
         given = words[position + 1 : position + 1 + count]
@@ -84,7 +76,7 @@ def _read_line(line: str, slots: Sequence[Variable]) -> list[list[int] | list[fl
 
 def _read_count(word: str, slot: Variable, where: str) -> int:
     if not _INTEGER.fullmatch(word) or int(word) < 0:
-        raw = "This looks like raw data: give the output of `pipe_command`." if ":" in word else None
+        raw = "This looks like raw data: give its `--reader`, or that output." if ":" in word else None
         raise _Misfit(f"The count of {where} must be a whole number, not `{word[:40]}`.", slot, raw)
     count = int(word)
     if not count:

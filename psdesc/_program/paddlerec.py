@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -21,39 +21,82 @@ from psdesc._processes.supervisor import ClusterError, scratch_folder
 from psdesc._program.call_stacks import findable
 from psdesc._program.model import Model
 from psdesc._program.program_desc import read_program
-from psdesc._program.rules import MODEL_NOT_BUILT, PROGRAM_ASSUMPTION
+from psdesc._program.rules import MODEL_NOT_BUILT, NO_JOB, PROGRAM_ASSUMPTION
 from psdesc._program.saved import MAIN_FILE, STARTUP_FILE
 
 DEFAULT_CONFIG = "config.yaml"
 _BUILD_SECONDS = 600
-_CONVENTION = (
-    "It defines `StaticModel(config)`, with `create_feeds()`, `net(feeds)` and `create_optimizer()`."
-)
+_HAND_IT_OVER = "It must end in `fleet.distributed_optimizer(optimizer, strategy).minimize(loss)`."
+_CONVENTION = "It defines `StaticModel(config)`, with `create_feeds()`, `net(feeds)` and `create_optimizer`."
 
 
-def read_paddlerec(file: Path, strategy: object, paddle_python: StrPath | None) -> Model:
-    """`file` is the folder's static_model.py, and `strategy` its config."""
+class Built(NamedTuple):
+    model: Model
+    attributes: dict[str, list[str]]
+    """Those of the `StaticModel`, each with the names of the variables that it holds."""
+    sources: list[Path]
+    config: Path | None
+    keys: list[str]
+    """Those of the config that the model read."""
+
+
+def build_paddlerec(
+    file: Path,
+    strategy: object,
+    paddle_python: StrPath | None,
+    *,
+    options: Mapping[str, object] | None = None,
+    feed_calls: int = 2,
+) -> Built:
+    """`file` is the folder's static_model.py, and `strategy` its config, which `options` override."""
     read_bytes(file, limit=YAML_BYTES)
-    folder = real_path(file.parent)
     source, findings = _config_source(file, strategy)
-    config = _config_of(source, folder)
+    config = config_of(source, real_path(file.parent))
+    config |= {key: _typed_like(key, value, config.get(key)) for key, value in (options or {}).items()}
     python = find_paddle_python(paddle_python, purpose="A PaddleRec model folder")
     with scratch_folder() as scratch:
-        outcome = _build(python, file, config, scratch)
+        outcome = _build(python, file, config, feed_calls, scratch)
         main, startup = (
             read_bytes(scratch / name, limit=PROGRAM_BYTES) for name in (MAIN_FILE, STARTUP_FILE)
         )
     program, assumed = read_program(main, str(file), startup, str(file))
-    if error := outcome.get("optimizer_error"):
-        message = (
-            f"`create_optimizer()` fails without a strategy ({error['cause']}), so the optimizer is "
-            "assumed to be the config's."
-        )
-        assumed.append(PROGRAM_ASSUMPTION.finding(message, _place(error, file), severity="warning"))
+    assumed += _optimizer_findings(outcome, file, config)
     if all(op.is_forward for op in program.blocks[0].ops):
         program = replace(program, losses=tuple(outcome["losses"]))
     slots = outcome["slots"] if {var.name for var in program.feeds}.issuperset(outcome["slots"]) else []
-    return Model(programs=(program,), slots=tuple(slots), findings=(*findings, *assumed))
+    return Built(
+        Model(programs=(program,), slots=tuple(slots), findings=(*findings, *assumed)),
+        outcome["attributes"],
+        list(map(Path, outcome["sources"])),
+        source if isinstance(source, Path) else None,
+        [key for key in outcome["keys"] if "." in key and key not in (options or ())],
+    )
+
+
+def _typed_like(key: str, value: object, old: object) -> object:
+    """As PaddleRec's `-o` does: text takes the type of the value that it replaces."""
+    if not isinstance(value, str) or not isinstance(old, int | float):
+        return value
+    try:
+        return value.lower() == "true" if isinstance(old, bool) else type(old)(value)
+    except ValueError:
+        raise cannot_run(f"`{key}` is {old!r} in the config, so it cannot be `{value}`.") from None
+
+
+def _optimizer_findings(outcome: dict[str, Any], file: Path, config: dict[str, Any]) -> list[Finding]:
+    """A model without the method, or a config without a mode, is not for PaddleRec's fleet trainers."""
+    for_fleet = "optimizer_at" in outcome and "runner.sync_mode" in config and "runner.dialect" not in config
+    if error := outcome.get("optimizer_error"):
+        at = _place(error if error["file"] else outcome.get("optimizer_at", error), file)
+        message = f"`create_optimizer(strategy)` raised {error['cause']}"
+        if for_fleet:
+            return [MODEL_NOT_BUILT.finding(f"{message}.", at, fix=_HAND_IT_OVER)]
+        message += ", so the optimizer is assumed to be the config's."
+        return [PROGRAM_ASSUMPTION.finding(message, at, severity="warning")]
+    if for_fleet and not outcome["distributed"]:
+        message = "`create_optimizer(strategy)` hands no loss to `fleet.distributed_optimizer`."
+        return [NO_JOB.finding(message, _place(outcome["optimizer_at"], file), fix=_HAND_IT_OVER)]
+    return []
 
 
 def _config_source(file: Path, strategy: object) -> tuple[Path | Mapping[Any, Any], list[Finding]]:
@@ -70,9 +113,13 @@ def _config_source(file: Path, strategy: object) -> tuple[Path | Mapping[Any, An
     return config, [PROGRAM_ASSUMPTION.finding(message, Location(str(config)), fix=fix)]
 
 
-def _build(python: PaddlePython, file: Path, config: dict[str, Any], scratch: Path) -> dict[str, Any]:
+def _build(
+    python: PaddlePython, file: Path, config: dict[str, Any], feed_calls: int, scratch: Path
+) -> dict[str, Any]:
     try:
-        write_input(scratch, ExportPlan(str(real_path(file.parent)), config, (MAIN_FILE, STARTUP_FILE)))
+        write_input(
+            scratch, ExportPlan(str(real_path(file.parent)), config, (MAIN_FILE, STARTUP_FILE), feed_calls)
+        )
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise cannot_run(f"The config holds a value that cannot be passed to the model: {error}.") from None
     try:
@@ -116,7 +163,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.012
 _Loader.add_multi_constructor("", _untagged)
 
 
-def _config_of(source: Path | Mapping[Any, Any], folder: Path) -> dict[str, Any]:
+def config_of(source: Path | Mapping[Any, Any], folder: Path) -> dict[str, Any]:
     """What PaddleRec hands to the model in `folder`: one flat dict with dotted keys."""
     if isinstance(source, Mapping):
         return {**_flat(source), "config_abs_dir": str(folder)}
@@ -129,7 +176,7 @@ def _config_of(source: Path | Mapping[Any, Any], folder: Path) -> dict[str, Any]
         raise unreadable(source, f"PaddleRec's YAML loader refuses this file: {cause}.") from None
     settings = next(document for document in documents if document is not None)
     return {
-        **_config_of(settings if isinstance(settings, dict) else {}, folder),
+        **config_of(settings if isinstance(settings, dict) else {}, folder),
         "yaml_path": str(source.absolute()),
     }
 

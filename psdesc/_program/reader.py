@@ -56,9 +56,9 @@ def _read_source(source: object, strategy: object, paddle_python: StrPath | None
         forms = "a path, a Paddle `Program`, or a (torch module, inputs) pair"
         raise cannot_run(f"A program is {forms}, not a {type(source).__name__}.")
     if file := paddlerec_file(source, unless_saved=True):
-        from psdesc._program.paddlerec import read_paddlerec
+        from psdesc._program.paddlerec import build_paddlerec
 
-        return read_paddlerec(file, strategy, paddle_python)
+        return build_paddlerec(file, strategy, paddle_python).model
     if in_python := _TORCH_FILE.fullmatch(os.fspath(source)):
         from psdesc._program.torch_module import read_torch_file
 
@@ -73,6 +73,10 @@ def paddlerec_file(source: StrPath, *, unless_saved: bool) -> Path | None:
         return path
     holds_one = os.path.isfile(path / PADDLEREC_FILE)  # noqa: PTH113 (Path.is_file raises on a long name)
     return path / PADDLEREC_FILE if holds_one and not (unless_saved and program_folders(path)) else None
+
+
+def is_paddlerec(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and bool(paddlerec_file(source, unless_saved=True))
 
 
 def _check_slots(model: Model) -> None:

@@ -13,8 +13,9 @@ MODEL_NOT_BUILT = Rule(
     "model-not-built",
     "error",
     "The code of a PaddleRec model raised an exception while it built the network.",
-    "psdesc calls `StaticModel(config)`, `create_feeds()` and `net(feeds)`, as PaddleRec's trainers do, so "
-    "they would stop at the same line. A key that the config lacks reads as None.",
+    "psdesc calls `StaticModel(config)`, `create_feeds()`, `net(feeds)` and `create_optimizer(strategy)`, "
+    "as PaddleRec's trainers do, so they would stop at the same line. A key that the config lacks reads "
+    "as None.",
 )
 SLOTS_NOT_SAVED = Rule(
     "slots-not-saved",
@@ -32,7 +33,7 @@ DATA_LINE = Rule(
     "Each line holds, for each slot in order, a count of at least 1 and then that many values. Paddle's "
     "reader has no other separator, so after one wrong count or one fraction in an id slot it fills the "
     "later slots from the wrong columns, or aborts. Pad an empty slot with `1 0`. psdesc reads the file as "
-    "it is and never runs `pipe_command`: give it that command's output.",
+    "it is, unless `--reader` or `--run-reader` asks for the `pipe_command`.",
 )
 
 
@@ -73,4 +74,24 @@ FEED_RENAMED = Rule(
     "A PyTorch model's input has another name in the descriptors.",
     "PSLib and gpubox read a slot's name as its number, and PSLib reads the label from `click`, as int64. An "
     "argument cannot be named by a number, so slots are numbered from 1, in the order of the inputs.",
+)
+READER_FAILS = Rule(
+    "reader-fails",
+    "error",
+    "The dataset's `pipe_command` ends with an error.",
+    "Paddle only logs that, and trains on whatever lines came before, which may be none.",
+)
+NO_JOB = Rule(
+    "no-job",
+    "error",
+    "No parameter-server job is made.",
+    "The loss must be minimized by the optimizer that `fleet.distributed_optimizer(optimizer, strategy)` "
+    "returns, with `strategy.a_sync` set. Otherwise `init_server` and `init_worker` have nothing to start.",
+)
+PROGRAM_STALE = Rule(
+    "program-stale",
+    "error",
+    "A saved program is older than the sources that made it.",
+    "The launch builds the model anew, so psdesc would judge another model than the one that runs. Export it "
+    "again. Comments, blank lines and keys that the model does not read do not count.",
 )

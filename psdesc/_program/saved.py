@@ -14,6 +14,8 @@ from psdesc._program.program_desc import HOW_TO_SAVE, Read, read_program, refuse
 from psdesc._schema.messages import Message, message_class
 
 MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
+CAPTURED_FOLDER = "program"
+"""Where a rehearsal puts the program, among the descriptors."""
 SLOTS_FILE = "slots.txt"
 """The feeds in order, one to a line, beside the programs."""
 
@@ -33,6 +35,8 @@ def read_saved(path: Path) -> Model:
     """The losses are not settled yet."""
     if not os.path.isdir(path):  # noqa: PTH112
         return _model([_read_pair(path, None)], None)
+    if not program_folders(path) and program_folders(path / CAPTURED_FOLDER):
+        path /= CAPTURED_FOLDER
     folders = program_folders(path)
     if not folders:
         message = f"This folder has no {MAIN_FILE}, no folder `0` that holds one, and no PaddleRec model."

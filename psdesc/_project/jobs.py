@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from psdesc._base.arguments import Cluster
+from psdesc._base.arguments import Cluster, PaddleRecTrainer
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import NOWHERE, Finding, Location
 from psdesc._base.wording import suggest
@@ -35,6 +35,7 @@ class ProjectJob:
     target: Target = "2.6"
     as_written: bool = False
     ignore: tuple[Ignore, ...] = ()
+    paddlerec_trainer: PaddleRecTrainer | None = None
     smoke: bool = True
     data: Path | None = None
     at: Location = NOWHERE

@@ -3,9 +3,9 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from psdesc._base.arguments import Cluster, as_path
+from psdesc._base.arguments import Cluster, PaddleRecTrainer, as_path
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import StrPath, unreadable
 from psdesc._base.findings import Finding, Location
@@ -38,9 +38,12 @@ JOB_KEYS = Section(
             many=True,
         ),
         "slots": Key("string", "The feeds, in the data's order.", many=True),
-        "data": Key("string", "MultiSlot text to validate and to smoke-train on."),
+        "data": Key("string", "A file or folder of MultiSlot text, to validate and to smoke-train on."),
         "target": Key("string", "The Paddle release to write for; 2.6 by default.", choices=TARGETS),
         "as_written": Key("boolean", "Write what the strategy asks for, even where Paddle would not."),
+        "paddlerec_trainer": Key(
+            "string", "The trainer of PaddleRec's that launches the job.", choices=get_args(PaddleRecTrainer)
+        ),
         "smoke": Key("boolean", "False leaves the job out of smoke runs."),
         "ignore": Key(
             "string", "Rules to ignore: RULE for the whole job, or RULE:TABLE for one table.", many=True
@@ -161,6 +164,7 @@ def _job(
         ignore=tuple(
             Ignore(rule.strip(), table.strip() or None, given["ignore"].at) for rule, _, table in entries
         ),
+        paddlerec_trainer=value("paddlerec_trainer"),
         smoke=value("smoke", True),
         data=_resolve(file, value("data")) if value("data") else None,
         at=at,

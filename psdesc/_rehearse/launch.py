@@ -213,7 +213,7 @@ def _follow(launcher: Launcher, launch: Launch, watch: Callable[[], None], deadl
             and not launch.input.allow_unisolated
         ):
             raise cannot_run(
-                f"The command was not run, because it could not be kept from doing harm: {isolated['refusal']}.",
+                f"The command was not run, since it could do harm: {isolated['refusal']}.",
                 fix="Allow user namespaces (in Docker, `--privileged`). `--allow-unisolated` runs without, "
                 "and then what the script writes and deletes is real.",
             ) from None

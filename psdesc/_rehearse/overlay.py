@@ -1,4 +1,4 @@
-"""A copy-on-write view of the whole file system. What is written in it goes to layers that are thrown away."""
+"""A copy-on-write view of the whole file system. What is written there is thrown away with it."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""The process that isolates a rehearsal, and starts the command once for each role, as fleet's launcher does."""
+"""The process that isolates a rehearsal, and starts the command for each role as `fleetrun` does."""
 
 import contextlib
 import fcntl

@@ -167,8 +167,10 @@ _RUNNER = Section(
         "dump_param": Key("string", "Parameters to dump for each batch.", many=True),
         "dump_fields_path": Key("string", "Where dumps go."),
         "use_gpu_graph": Key("boolean", "gpubox on Paddle 3.3: graph training."),
-        "train_batch_size": Key("integer", "For the DataFeedDesc.", bounds=_COUNT),
-        "pipe_command": Key("string", "For the DataFeedDesc. psdesc never runs it."),
+        "train_batch_size": Key("integer", "For the DataFeedDesc and for smoke runs.", bounds=_COUNT),
+        "parse_ins_id": Key("boolean", "Each line of data starts with an instance id."),
+        "parse_content": Key("boolean", "Each line of data has a content before its slots."),
+        "pipe_command": Key("string", "For the DataFeedDesc. Only `--run-reader` runs it."),
         "fs_client": Section(
             {
                 **dict.fromkeys(("uri", "user", "hadoop_bin"), Key("string")),

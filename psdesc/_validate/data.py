@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import counted, listed
+from psdesc._descriptors.descriptors import Descriptors
+from psdesc._program.data_files import DataText
 from psdesc._program.model import Model
 from psdesc._program.multislot import Sample, read_samples
 from psdesc._program.reader import ordered_slots
@@ -15,16 +16,16 @@ from psdesc._validate import rules
 SAMPLED_LINES = 1000
 
 
-def check_data(path: Path, model: Model, *, local_tables: Collection[str] = ()) -> list[Finding]:
-    """One finding for each slot that goes wrong, at its first line. `local_tables` are the geo tables."""
+def check_data(data: DataText, model: Model, descriptors: Descriptors) -> list[Finding]:
+    """One finding for each slot that goes wrong, at its first line."""
     names = ordered_slots(model, "Checking data")
     feeds = {var.name: var for program in model.programs for var in program.feeds}
-    limits = _row_limits(model, local_tables)
+    limits = _row_limits(model, {table.name for table in descriptors.tables if table.kind == "geo"})
     by_cause: dict[tuple[str, str | None], list[Finding]] = {}
-    for item in read_samples(path, [feeds[name] for name in names], limit=SAMPLED_LINES):
-        for finding in _ids_out_of_range(item, names, limits, path) if isinstance(item, Sample) else [item]:
+    for item in read_samples(data, [feeds[name] for name in names]):
+        for finding in _ids_out_of_range(item, names, limits) if isinstance(item, Sample) else [item]:
             by_cause.setdefault((finding.rule, finding.field), []).append(finding)
-    findings = list(_slots_left_out(model, path))
+    findings = list(_slots_left_out(model, data.name))
     for first, *later in by_cause.values():
         lines = listed((finding.line for finding in later), quote="")
         more = f" The same goes for {counted(len(later), 'more sampled line')}: {lines}." if later else ""
@@ -32,16 +33,18 @@ def check_data(path: Path, model: Model, *, local_tables: Collection[str] = ()) 
     return findings
 
 
-def _slots_left_out(model: Model, path: Path) -> Iterator[Finding]:
+def _slots_left_out(model: Model, file: str) -> Iterator[Finding]:
     read = {name for program in model.programs for op in program.forward_ops for name in op.input_names}
     feeds = dict.fromkeys(var.name for program in model.programs for var in program.feeds)
     given = set(model.slots)
     if missing := [name for name in feeds if name in read and name not in given]:
         message = f"The program reads {listed(missing)}, which no slot of the data fills."
-        yield DATA_LINE.finding(message, Location(str(path)), fix="List every feed in `--slots`.")
+        yield DATA_LINE.finding(
+            message, Location(file), fix="List every feed in the dataset's `use_var` and in `--slots`."
+        )
 
 
-def _row_limits(model: Model, local_tables: Collection[str]) -> dict[str, tuple[str, int]]:
+def _row_limits(model: Model, local_tables: Collection[str | None]) -> dict[str, tuple[str, int]]:
     """For each id slot, the smallest embedding that trainers index directly, and its rows."""
     limits: dict[str, tuple[str, int]] = {}
     for program in model.programs:
@@ -55,7 +58,7 @@ def _row_limits(model: Model, local_tables: Collection[str]) -> dict[str, tuple[
 
 
 def _ids_out_of_range(
-    sample: Sample, names: tuple[str, ...], limits: dict[str, tuple[str, int]], path: Path
+    sample: Sample, names: tuple[str, ...], limits: dict[str, tuple[str, int]]
 ) -> Iterator[Finding]:
     for name, values in zip(names, sample.values, strict=True):
         if name in limits:
@@ -64,6 +67,6 @@ def _ids_out_of_range(
                 yield rules.DATA_ID_RANGE.finding(
                     f"Slot `{name}` has the id {wrong[0]}, but `{table}` has only {counted(rows, 'row')}. "
                     "The lookup raises an error.",
-                    Location(str(path), sample.line, name),
+                    sample.at._replace(field=name),
                     fix=f"Keep its ids from 0 to {rows - 1}, or enlarge the embedding.",
                 )

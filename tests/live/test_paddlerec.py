@@ -60,7 +60,7 @@ def test_the_export_stands_in_for_the_folder_wherever_the_project_lies(model, tm
     assert export(model, "--strategy", config).findings == []
     assert content(model) == sources
     saved = content("project/saved")
-    assert sorted(saved) == ["main.pb", "slots.txt", "startup.pb"]
+    assert sorted(saved) == ["main.pb", "slots.txt", "sources.json", "startup.pb"]
     assert saved["slots.txt"].split() == [b"click", b"s0", b"s1", b"s2", b"price"]
     assert not any(
         word in data for word in (bytes(tmp_path), b'File "/', b"site-packages") for data in saved.values()
@@ -101,8 +101,8 @@ def test_the_optimizer_is_the_one_that_the_code_makes(model):
 
 
 @pytest.mark.paddle
-def test_an_optimizer_that_needs_fleet_leaves_the_forward_program_and_its_loss(model):
-    edit(model / "static_model.py", "if strategy is not None:", "if strategy.a_sync:")
+def test_without_a_mode_a_failing_optimizer_leaves_the_forward_program_and_its_loss(model):
+    edit(model / "static_model.py", "if strategy is not None:", "if strategy.a_sync.on:")
     config = {"hyper_parameters": {"slot_count": 1, "vocabulary": 9, "width": 4, "hidden": []}}
     config["hyper_parameters"]["optimizer"] = {"learning_rate": 0.1}
     [finding] = psdesc.export(model, "saved", strategy=config, paddle_python=paddle_python()).findings
@@ -165,3 +165,89 @@ def test_the_config_is_checked_before_any_code_runs(model):
     (model / "config.yaml").unlink()
     done = run_json("export", "--program", model, "--out", "saved")
     assert done.code == 2 and "config.yaml" in done.errors[0]["message"]
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [("if strategy is not None:", "if False:", "no-job"), ("self, strategy=None", "self", "model-not-built")],
+)
+def test_a_model_that_makes_no_job_is_not_exported(model, old, new, rule):
+    edit(model / "static_model.py", old, new)
+    [error] = export(model).errors
+    assert (error["rule"], error["line"]) == (
+        rule,
+        line_of(model / "static_model.py", "def create_optimizer"),
+    )
+    assert "distributed_optimizer" in error["fix"] and not Path("project/saved").exists()
+
+
+@pytest.mark.paddle
+def test_check_tells_when_the_saved_program_is_stale(model):
+    config = model / "config.yaml"
+    assert export(model, "--strategy", config, "-o", "hyper_parameters.width=9").code == 0
+    Path("project/psdesc.yaml").write_text("jobs: {ctr: {program: saved, strategy: model/config.yaml}}")
+    assert psdesc.accept("project").passed
+    assert "table_dim: 9" in Path("project/baselines/ctr/server.prototxt").read_text()
+
+    def stale():
+        report = psdesc.check("project", smoke=False)
+        return [finding.file for finding in report.findings if finding.rule == "program-stale"]
+
+    towers = model / "towers.py"
+    towers.write_bytes(b"# A remark.\r\n" + towers.read_bytes().replace(b"\n", b"\r\n"))
+    edit(config, "runner:", "runner:\n  epochs: 7")
+    assert stale() == []
+    edit(config, "slot_count: 3", "slot_count: 4")
+    assert stale() == [str(config)]
+    edit(config, "slot_count: 4", "slot_count: 3")
+    edit(towers, "axis=1", "axis=-1")
+    assert stale() == [str(towers)]
+    towers.unlink()
+    assert stale() == []
+
+
+BATCH_KEYS = """runner:
+  train_data_dir: data
+  train_reader_path: reader
+  pipe_command: python reader.py
+  train_batch_size: 8
+  thread_num: 1
+  epochs: 1
+  print_interval: 1
+  use_gpu: false
+  sync_mode: async
+hyper_parameters: {slot_count: 1, vocabulary: 9, width: 4, hidden: [], optimizer: {learning_rate: 0.01}}
+table_parameters: {interests: {shard_num: 10}}
+"""
+
+
+@pytest.mark.paddle
+def test_the_named_trainer_decides_what_reaches_paddle(model, monkeypatch):
+    monkeypatch.setenv(VARIABLE, str(paddle_python()))
+    config = model / "batch.yaml"
+    config.write_text(BATCH_KEYS)
+
+    def said(generated):
+        return [(f.rule, f.line, f.message) for f in generated.findings if f.rule.startswith("paddlerec")]
+
+    unnamed = psdesc.generate(model, config)
+    [(rule, line, message)] = said(unnamed)
+    assert (rule, line, "online trainer" in message) == ("paddlerec-drops", 12, True)
+    assert b"shard_num: 10\n" in unnamed.files["server.prototxt"]
+
+    with pytest.raises(psdesc.InputError, match="`inference_target_var`"):
+        psdesc.generate(model, config, paddlerec_trainer="batch")
+
+    psdesc.export(model, "saved", strategy=config)
+    batch = psdesc.generate("saved", config, paddlerec_trainer="batch")
+    assert b"shard_num: 1000\n" in batch.files["server.prototxt"] and batch.passed
+    assert [rule for rule, *_ in said(batch)] == ["paddlerec-drops"]
+    with pytest.raises(psdesc.InputError, match="`start_day`"):
+        psdesc.generate("saved", config, paddlerec_trainer="online")
+    edit(config, "  epochs: 1", "  start_day: 1\n  end_day: 2\n  model_save_path: out\n  epochs: 1")
+    online = psdesc.generate("saved", config, paddlerec_trainer="online")
+    assert b"shard_num: 10\n" in online.files["server.prototxt"] and not said(online)
+    edit(config, "  pipe_command: python reader.py\n", "")
+    done = run_json("validate", config, "--program", "saved", "--paddlerec-trainer", "batch")
+    assert [(f["rule"], "`pipe_command`" in f["message"]) for f in done.errors] == [("paddlerec-needs", True)]

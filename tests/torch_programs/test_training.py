@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 import psdesc
+from psdesc._program.data_files import read_data
 from psdesc._program.reader import read_model
 from psdesc._smoke.data.batches import FeedValues, file_data
 from psdesc._smoke.networks import build_network
@@ -58,7 +59,7 @@ def test_bags_of_multislot_text_give_torchs_own_loss_and_gradient(
     module = module_of(forward, emb=bag(**options))
     model = read_model((module, (WORDS, example, CLICK)))
     (tmp_path / "data").write_text(RAGGED)
-    batch = file_data(tmp_path / "data", model, model.programs[0]).batch(4, 0)
+    batch = file_data(read_data(tmp_path / "data", limit=100), model, model.programs[0]).batch(4, 0)
     network = build_network(model.programs[0], ["emb"])
     served = module.emb.weight.detach().clone().requires_grad_()
     (loss,) = network.losses(network.feeds(batch, CPU), {}, lambda asked: [served[ids] for _, ids in asked])

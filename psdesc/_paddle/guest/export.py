@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import importlib
-import inspect
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import paddle
+from paddle.distributed import fleet
 
 from psdesc._paddle.guest.errors import places_of, summary
 from psdesc._paddle.guest.plan import ExportPlan
+from psdesc._paddle.guest.script.journal import is_users
 from psdesc._processes.reporter import Reporter
 
 
@@ -25,21 +26,71 @@ def export(plan: ExportPlan, reporter: Reporter) -> dict[str, Any]:
     # The model's code finds the psdesc that is installed beside Paddle, if any.
     for name in [name for name in sys.modules if name.partition(".")[0] == "psdesc"]:
         del sys.modules[name]
+    config = _Config(plan.config)
     try:
-        model = importlib.import_module("static_model").StaticModel(plan.config)
-        feeds = model.create_feeds()
+        model = importlib.import_module("static_model").StaticModel(config)
+        feeds, *_ = [model.create_feeds() for _ in range(plan.feed_calls)]
         model.net(feeds)
         _save(plan, results)
     except BaseException as error:
         return {"error": _described(error, folder)}
     outcome: dict[str, Any] = {"slots": _names(feeds), "losses": _names(getattr(model, "_cost", None))}
     try:
-        # Without a strategy, as in PaddleRec's single-process trainer, this is a plain `minimize`.
-        model.create_optimizer(*[None][: len(inspect.signature(model.create_optimizer).parameters)])
+        code = model.create_optimizer.__code__
+        outcome["optimizer_at"] = {"file": code.co_filename, "line": code.co_firstlineno}
+        outcome["distributed"] = _create_optimizer(model, plan.config)
+        _save(plan, results)
     except Exception as error:
-        return {**outcome, "optimizer_error": _described(error, folder)}
-    _save(plan, results)
-    return outcome
+        outcome["optimizer_error"] = _described(error, folder)
+    files = (getattr(module, "__file__", None) or "<" for module in list(sys.modules.values()))
+    return {
+        **outcome,
+        "attributes": {name: _names(value, texts=True) for name, value in vars(model).items()},
+        "sources": sorted({file for file in files if isinstance(file, str) and is_users(file)}),
+        "keys": sorted(config.read),
+    }
+
+
+class _Config(dict):  # type: ignore[type-arg]
+    """Notes the keys that the model reads."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        self.read.add(str(key))
+        return super().get(key, default)
+
+    def __getitem__(self, key: Any) -> Any:
+        self.read.add(str(key))
+        return super().__getitem__(key)
+
+
+def _create_optimizer(model: Any, config: dict[str, Any]) -> bool:
+    """Whether a loss went through `distributed_optimizer`. The programs stay as fleet would be given them."""
+    minimized = []
+
+    class Distributed:
+        def __init__(self, optimizer: Any, strategy: Any = None) -> None:
+            self._optimizer = optimizer
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._optimizer, name)
+
+        def minimize(self, loss: Any, *rest: Any, **options: Any) -> Any:
+            minimized.extend(loss if isinstance(loss, list) else [loss])
+            if isinstance(loss, list):
+                return [self._optimizer.minimize(each) for each in loss]
+            return self._optimizer.minimize(loss, *rest, **options)
+
+    fleet.distributed_optimizer = fleet.fleet.distributed_optimizer = Distributed
+    strategy = fleet.DistributedStrategy()
+    strategy.a_sync = config.get("runner.sync_mode") != "sync"
+    if config.get("runner.sync_mode") == "geo" and type(config.get("runner.geo_step")) is int:
+        strategy.a_sync_configs = {"k_steps": config["runner.geo_step"]}
+    model.create_optimizer(strategy)
+    return bool(minimized)
 
 
 def _save(plan: ExportPlan, results: Path) -> None:
@@ -48,10 +99,10 @@ def _save(plan: ExportPlan, results: Path) -> None:
         (results / name).write_bytes(program.desc.serialize_to_string())
 
 
-def _names(variables: object) -> list[str]:
+def _names(variables: object, *, texts: bool = False) -> list[str]:
     if isinstance(variables, (list, tuple)):
-        return [name for item in variables for name in _names(item)]
-    name = getattr(variables, "name", None)
+        return [name for item in variables for name in _names(item, texts=texts)]
+    name = variables if texts and isinstance(variables, str) else getattr(variables, "name", None)
     return [name] if isinstance(name, str) else []
 
 

@@ -104,6 +104,8 @@ class ExportPlan(NamedTuple):
     config: dict[str, Any]
     files: tuple[str, str]
     """Where the main and the startup program go, in the run's folder."""
+    feed_calls: int
+    """How often the trainer calls `create_feeds`."""
 
 
 def write_input(folder: Path, plan: Plan | ExportPlan) -> None:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.findings import Finding, Location
 from psdesc._catalog.ops import CVM, FUSED_CVM
+from psdesc._program.data_files import DataText
 from psdesc._program.graph import AUTOGRAD, BAG_BOUNDS, Op, Variable, forward_ops, needed_for
 from psdesc._program.model import Model, Program
 from psdesc._program.multislot import read_samples
@@ -134,7 +134,7 @@ SAMPLES = 10_000
 _FINDINGS = 10
 
 
-def file_data(path: Path, model: Model, program: Program) -> Data:
+def file_data(data: DataText, model: Model, program: Program) -> Data:
     """Batches follow the file's order, and start again at its end. Raises `InputError` for a bad line."""
     slots = ordered_slots(model, "`--data`")
     needed = needed_for(program.blocks, program.losses).names
@@ -148,7 +148,7 @@ def file_data(path: Path, model: Model, program: Program) -> Data:
     declared = {var.name: var for each in (*model.programs, program) for var in each.feeds}
     samples = []
     findings: list[Finding] = []
-    for item in read_samples(Path(path), [declared[name] for name in slots], limit=SAMPLES):
+    for item in read_samples(data, [declared[name] for name in slots]):
         if not isinstance(item, Finding):
             samples.append(item.values)
         elif len(findings) < _FINDINGS:

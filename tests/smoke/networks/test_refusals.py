@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import psdesc
+from psdesc._program.data_files import read_data
 from psdesc._program.reader import read_model
 from psdesc._smoke.data.batches import file_data
 from psdesc._smoke.networks import build_network
@@ -46,7 +47,7 @@ def test_skip_ops_match_by_substring():
 def data_of(text, tmp_path, slots=SLOTS):
     model = read_model(MINIMAL, slots=slots)
     (tmp_path / "data.txt").write_text(text)
-    return model.programs[0], file_data(tmp_path / "data.txt", model, model.programs[0])
+    return model.programs[0], file_data(read_data(tmp_path / "data.txt", limit=100), model, model.programs[0])
 
 
 def test_a_files_samples_come_in_order_and_wrap_around(tmp_path):

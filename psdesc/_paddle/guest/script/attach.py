@@ -31,7 +31,7 @@ def _judged_first(start: Any) -> Any:
                 if verdict["replacement"]:
                     job.install(Replacement(*verdict["replacement"]))
             except GeneratorError as error:
-                verdict = ask(refusal=str(error))
+                verdict = ask(snapshot=job.snapshot(tables=False, trainers=False), refusal=str(error))
             if verdict["exit_code"]:
                 sys.exit(verdict["exit_code"])
         return start(*given, **named)

@@ -159,7 +159,7 @@ class _Script:
 
     def run_from_dataset(self, original: Any, *given: Any, **named: Any) -> Any:
         arguments = inspect.signature(original).bind(*given, **named).arguments
-        infer, dataset = arguments.get("is_infer", False), arguments.get("dataset")
+        infer, dataset = arguments.get("is_infer", False), arguments.get("dataset", object())
         loops.count_work(loops.PASS)
         known = datasets.dataset_of(dataset.dataset) if hasattr(dataset, "dataset") else None
         unloaded = bool(known and "InMemory" in dataset.proto_desc.name and not known.loaded)

@@ -136,7 +136,7 @@ def _load_or_release(original: Any, native: Any) -> None:
     original(native)
 
 
-HOOKS = {
+HOOKS: dict[str, Any] = {
     "set_filelist": _set_filelist,
     "set_data_feed_desc": _set_data_feed_desc,
     **dict.fromkeys(_PREFIXES, _set_prefix),

@@ -113,4 +113,4 @@ def _watch_the_end() -> None:
         print_error(kind, error, trace)
 
     sys.excepthook = on_error
-    atexit.register(lambda: os.getpid() == pid and record("exit"))
+    atexit.register(lambda: record("exit") if os.getpid() == pid else None)
