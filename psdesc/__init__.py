@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from psdesc._api.generate import create_trainer_desc, generate
     from psdesc._api.init import init
     from psdesc._api.inputs import Generated
+    from psdesc._api.rehearse import rehearse
     from psdesc._api.schema import schema
     from psdesc._api.smoke import smoke
     from psdesc._api.validate import validate
@@ -41,6 +42,7 @@ __all__ = [
     "export",
     "generate",
     "init",
+    "rehearse",
     "schema",
     "smoke",
     "validate",

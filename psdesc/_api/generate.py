@@ -151,10 +151,10 @@ def generate_from(
         _reader=reader_of(strategy),
     )
     checked = keep(at_origin(finding, generated) for finding in check_descriptors(descriptors, model))
-    return replace(generated, findings=_one_per_cause(keep(plan.request.findings), checked))
+    return replace(generated, findings=one_per_cause(keep(plan.request.findings), checked))
 
 
-def _one_per_cause(planned: list[Finding], checked: list[Finding]) -> tuple[Finding, ...]:
+def one_per_cause(planned: list[Finding], checked: list[Finding]) -> tuple[Finding, ...]:
     """Where the generator has named a line as an error, what validation sees there is its consequence."""
     explained = {(f.file, f.line, f.line or f.field) for f in planned if f.severity == "error"}
     rest = (f for f in checked if (f.file, f.line, f.line or f.field) not in explained and f not in planned)

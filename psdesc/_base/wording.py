@@ -8,7 +8,7 @@ from psdesc._base.findings import Location
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
 
 
 def listed(items: Iterable[object], quote: str = "`", joint: str = "and", *, most: int = 4) -> str:

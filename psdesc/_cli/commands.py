@@ -7,13 +7,23 @@ from typing import Any, get_args
 import click
 
 import psdesc
-from psdesc._base.arguments import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, Device, Engine, FailOn, FileKind
+from psdesc._base.arguments import (
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_ROUNDS,
+    DEFAULT_STEPS,
+    Device,
+    Engine,
+    FailOn,
+    FileKind,
+)
+from psdesc._base.errors import PsdescError
 from psdesc._base.findings import Report
 from psdesc._base.limits import MOST_KEYS
 from psdesc._base.wording import suggest
 from psdesc._catalog.tables import Dialect, Mode
 from psdesc._cli.options import (
     PATH,
+    baseline_options,
     cluster_options,
     data_options,
     device_option,
@@ -26,8 +36,19 @@ from psdesc._cli.options import (
     stated,
     timeout_option,
     trainer_option,
+    unisolated_option,
 )
-from psdesc._cli.output import progress_bar, report_usage_error, reporting, show, write
+from psdesc._cli.output import (
+    progress_bar,
+    report_usage_error,
+    reporting,
+    role_progress,
+    show,
+    show_aside,
+    write,
+)
+
+_TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 
 class _Commands(click.Group):
@@ -59,10 +80,75 @@ def cli() -> None:
 
     \b
     Examples:
+      psdesc rehearse --servers 2 --trainers 2 -- python train.py
       psdesc init && psdesc accept && psdesc check
       psdesc generate --program model/ --strategy config.yaml --out descriptors/
       psdesc validate descriptors/ --program model/
     """
+
+
+@cli.command(context_settings=_TAKES_A_COMMAND)
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--servers", type=click.IntRange(1), default=1, metavar="N", help="Number of servers.")
+@click.option("--trainers", type=click.IntRange(1), default=1, metavar="N", help="Number of trainers.")
+@click.option("--out", type=PATH, metavar="DIR", help="Write the descriptors and the program that ran.")
+@click.option("--strategy", type=PATH, metavar="FILE", help="A YAML whose settings must reach Paddle.")
+@baseline_options
+@click.option(
+    "--map",
+    "paths",
+    multiple=True,
+    callback=pairs,
+    metavar="PREFIX=LOCAL",
+    help="A local sample for a remote path; repeatable.",
+)
+@click.option("--logs", type=PATH, metavar="DIR", help="Keep what each role printed.")
+@click.option(
+    "--rounds", type=int, metavar="N", help=f"Of each loop that trains. [default: {DEFAULT_ROUNDS}]"
+)
+@timeout_option
+@unisolated_option
+@reporting
+def rehearse(command: tuple[str, ...], **options: Any) -> Report:
+    """Run your unchanged fleet script briefly on real Paddle, and judge what it does.
+
+    COMMAND is what each role runs. It gets only loopback, its data and epochs are cut short, and what it
+    writes is thrown away.
+
+    \b
+    Examples:
+      psdesc rehearse --servers 2 --trainers 2 -- python train.py --epochs 100
+      psdesc rehearse --strategy config.yaml --out descriptors/ -- sh run.sh
+      psdesc rehearse --map hdfs:/data/clicks=samples/ -- python train.py
+    """
+    with role_progress() as on_progress:
+        return psdesc.rehearse(command, on_progress=on_progress, **stated(options))
+
+
+@cli.command(context_settings=_TAKES_A_COMMAND)
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--descriptors", type=PATH, metavar="DIR", help="Run these in place of Paddle's own.")
+@click.option(
+    "--as-written", is_flag=True, help="Run what the strategy asks for, even where Paddle would not."
+)
+@baseline_options
+def attach(command: tuple[str, ...], **options: Any) -> None:
+    """Put this before the command of a role in a real launch, and its job is validated before it starts.
+
+    On an error the role does not start. Findings go to stderr, and the exit code is the command's.
+
+    \b
+    Examples:
+      psdesc attach --baseline baselines/ctr -- python train.py
+    """
+    from psdesc._api.attach import AttachOptions
+    from psdesc._api.prefix import run_attached
+
+    try:
+        sys.exit(run_attached(command, AttachOptions(**options), lambda report: show_aside("attach", report)))
+    except PsdescError as error:
+        show_aside("attach", Report(findings=error.findings))
+        sys.exit(error.exit_code)
 
 
 @cli.command()

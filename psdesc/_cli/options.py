@@ -5,7 +5,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from psdesc._base.arguments import DEFAULT_TIMEOUT_S, Device, PaddleRecTrainer, given_names
+from psdesc._base.arguments import DEFAULT_TIMEOUT_S, Device, FailOn, PaddleRecTrainer, given_names
 from psdesc._schema.messages import TARGETS
 
 PATH = click.Path(readable=False)
@@ -64,6 +64,22 @@ generator_options = _together(
     click.option(
         "--as-written", is_flag=True, help="Write what the strategy asks for, even where Paddle would not."
     ),
+)
+baseline_options = _together(
+    click.option("--baseline", type=PATH, metavar="DIR", help="Descriptors to compare the job's with."),
+    click.option(
+        "--fail-on",
+        type=click.Choice(get_args(FailOn)),
+        default="any",
+        show_default=True,
+        help="The mildest change since the baseline that is an error.",
+    ),
+    click.option("--ignore", multiple=True, metavar="RULE", help="Drop this rule's findings; repeatable."),
+)
+unisolated_option = click.option(
+    "--allow-unisolated",
+    is_flag=True,
+    help="Rehearse even where the system cannot keep the script from the network and your files.",
 )
 project_options = _together(
     click.option(

@@ -138,3 +138,23 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda phase, done, total: bar.update(task, description=phase, completed=done, total=total)
+
+
+@contextlib.contextmanager
+def role_progress() -> Iterator[Callable[[str, str], None]]:
+    """A line for each role in a terminal. In a log, a line for each phase that a role enters anew."""
+    if not sys.stderr.isatty():
+        yield functools.cache(lambda role, phase: click.echo(f"{role}: {phase}", err=True))
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task_of = functools.cache(lambda role: bar.add_task(role, total=None))
+        yield lambda role, phase: bar.update(task_of(role), description=f"{role}: {phase}")
+
+
+def show_aside(command: str, report: Report) -> None:
+    """On stderr, where stdout is another program's."""
+    click.echo(render(Outcome(command=command, report=report), "text"), nl=False, err=True)

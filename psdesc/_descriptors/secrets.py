@@ -87,3 +87,23 @@ def redacted_lines(text: str) -> list[str]:
         if found and not content.startswith("#"):
             open_at = indent
     return lines
+
+
+_VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s`]+)"""
+_LOGINS = re.compile(
+    "|".join(
+        (
+            r"""((?:://|\b(?:hdfs|afs):/?)[^\s/:@]{0,256}:)(?!\d{1,5}/)[^\s`]{1,512}(?=@)""",
+            r"""((?<![a-z])ugi["']?(?: ?[=:] ?| )["']?[^\s,]{0,256},)[^\s`]+?(?=["']?(?:[\s`]|$))""",
+            r"((?:\s-u|--user)[ =][^\s:]{1,256}:)" + _VALUE,
+            r"(--pass(?:wd|word)? |sshpass -p ?)" + _VALUE,
+            r"((?:(?:pass(?:wd|word)|secret)[\w.-]{0,16}|pwd|(?:access|api)[_.]?key|token)=)" + _VALUE,
+        )
+    ),
+    re.I,
+)
+"""What comes before the password: in an address, in Hadoop's `user,password`, and in a command's options."""
+
+
+def without_logins(text: str) -> str:
+    return _LOGINS.sub(lambda found: found[found.lastindex or 0] + REDACTED, text)

@@ -108,8 +108,8 @@ class _Script:
         if name == "init_worker":
             scope = (named.get("scopes") or (*given, None)[1] or [paddle.static.global_scope()])[0]
             parameters = given[0].origin_main_programs[0].all_parameters()
-            started = (scope.find_var(parameter.name) for parameter in parameters)
-            return {"unstarted": isinstance(scope, paddle.static.Scope) and not any(started)}
+            find = getattr(scope, "find_var", bool)  # what is no scope is for Paddle to refuse
+            return {"unstarted": not any(find(parameter.name) for parameter in parameters)}
         return {}
 
     def minimize(self, original: Any, *given: Any, **named: Any) -> Any:
@@ -178,6 +178,7 @@ class _Script:
                     at=here(),
                     files=known.files,
                     files_at=known.at,
+                    taps=known.taps,
                     pushes=_pushes(program),
                     **seen,
                 )

@@ -39,6 +39,8 @@ class Dataset:
         self.files = self.sampled = 0
         self.prefixes: set[str] = set()
         self.loaded = False
+        self.taps = ""
+        """How the names start of the files that keep what its reader gave."""
         self.at = here()
 
 
@@ -105,6 +107,7 @@ def _set_filelist(original: Any, native: Any, files: Any) -> None:
 def _set_data_feed_desc(original: Any, native: Any, text: str) -> None:
     dataset, desc = dataset_of(native), text_format.Parse(text, data_feed_pb2.DataFeedDesc())
     command, taps = desc.pipe_command or "cat", f"tap-{os.urandom(6).hex()}-"
+    dataset.taps = taps
     reader = next((word for word in command.split()[::-1] if _is_source(word)), None)
     record(
         "dataset",
