@@ -30,6 +30,12 @@ COUNTER_READERS = (CVM, FUSED_CVM)
 DATA_NORM_SUFFIXES = (".batch_size", ".batch_sum", ".batch_square_sum")
 METRIC_OPS = frozenset({"auc", "accuracy", "precision_recall", "mean_iou", "positive_negative_pair"})
 
+CLIP_SCOPE = "gradient_clip"
+"""In the `op_namescope` of the ops of a `grad_clip`. Fleet leaves these on the trainer."""
+RENAMING_CLIPS = {"clip": "ClipGradByValue", "clip_by_norm": "ClipGradByNorm"}
+"""These ops write the clipped gradient to a new variable. `ClipGradByGlobalNorm` scales it in place."""
+AMP_UNSCALE = "check_finite_and_unscale"
+
 GRADIENT_SUFFIX = "@GRAD"
 _AGAIN = "grad/"
 

@@ -22,14 +22,19 @@ def rate_factor(program: Program, name: str) -> float:
     return next((factor for op in ops if isinstance(factor := op.attrs.get("scale"), float)), 1.0)
 
 
+def regularized(program: Program) -> list[str]:
+    """The parameters to whose gradient ops add a penalty."""
+    ops = (op for op in program.blocks[0].ops if op.role == OPTIMIZE and not op.input("Param"))
+    penalties = (op for op in ops if "regularization" in op.attrs.get("op_namescope", ""))
+    return sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]})
+
+
 def make_it_sparse(program: Program) -> str:
     how = "sparse=True" if program.module else "sparse_embedding"
     return f"Make large embeddings sparse tables with `{how}`."
 
 
-def check_one_ps_model(
-    request: Request, mode: Mode, groups: list[TableGroup], served: set[str], choice: Choice
-) -> None:
+def check_one_ps_model(request: Request, mode: Mode, served: set[str], choice: Choice) -> None:
     """`served` are the sparse tables whose rows trainers pull for each batch."""
     for program in request.model.programs:
         _check_lookups(request, mode, program, served)
@@ -47,9 +52,6 @@ def check_one_ps_model(
     if mode == "gpubox" and choice.optimizer.kind in ("momentum", "adagrad") and served:
         message = f"Paddle's `minimize` crashes on {choice.optimizer.kind} with a `sparse_embedding`."
         request.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use Adam or SGD.")
-    for group in groups:
-        if group.kind == "dense" and mode != "geo":
-            _note_dense_initializers(request, group)
 
 
 def _check_lookups(request: Request, mode: Mode, program: Program, served: set[str]) -> None:
@@ -70,7 +72,7 @@ def _check_lookups(request: Request, mode: Mode, program: Program, served: set[s
                 f"Paddle refuses the ids `{ids.name}` of shape {list(ids.shape)}: a sparse "
                 "table takes rank 2."
             )
-            fix = "Reshape them to [-1, n] before the lookup."
+            fix = "Reshape the ids to [-1, 1] before the lookup, and the rows back after it."
             request.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=table)
 
 
@@ -107,12 +109,10 @@ def _note_dense_embeddings(request: Request, mode: Mode, program: Program) -> No
 def _note_lost_options(request: Request, program: Program, served: set[str]) -> None:
     if not program.optimizer_ops:
         return
-    ops = (op for op in program.blocks[0].ops if op.role == OPTIMIZE and not op.input("Param"))
-    penalties = (op for op in ops if "regularization" in op.attrs.get("op_namescope", ""))
-    if regularized := sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]}):
-        message = f"The regularizer of {listed(regularized)} is lost: servers apply the bare gradient."
+    if names := regularized(program):
+        message = f"The regularizer of {listed(names)} is lost: servers apply the bare gradient."
         fix = "Add the penalty to the loss instead."
-        request.say(rules.PARAMETER_OPTION_LOST, program.source(regularized[0]), message, fix)
+        request.say(rules.PARAMETER_OPTION_LOST, program.source(names[0]), message, fix)
     for name in program.trained:
         factor = rate_factor(program, name)
         if factor != 1 and not (request.as_written and name in served):
@@ -173,22 +173,6 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
             f"Paddle crashes unless all programs use the same sparse tables; not all use {listed(uneven)}."
         )
         request.say(rules.GENERATOR_CRASH, at, message, "Look every table up in every program.")
-
-
-def _note_dense_initializers(request: Request, group: TableGroup) -> None:
-    program = request.model.programs[group.program]
-    if program.startup is None or len(group.parameters) < 2:
-        return
-    first = program.initializer(group.name)
-    other = next((p.name for p in group.parameters if program.initializer(p.name) != first), None)
-    if other:
-        request.say(
-            rules.INITIALIZER_LOST,
-            program.source(other),
-            f"Dense table {group.id} records only the initializer of `{group.name}`, not that of `{other}`. "
-            "Trainer 0 uploads the real start values.",
-            severity="note",
-        )
 
 
 def check_pslib_model(request: Request, layouts: list[ProgramTables]) -> None:

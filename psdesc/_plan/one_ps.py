@@ -36,9 +36,9 @@ from psdesc._plan.plan import (
     derived,
     drop_unmatched_sections,
     name_list,
-    not_a_table,
     service_fields,
 )
+from psdesc._plan.sparse_lists import geo_tables
 from psdesc._program.model import Program
 from psdesc._program.tables import TableGroup, one_ps_tables
 from psdesc._schema.printer import shortest_float32
@@ -52,12 +52,12 @@ def plan_one_ps(request: Request) -> Plan:
     mode, geo_step = _mode(request)
     groups = one_ps_tables(request.model, mode, request.cluster.heter_trainers)
     sparse = dict.fromkeys(group.name for group in groups if group.kind == "sparse")
-    served = set(sparse) - _geo_tables(request, mode, sparse)
+    served = set(sparse) - geo_tables(request, mode, sparse)
     on_servers = mode != "geo" or bool(served)
     choices = [
         choose_optimizer(request, program, on_servers=on_servers) for program in request.model.programs
     ]
-    check_one_ps_model(request, mode, groups, served, choices[0])
+    check_one_ps_model(request, mode, served, choices[0])
     drop_unmatched_sections(request, sparse)
     at = request.strategy.values.where(MODE)
 
@@ -116,23 +116,6 @@ def _mode(request: Request) -> tuple[Mode, int]:
         )
         mode = "heter"
     return mode, step.value if mode == "geo" else 0
-
-
-def _geo_tables(request: Request, mode: Mode, sparse: dict[str, None]) -> set[str]:
-    local = name_list(request, "runner.local_sparse")
-    if local.value and mode != "geo":
-        message = (
-            f"`local_sparse` changes no descriptor in {mode} mode, while trainers stop pulling those tables."
-        )
-        request.say(rules.KEY_DROPPED, local.at, message, "Use geo mode, or remove it.")
-    if mode != "geo":
-        return set()
-    for setting in (local, name_list(request, "runner.remote_sparse")):
-        for name in setting.value:
-            if name not in sparse and len(name) > 1:
-                cause, fix = not_a_table(request, name, sparse)
-                request.say(rules.KEY_DROPPED, setting.at, f"{cause}, so the name has no effect.", fix)
-    return set(local.value or sparse)
 
 
 def _sparse_table(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> TablePlan:

@@ -91,7 +91,14 @@ def choose_optimizer(request: Request, program: Program, *, on_servers: bool) ->
             f"Paddle's optimizers refuse the learning rate {rate:.0f}, since YAML reads it as an integer."
         )
         request.say(WRONG_VALUE, lines["learning_rate"], message, f"Write {rate:.1f}.")
-    if scheduler and on_servers:
+    if scheduler and not on_servers and rate:
+        message = (
+            f"Under `train_from_dataset`, geo trainers keep {scheduler}'s first learning rate, "
+            f"{shortest_float32(rate)}. Only `Executor.run` follows the schedule."
+        )
+        fix = "Remove `lr_scheduler` and give the rate to train at."
+        request.say(rules.SCHEDULER_FROZEN, lines["learning_rate"], message, fix)
+    elif scheduler and on_servers:
         effect = "nothing learns" if rate == 0 else "it never changes"
         request.say(
             rules.SCHEDULER_FROZEN,

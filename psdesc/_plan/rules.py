@@ -53,9 +53,9 @@ OPTIMIZER_ASSUMED = Rule(
 SCHEDULER_FROZEN = Rule(
     "scheduler-frozen",
     "warning",
-    "Servers keep a scheduler's first learning rate for ever.",
-    "A descriptor holds one constant. A schedule that warms up from 0 therefore stops all learning, which "
-    "makes this an error.",
+    "The job keeps a scheduler's first learning rate for ever.",
+    "A descriptor holds one constant, and in geo trainers only `Executor.run` follows a scheduler. A "
+    "schedule that warms up from 0 therefore stops all learning, which makes this an error.",
 )
 RULE_REPLACED = Rule(
     "rule-replaced",
@@ -79,6 +79,14 @@ SEED_AS_RATE = Rule(
     "The seed is usually 0, so the table never learns. Write `learning_rate` in both of its rules, or use "
     "`--as-written`.",
 )
+SPARSE_LISTS = Rule(
+    "sparse-lists",
+    "error",
+    "Under these `local_sparse` and `remote_sparse` lists the job crashes, or a part of it never learns.",
+    "Either give neither, or use geo mode and put each sparse table into exactly one, with at least one in "
+    "`local_sparse`. Trainers lose the optimizer ops of the tables in `remote_sparse`, and all of them if "
+    "that is empty. With `remote_sparse`, fleet also cannot handle a regularizer or a parameter's own rate.",
+)
 PARAMETER_OPTION_LOST = Rule(
     "parameter-option-lost",
     "warning",
@@ -90,8 +98,9 @@ INITIALIZER_LOST = Rule(
     "initializer-lost",
     "warning",
     "Servers do not start a table the way its initializer says.",
-    "Sparse rows start uniform within `initial_range`. A dense table records only its first parameter's "
-    "initializer, which is a note since trainer 0 uploads the real values.",
+    "Sparse rows start uniform within `initial_range`, so pretrained vectors never arrive. Write them into a "
+    "checkpoint with `psdesc migrate --vectors TABLE=FILE`, and load that. Dense tables and geo tables start "
+    "from what trainer 0 uploads.",
 )
 EMBEDDING_IS_DENSE = Rule(
     "embedding-is-dense",

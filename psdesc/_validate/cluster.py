@@ -133,8 +133,11 @@ def mode_caveats(job: Job) -> Iterator[Finding]:
     tables = job.tables
     if job.mode == "sync" and tables:
         at = tables[-1].node.child("common").at("sync")
-        message = "This is a sync job. Paddle 2.6.2 for CPU crashes in `send_barrier` on any sync job."
-        yield rules.SYNC_MODE.finding(message, at, fix="Use async or geo, or try it on your own build first.")
+        message = "This is a sync job, and Paddle for CPU crashes in `send_barrier` on its first batch."
+        if inferred := job.descriptors.cluster.heter_trainers:
+            message += " With heter trainers that is only inferred."
+        fix = "Use async or geo mode. If your own build trains it, ignore `sync-mode` in the project file."
+        yield rules.SYNC_MODE.finding(message, at, fix=fix, severity=rules.warning_if(inferred))
     if geo := [table for table in tables if table.kind == "geo" and job.mode == "geo"]:
         message = f"Paddle saves nothing for geo tables, so a checkpoint lacks {listed(t.key for t in geo)}."
         fix = "Save the embedding from a trainer, which holds all of it."

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import listed
-from psdesc._catalog.ops import FUSED_CVM, LOOKUPS
+from psdesc._catalog.ops import AMP_UNSCALE, CLIP_SCOPE, FUSED_CVM, LOOKUPS, RENAMING_CLIPS, gradient_name
 from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._job.job import Job
@@ -24,6 +24,9 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
             yield from _optimizer_for_rows(job, program, geo)
         else:
             yield from _read_in_trainer(job, program, sparse)
+        if not job.pslib:
+            yield from _clipping(job, program, served=sparse - geo)
+            yield from _loss_scaling(job, program, sparse)
         if job.mode not in ("gpubox", "heter"):
             yield from _only_on_gpus(job, program)
         # Where psdesc generated the files, the generator has named such an embedding.
@@ -44,7 +47,7 @@ def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: 
         if table in geo and lookup.op.attrs.get("is_distributed"):
             message = (
                 f"`{table}` is a `sparse_embedding`, of which a trainer holds no rows. Geo trainers need all "
-                "of them, and Paddle 2.6.2 raises in `init_worker`."
+                "of them, and Paddle raises before it trains."
             )
             fix = "Use `paddle.nn.Embedding(sparse=True)`, or async mode."
             yield rules.MODEL_UNFIT.finding(message, program.source(lookup.op), fix=fix, table=table)
@@ -62,7 +65,51 @@ def _optimizer_for_rows(job: Job, program: Program, geo: set[str]) -> Iterator[F
         file = PurePath(job.descriptors.documents[0].file).with_name(MANIFEST_FILE)
         at = program.source(op) if op else Location(str(file), None, "optimizer.kind")
         fix = "Use Adam, SGD, Adagrad, Momentum, RMSProp or Lamb."
-        yield rules.MODEL_UNFIT.finding(message, at, fix=fix, severity="error")
+        yield rules.MODEL_UNFIT.finding(message, at, fix=fix)
+
+
+def _clipping(job: Job, program: Program, served: set[str]) -> Iterator[Finding]:
+    later = (op for op in program.blocks[0].ops if not op.is_forward and not op.type.endswith("_grad"))
+    clips = [op for op in later if CLIP_SCOPE in op.attrs.get("op_namescope", "")]
+    renaming = next((op for op in clips if op.type in RENAMING_CLIPS), None)
+    if job.mode == "geo" and renaming:
+        message = (
+            f"`{RENAMING_CLIPS[renaming.type]}` renames the gradients. Geo trainers find their parameters by "
+            "those names, and crash."
+        )
+        yield rules.OPTIMIZER_UNFIT.finding(
+            message, program.source(renaming), fix="Use `ClipGradByGlobalNorm`."
+        )
+        return
+    readers = {name: op for op in reversed(clips) for name in op.input_names}
+    if tables := sorted(table for table in served if gradient_name(table) in readers):
+        inferred = job.mode in ("gpubox", "heter")
+        message = (
+            f"`grad_clip` reads the gradient of {listed(tables)}, which fleet pushes slot by slot and never "
+            f"builds. The trainer raises on its first batch.{' In this mode that is inferred.' * inferred}"
+        )
+        yield rules.OPTIMIZER_UNFIT.finding(
+            message,
+            program.source(readers[gradient_name(tables[0])]),
+            fix=f"Give {listed(tables)} `ParamAttr(need_clip=False)`. `weight_bounds` limits the rows.",
+            table=None if tables[1:] else tables[0],
+            severity=rules.warning_if(inferred),
+        )
+
+
+def _loss_scaling(job: Job, program: Program, sparse: set[str]) -> Iterator[Finding]:
+    op = next((op for op in program.blocks[0].ops if op.type == AMP_UNSCALE), None)
+    if op is None or job.mode == "gpubox":
+        return
+    cause = "Fleet removes the loss scale together with the optimizer's ops"
+    if job.mode == "geo":
+        if {*op.input_names}.isdisjoint(map(gradient_name, sparse)):
+            return
+        cause = f"Its `{AMP_UNSCALE}` cannot take the gradient of a sparse table"
+    message = f"The optimizer is decorated for AMP. {cause}, so the trainer raises on its first batch."
+    yield rules.OPTIMIZER_UNFIT.finding(
+        message, program.source(op), fix="Leave `paddle.static.amp.decorate` out."
+    )
 
 
 def _read_in_trainer(job: Job, program: Program, served: set[str]) -> Iterator[Finding]:
@@ -91,7 +138,7 @@ def _never_initialised(program: Program) -> Iterator[Finding]:
             )
             fix = "Use `paddle.static.nn.sparse_embedding`."
             at = program.source(lookup.op)
-            yield rules.MODEL_UNFIT.finding(message, at, fix=fix, table=table, severity="error")
+            yield rules.MODEL_UNFIT.finding(message, at, fix=fix, table=table)
 
 
 def _only_on_gpus(job: Job, program: Program) -> Iterator[Finding]:

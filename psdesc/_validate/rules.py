@@ -176,20 +176,30 @@ TRAINER_COUNT = Rule(
 )
 SYNC_MODE = Rule(
     "sync-mode",
-    "warning",
+    "error",
     "Sync mode crashes on Paddle's CPU wheel.",
-    "Paddle 2.6.2 for CPU segfaults in `send_barrier`, also on its own descriptors. Use async or geo, or try "
-    "the job on your own build first.",
+    "Paddle 2.6.2 and 3.0.0 for CPU segfault in `send_barrier`, also on their own descriptors. Use async or "
+    "geo. If your own build trains sync jobs, ignore this rule: the torch engine then trains them too. With "
+    "heter trainers the crash is only inferred, which makes this a warning.",
 )
 MODEL_UNFIT = Rule(
     "model-unfit",
-    "warning",
+    "error",
     "Paddle generates descriptors for this model, and then cannot train it in this mode.",
-    "No descriptor can mend it. On Paddle 2.6.2 a geo job raises on a `sparse_embedding`. These are errors: "
+    "No descriptor can mend it. A geo table cannot be a `sparse_embedding`; "
     "geo trainers exchange nothing without a sparse table, and raise on one under AdamW, Adamax or Adadelta; "
     "an op that reads a served table as a whole, as a tied output layer does, finds no rows; nothing "
     "initialises an `is_distributed` embedding that is in a dense table; and `fused_seqpool_cvm` needs "
     "a GPU.",
+)
+OPTIMIZER_UNFIT = Rule(
+    "optimizer-unfit",
+    "error",
+    "Gradient clipping or AMP crashes in the program that fleet makes of this one.",
+    "Fleet pushes a served table's gradient slot by slot and never builds the whole, yet keeps the ops that "
+    "clip it. Geo trainers find gradients by name, and `ClipGradByValue` and `ClipGradByNorm` rename them. "
+    "`paddle.static.amp.decorate` needs ops that fleet removes, and cannot take a sparse gradient. Only a "
+    "program that was saved after `minimize` shows any of this.",
 )
 GEO_UNSAVED = Rule(
     "geo-unsaved",

@@ -75,6 +75,7 @@ def test_a_deleted_key_is_not_blamed_on_another_line(project):
 
 def test_another_mode_is_three_changes_at_its_line(project):
     project.edit("ads.yaml", "async", "sync")
+    project.edit("psdesc.yaml", "  ads:\n", "  ads:\n    ignore: [sync-mode]\n")
     assert [(error["field"], error["line"]) for error in run_json("diff").errors] == [
         ("mode", 2),
         ("class_name", 2),

@@ -72,7 +72,7 @@ def test_the_width_counts_without_use_cvm():
     assert tables(fitted)[0].accessor.embedx_dim == tables(checked)[0].accessor.embedx_dim == 4
 
 
-@pytest.mark.parametrize("name", ["one_ps/criteo_async", "one_ps/criteo_geo_7_servers", "pslib/ctr_use_cvm"])
+@pytest.mark.parametrize("name", ["one_ps/criteo_async", "one_ps/data_norm_async", "pslib/ctr_use_cvm"])
 def test_a_job_without_quirks_is_the_same(name):
     assert as_written(name).files == generate_case(name).files
 

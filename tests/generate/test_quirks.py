@@ -21,7 +21,6 @@ one_ps/param_options | warning parameter-option-lost | | regularizer
 one_ps/param_options | warning parameter-option-lost | | learning-rate factor
 one_ps/initializers | warning initializer-lost | sparse_embedding | at the constant
 one_ps/wide_deep_per_table | note initializer-lost | AdaGrad | 0.0001
-one_ps/one_slot_async_adam | note initializer-lost | | Trainer 0 uploads
 one_ps/data_norm_async | warning parameter-option-lost | data_norm | 0.999999
 one_ps/table_names_nothing | warning table-section-dropped | embedding: | `emb`
 one_ps/table_name_with_dot | warning table-section-dropped | embedding_0.w_0 | first dot

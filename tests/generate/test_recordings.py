@@ -51,6 +51,10 @@ def test_descriptors_equal_paddles(folder, stage, tmp_path):
     if (folder / "expected/error.txt").exists():
         done = run_json("generate", *flags, "--out", tmp_path / "out")
         taken = any(fnmatch(folder.name, pattern) for pattern in TAKEN_ANYWAY)
+        # Its geo table is a `sparse_embedding`, which is a mistake of its own.
+        if folder.name == "crash_own_null_geo_step":
+            assert [error["rule"] for error in done.errors] == ["model-unfit"]
+            return
         assert (done.code, (tmp_path / "out").exists()) == (0 if taken else 1, taken), done.stdout
         assert all(error["file"] and error["fix"] for error in done.errors), done.stdout
         return

@@ -14,6 +14,7 @@ jobs:
     strategy: criteo/async.yaml
   far:
     strategy: criteo/geo.yaml
+    program: criteo/geo
 """
 
 

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import yaml
 
-from tests.project.helpers import snapshot
+from tests.project.helpers import edit, snapshot
 from tests.support import CORPUS, ROOT, run, run_json, run_process
 
 
@@ -24,7 +24,7 @@ def test_the_first_five_minutes(flags):
     assert done.json["jobs"]["main"]["smoke"]["stand_in"] is False
 
 
-@pytest.mark.parametrize("mode", ["sync", "geo", "gpubox", "heter"])
+@pytest.mark.parametrize("mode", ["geo", "gpubox", "heter"])
 def test_each_mode_gives_a_valid_project(mode):
     assert (run("init", "--mode", mode).code, run("accept").code, run("check", "--no-smoke").code) == (
         0,
@@ -32,6 +32,21 @@ def test_each_mode_gives_a_valid_project(mode):
         0,
     )
     assert json.loads(Path("baselines/main/manifest.json").read_text())["mode"] == mode
+
+
+def test_a_sync_project_passes_once_it_ignores_paddles_crash():
+    run("init", "--mode", "sync")
+    assert [error["rule"] for error in run_json("validate").errors] == ["sync-mode"]
+    edit("psdesc.yaml", "# ignore: [initializer-lost]", "ignore: [sync-mode]")
+    assert (run("accept").code, run("check", "--no-smoke").code) == (0, 0)
+
+
+@pytest.mark.slow
+def test_the_torch_engine_trains_a_sync_job_that_ignores_paddles_crash():
+    run("init", "--mode", "sync", "--servers", 1, "--trainers", 1)
+    edit("psdesc.yaml", "# ignore: [initializer-lost]", "ignore: [sync-mode]")
+    done = run_process("smoke", "--format", "json")
+    assert (done.code, done.json["jobs"]["main"]["smoke"]["mode"]) == (0, "sync")
 
 
 @pytest.mark.parametrize("dialect", ["one_ps", "pslib"])

@@ -63,6 +63,16 @@ BROKEN = {
     "pslib/unchecked_names": WIDTH | LABEL_OR_SLOT_NAMES | {"unknown-class", "weight-bounds"},
     "pslib/use_cvm_absent": WIDTH,
 }
+SYNC = "criteo_sync_3_servers deepfm_sync_sgd dense_only_empty_shard one_slot_sync_adam"
+GEO_WITHOUT_ROWS = (
+    "criteo_geo_7_servers data_norm_geo one_slot_geo_sgd own_both_lookups_geo own_idle_table_geo "
+    "own_local_sparse_only own_local_sparse_sgd own_lr_geo own_only_data_norm_geo own_remote_sparse_only "
+    "own_two_losses_geo wide_deep_fl_configured"
+)
+"""A geo table is a `sparse_embedding`."""
+CLIPPED = "own_clipped_async own_regularized_async"
+for rule, names in {"sync-mode": SYNC, "model-unfit": GEO_WITHOUT_ROWS, "optimizer-unfit": CLIPPED}.items():
+    BROKEN |= {f"one_ps/{name}": {rule, *BROKEN.get(f"one_ps/{name}", ())} for name in names.split()}
 RECORDED = {
     f"{suite}/{case.id}": case.values[0]
     for suite in ("one_ps", "pslib")
@@ -84,11 +94,16 @@ def test_errors_only_where_the_job_is_broken(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "rule"), [("criteo_sync_3_servers", "sync-mode"), ("word2vec_geo", "geo-unsaved")]
+    ("name", "rule", "severity"),
+    [
+        ("criteo_sync_3_servers", "sync-mode", "error"),
+        ("own_heter_trainers_sync", "sync-mode", "warning"),
+        ("word2vec_geo", "geo-unsaved", "warning"),
+    ],
 )
-def test_a_modes_caveat_is_one_warning(name, rule):
+def test_a_modes_caveat_is_one_finding(name, rule, severity):
     findings = psdesc.validate(RECORDED[f"one_ps/{name}"] / "expected").findings
-    assert [(finding.rule, finding.severity) for finding in findings] == [(rule, "warning")]
+    assert [(finding.rule, finding.severity) for finding in findings] == [(rule, severity)]
 
 
 @pytest.mark.parametrize(
