@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from psdesc._base.findings import Finding, Location
 from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, LAYER_DEFAULTS, Initializer
-from psdesc._catalog.ops import CLIP_SCOPE, COUNTER_READERS, CVM, LOOKUPS, OPTIMIZE
+from psdesc._catalog.ops import AMP_UNSCALE, CLIP_SCOPE, COUNTER_READERS, CVM, LOOKUPS, OPTIMIZE
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._program.call_stacks import CALL_STACK, findable, source_line
 from psdesc._program.graph import Block, Op, Variable, forward_ops, reached_by_gradient
@@ -138,7 +138,8 @@ class Program:
         mentions = (
             name
             for op in self.blocks[0].ops
-            if op.role == OPTIMIZE and CLIP_SCOPE not in op.attrs.get("op_namescope", "")
+            if op.role == OPTIMIZE and op.type != AMP_UNSCALE
+            if CLIP_SCOPE not in op.attrs.get("op_namescope", "")
             for name in (op.attrs.get("op_role_var") or ())[:1]
         )
         return [name for name in dict.fromkeys(mentions) if name in self.variables]

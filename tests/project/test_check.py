@@ -141,6 +141,7 @@ jobs:
   fast: {<<: *base, strategy: criteo\\async.yaml}
   far:
     <<: *base
+    program: criteo/geo
     ignore:
 jobs.far.strategy: criteo/geo.yaml
 """
