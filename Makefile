@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Paddle 2.6.2 has a wheel with servers only here. Elsewhere the tests that need it are skipped.
 HAS_PADDLE := $(shell $(PYTHON) -c 'import platform as p, sys; \
 	print(p.system() == "Linux" and p.machine() == "x86_64" and sys.version_info < (3, 13))')
-PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.3/installed)
+PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.0/installed .venv-paddle-3.3/installed)
 
 .PHONY: demo test lint bench paddle generated
 

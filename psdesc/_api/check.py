@@ -33,6 +33,8 @@ def check(
 ) -> Report:
     """Generate, validate, diff and smoke-train the named `jobs` of a project, or all. Nothing is written.
 
+    A job that has a `command` is rehearsed, in place of being generated and smoke-trained.
+
     `project` is a project file or its folder; by default `psdesc.yaml`, here or in a folder above. Changes
     since a baseline that are at or above `fail_on` are errors. The last four arguments are `smoke`'s.
 
@@ -46,7 +48,7 @@ def check(
     ):
         require_choice(name, value, get_args(kind))
     loaded, names = load_project(project), as_names(jobs)
-    if not smoke:
+    if not smoke or all(job.launch for job in loaded.select(names)):
         return _check(loaded, names, fail_on, None, run_reader)
     with _smoke_stage(run_reader, engine=engine, device=device, on_progress=on_progress) as train:
         return _check(loaded, names, fail_on, train, run_reader)
@@ -72,8 +74,8 @@ def _check(
         generated = generate_job(job)
         data = _check_data(job, generated, run_reader)
         compared = _attempt(lambda *both: diff_job(*both, fail_on=fail_on), job, generated)
-        trained = _train(smoke, job, generated, data) if smoke and job.smoke else _NO_SMOKE
-        return _together(generated, data, compared, trained)
+        trained = _train(smoke, job, generated, data) if smoke and job.smoke and not job.launch else _NO_SMOKE
+        return _together(generated, data, compared, *([] if job.launch else [trained]))
 
     report = for_each_job(project.select(names), run)
     return replace(report, findings=(*report.findings, *(() if names else orphan_findings(project))))
@@ -110,10 +112,11 @@ def _train(smoke: Stage, job: ProjectJob, generated: Generated, data: Report) ->
 
 
 def _together(*reports: Report) -> Report:
-    """One job's stages as one report, with the details of the last."""
+    """One job's stages as one report, with the details of the first and the last."""
     summary = " ".join(filter(None, (report.details.get("summary") for report in reports)))
     findings = dict.fromkeys(replace(f, job=None) for report in reports for f in report.findings)
-    return Report(findings=tuple(findings), details={**reports[-1].details, "summary": summary})
+    details = {**reports[0].details, **reports[-1].details}
+    return Report(findings=tuple(findings), details={**details, "summary": summary})
 
 
 def _attempt(stage: Stage, job: ProjectJob, generated: Generated) -> Report:

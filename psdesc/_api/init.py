@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -39,8 +40,9 @@ def init(
     trainers: int = 2,
     heter_trainers: int | None = None,
     github_workflow: bool = False,
+    command: Sequence[str] = (),
 ) -> Report:
-    """Start a project in `folder`, with an example model or around the path of a `program`.
+    """Start a project in `folder`, with an example model, or around a `program` or a launch `command`.
 
     Without a `strategy` to adopt, one is written for the `dialect` and `mode`: by default one-PS and async.
     `details["written"]` names the files. Nothing is overwritten: if one of them exists, this raises
@@ -49,7 +51,10 @@ def init(
     losses, feeds = as_names(loss), as_names(slots)
     if strategy:
         require_unset("with a `strategy`, which sets it", dialect=dialect, mode=mode)
-    if not program:
+    if command := as_names(command):
+        of_a_program = {"program": program, "loss": losses, "slots": feeds, "dialect": dialect, "mode": mode}
+        require_unset("with a `command`", heter_trainers=heter_trainers, **of_a_program)
+    elif not program:
         require_unset("without a `program`", strategy=strategy, loss=losses, slots=feeds)
     dialect, mode = dialect or "one_ps", mode or "async"
     require_choice("dialect", dialect, get_args(Dialect))
@@ -72,15 +77,16 @@ def init(
     if program and strategy:
         plan = plan_for(program, strategy, loss=losses, slots=feeds, **asdict(cluster))
         findings = generate_from(plan, plan.request.model).findings
-    if not program:
+    if not program and not command:
         files[_MODEL_FILE] = (templates / _MODEL_FILE).read_text("utf-8")
-    elif not os.path.lexists(re.sub(r"(?<=\.py):\w+$", "", program)):
+    elif program and not os.path.lexists(re.sub(r"(?<=\.py):\w+$", "", program)):
         raise cannot_run("There is no such program.", Location(program))
-    if not strategy:
+    if not strategy and not command:
         files[_STRATEGY_FILE] = pages.get_template("strategy.yaml.j2").render(dialect=dialect, mode=mode)
+    sources = {"program": f"{_MODEL_FILE}:build", "strategy": _STRATEGY_FILE}
     job = {
-        "program": _seen_from(folder, program) if program else f"{_MODEL_FILE}:build",
-        "strategy": _seen_from(folder, strategy) if strategy else _STRATEGY_FILE,
+        **({"command": shlex.join(command) if command[1:] else command[0]} if command else sources),
+        **{key: _seen_from(folder, x) for key, x in (("program", program), ("strategy", strategy)) if x},
         **{role: count for role, count in asdict(cluster).items() if count},
         **{key: list(names) for key, names in (("loss", losses), ("slots", feeds)) if names},
     }

@@ -7,6 +7,7 @@ from typing import Any
 
 from psdesc._api.generate import generate_from, plan_for, write_generated
 from psdesc._api.inputs import Generated
+from psdesc._base.arguments import require_unset
 from psdesc._base.errors import InputError, PsdescError, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Report
@@ -62,6 +63,11 @@ def generate_job(
     binary: bool = False,
     data_feed: bool = False,
 ) -> Generated:
+    if job.launch:
+        from psdesc._api.rehearse import rehearse_job
+
+        require_unset("on a job with a `command`", rank=rank or None, binary=binary, data_feed=data_feed)
+        return rehearse_job(job)
     plan = plan_job(job, rank=rank, needs_password=needs_password)
     # A table may be named by its parameter or by its id, and findings know only one of the two.
     twins = {

@@ -35,6 +35,7 @@ from psdesc._paddle.guest.live import Snapshot
 from psdesc._program.fingerprint import sources_file, sources_in_call_stacks
 from psdesc._program.live import LIVE_FILE
 from psdesc._program.saved import CAPTURED_FOLDER, exported_files
+from psdesc._project.jobs import ProjectJob
 from psdesc._rehearse.capture import Capture, capture
 from psdesc._rehearse.checkpoints import CheckpointWatch
 from psdesc._rehearse.launch import Launch, OnPhase, launched
@@ -89,7 +90,7 @@ def rehearse(
     if folder:
         written_files(folder)  # refuses a manifest.json that is someone else's, before the run
     rehearsal = Rehearsal(
-        launch_input(
+        _launch_input(
             command, cwd, Cluster(servers=servers, trainers=trainers), rounds, paths, allow_unisolated
         ),
         None if strategy is None else read_strategy(strategy),
@@ -108,10 +109,23 @@ def rehearse(
         if folder:
             details["written"] = _write(report, folder)
             details["summary"] += f" Wrote the descriptors and the program to {folder}."
-    return judged(Report(findings=tuple(f for f in findings if f.rule not in ignored), details=details))
+    return _judged(Report(findings=tuple(f for f in findings if f.rule not in ignored), details=details))
 
 
-def launch_input(
+def rehearse_job(job: ProjectJob) -> Generated:
+    """Raises `InputError` if the launch failed before it had a descriptor."""
+    assert job.launch
+    command, cwd, paths, rounds, timeout, allow_unisolated = job.launch
+    given = _launch_input(command, cwd, job.cluster, rounds, paths, allow_unisolated)
+    report = Rehearsal(
+        given, read_strategy(job.strategy) if job.strategy else None, timeout_of(timeout)
+    ).run()
+    if not isinstance(report, Generated):
+        raise InputError(*_judged(report).findings)
+    return replace(report, findings=_judged(Report(findings=tuple(job.own(report.findings)))).findings)
+
+
+def _launch_input(
     command: Sequence[StrPath],
     cwd: StrPath,
     cluster: Cluster,
@@ -141,7 +155,7 @@ def launch_input(
     )
 
 
-def judged(report: Report) -> Report:
+def _judged(report: Report) -> Report:
     """Raises `CannotRunError` if the launch could not be judged, and nothing is known to be wrong with it."""
     unjudged = [finding for finding in report.findings if finding.rule == CANNOT_RUN.id]
     others = [finding for finding in report.findings if finding not in unjudged]
@@ -212,7 +226,7 @@ class Rehearsal:
             _descriptors=descriptors,
             _model=captured.model,
             _origins={(name, ""): minimize for name in files}
-            | {key: placed(at) for key, at in origins.items()},
+            | {key: placed(at) for key, at in origins.items() if key != (MANIFEST_FILE, "mode")},
         )
         checked = (at_origin(f, generated) for f in check_descriptors(descriptors, captured.model))
         moved = [_at(f, minimize) if f.file == LIVE_FILE else f for f in checked]

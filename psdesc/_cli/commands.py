@@ -37,6 +37,7 @@ from psdesc._cli.options import (
     timeout_option,
     trainer_option,
     unisolated_option,
+    words,
 )
 from psdesc._cli.output import (
     progress_bar,
@@ -160,6 +161,7 @@ def attach(command: tuple[str, ...], **options: Any) -> None:
     "--mode", type=click.Choice(get_args(Mode)), help="Of the new one-PS strategy. [default: async]"
 )
 @program_options
+@click.option("--command", callback=words, help="In place of a program: what each role runs, in FOLDER.")
 @click.option("--strategy", type=PATH, metavar="FILE", help="A strategy YAML to adopt.")
 @cluster_options
 @click.option("--github-workflow", is_flag=True, help="Also write a GitHub Actions workflow.")
@@ -170,12 +172,13 @@ def init(folder: str, **options: Any) -> Report:
     \b
     Examples:
       psdesc init
+      psdesc init --command "python train.py --epochs 100"
       psdesc init --dialect pslib --github-workflow
       psdesc init --program model/ --strategy config.yaml --servers 8 --trainers 16
     """
     if options["strategy"]:
         refuse_unused("with --strategy, which sets it", dialect=options["dialect"], mode=options["mode"])
-    if not options["program"]:
+    if not options["program"] and not options["command"]:
         refuse_unused("without --program", **{name: options[name] for name in ("strategy", "loss", "slots")})
     return psdesc.init(folder, **stated(options))
 
@@ -456,7 +459,7 @@ def check(
 
 
 @cli.command()
-@click.argument("name", required=False, metavar="[RULE | JOB]")
+@click.argument("name", required=False, metavar="[RULE | JOB | PATH]")
 @program_options
 @generator_options
 @cluster_options
@@ -480,7 +483,7 @@ def explain(
     """Show a job's effective configuration, or describe a rule.
 
     For each table: its parameters, the optimizer that is really applied, its memory, and whether each value
-    was written, derived or a default.
+    was written, derived or a default. PATH is a descriptor folder or file.
 
     \b
     Examples:

@@ -127,3 +127,13 @@ def pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -
     if not all(all(text.partition("=")[:2]) for text in texts):
         raise click.BadParameter(f"Write it as {option.metavar}.")
     return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}
+
+
+def words(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[str, ...]:
+    """The callback of a command line."""
+    import shlex
+
+    try:
+        return tuple(shlex.split(text or ""))
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None

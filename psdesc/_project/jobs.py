@@ -21,13 +21,26 @@ class Ignore(NamedTuple):
     at: Location
 
 
+class JobLaunch(NamedTuple):
+    """The arguments of a job's rehearsal."""
+
+    command: list[str]
+    cwd: Path
+    paths: dict[str, Path]
+    rounds: int
+    timeout: float | None
+    allow_unisolated: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class ProjectJob:
     """Paths are already resolved against the project file."""
 
     name: str
     program: str
-    strategy: Path
+    """Empty in a job that has a `launch`."""
+    strategy: Path | None
+    launch: JobLaunch | None = None
     baseline: Path
     cluster: Cluster = field(default_factory=Cluster)
     losses: tuple[str, ...] = ()

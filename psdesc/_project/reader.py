@@ -2,10 +2,11 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Any, get_args
 
-from psdesc._base.arguments import Cluster, PaddleRecTrainer, as_path
+from psdesc._base.arguments import DEFAULT_ROUNDS, Cluster, PaddleRecTrainer, as_path
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import StrPath, unreadable
 from psdesc._base.findings import Finding, Location
@@ -14,7 +15,7 @@ from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Key, Section, Setting, Values
 from psdesc._base.wording import suggest
 from psdesc._base.yaml_tree import Node, read_yaml
-from psdesc._project.jobs import PROJECT_FILE, Ignore, Project, ProjectJob
+from psdesc._project.jobs import PROJECT_FILE, Ignore, JobLaunch, Project, ProjectJob
 from psdesc._schema.messages import TARGETS
 
 FORMAT_VERSION = 1
@@ -25,7 +26,10 @@ JOB_KEYS = Section(
         "program": Key(
             "string", "A folder with main.pb, a ProgramDesc file, model.py:build or a PaddleRec folder."
         ),
-        "strategy": Key("string", "The strategy YAML."),
+        "command": Key(
+            "string", "In place of a program: what each role runs, in this file's folder.", many=True
+        ),
+        "strategy": Key("string", "The strategy YAML. With a `command`, its settings must reach Paddle."),
         "baseline": Key(
             "string", "The folder of accepted descriptors; by default the job's name in `baselines`."
         ),
@@ -45,11 +49,15 @@ JOB_KEYS = Section(
             "string", "The trainer of PaddleRec's that launches the job.", choices=get_args(PaddleRecTrainer)
         ),
         "smoke": Key("boolean", "False leaves the job out of smoke runs."),
+        "map": Key("string", "With a `command`: PREFIX=LOCAL, a local sample for a remote path.", many=True),
+        "rounds": Key("integer", "With a `command`: as `rehearse --rounds`.", bounds=range(1, 10_001)),
+        "timeout": Key("number", "With a `command`: as `rehearse --timeout`."),
+        "allow_unisolated": Key("boolean", "With a `command`: as `rehearse --allow-unisolated`."),
         "ignore": Key(
             "string", "Rules to ignore: RULE for the whole job, or RULE:TABLE for one table.", many=True
         ),
     },
-    "One program with one strategy on one cluster. Paths are relative to this file.",
+    "One program with one strategy, or one command, on one cluster. Paths are relative to this file.",
 )
 PROJECT_KEYS = Section(
     {
@@ -64,6 +72,8 @@ PROJECT_KEYS = Section(
 )
 
 
+_OF_A_COMMAND = ("command", "map", "rounds", "timeout", "allow_unisolated")
+_OF_A_PROGRAM = ("program", "loss", "slots", "data", "target", "as_written", "paddlerec_trainer")
 JOB_NAME = re.compile(r"\w[\w.-]*")
 """It names a folder."""
 
@@ -95,7 +105,7 @@ def read_project(file: Path) -> Project:
             fix = suggest(key.name, key.section.keys)
             mistakes.append(WRONG_VALUE.finding(f"There is no key `{key.name}` here.", key.at, fix=fix))
     if not sections and not mistakes:
-        fix = "Add one under `jobs`, with a `program` and a `strategy`."
+        fix = "Add one under `jobs`, with a `command`, or with a `program` and a `strategy`."
         mistakes.append(WRONG_VALUE.finding("The project has no jobs.", values.where("jobs"), fix=fix))
     if mistakes:
         raise InputError(*dict.fromkeys(mistakes))
@@ -104,7 +114,7 @@ def read_project(file: Path) -> Project:
         k.removeprefix("defaults."): v for k, v in values.settings.items() if k.startswith("defaults.")
     }
     jobs = [
-        _job(name, defaults | job.settings, job.at, file, baselines, mistakes)
+        _job(name, _with_defaults(job.settings, defaults, mistakes), job.at, file, baselines, mistakes)
         for name, job in sections.items()
     ]
     owners: dict[str, ProjectJob] = {}
@@ -115,6 +125,39 @@ def read_project(file: Path) -> Project:
     if mistakes:
         raise InputError(*mistakes)
     return Project(file=file, jobs=tuple(jobs), baselines=baselines)
+
+
+def _with_defaults(
+    own: dict[str, Setting], defaults: dict[str, Setting], mistakes: list[Finding]
+) -> dict[str, Setting]:
+    """A job has either a command or a program, and takes no default of the other kind."""
+    launched = "command" in own or ("command" in defaults and "program" not in own)
+    unused, reason = (_OF_A_PROGRAM, "with") if launched else (_OF_A_COMMAND, "without")
+    for key in (key for key in unused if key in own):
+        message = f"`{key}` has no effect in a job {reason} a `command`."
+        mistakes.append(WRONG_VALUE.finding(message, own[key].at, fix="Remove it."))
+    return {key: setting for key, setting in (defaults | own).items() if key not in unused}
+
+
+def _launch(given: dict[str, Setting], file: Path, mistakes: list[Finding]) -> JobLaunch:
+    def value(key: str, default: Any) -> Any:
+        return given[key].value if key in given else default
+
+    words, pairs = given["command"].value, [entry.partition("=") for entry in value("map", ())]
+    try:
+        words = shlex.split(words[0]) if len(words) == 1 else words
+    except ValueError as error:
+        mistakes.append(WRONG_VALUE.finding(f"The command cannot be split: {error}.", given["command"].at))
+    if not all(map(all, pairs)):
+        mistakes.append(WRONG_VALUE.finding("Each entry of `map` is PREFIX=LOCAL.", given["map"].at))
+    return JobLaunch(
+        words,
+        file.parent,
+        {prefix: _resolve(file, local) for prefix, _, local in pairs},
+        value("rounds", DEFAULT_ROUNDS),
+        value("timeout", None),
+        value("allow_unisolated", False),
+    )
 
 
 def _holds_anchors(name: str, root: Node) -> bool:
@@ -139,7 +182,7 @@ def _job(
             "`_`, `-` and `.`."
         )
         mistakes.append(WRONG_VALUE.finding(message, at))
-    for key in ("program", "strategy"):
+    for key in () if "command" in given else ("program", "strategy"):
         if not value(key):
             mistakes.append(
                 WRONG_VALUE.finding(f"The job `{name}` has no `{key}`.", at, fix=f"Add `{key}: PATH`.")
@@ -147,8 +190,9 @@ def _job(
     entries = (entry.partition(":") for entry in value("ignore", ()))
     return ProjectJob(
         name=name,
-        program=str(_resolve(file, value("program", ""))),
-        strategy=_resolve(file, value("strategy", "")),
+        program=str(_resolve(file, value("program"))) if value("program") else "",
+        strategy=_resolve(file, value("strategy")) if value("strategy") else None,
+        launch=_launch(given, file, mistakes) if "command" in given else None,
         baseline=_resolve(file, value("baseline")) if value("baseline") else baselines / name,
         cluster=Cluster(
             servers=value("servers", 1),

@@ -37,7 +37,9 @@ _KNOWN = (
     _Known(r"can't open file", CANNOT_RUN, "Check the command, and the folder that it is run from."),
     _Known(r"suitable runtime handler|_runtime_handle", NO_JOB, _MAKE_A_JOB),
     _Known(
-        r"_role_maker|role maker", rules.CALL_ORDER, "Call `fleet.init()` before anything else of fleet's."
+        r"_role_maker|role maker|_is_collective",
+        rules.CALL_ORDER,
+        "Call `fleet.init()` before anything else of fleet's.",
     ),
     _Known(r"static.*mode|dynamic graph|dygraph", rules.CALL_ORDER, "Call `paddle.enable_static()` first."),
     _Known(r"\bpir\b|clone\(\): incompatible|\bValue\b.*Variable", rules.FAILED, TURN_PIR_OFF),
@@ -71,7 +73,10 @@ def failure(launch: Launch, role: str) -> Finding:
     call = next((event["call"] for event in raised), None) or (launch.open_call(role) or {}).get("name")
     at = launch.place((error or launch.open_call(role) or {}).get("at"))
     during = f" in `{call}`" if call else ""
-    if error:
+    if error and "SystemExit" in error["classes"]:  # the script has said why
+        cause = last_log_line(launch.log(role)) or error["cause"]
+        message = f"{name} exited with an error: {cause.rstrip('.')}."
+    elif error:
         cause, message = error["cause"], f"{name} raised{during}: {error['cause']}."
     elif ended and ended["code"] == 0 and (launch.first("exit", role) or not launch.first("paddle", role)):
         return unserved(launch, role)

@@ -14,7 +14,7 @@ import psutil
 from psdesc._base.limits import MIB
 from psdesc._paddle.guest.isolation import system_call
 
-_NEW_MOUNTS = 0x20000
+_NEW_MOUNTS, _DETACH = 0x20000, 2
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 16384, 1 << 18
 _KEPT_FLAGS = 2 | 4 | 8
 """nosuid, nodev and noexec. In a user namespace, a remount may not drop them."""
@@ -33,11 +33,15 @@ def enter_overlay(shared: Path, written: Iterable[Path]) -> None:
     _mount("none", Path("/"), None, _RECURSIVE | _PRIVATE)
     usual = (Path(os.path.expanduser("~")), Path(tempfile.gettempdir()), Path("/tmp"), Path("/var/tmp"))  # noqa: PTH111
     view = _View(shared / ".layers", [Path(os.path.realpath(path)) for path in (*written, *usual)])
-    view.cover(Path("/"))
-    view.inside(shared).mkdir(parents=True, exist_ok=True)
-    _mount(shared, view.inside(shared), None, _BIND)
-    _mount("proc", view.inside(_PROCESSES), "proc", 0)
-    os.chroot(view.root)
+    try:
+        view.cover(Path("/"))
+        view.inside(shared).mkdir(parents=True, exist_ok=True)
+        _mount(shared, view.inside(shared), None, _BIND)
+        _mount("proc", view.inside(_PROCESSES), "proc", 0)
+        os.chroot(view.root)
+    except OSError:  # whoever clears `shared` must not walk into the view
+        system_call("umount2", bytes(view.root), _DETACH)
+        raise
     os.chdir("/")
 
 
@@ -61,7 +65,6 @@ class _View:
             _mount("tmpfs", layers, "tmpfs", 0)
             self._probe()
         self.root = self._new_folder()
-        _mount("tmpfs", self.root, "tmpfs", 0)
 
     def inside(self, path: Path) -> Path:
         return self.root / path.relative_to("/")

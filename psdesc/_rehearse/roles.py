@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -27,7 +28,7 @@ SANDBOX = "sandbox"
 INPUT_FILE = "launch.json"
 
 _NEW_PROCESSES, _NEW_IPC = 0x20000000, 0x08000000
-_ADOPT_ORPHANS = 36
+_END_WITH_PARENT, _ADOPT_ORPHANS = 1, 36
 _LOOPBACK = "127.0.0.1"
 _POLL_S, _MEASURED_S = 0.05, 0.5
 _IDLE_SHARE = 0.1
@@ -77,8 +78,11 @@ def _isolate_files(folder: Path, launch: LaunchInput) -> str | None:
         if first := os.fork():
             append(folder, SANDBOX, "root", path=f"/proc/{first}/root")
             if not os.waitpid(first, 0)[1]:  # the host is gone
+                subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
                 shutil.rmtree(folder, ignore_errors=True)
             os._exit(1)
+        os.setsid()
+        system_call("prctl", _END_WITH_PARENT, signal.SIGKILL, 0, 0, 0)
         enter_overlay(folder, map(Path, (launch.cwd, *launch.sites, *launch.paths.values())))
     except OSError as error:
         return f"the system refuses a copy-on-write layer over the files ({error.strerror})"

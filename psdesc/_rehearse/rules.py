@@ -64,7 +64,7 @@ CUT = Rule(
     "launch-cut",
     "note",
     "A rehearsal cut the script's loops short.",
-    "A loop that trains runs for `--rounds` rounds and, over a range or a list, for its last one. It is a "
+    "A loop that trains runs for `--rounds` rounds, which over a range or a list include its last. It is a "
     "warning where the script had to be ended, since the code after the loop was then not reached.",
 )
 LITTLE_DATA = Rule(

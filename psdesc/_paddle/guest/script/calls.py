@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import paddle
+from paddle.base.proto.trainer_desc_pb2 import TrainerDesc
 
 from psdesc._catalog.ops import SEND, SERVED_PULL, SERVED_PUSH
 from psdesc._paddle.guest import live
@@ -185,18 +186,18 @@ class _Script:
         return result
 
     def init_for_dataset(
-        self, original: Any, executor: Any, desc: Any, text: str, scope: Any, *rest: Any
+        self, original: Any, executor: Any, desc: Any, data: bytes, scope: Any, *rest: Any
     ) -> Any:
         runtime = live.fleet_runtime()
         if self._pass and not self._pass[1] and runtime and runtime._send_ctx is not None:
             program, pairs = self._pass[0], live.fleet_programs(runtime)
             index = _index_of(program, pairs)
             if index is not None:
-                self.describe(live.trainer_file(index, len(pairs)), text)
+                self.describe(live.trainer_file(index, len(pairs)), str(TrainerDesc.FromString(data)))
                 if not runtime.context["use_ps_gpu"] and not runtime.is_heter_ps_mode:
                     self._watches = [PassWatch(runtime, pairs[index][0], program, scope)]
                     desc = self._watches[0].desc
-        return original(executor, desc, text, scope, *rest)
+        return original(executor, desc, data, scope, *rest)
 
     def run(self, original: Any, *given: Any, **named: Any) -> Any:
         """`Executor.run`, in which a script may train step by step."""

@@ -65,8 +65,8 @@ class Loop:
     def _periods(self) -> list[int]:
         return [period for period, work in _STATE.periods.items() if work > self._start]
 
-    def has_enough(self) -> bool:
-        """Asked before each round."""
+    def has_enough(self, to_come: int = 0) -> bool:
+        """Asked before each round. `to_come` rounds will be run in any case."""
         if _STATE.work == self._seen:
             return False
         self._seen, self._rounds = _STATE.work, self._rounds + 1
@@ -76,7 +76,7 @@ class Loop:
         if here() in _STATE.cut:  # an inner loop, whose first run was the thorough one
             return True
         short = (period + 1 for period in self._periods() if period <= _SHORT_PERIOD)
-        return self._rounds >= max([settings().rounds, *short])
+        return self._rounds >= max([settings().rounds - to_come, *short])
 
     def _note_cut(self, planned: int | None) -> None:
         _STATE.cut.add(here())
@@ -92,9 +92,10 @@ class Loop:
         """Of a sequence, the last round is kept, and those in which something periodic happens."""
         if type(items) is list:
             items = next((sample for files, sample in SAMPLES if files is items), items)
+        has_last = isinstance(items, (range, list, tuple))
         for done, item in enumerate(items):
-            if self.has_enough():
-                if not isinstance(items, (range, list, tuple)):
+            if self.has_enough(to_come=has_last):
+                if not has_last:
                     return self._note_cut(None)
                 count = _length(items)
                 periodic = () if here() in _STATE.cut else self._periods()

@@ -1,0 +1,96 @@
+# Mistakes in examples/fleet_script. `edit` replaces text in train.py, and `reader` in reader.py.
+# `paddle` is what a plain launch on one server does with Paddle 2.6.2: `python -m tests.rehearse.jobs`.
+# The first error must be of `rule`, match `says`, and point at the line that holds `at`.
+no_init_worker:
+  edit: {"fleet.init_worker()\n": ""}
+  rule: launch-call-order
+  says: init_worker
+  at: train_from_dataset
+no_startup:
+  edit: {"executor.run(paddle.static.default_startup_program())\n": ""}
+  rule: launch-call-order
+  says: startup program
+  at: init_worker
+no_run_server:
+  edit: {"    fleet.run_server()\n": ""}
+  rule: launch-call-order
+  says: run_server
+  at: init_server
+no_fleet_init:
+  edit: {"fleet.init()\n": ""}
+  rule: launch-call-order
+  says: fleet\.init\(\)
+  at: distributed_optimizer
+plain_optimizer:
+  edit: {"fleet.distributed_optimizer(optimizer, strategy)": "optimizer"}
+  rule: no-job
+  says: distributed_optimizer
+no_epochs:
+  edit: {"range(args.epochs)": "range(args.epochs, 3)"}
+  rule: launch-no-data
+  says: never calls
+async_with_feeds:
+  edit:
+    "executor.train_from_dataset(paddle.static.default_main_program(), dataset)":
+      "for step in range(50):\n        ids = paddle.framework.core.LoDTensor()\n        ids.set([[step], [1]], paddle.CPUPlace())\n        executor.run(feed={'click': __import__('numpy').ones((2, 1), 'float32'), 'shopper': ids, 'product': ids})"
+  rule: launch-frozen
+  says: Executor\.run
+  at: feed=
+not_loaded:
+  edit: {"QueueDataset": "InMemoryDataset"}
+  rule: launch-call-order
+  says: load_into_memory
+  at: train_from_dataset
+missing_file:
+  edit: {"[str(file) for file in sorted(args.data.glob(\"*.csv\"))]": "['data/part-7']"}
+  rule: launch-no-data
+  says: part-7. does not exist
+  at: set_filelist
+silent_reader:
+  reader: {"    print(": "    str.format('', "}
+  rule: launch-no-data
+  says: prints nothing
+reader_raises_late:
+  reader: {"int(product) + 100": "100 // (int(product) - 7) + 200"}
+  rule: reader-fails
+  says: ZeroDivisionError
+  at: print(
+slots_swapped:
+  edit: {"use_var=[click, *slots]": "use_var=[*slots, click]"}
+  reader: {"1, click, 1": "1, float(click), 1"}
+  rule: data-line
+  says: "`shopper`"
+diverges:
+  edit: {"strategy = fleet": "loss = loss + paddle.log(loss - 5)\nstrategy = fleet"}
+  rule: launch-diverges
+  says: NaN
+warm_start_of_other_shards:
+  edit:
+    "if fleet.is_server():\n": "if fleet.is_server():\n    Path('old/000').mkdir(parents=True)\n    Path('old/000/part-000-00000.gz').touch()\n"
+    "args.warm_start)": "'old')"
+  rule: launch-load
+  says: shard_num. 4
+  at: init_server
+load_of_a_missing_folder:
+  edit: {"fleet.init_worker()\n": "fleet.init_worker()\nfleet.load_model('yesterday', 0)\n"}
+  rule: launch-load
+  says: yesterday
+  at: load_model
+marker_in_a_table_folder:
+  edit: {"fleet.stop_worker()": "Path(f'{args.output}/{epoch}/000/_SUCCESS').touch()\nfleet.stop_worker()"}
+  rule: launch-save
+  says: _SUCCESS
+  at: save_persistables
+raises_after_the_loop:
+  edit: {"fleet.stop_worker()": "print(auc)\nfleet.stop_worker()"}
+  rule: launch-failed
+  says: "NameError.*auc"
+  at: print(auc)
+one_trainer_waits_alone:
+  trainers: 2
+  edit:
+    "fleet.init()": "__import__('os').environ['PADDLE_WITH_GLOO'] = '1'\nfleet.init(fleet.PaddleCloudRoleMaker())"
+    "dataset = paddle": "if fleet.worker_index():\n    __import__('threading').Event().wait()\nfleet.barrier_worker()\ndataset = paddle"
+  rule: launch-hang
+  says: trainer 0 waits in .barrier
+  at: barrier_worker
