@@ -78,7 +78,8 @@ def _isolate_files(folder: Path, launch: LaunchInput) -> str | None:
         if first := os.fork():
             append(folder, SANDBOX, "root", path=f"/proc/{first}/root")
             if not os.waitpid(first, 0)[1]:  # the host is gone
-                subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
+                for work in folder.glob(".layers/*/work"):  # which the kernel makes unreadable
+                    work.chmod(0o700)
                 shutil.rmtree(folder, ignore_errors=True)
             os._exit(1)
         os.setsid()
