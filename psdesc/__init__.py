@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from psdesc._api.generate import create_trainer_desc, generate
     from psdesc._api.init import init
     from psdesc._api.inputs import Generated
+    from psdesc._api.inspect import inspect
+    from psdesc._api.migrate import migrate
     from psdesc._api.rehearse import rehearse
     from psdesc._api.schema import schema
     from psdesc._api.smoke import smoke
@@ -42,6 +44,8 @@ __all__ = [
     "export",
     "generate",
     "init",
+    "inspect",
+    "migrate",
     "rehearse",
     "schema",
     "smoke",

@@ -26,6 +26,8 @@ INFERENCE_FOLDER = "dnn_plugin"
 name. Sparse tables lie beside it by id, as `save_persistables` writes them; dense tables get no folder."""
 INFERENCE_PROGRAM = "__model__"
 """The pruned `ProgramDesc` in that folder. It is for serving: `load_inference_model` does not read it."""
+UNFINISHED_FILE = "psdesc.unfinished"
+"""Lies in a folder while `migrate` moves files into it one by one."""
 
 
 def is_inference_model(checkpoint: Path) -> bool:

@@ -575,3 +575,9 @@ def schema(kind: FileKind) -> None:
     from psdesc._api.schema import schema_text
 
     write(schema_text(kind))
+
+
+from psdesc._cli import checkpoints  # noqa: E402 (registered last)
+
+cli.add_command(checkpoints.inspect)
+cli.add_command(checkpoints.migrate)

@@ -8,7 +8,8 @@ BREAKS_CHECKPOINT = Rule(
     "A checkpoint saved before this change will not load, or will load wrongly.",
     "A checkpoint records no names, classes or widths. Paddle finds a table by its id and a column by its "
     "position, so it may crash, leave a table empty or misread it without a word. Undo the change, convert "
-    "the checkpoint, or train from scratch; `psdesc accept --break-checkpoints` records that decision.",
+    "the checkpoint with `psdesc migrate`, or train from scratch; `psdesc accept --break-checkpoints` "
+    "records that decision.",
 )
 CHANGES_BEHAVIOUR = Rule(
     "changes-behaviour",
@@ -23,6 +24,8 @@ NO_EFFECT = Rule(
     "Run `psdesc accept` to bring the baseline up to date. Under `--fail-on behaviour` or `checkpoint` it is "
     "a note.",
 )
+GRADES = (BREAKS_CHECKPOINT, CHANGES_BEHAVIOUR, NO_EFFECT)
+"""Gravest first."""
 BASELINE_MISSING = Rule(
     "baseline-missing",
     "error",

@@ -10,15 +10,18 @@ from markupsafe import Markup, escape
 
 from psdesc import __version__
 from psdesc._base.templates import template_environment, templates_folder
+from psdesc._report.checkpoints import exhibits_of
 from psdesc._report.outcome import Outcome, place_of, tally
+from psdesc._report.reading import MOST_FOLLOWERS, for_reading
 from psdesc._report.smoke import curve_of, describe_run
 from psdesc._report.user_text import Excerpts, clipped, printable, spans
 
 
 def _load_template(name: str, *, autoescape: bool, **filters: Callable[[Any], str]) -> jinja2.Template:
     environment = template_environment(templates_folder(), autoescape=autoescape, **filters)
-    helpers = {helper.__name__: helper for helper in (curve_of, describe_run, place_of, tally)}
-    return environment.get_template(name, globals={"version": __version__, "excerpts": Excerpts(), **helpers})
+    helpers = {helper.__name__: helper for helper in (curve_of, describe_run, exhibits_of, place_of, tally)}
+    values = {"version": __version__, "excerpts": Excerpts(), "most_followers": MOST_FOLLOWERS}
+    return environment.get_template(name, globals={**values, **helpers})
 
 
 COMMENT_CHARACTERS = 65_000
@@ -35,14 +38,14 @@ _REFERENCE = re.compile(r"(@[\w/-]+|#\d+)")
 def render_markdown(outcome: Outcome) -> str:
     """A pull-request comment. With too many findings for one, the least severe are left out."""
     template = _load_template("report.md.j2", autoescape=False, text=_text, code=_code, prose=_markdown_prose)
-    findings = outcome.report.findings
-    ranks = {"error": 0, "warning": 1, "note": 2}
-    by_severity = sorted(range(len(findings)), key=lambda index: ranks[findings[index].severity])
+    reading = for_reading(outcome)
+    outcome, findings = reading.outcome, reading.outcome.report.findings
     count = min(len(findings), _MOST_FINDINGS)
     while True:
-        kept = tuple(findings[index] for index in sorted(by_severity[:count]))
-        shown = replace(outcome, report=replace(outcome.report, findings=kept))
-        page = template.render(outcome=outcome, sections=shown.sections, left_out=len(findings) - count)
+        shown = replace(outcome, report=replace(outcome.report, findings=findings[:count]))
+        page = template.render(
+            outcome=outcome, reading=reading, sections=shown.sections, left_out=len(findings) - count
+        )
         if len(page) <= COMMENT_CHARACTERS or not count:
             return page
         count = count * 3 // 4
@@ -70,7 +73,8 @@ def render_html(outcome: Outcome) -> str:
     """One page that needs no script and no other file."""
     template = _load_template("report.html.j2", autoescape=True, text=printable, prose=_html_prose)
     used = dict.fromkeys(finding.rule for finding in outcome.report.findings)
-    return template.render(outcome=outcome, rules=[outcome.rules[id] for id in used if id in outcome.rules])
+    reading, rules = for_reading(outcome), [outcome.rules[id] for id in used if id in outcome.rules]
+    return template.render(outcome=reading.outcome, reading=reading, rules=rules)
 
 
 def _html_prose(message: str) -> Markup:

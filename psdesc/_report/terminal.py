@@ -1,13 +1,17 @@
 """The report that people read. It carries colours, which the command line strips for a pipe."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from click import style
 
 from psdesc._base.findings import Finding
 from psdesc._report.outcome import Outcome, Section, place_of, tally
+from psdesc._report.reading import MOST_FOLLOWERS, Reading, for_reading
 from psdesc._report.user_text import Excerpts, clipped, printable
+
+if TYPE_CHECKING:
+    from psdesc._report.checkpoints import Exhibit
 
 _MESSAGE_CHARACTERS = 2000
 _CURVE_COLUMNS, _CURVE_ROWS = 60, 5
@@ -24,11 +28,17 @@ _COLOURS = {
 
 def render_text(outcome: Outcome) -> str:
     excerpts = Excerpts()
+    reading = for_reading(outcome)
+    outcome = reading.outcome
     paragraphs: list[list[str]] = []
+    if outcome.command in ("inspect", "migrate"):
+        from psdesc._report.checkpoints import exhibits_of
+
+        paragraphs += [list(_exhibit(exhibit)) for exhibit in exhibits_of(outcome)]
     for section in outcome.sections:
         if section.job is not None and (section.findings or section.smoke):
             paragraphs.append([style(f"== job {printable(section.job)} ==", bold=True)])
-        paragraphs += [list(_finding(finding, excerpts.of(finding))) for finding in section.findings]
+        paragraphs += [list(_finding(finding, excerpts.of(finding), reading)) for finding in section.findings]
         if section.smoke:
             paragraphs.append(list(_smoke(section.smoke)))
     paragraphs.append(list(_job_table(outcome.jobs)))
@@ -46,15 +56,33 @@ def _shown(text: object) -> str:
     return printable(clipped(str(text), _MESSAGE_CHARACTERS))
 
 
-def _finding(finding: Finding, excerpt: str) -> Iterator[str]:
+def _finding(finding: Finding, excerpt: str, reading: Reading) -> Iterator[str]:
     yield f"{_marked(finding.severity, f'{finding.severity}[{finding.rule}]')}: {_shown(finding.message)}"
     if place := place_of(finding):
         field = style(f"  {_shown(finding.field)}", dim=True) if finding.field else ""
         yield f"  --> {_shown(place)}{field}"
     if excerpt:
         yield f"  {style(f'{finding.line:>3} |', fg='blue')} {excerpt}"
-    if finding.fix:
-        yield f"  {style('fix:', fg='green')} {_shown(finding.fix)}"
+    followers = reading.after(finding)
+    for other in followers[:MOST_FOLLOWERS]:
+        yield f"  {style(f'also [{other.rule}]:', dim=True)} {_shown(other.message)}"
+    if len(followers) > MOST_FOLLOWERS:
+        yield style(f"  and {len(followers) - MOST_FOLLOWERS:,} more, which `--format json` lists", dim=True)
+    for fix in reading.fixes(finding):
+        yield f"  {style('fix:', fg='green')} {_shown(fix)}"
+
+
+def _exhibit(exhibit: "Exhibit") -> Iterator[str]:
+    yield style(_shown(exhibit.title), bold=True)
+    rows = [[_shown(cell) for cell in row] for row in filter(None, (exhibit.header, *exhibit.rows))]
+    yield from _columns(rows)
+    yield from _columns([[_shown(plot.title), f"|{plot.sparkline}|  {plot.note}"] for plot in exhibit.plots])
+
+
+def _columns(rows: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def _smoke(smoke: Mapping[str, Any]) -> Iterator[str]:

@@ -1,0 +1,255 @@
+"""A part as a stream of blocks of lines, which numpy and Arrow work on whole. Numbers stay text."""
+
+import codecs
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from isal import isal_zlib
+from numpy.typing import NDArray
+
+from psdesc._base.errors import InputError
+from psdesc._base.files import GZIP_START
+from psdesc._base.limits import MIB
+from psdesc._checkpoint.rules import CHECKPOINT_DAMAGED
+from psdesc._checkpoint.storage import StoredPath
+
+Texts = Any
+"""An Arrow array of strings."""
+Counts = NDArray[Any]
+BLOCK_BYTES = MIB
+_GZIP = 31
+"""The `wbits` that stands for gzip's framing."""
+_SPACE, _NEWLINE = b" \n"
+_COPY_AGAIN = "Copy the file again, or use an earlier checkpoint."
+
+
+def damaged(file: StoredPath, line: int | None, message: str, fix: str = _COPY_AGAIN) -> InputError:
+    return InputError(CHECKPOINT_DAMAGED.finding(message, file.at(line), fix=fix))
+
+
+def gzipped(text: Any) -> bytes:
+    """One member of a gzip file. Members can be strung together without unpacking them."""
+    return bytes(isal_zlib.compress(text, 1, _GZIP))
+
+
+def texts(data: Any, ends: Counts) -> Texts:
+    """The pieces of `data` up to each of `ends`, without a copy."""
+    offsets = np.empty(len(ends) + 1, np.int32)
+    offsets[0], offsets[1:] = 0, ends
+    return pa.Array.from_buffers(pa.binary(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def to_arrow(numbers: NDArray[Any]) -> Any:
+    """`pyarrow.array` would import pandas wherever that is installed."""
+    data = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), numbers.size, [None, data])
+
+
+def to_numpy(array: Any, dtype: type) -> NDArray[Any]:
+    if not len(array):
+        return np.zeros(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def offsets_of(pieces: Texts) -> Counts:
+    return np.frombuffer(pieces.buffers()[1], np.int32)[pieces.offset : pieces.offset + len(pieces) + 1]
+
+
+def bytes_of(pieces: Texts) -> NDArray[np.uint8]:
+    offsets = offsets_of(pieces)
+    return np.frombuffer(pieces.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def as_texts(numbers: NDArray[Any]) -> Texts:
+    """The shortest digits that read back as the same numbers."""
+    return to_arrow(numbers).cast(pa.string()).view(pa.binary())
+
+
+def joined(columns: list[Texts]) -> Texts:
+    """A line for each row of the columns."""
+    space, newline, nothing = (texts(text, np.array([len(text)]))[0] for text in (b" ", b"\n", b""))
+    return pc.binary_join_element_wise(pc.binary_join_element_wise(*columns, space), nothing, newline)
+
+
+class Block:
+    """Whole lines, with one space between words."""
+
+    def __init__(self, data: bytes, file: StoredPath, first_line: int) -> None:
+        self.file, self._first_line = file, first_line
+        self._kept: Counts | None = None
+        self._split(data)
+        self.lines_read = len(self)
+        separators = self.data[self._ends]
+        plain = np.count_nonzero(separators == _SPACE) + len(self) == len(separators)
+        blank = self.data <= _SPACE
+        if not plain or blank[0] or (blank[1:] & blank[:-1]).any():
+            self._tidy(data)
+
+    def _split(self, data: bytes) -> None:
+        self.data = np.frombuffer(data, np.uint8)
+        self._ends = np.flatnonzero(self.data <= _SPACE)
+        self.last_words = np.flatnonzero(self.data[self._ends] == _NEWLINE)
+        self.widths = np.diff(self.last_words, prepend=-1)
+        """The number of words in each line."""
+        self.first_words = self.last_words - self.widths + 1
+
+    def _tidy(self, data: bytes) -> None:
+        """Tabs, Windows line ends and blank lines are read, though Paddle writes none."""
+        lines = [b" ".join(line.split()) for line in data.split(b"\n")[:-1]]
+        for index, line in enumerate(lines):
+            if line and min(line) < _SPACE:
+                raise damaged(self.file, self._first_line + index, "This line holds bytes that are no text.")
+        self._kept = np.flatnonzero([bool(line) for line in lines])
+        self._split(b"".join(line + b"\n" for line in lines if line))
+
+    def __len__(self) -> int:
+        return len(self.last_words)
+
+    def line_number(self, row: int) -> int:
+        return self._first_line + int(row if self._kept is None else self._kept[row])
+
+    def fault(self, row: int, message: str, fix: str = _COPY_AGAIN) -> InputError:
+        return damaged(self.file, self.line_number(row), message, fix)
+
+    @property
+    def lines(self) -> Texts:
+        return texts(self.data, self._ends[self.last_words] + 1)
+
+    def cut(self, before: list[int], more: list[bytes]) -> Texts:
+        """Each line in pieces that end `before` these words, and then `more`. A line's end is a space."""
+        data = np.concatenate([self.data, np.frombuffer(b"".join(more), np.uint8)])
+        data[self._ends[self.last_words]] = _SPACE
+        last = np.minimum(self.first_words[:, None] + np.array(before) - 1, self.last_words[:, None])
+        further = len(self.data) + np.cumsum(list(map(len, more)), dtype=np.int64)
+        return texts(data, np.concatenate([self._ends[last.ravel()] + 1, further]))
+
+    def words(self, indexes: Counts) -> Texts:
+        """`indexes` must rise."""
+        bounds = np.empty((len(indexes), 2), np.int32)
+        bounds[:, 0], bounds[:, 1] = np.where(indexes, self._ends[indexes - 1] + 1, 0), self._ends[indexes]
+        return texts(self.data, bounds.ravel()).take(to_arrow(np.arange(1, bounds.size, 2)))
+
+    @cached_property
+    def keys(self) -> NDArray[np.uint64]:
+        return self._parsed(self.words(self.first_words), np.uint64, self.first_words, "a key")
+
+    @cached_property
+    def numbers(self) -> NDArray[np.float32]:
+        """Every word, keys included."""
+        count = len(self._ends)
+        offsets = np.zeros(2 * count + 1, np.int32)
+        offsets[1::2], offsets[2::2] = self._ends, self._ends + 1
+        # Every other piece is a separator, and is marked as missing.
+        buffers = (np.full(count // 4 + 1, 0b01010101, np.uint8), offsets, self.data)
+        pieces = pa.Array.from_buffers(pa.binary(), 2 * count, list(map(pa.py_buffer, buffers)))
+        try:
+            return to_numpy(pieces.cast(pa.float32()), np.float32)[::2]
+        except pa.ArrowInvalid:
+            return self._parsed(self.words(np.arange(count)), np.float32, np.arange(count), "a number")
+
+    def _parsed(self, words: Texts, dtype: type, indexes: Counts, what: str) -> NDArray[Any]:
+        kind = pa.from_numpy_dtype(dtype)
+        try:
+            return to_numpy(words.cast(kind), dtype)
+        except pa.ArrowInvalid:
+            start, stop = 0, len(words)
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            try:
+                words[start:middle].cast(kind)
+                start = middle
+            except pa.ArrowInvalid:
+                stop = middle
+        word = words[start].as_py()[:40].decode(errors="replace")
+        raise self.fault(int(np.searchsorted(self.last_words, indexes[start])), f"`{word}` is not {what}.")
+
+    def matrix(self, rows: Counts, columns: Counts) -> NDArray[np.float32]:
+        """The numbers at `columns` of the lines `rows`. A line that is too short gives zeros."""
+        widths = self.widths[rows]
+        if len(rows) == len(self) > 0 and widths.min() == widths.max() > columns.max(initial=0):
+            return self.numbers.reshape(len(self), -1)[:, columns]
+        values = self.numbers.take(self.first_words[rows, None] + columns, mode="clip")
+        return np.where(columns < widths[:, None], values, np.float32(0))
+
+    def not_finite(self) -> Counts:
+        """The lines that hold NaN or infinity."""
+        return np.unique(np.searchsorted(self.last_words, np.flatnonzero(~np.isfinite(self.numbers))))
+
+    def has_other_characters(self) -> bool:
+        """Than finite numbers have. It takes a small part of the time of reading them."""
+        data = self.data
+        # Subtracting wraps round, so that one comparison covers the range from `-` to `9`.
+        known = (data - np.uint8(ord("-")) <= ord("9") - ord("-")) & (data != ord("/"))
+        known |= (data <= _SPACE) | (data == ord("e")) | (data == ord("+"))
+        return not known.all()
+
+    def require_widths(self, widths: Collection[int], expectation: str, fix: str) -> None:
+        wrong = np.flatnonzero(~np.isin(self.widths, list(widths)))
+        if wrong.size:
+            message = f"This line has {self.widths[wrong[0]]:,} words, but {expectation}."
+            raise self.fault(wrong[0], message, fix)
+
+
+class PartReader:
+    """The blocks of one file, packed or not whatever its name. Raises `InputError` if it is damaged.
+
+    A file that was `typed` may start with a byte order mark, and lack the end of its last line.
+    """
+
+    def __init__(self, file: StoredPath, *, typed: bool = False) -> None:
+        self.file, self._typed = file, typed
+        self.is_packed = self.misnamed = False
+        self._broken = ""
+
+    def __iter__(self) -> Iterator[Block]:
+        line, rest = 1, b""
+        with self.file.reading() as stream:
+            for chunk in chain(self._unpacked(stream), [b"\n"] * self._typed):
+                text = rest + chunk
+                if self._typed and line == 1:
+                    text = text.removeprefix(codecs.BOM_UTF8)
+                end = text.rfind(b"\n") + 1
+                text, rest = text[:end], text[end:]
+                if text:
+                    block = Block(text, self.file, line)
+                    line += block.lines_read
+                    if len(block):
+                        yield block
+                if len(rest) > BLOCK_BYTES:
+                    raise damaged(self.file, line, f"This line is longer than {BLOCK_BYTES // MIB} MiB.")
+        if self._broken or rest:
+            raise damaged(self.file, line, self._broken or "The file is cut short: this line has no end.")
+
+    def _unpacked(self, stream: BinaryIO) -> Iterator[bytes]:
+        member = None
+        for index, data in enumerate(iter(lambda: stream.read(BLOCK_BYTES // 2), b"")):
+            if not index:
+                self.is_packed = data.startswith(GZIP_START)
+                self.misnamed = self.is_packed != self.file.name.endswith(".gz")
+            if not self.is_packed:
+                yield data
+                continue
+            pieces: list[bytes] = []
+            size = 0
+            while data:
+                member = member or isal_zlib.decompressobj(_GZIP)
+                try:
+                    pieces.append(member.decompress(data, 2 * BLOCK_BYTES))
+                except isal_zlib.error:  # type: ignore[misc]
+                    self._broken = "The gzip data is damaged, at this line or soon after."
+                    yield b"".join(pieces)
+                    return
+                size += len(pieces[-1])
+                data, member = (member.unused_data, None) if member.eof else (member.unconsumed_tail, member)
+                if size >= BLOCK_BYTES:
+                    yield b"".join(pieces)
+                    pieces, size = [], 0
+            yield b"".join(pieces)
+        if member:
+            yield member.flush()
+            self._broken = "" if member.eof else "The file is cut short: its gzip data ends at this line."

@@ -1,0 +1,101 @@
+"""The commands that read a whole checkpoint."""
+
+from typing import Any, get_args
+
+import click
+
+import psdesc
+from psdesc._base.findings import Report
+from psdesc._checkpoint import Layout
+from psdesc._cli.options import PATH
+from psdesc._cli.output import progress_bar, reporting
+
+_scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster, not on this machine's cores."
+)
+
+
+def _pairs(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for value in values:
+        name, _, given = value.partition("=")
+        if not name or not given:
+            raise click.BadParameter(f"write it as {option.metavar}.")
+        if pairs.setdefault(name, given) != given:
+            raise click.BadParameter(f"`{name}` is given twice.")
+    return pairs
+
+
+@click.command()
+@click.argument("checkpoint", type=PATH)
+@click.option("--descriptors", type=PATH, metavar="DIR", help="Of the job that saved it: names and layouts.")
+@click.option("--table", metavar="NAME|ID", help="Only this table.")
+@click.option("--key", "keys", type=int, multiple=True, metavar="KEY", help="Show this row; repeatable.")
+@click.option(
+    "--export",
+    type=PATH,
+    metavar="FILE",
+    help="Write keys and vectors: .parquet, .npz, .npy, .txt or .txt.gz.",
+)
+@_scheduler_option
+@reporting
+def inspect(checkpoint: str, **options: Any) -> Report:
+    """Show what a checkpoint holds, look up keys, or export a table's vectors.
+
+    CHECKPOINT is a folder or an fsspec URL, as save_persistables or save_inference_model wrote it.
+
+    \b
+    Examples:
+      psdesc inspect output/20 --descriptors deployed/ --format html > checkpoint.html
+      psdesc inspect output/20 --table 0 --key 1042
+      psdesc inspect output/20 --descriptors deployed/ --table item --export item.parquet
+    """
+    with progress_bar() as on_progress:
+        return psdesc.inspect(checkpoint, on_progress=on_progress, **options)
+
+
+@click.command()
+@click.argument("checkpoint", required=False, type=PATH)
+@click.option("--from", "old", type=PATH, metavar="OLD", help="The descriptors of the job that saved it.")
+@click.option("--to", "new", required=True, type=PATH, metavar="NEW", help="Those of the job that loads it.")
+@click.option("--out", type=PATH, metavar="DIR", help="The new folder to write.")
+@click.option("--old-program", type=PATH, help="The program of OLD. Dense weights move only with both.")
+@click.option("--program", type=PATH, help="The program of NEW.")
+@click.option(
+    "--rename",
+    multiple=True,
+    callback=_pairs,
+    metavar="OLD=NEW",
+    help="A table, parameter or slot that has a new name; repeatable.",
+)
+@click.option("--reset", multiple=True, metavar="NAME", help="What may be lost, or a pattern; repeatable.")
+@click.option(
+    "--vectors",
+    multiple=True,
+    callback=_pairs,
+    metavar="TABLE=FILE",
+    help="Fill an embedding with pretrained vectors; repeatable.",
+)
+@click.option("--layout", type=click.Choice(get_args(Layout)), help="To write. [default: the checkpoint's]")
+@click.option("--servers", type=click.IntRange(1), metavar="N", help="Of NEW, if its files do not say.")
+@click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing.")
+@_scheduler_option
+@reporting
+def migrate(checkpoint: str | None, **options: Any) -> Report:
+    """Rewrite a checkpoint so that a changed job loads it and predicts what the old one did.
+
+    What would be lost is refused by name, unless --reset names it. After a kill, the same command resumes.
+    With --vectors alone, CHECKPOINT and --from may be left out.
+
+    \b
+    Examples:
+      psdesc migrate output/20 --from deployed/ --to descriptors/ --out migrated/
+      psdesc migrate output/20 --from deployed/ --to descriptors/ --old-program old/ --program new/ --dry-run
+      psdesc migrate --to descriptors/ --program new/ --vectors item=item.parquet --out start/
+    """
+    if options["out"] is None and not options["dry_run"]:
+        raise click.UsageError("Missing option '--out'.")
+    if checkpoint is not None and options["old"] is None:
+        raise click.UsageError("Missing option '--from'.")
+    with progress_bar() as on_progress:
+        return psdesc.migrate(checkpoint, on_progress=on_progress, **options)

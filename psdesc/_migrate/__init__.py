@@ -1,0 +1,1 @@
+"""Carrying what one job has learned over to another."""
