@@ -1,19 +1,21 @@
 """`accept`: making the jobs' current descriptors their baselines."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from psdesc._api.diff import diff_job, orphan_findings, orphaned_folders
-from psdesc._api.inputs import Generated, as_names, at_origin
+from psdesc._api.inputs import Generated, as_names
 from psdesc._api.projects import for_each_job, generate_job, load_project
 from psdesc._base.errors import InputError, reporting_paths
-from psdesc._base.files import StrPath
+from psdesc._base.files import StrPath, names_in
 from psdesc._base.findings import Finding, Location, Report
+from psdesc._base.folders import FolderUpdate, commit, one_writer
 from psdesc._base.wording import counted
-from psdesc._descriptors.manifest import MANIFEST_FILE, written_files
-from psdesc._descriptors.secrets import may_hold_secret, without_passwords
-from psdesc._diff.baselines import replace_baselines, stored_files
+from psdesc._descriptors.manifest import written_files
+from psdesc._descriptors.reader import FILE_NAME
+from psdesc._descriptors.secrets import without_passwords
 from psdesc._diff.rules import (
     BASELINE_MISSING,
     BASELINE_ORPHANED,
@@ -57,15 +59,14 @@ def _accept(
         written_files(job.baseline)  # refuses a manifest.json that is someone else's
         wanted[job.baseline] = without_passwords(generated.files)
         changes = _changes(job, generated, break_checkpoints)
-        return Report(findings=(*generated.findings, *_stray_passwords(generated), *changes))
+        return Report(findings=(*generated.findings, *changes))
 
     report = for_each_job(jobs, review)
     failing = ("error", "warning") if strict else ("error",)
     if refusals := [finding for finding in report.findings if finding.severity in failing]:
         return replace(report, findings=(*report.findings, _refusal(refusals, project)))
     orphans = [folder for folder in orphaned_folders(project) if _is_all_ours(folder)] if prune else []
-    wanted |= {folder: {} for folder in orphans}
-    before = replace_baselines(wanted)
+    before = _replace_baselines(wanted | {folder: {} for folder in orphans})
     results = {job.name: {"summary": _result(job, before.get(job.baseline))} for job in jobs}
     findings = (
         [*report.findings, *_orphans(project, orphans, prune)] if prune or not names else report.findings
@@ -75,15 +76,22 @@ def _accept(
     return Report(findings=tuple(findings), details={"jobs": results, "summary": summary})
 
 
-def _stray_passwords(generated: Generated) -> Iterator[Finding]:
-    document = generated._descriptors.server or generated._descriptors.fleet
-    assert document
-    for field, value in document.message.fs_client_param.ListFields():
-        if field.name != "passwd" and may_hold_secret("", str(value)):
-            message = f"`{field.name}` seems to hold a password, and goes into the baseline as it is."
-            at = Location(document.file, field=f"fs_client_param.{field.name}")
-            fix = "Move the password to its own key before you commit the baseline."
-            yield at_origin(PASSWORD_IN_BASELINE.finding(message, at, fix=fix), generated)
+def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
+    """All or none. Returns what psdesc had in each folder that changed. One that is left empty is removed."""
+    with one_writer(wanted), contextlib.ExitStack() as stack:
+        changed = {folder: held for folder in wanted if (held := _own_files(folder)) != wanted[folder]}
+        updates = [stack.enter_context(FolderUpdate(folder, held)) for folder, held in changed.items()]
+        for update, folder in zip(updates, changed, strict=True):
+            update.write(wanted[folder])
+        commit(*updates)
+        for folder in changed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+    return changed
+
+
+def _own_files(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in written_files(folder) if (folder / name).is_file()}
 
 
 def _changes(job: ProjectJob, generated: Generated, break_checkpoints: bool) -> Iterator[Finding]:
@@ -98,7 +106,7 @@ def _changes(job: ProjectJob, generated: Generated, break_checkpoints: bool) -> 
     for finding in findings:
         if finding.rule == BREAKS_CHECKPOINT.id:
             yield replace(finding, severity="note" if break_checkpoints else "error")
-        elif finding.rule != BASELINE_MISSING.id:
+        elif finding.rule not in (BASELINE_MISSING.id, PASSWORD_IN_BASELINE.id):
             yield replace(finding, severity="note", fix=None)
 
 
@@ -116,7 +124,7 @@ def _refusal(refusals: Sequence[Finding], project: Project) -> Finding:
 def _is_all_ours(folder: Path) -> bool:
     """Descriptors that psdesc did not write are not its to remove."""
     try:
-        return set(stored_files(folder)) <= {MANIFEST_FILE, *written_files(folder)}
+        return set(filter(FILE_NAME.fullmatch, names_in(folder))) <= set(written_files(folder))
     except InputError:
         return False
 

@@ -15,13 +15,13 @@ from psdesc._base.errors import CannotRunError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Location, Report
 from psdesc._base.limits import MOST_KEYS
+from psdesc._base.logins import masked
 from psdesc._base.settings import Setting
 from psdesc._base.wording import suggest
 from psdesc._catalog.tables import dense_slice, sparse_shards
 from psdesc._catalog.update_rules import DENSE_RULES
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Node
-from psdesc._descriptors.secrets import REDACTED
 from psdesc._descriptors.tables import Table
 from psdesc._emit.folder import emit
 from psdesc._job.job import Job
@@ -239,9 +239,11 @@ def _applied_optimizer(descriptors: Descriptors, planned: TablePlan, table: Tabl
 
 def _settings(fields: Fields) -> list[dict[str, Any]]:
     def shown(path: str, setting: Setting) -> object:
-        if path.endswith("passwd"):
-            return REDACTED
-        return shortest_float32(setting.value) if isinstance(setting.value, float) else setting.value
+        return (
+            shortest_float32(setting.value)
+            if isinstance(setting.value, float)
+            else masked(path, setting.value)
+        )
 
     return [
         {

@@ -9,8 +9,8 @@ from psdesc._api.inputs import as_names
 from psdesc._base.arguments import as_path
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath
-from psdesc._base.findings import Location, Report, has_error
-from psdesc._base.folders import replace_files
+from psdesc._base.findings import Finding, Location, Report, has_error
+from psdesc._base.folders import one_writer, replace_files
 from psdesc._program.fingerprint import (
     SOURCES_FILE,
     recorded_sources,
@@ -22,7 +22,14 @@ from psdesc._program.model import Model
 from psdesc._program.paddlerec import build_paddlerec
 from psdesc._program.reader import paddlerec_file, read_model
 from psdesc._program.rules import SLOTS_NOT_SAVED
-from psdesc._program.saved import MAIN_FILE, SLOTS_FILE, STARTUP_FILE, exported_files, program_folders
+from psdesc._program.saved import (
+    MAIN_FILE,
+    PROGRAM_FILES,
+    SLOTS_FILE,
+    exported_files,
+    is_exported,
+    program_folders,
+)
 
 
 @reporting_paths()
@@ -63,24 +70,27 @@ def export(
     else:
         sources = sources_in_call_stacks(model)
     files, findings = exported_files(model, folder) | sources_file(sources, folder), model.findings
-    earlier = program_folders(folder)
-    owned = [
-        (each / name).relative_to(folder).as_posix() for each in earlier for name in (MAIN_FILE, STARTUP_FILE)
-    ]
-    owned += [SOURCES_FILE] if earlier else []
-    if not model.slots and not _lists_the_feeds(folder / SLOTS_FILE, model):
-        owned += [SLOTS_FILE] if earlier else []
-        message = "The order of the feeds is not known, so it was not saved."
-        fix = "Give `slots`: the feeds, in the order of the dataset's `use_var`."
-        findings += (SLOTS_NOT_SAVED.finding(message, Location(str(folder)), fix=fix),)
-    replace_files(folder, files, owned=owned)
-    for emptied in set(earlier) - {folder}:
-        with contextlib.suppress(OSError):
-            emptied.rmdir()
+    with one_writer([folder]):
+        earlier = [each for each in program_folders(folder) if is_exported(each / MAIN_FILE)]
+        owned = [(each / name).relative_to(folder).as_posix() for each in earlier for name in PROGRAM_FILES]
+        owned += [SOURCES_FILE] if earlier else []
+        if model.slots or not _lists_the_feeds(folder / SLOTS_FILE, model):
+            owned += [SLOTS_FILE] if earlier else []
+            findings += () if model.slots else (_slots_not_saved(folder),)
+        replace_files(folder, files, owned=owned)
+        for emptied in set(earlier) - {folder}:
+            with contextlib.suppress(OSError):
+                emptied.rmdir()
     summary = f"Wrote {', '.join(files)} to {folder}."
     return Report(
         findings=findings, details={"summary": summary, "written": [str(folder / n) for n in files]}
     )
+
+
+def _slots_not_saved(folder: Path) -> Finding:
+    message = "The order of the feeds is not known, so it was not saved."
+    fix = "Give `slots`: the feeds, in the order of the dataset's `use_var`."
+    return SLOTS_NOT_SAVED.finding(message, Location(str(folder)), fix=fix)
 
 
 def _lists_the_feeds(file: Path, model: Model) -> bool:

@@ -12,14 +12,13 @@ from typing import get_args
 from psdesc._api.generate import generate_from, plan_for
 from psdesc._api.inputs import as_names
 from psdesc._api.schema import schema_text
-from psdesc._base.arguments import Cluster, FileKind, as_path, require_choice, require_unset
+from psdesc._base.arguments import PROJECT_FILE, Cluster, FileKind, as_path, require_choice, require_unset
 from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.folders import replace_files
 from psdesc._base.templates import template_environment, templates_folder
 from psdesc._catalog.tables import Dialect, Mode
-from psdesc._project.jobs import PROJECT_FILE
 from psdesc._project.reader import FORMAT_VERSION
 
 WORKFLOW_FILE = ".github/workflows/psdesc.yml"

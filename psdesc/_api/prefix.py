@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from psdesc._api.attach import AttachOptions
-from psdesc._base.errors import PsdescError, cannot_run, reporting_paths
+from psdesc._base.errors import PsdescError, cannot_run, reporting_paths, require_posix
 from psdesc._base.findings import Report
 from psdesc._paddle.guest.live import Snapshot
 from psdesc._paddle.guest.script import journal
@@ -21,8 +21,7 @@ _POLL_S, _POLL_WHEN_JUDGED_S = 0.02, 1.0
 def run_attached(command: Sequence[str], options: AttachOptions, on_report: Callable[[Report], None]) -> int:
     """The command's exit code. Raises `CannotRunError` if it ends well without having started a role."""
     options.check()
-    if os.name != "posix":
-        raise cannot_run("`attach` needs Linux, where Paddle's servers run.")
+    require_posix("`attach`")
     with scratch_folder() as folder:
         environment = journal.Settings(str(folder), _ROLE, options.needs).environment(dict(os.environ))
         try:

@@ -1,5 +1,6 @@
 """`rehearse`: run the user's own launch briefly, and judge it with what it handed to Paddle."""
 
+import contextlib
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -23,12 +24,12 @@ from psdesc._base.arguments import (
 from psdesc._base.errors import CannotRunError, InputError, cannot_run, reporting_paths
 from psdesc._base.files import StrPath, real_path
 from psdesc._base.findings import Finding, Location, Report, has_error
-from psdesc._base.folders import replace_files
+from psdesc._base.folders import one_writer, replace_files
+from psdesc._base.logins import without_logins
 from psdesc._base.rules import CANNOT_RUN
 from psdesc._base.wording import counted
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.manifest import MANIFEST_FILE, write_folder, written_files
-from psdesc._descriptors.secrets import without_logins
 from psdesc._diff.compare import compare
 from psdesc._emit.folder import emit
 from psdesc._paddle.guest.live import Snapshot
@@ -38,8 +39,7 @@ from psdesc._program.saved import CAPTURED_FOLDER, exported_files
 from psdesc._project.jobs import ProjectJob
 from psdesc._rehearse.capture import Capture, capture
 from psdesc._rehearse.checkpoints import CheckpointWatch
-from psdesc._rehearse.launch import Launch, OnPhase, launched
-from psdesc._rehearse.roles import LaunchInput
+from psdesc._rehearse.launch import Launch, LaunchInput, OnPhase, launched
 from psdesc._rehearse.settings import settings_not_passed
 from psdesc._rehearse.training import losses_of
 from psdesc._rehearse.verdict import launch_findings
@@ -186,8 +186,7 @@ class Rehearsal:
                 if self.logs:
                     _keep_logs(launch, self.logs)
                 break
-        clean = (replace(f, message=without_logins(f.message)) for f in dict.fromkeys(report.findings))
-        return replace(report, findings=tuple(clean))
+        return replace(report, findings=tuple(dict.fromkeys(report.findings)))
 
     def _judge(self, launch: Launch, checkpoints: CheckpointWatch) -> Report:
         try:
@@ -280,7 +279,7 @@ def _details(launch: Launch) -> dict[str, Any]:
     paddle, losses, given = launch.first("paddle"), losses_of(launch), launch.input
 
     def paths(kind: str, key: str) -> list[str]:
-        return list(dict.fromkeys(without_logins(event[key]) for event in launch.all(kind)))
+        return list(dict.fromkeys(event[key] for event in launch.all(kind)))
 
     datasets = {(str(e["at"]), e["count"]): e for e in launch.all("files")}.values()
     facts = {
@@ -289,9 +288,7 @@ def _details(launch: Launch) -> dict[str, Any]:
             role: [name for name, _ in groupby(event["name"] for event in launch.all("call", role))]
             for role in given.roles
         },
-        "datasets": [
-            {"files": e["count"], "sample": list(map(without_logins, e["sample"]))} for e in datasets
-        ],
+        "datasets": [{"files": e["count"], "sample": e["sample"]} for e in datasets],
         "losses": losses,
         "saves": paths("save", "shown"),
         "loads": paths("load", "shown"),
@@ -318,13 +315,17 @@ def _write(generated: Generated, folder: Path) -> list[str]:
 
 
 def _keep_logs(launch: Launch, folder: Path) -> None:
-    files = {}
-    for role in launch.input.roles:
-        file = folder / f"{role.replace(' ', '-')}.log"
-        if file.exists():
-            with file.open("rb") as old:
-                if not old.readline().startswith(_LOG_HEADER.encode()):
-                    message = "psdesc did not write this file, so it does not replace it."
-                    raise cannot_run(message, Location(str(file)), fix="Give `--logs` another folder.")
-        files[file.name] = f"{_LOG_HEADER}{role}\n{without_logins(launch.log(role))}".encode()
-    replace_files(folder, files)
+    files = {
+        f"{role.replace(' ', '-')}.log": f"{_LOG_HEADER}{role}\n{without_logins(launch.log(role))}".encode()
+        for role in launch.input.roles
+    }
+    with one_writer([folder]):
+        replace_files(
+            folder, files, owned=[file.name for file in folder.glob("*-*.log") if _is_our_log(file)]
+        )
+
+
+def _is_our_log(file: Path) -> bool:
+    with contextlib.suppress(OSError), file.open("rb") as stream:
+        return stream.read(len(_LOG_HEADER)) == _LOG_HEADER.encode()
+    return False

@@ -18,6 +18,7 @@ PaddleRecTrainer = Literal["batch", "online", "gpubox"]
 FileKind = Literal["project", "strategy"]
 OnProgress = Callable[[str, int, int], None]
 """Called with the phase, the steps done and the steps planned."""
+PROJECT_FILE = "psdesc.yaml"
 DEFAULT_ROUNDS = 2
 DEFAULT_STEPS = 40
 DEFAULT_BATCH_SIZE = 64

@@ -35,6 +35,17 @@ def cannot_run(message: str, at: Location = NOWHERE, *, fix: str | None = None) 
     return CannotRunError(CANNOT_RUN.finding(message, at, fix=fix))
 
 
+def require_posix(what: str) -> None:
+    try:
+        import fcntl  # noqa: F401
+        import resource  # noqa: F401
+    except ImportError:
+        message = f"{what} starts processes in a way that this system does not have."
+        raise cannot_run(
+            message, fix="Use Linux; on Windows, WSL 2. The static commands work here."
+        ) from None
+
+
 def too_many_tables(file: str | None) -> InputError:
     return InputError(OVER_LIMIT.finding(f"There are more than {TABLES:,} tables.", Location(file)))
 

@@ -1,8 +1,10 @@
-"""Findings are data; only `_report` renders them."""
+"""Findings are data; only `_report` renders them. A login is masked as it enters a finding or a report."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from psdesc._base.logins import masked
 
 Severity = Literal["error", "warning", "note"]
 
@@ -33,6 +35,10 @@ class Finding:
     """The name of the table concerned, or its id where it has no name of its own."""
     job: str | None = None
     """The job of the project file that this came from."""
+
+    def __post_init__(self) -> None:
+        for name in ("message", "file", "field", "fix", "table"):
+            object.__setattr__(self, name, masked("", getattr(self, name)))
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
@@ -77,6 +83,9 @@ class Report:
     findings: tuple[Finding, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON-ready extras, printed beside `findings` by `--format json`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "details", masked("", self.details))
 
     @property
     def passed(self) -> bool:

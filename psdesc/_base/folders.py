@@ -4,6 +4,7 @@ New content is put together in a hidden folder, and then swapped with the old. A
 """
 
 import contextlib
+import filecmp
 import os
 import shutil
 import signal
@@ -22,7 +23,8 @@ _STAGING_PREFIX = ".psdesc-"
 class FolderUpdate:
     """New content for `folder`. Enter it, fill `staging`, and `commit` it.
 
-    `replaced` names what is to go or be overwritten. A name may lead into a folder, as `0/main.pb` does.
+    `replaced` names what psdesc can show that it wrote: that goes, or is overwritten. A name may lead into a
+    folder, as `0/main.pb` does. Anything else that is in the way, with other content, is refused.
     """
 
     def __init__(self, folder: Path, replaced: Iterable[str] = ()) -> None:
@@ -82,7 +84,7 @@ class FolderUpdate:
             return
         new = [entry.name for entry in self.staging.iterdir()]
         for name in new:
-            self._require_same_kind(name)
+            self._make_way(name)
         if self._whole and self._swap_whole(new):
             return
         if self._whole:
@@ -105,7 +107,8 @@ class FolderUpdate:
                 os.link(folder / name, staging / name)
             status = folder.stat()
             os.chown(staging, status.st_uid, status.st_gid)
-            staging.chmod(status.st_mode)
+            shutil.copystat(folder, staging)
+            os.utime(staging)
             if _exchange(staging, folder):
                 self._swapped.append((staging, folder))
         if not self._swapped:
@@ -117,13 +120,26 @@ class FolderUpdate:
             self._swap(staging / name, folder / name)
         return True
 
-    def _require_same_kind(self, name: str) -> None:
-        old = self._folder / name
-        if old.exists() and old.is_dir() != (self.staging / name).is_dir():
+    def _make_way(self, name: str) -> None:
+        """Refuses what is not ours to replace. A file that is keeps its permissions."""
+        old, new = self._folder / name, self.staging / name
+        if not os.path.lexists(old):
+            return
+        if old.is_dir() != new.is_dir():
             raise FileExistsError(0, f"{name} is {'a' if old.is_dir() else 'not a'} folder")
+        if new.is_dir() and name not in self._replaced:
+            for entry in new.iterdir():
+                self._make_way(f"{name}/{entry.name}")
+        elif old.is_symlink() or not (name in self._replaced or filecmp.cmp(old, new, shallow=False)):
+            raise cannot_run(
+                "This is in the way, and psdesc cannot show that it wrote it. Nothing was changed.",
+                Location(str(self._shown / name)),
+                fix="Move or delete it, or write to another folder.",
+            )
+        else:
+            shutil.copymode(old, new)
 
     def _swap_entry(self, name: str) -> None:
-        self._require_same_kind(name)
         if (self._folder / name).is_dir() and name not in self._replaced:
             for entry in list((self.staging / name).iterdir()):
                 self._swap_entry(f"{name}/{entry.name}")
@@ -155,7 +171,7 @@ class FolderUpdate:
 
 def commit(*updates: FolderUpdate) -> None:
     """Put all of them in place, or none."""
-    with _uninterrupted(), contextlib.ExitStack() as undoing:
+    with one_writer(each._folder for each in updates), _uninterrupted(), contextlib.ExitStack() as undoing:
         for update in updates:
             undoing.callback(update._undo)
             with update._reporting():
@@ -166,10 +182,39 @@ def commit(*updates: FolderUpdate) -> None:
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes], *, owned: Iterable[str] = ()) -> None:
-    """Write all of `files` or none. Of the other files, only the `owned` ones are removed."""
-    with FolderUpdate(folder, [*files, *owned]) as update:
+    """Write all of `files` or none. Only the `owned` ones are replaced or removed."""
+    with FolderUpdate(folder, owned) as update:
         update.write(files)
         commit(update)
+
+
+class _Held(threading.local):
+    folders: frozenset[Path] = frozenset()
+
+
+_HELD = _Held()
+
+
+@contextlib.contextmanager
+def one_writer(folders: Iterable[Path]) -> Iterator[None]:
+    """Other writers of these folders wait. Hold it from looking at what a folder holds until it is written.
+
+    The lock is on the parent, since a folder is swapped whole, and it leaves no file behind. Windows and some
+    network file systems have no such lock.
+    """
+    paths = [real_path(folder) for folder in folders]
+    wanted = {*(path.parent for path in paths), *filter(os.path.ismount, paths)} - _HELD.folders
+    with contextlib.ExitStack() as stack:
+        stack.callback(setattr, _HELD, "folders", _HELD.folders)
+        _HELD.folders |= wanted
+        for path in sorted(wanted):
+            with contextlib.suppress(OSError, ImportError):
+                import fcntl
+
+                path.mkdir(parents=True, exist_ok=True)
+                stack.callback(os.close, handle := os.open(path, os.O_RDONLY))
+                fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
 
 
 def _hidden_name(parent: Path) -> Path:

@@ -12,7 +12,7 @@ from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError
 from psdesc._base.files import read_text, unreadable
 from psdesc._base.findings import Location
-from psdesc._base.folders import replace_files
+from psdesc._base.folders import one_writer, replace_files
 from psdesc._base.limits import CLUSTER_ROLES, DESCRIPTOR_BYTES
 from psdesc._base.rules import SYNTAX, UNREADABLE_FILE
 from psdesc._catalog.optimizers import Optimizer
@@ -155,23 +155,22 @@ _OURS = re.compile(r"\w+(\.\d+)?\.(prototxt|pb)|program/(\d+/)?\w+\.\w+")
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replace the descriptors in `folder`. Only files that its manifest lists are ever removed."""
-    replace_files(folder, files, owned=written_files(folder))
+    """Replace the descriptors in `folder`."""
+    with one_writer([folder]):
+        replace_files(folder, files, owned=written_files(folder))
 
 
 def written_files(folder: Path) -> list[str]:
-    """The descriptors that psdesc wrote there. Raises for a manifest.json that is someone else's."""
+    """What psdesc wrote there: the manifest, and what that lists. Raises for one that is someone else's."""
     path = folder / MANIFEST_FILE
     if not path.is_file():
         return []
+    text = read_text(path, limit=DESCRIPTOR_BYTES) if path.stat().st_size else ""
     try:
-        text = read_text(path, limit=DESCRIPTOR_BYTES)
+        names = parse_manifest(text, str(path)).files
     except InputError:
-        return []
-    try:
-        return [name for name in parse_manifest(text, str(path)).files if _OURS.fullmatch(name)]
-    except InputError:
-        # One of ours that a merge conflict or an edit has damaged is simply written again.
-        if re.search(r'"format_version":\s*1\b', text) and '"dialect"' in text:
-            return []
-        raise
+        # One of ours that a merge conflict or an edit has damaged still names its files.
+        if text and not (re.search(r'"format_version":\s*1\b', text) and '"dialect"' in text):
+            raise
+        names = tuple(re.findall(r'"([^"\n]+)"', text))
+    return [MANIFEST_FILE, *dict.fromkeys(filter(_OURS.fullmatch, names))]

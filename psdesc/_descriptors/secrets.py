@@ -1,11 +1,19 @@
-"""Keeping the file system's password out of baselines, diffs and quoted source lines."""
+"""Keeping passwords out of baselines, diffs and quoted source lines, which may not even parse."""
 
+import codecs
+import functools
 import re
 from collections.abc import Mapping
+from types import SimpleNamespace
 
+from google.protobuf.descriptor import FieldDescriptor
+
+from psdesc._base.logins import REDACTED as REDACTED
+from psdesc._base.logins import masked
+from psdesc._schema.messages import Message, is_repeated
 from psdesc._schema.parser import UnknownField
+from psdesc._schema.printer import format_value
 
-REDACTED = "<redacted>"
 FILE_SYSTEM = "fs_client"
 """Part of the path of every field beside the password, in a descriptor and in a strategy."""
 
@@ -17,27 +25,50 @@ _SECRET_INSIDE = rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}"
 _NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
 _NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
 _ALIAS = re.compile(r":\s*\*")
-_PRINTED = re.compile(rb'^( *passwd: )".*"$', re.M)
-_PRINTED_FLEET_DESC = re.compile(rb"^fleet_desc: .*", re.M)
-_PRINTED_IN_STRING = re.compile(rb'(\\n *passwd: )\\"(?:[^\\]|\\[^n])*')
+_STRING = SimpleNamespace(type=FieldDescriptor.TYPE_STRING)
+_PRINTED_STRING = re.compile(r'^( *(\w+): )"(.*)"$', re.M)
 
 
 def may_hold_secret(path: str, value: str) -> bool:
     """Whether the value of the field at `path` must not be shown."""
-    return bool(re.search(_KEY, path, re.I) or re.search(_SECRET_INSIDE, value, re.I))
+    return bool(
+        re.search(_KEY, path, re.I) or re.search(_SECRET_INSIDE, value, re.I) or masked(path, value) != value
+    )
 
 
 def without_passwords(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Descriptors as psdesc prints them, with the same bytes whatever the password is, even if empty."""
-    mark = REDACTED.encode()
-
-    def in_string(line: re.Match[bytes]) -> bytes:
-        return _PRINTED_IN_STRING.sub(rb'\1\\"%b\\"' % mark, line[0])
-
+    """Descriptors as psdesc prints them, with the same bytes whatever the passwords are, even if empty."""
     return {
-        name: _PRINTED_FLEET_DESC.sub(in_string, _PRINTED.sub(rb'\1"%b"' % mark, data))
+        name: _printed_without(data.decode()).encode() if name.endswith(".prototxt") else data
         for name, data in files.items()
     }
+
+
+def _printed_without(text: str) -> str:
+    @functools.cache
+    def line(start: str, field: str, escaped: str) -> str:
+        value = codecs.decode(escaped.encode(), "unicode_escape").encode("latin-1").decode(errors="replace")
+        return start + format_value(
+            _STRING, _printed_without(value) if field == "fleet_desc" else masked(field, value)
+        )
+
+    return _PRINTED_STRING.sub(lambda found: line(*found.groups()), text)
+
+
+def mask_logins(message: Message) -> bool:
+    """In place, but for the password's own field. Returns whether there was any, masked before or not."""
+    found = False
+    for field, content in message.ListFields():
+        items = content if is_repeated(field) else [content]
+        if field.message_type:
+            found |= any([mask_logins(item) for item in items])  # noqa: C419 (each must be masked)
+        elif field.type == field.TYPE_STRING and field.name not in ("passwd", "fleet_desc"):
+            values = [masked(field.name, item) for item in items]
+            if any(REDACTED in str(value) for value in values):
+                found = True
+                message.ClearField(field.name)
+                message.MergeFrom(type(message)(**{field.name: values if is_repeated(field) else values[0]}))
+    return found
 
 
 def without_password_parts(unknown: tuple[UnknownField, ...], text: str) -> tuple[UnknownField, ...]:
@@ -87,23 +118,3 @@ def redacted_lines(text: str) -> list[str]:
         if found and not content.startswith("#"):
             open_at = indent
     return lines
-
-
-_VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s`]+)"""
-_LOGINS = re.compile(
-    "|".join(
-        (
-            r"""((?:://|\b(?:hdfs|afs):/?)[^\s/:@]{0,256}:)(?!\d{1,5}/)[^\s`]{1,512}(?=@)""",
-            r"""((?<![a-z])ugi["']?(?: ?[=:] ?| )["']?[^\s,]{0,256},)[^\s`]+?(?=["']?(?:[\s`]|$))""",
-            r"((?:\s-u|--user)[ =][^\s:]{1,256}:)" + _VALUE,
-            r"(--pass(?:wd|word)? |sshpass -p ?)" + _VALUE,
-            r"((?:(?:pass(?:wd|word)|secret)[\w.-]{0,16}|pwd|(?:access|api)[_.]?key|token)=)" + _VALUE,
-        )
-    ),
-    re.I,
-)
-"""What comes before the password: in an address, in Hadoop's `user,password`, and in a command's options."""
-
-
-def without_logins(text: str) -> str:
-    return _LOGINS.sub(lambda found: found[found.lastindex or 0] + REDACTED, text)

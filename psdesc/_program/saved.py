@@ -3,17 +3,19 @@
 import os
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import read_bytes, read_text
 from psdesc._base.findings import Location
 from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
 from psdesc._catalog.ops import FORWARD, LOSS
-from psdesc._program.call_stacks import make_portable
+from psdesc._program.call_stacks import CALL_STACK, make_portable
 from psdesc._program.model import Model, Program
 from psdesc._program.program_desc import HOW_TO_SAVE, Read, read_program, refuse_weights
 from psdesc._schema.messages import Message, message_class
 
-MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
+PROGRAM_FILES = MAIN_FILE, STARTUP_FILE = "main.pb", "startup.pb"
 CAPTURED_FOLDER = "program"
 """Where a rehearsal puts the program, among the descriptors."""
 SLOTS_FILE = "slots.txt"
@@ -88,6 +90,16 @@ def exported_files(model: Model, folder: Path) -> dict[str, bytes]:
     if model.slots:
         files[SLOTS_FILE] = "".join(f"{name}\n" for name in model.slots).encode()
     return files
+
+
+def is_exported(file: Path) -> bool:
+    """Whether psdesc wrote it. Paddle saves whole call stacks or none, and an export one line of each."""
+    try:
+        desc = message_class("program").FromString(file.read_bytes())
+    except DecodeError:
+        return False
+    attrs = (attr for block in desc.blocks for op in block.ops for attr in op.attrs)
+    return max((len(attr.strings) for attr in attrs if attr.name == CALL_STACK), default=2) <= 1
 
 
 def _program_files(program: Program, folder: Path) -> dict[str, bytes]:

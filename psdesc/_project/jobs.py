@@ -11,8 +11,6 @@ from psdesc._base.findings import NOWHERE, Finding, Location
 from psdesc._base.wording import suggest
 from psdesc._schema.messages import Target
 
-PROJECT_FILE = "psdesc.yaml"
-
 
 class Ignore(NamedTuple):
     rule: str

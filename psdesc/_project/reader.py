@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Any, get_args
 
-from psdesc._base.arguments import DEFAULT_ROUNDS, Cluster, PaddleRecTrainer, as_path
+from psdesc._base.arguments import DEFAULT_ROUNDS, PROJECT_FILE, Cluster, PaddleRecTrainer, as_path
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import StrPath, unreadable
 from psdesc._base.findings import Finding, Location
@@ -15,7 +15,7 @@ from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Key, Section, Setting, Values
 from psdesc._base.wording import suggest
 from psdesc._base.yaml_tree import Node, read_yaml
-from psdesc._project.jobs import PROJECT_FILE, Ignore, JobLaunch, Project, ProjectJob
+from psdesc._project.jobs import Ignore, JobLaunch, Project, ProjectJob
 from psdesc._schema.messages import TARGETS
 
 FORMAT_VERSION = 1

@@ -41,13 +41,22 @@ _KNOWN = (
         rules.CALL_ORDER,
         "Call `fleet.init()` before anything else of fleet's.",
     ),
-    _Known(r"static.*mode|dynamic graph|dygraph", rules.CALL_ORDER, "Call `paddle.enable_static()` first."),
+    _Known(
+        r"static (graph )?mode|dynamic graph|enable_static",
+        rules.CALL_ORDER,
+        "Call `paddle.enable_static()` first.",
+    ),
     _Known(r"\bpir\b|clone\(\): incompatible|\bValue\b.*Variable", rules.FAILED, TURN_PIR_OFF),
-    _Known(r"^(ModuleNotFound|Import)Error", rules.FAILED, "Install it for the command's interpreter."),
+    _Known(r"'PSGPU'", rules.FAILED, "gpubox mode needs a build of Paddle with `WITH_HETERPS`."),
+    _Known(
+        r"^(ModuleNotFound|Import)Error", rules.FAILED, "Install it for this interpreter, or mend its path."
+    ),
     _Known(
         r"^(Name|UnboundLocal)Error", rules.FAILED, "Define that name before this line, or mend its spelling."
     ),
-    _Known(r"^KeyError|NoneType|AssertionError$", rules.FAILED, "Check the settings that this line reads."),
+    _Known(
+        r"^KeyError|NoneType|^AssertionError at", rules.FAILED, "Check the settings that this line reads."
+    ),
     _Known(r"^AttributeError", rules.FAILED, "Set that attribute before this line, or mend its spelling."),
     _Known(r"^FileNotFoundError", rules.FAILED, "Check the path. A rehearsal starts in the current folder."),
 )

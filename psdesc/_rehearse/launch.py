@@ -11,19 +11,22 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
-from psdesc._base.errors import CannotRunError, cannot_run
+from psdesc._base.errors import CannotRunError, cannot_run, require_posix
 from psdesc._base.findings import Location
 from psdesc._base.limits import MIB
 from psdesc._paddle.guest.script import journal
 from psdesc._paddle.interpreter import free_ports
 from psdesc._processes.reporter import role_file
 from psdesc._processes.supervisor import Launcher, python_command, scratch_folder
-from psdesc._rehearse.roles import INPUT_FILE, SANDBOX, LaunchInput
 
 Event = dict[str, Any]
 """A line of a journal, with its `role`."""
 OnPhase = Callable[[str, str], None]
 """Called with a role and what it does now."""
+
+SANDBOX = "sandbox"
+"""Its journal tells how far the isolation went."""
+INPUT_FILE = "launch.json"
 
 _IDLE_S = 12.0
 _GRACE_S = 3.0
@@ -32,6 +35,26 @@ _POLLS = 10
 """A role that has slept so often since it last did anything else is waiting."""
 _WHILE_POLLING = ("busy", "sleep", "remote", "start", "exit", "cut")
 _COLLECTIVES = ("barrier", "all_reduce", "all_gather")
+
+
+class LaunchInput(NamedTuple):
+    command: list[str]
+    cwd: str
+    servers: int
+    trainers: int
+    rounds: int
+    paths: dict[str, str]
+    """The local stand-in for each path prefix."""
+    allow_unisolated: bool
+    ports: tuple[int, ...] = ()
+    """One for each role, and one for gloo."""
+    sites: tuple[str, ...] = ()
+    """The package folders of interpreters that PYTHONPATH does not reach."""
+
+    @property
+    def roles(self) -> list[str]:
+        counts = {"server": self.servers, "trainer": self.trainers}
+        return [f"{kind} {rank}" for kind, count in counts.items() for rank in range(count)]
 
 
 class Ending(NamedTuple):
@@ -170,8 +193,7 @@ def launched(
     given: LaunchInput, deadline: float, on_ask: Callable[[Launch], None], on_phase: OnPhase | None
 ) -> Iterator[Launch]:
     """Runs to an ending. `on_ask` is called while a script waits for its checkpoint to be looked at."""
-    if os.name != "posix":
-        raise cannot_run("A rehearsal needs Linux, where Paddle's servers run.")
+    require_posix("A rehearsal")
     with scratch_folder(prefix=".psdesc-run-") as scratch:
         folder = scratch.resolve()
         launch = Launch(given._replace(ports=free_ports(len(given.roles) + 1)), folder)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import psutil
 
@@ -21,11 +21,8 @@ from psdesc._paddle.guest.script.remote import HADOOP_HOME
 from psdesc._processes.launcher import serve
 from psdesc._processes.reporter import Reporter, role_file
 from psdesc._processes.supervisor import python_command
+from psdesc._rehearse.launch import INPUT_FILE, SANDBOX, LaunchInput
 from psdesc._rehearse.overlay import enter_overlay
-
-SANDBOX = "sandbox"
-"""Its journal tells how far the isolation went."""
-INPUT_FILE = "launch.json"
 
 _NEW_PROCESSES, _NEW_IPC = 0x20000000, 0x08000000
 _END_WITH_PARENT, _ADOPT_ORPHANS = 1, 36
@@ -33,26 +30,6 @@ _LOOPBACK = "127.0.0.1"
 _POLL_S, _MEASURED_S = 0.05, 0.5
 _IDLE_SHARE = 0.1
 """Of a core. The background threads of a Paddle process that waits use less."""
-
-
-class LaunchInput(NamedTuple):
-    command: list[str]
-    cwd: str
-    servers: int
-    trainers: int
-    rounds: int
-    paths: dict[str, str]
-    """The local stand-in for each path prefix."""
-    allow_unisolated: bool
-    ports: tuple[int, ...] = ()
-    """One for each role, and one for gloo."""
-    sites: tuple[str, ...] = ()
-    """The package folders of interpreters that PYTHONPATH does not reach."""
-
-    @property
-    def roles(self) -> list[str]:
-        counts = {"server": self.servers, "trainer": self.trainers}
-        return [f"{kind} {rank}" for kind, count in counts.items() for rank in range(count)]
 
 
 def main() -> NoReturn:

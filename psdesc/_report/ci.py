@@ -10,11 +10,12 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from psdesc import __version__
+from psdesc._base.arguments import PROJECT_FILE
 from psdesc._base.findings import Finding, Rule
 from psdesc._base.rules import CANNOT_RUN
 from psdesc._report.outcome import Outcome, Section, place_of
 from psdesc._report.smoke import curve_of, describe_run
-from psdesc._report.user_text import printable
+from psdesc._report.user_text import clipped, printable
 
 
 def _repository_root() -> Path:
@@ -29,6 +30,22 @@ def _from_root(file: str, root: Path) -> Path:
     return path.relative_to(root) if path.is_relative_to(root) else path
 
 
+# The limits of GitHub's annotations and of its code scanning.
+_SHOWN_ANNOTATIONS, _TITLE_CHARACTERS, _MESSAGE_CHARACTERS = 10, 255, 4096
+_SHOWN_RESULTS, _DESCRIPTION_CHARACTERS = 5000, 1024
+_FIX_CHARACTERS = 1000
+
+
+def _worst_first(outcome: Outcome) -> list[Finding]:
+    return sorted(outcome.report.findings, key=lambda finding: list(_LEVELS).index(finding.severity))
+
+
+def _with_fix(finding: Finding, separator: str) -> str:
+    """A long message is cut, so that the fix is still shown."""
+    fix = f"{separator}Fix: {clipped(printable(finding.fix), _FIX_CHARACTERS)}" if finding.fix else ""
+    return clipped(printable(finding.message), _MESSAGE_CHARACTERS - len(fix)) + fix
+
+
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})
 _IN_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
@@ -37,8 +54,13 @@ _IN_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 def render_github(outcome: Outcome) -> str:
     """Workflow commands, which GitHub Actions shows as annotations on a pull request."""
     root = _repository_root()
-    lines = [_annotation(finding, root) for finding in outcome.report.findings]
+    findings = _worst_first(outcome)
+    lines = [_annotation(finding, root) for finding in findings]
     log = []
+    if max(Counter(finding.severity for finding in findings).values(), default=0) > _SHOWN_ANNOTATIONS:
+        log.append(
+            f"GitHub shows only {_SHOWN_ANNOTATIONS} annotations of each level. This log has them all."
+        )
     for section in outcome.sections:
         if section.job is not None:
             log.append(f"job {section.job} {section.status}. {section.summary}")
@@ -58,11 +80,12 @@ def _annotation(finding: Finding, root: Path) -> str:
     if finding.file:
         properties["file"] = _from_root(finding.file, root).as_posix()
         properties |= {"line": finding.line} if finding.line else {}
-    properties["title"] = f"psdesc {finding.rule}" + (f" ({finding.job})" if finding.job else "")
+    title = f"psdesc {finding.rule}" + (f" ({finding.job})" if finding.job else "")
+    properties["title"] = clipped(title, _TITLE_CHARACTERS)
     listed = ",".join(
         f"{key}={printable(value).translate(_IN_PROPERTY)}" for key, value in properties.items()
     )
-    message = printable(finding.message) + (f"\nFix: {printable(finding.fix)}" if finding.fix else "")
+    message = _with_fix(finding, "\n")
     return f"::{_LEVELS[finding.severity]} {listed}::{message.translate(_IN_MESSAGE)}"
 
 
@@ -71,7 +94,11 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 
 def render_sarif(outcome: Outcome) -> str:
     """SARIF 2.1.0, for code scanning."""
-    findings, root = outcome.report.findings, _repository_root()
+    findings, root = _worst_first(outcome)[:_SHOWN_RESULTS], _repository_root()
+    # Code scanning refuses the whole file for one result that names no file.
+    project = (folder / PROJECT_FILE for folder in (Path.cwd(), *Path.cwd().parents))
+    named = [*filter(Path.is_file, project), *(finding.file for finding in findings if finding.file)]
+    anchor = str(next(iter(named), PROJECT_FILE))
     indexes = {rule: index for index, rule in enumerate(dict.fromkeys(f.rule for f in findings))}
     rules = [_rule(rule, outcome.rules.get(rule)) for rule in indexes]
     invocation = {
@@ -82,14 +109,18 @@ def render_sarif(outcome: Outcome) -> str:
     run: dict[str, Any] = {
         "tool": {"driver": {"name": "psdesc", "version": __version__, "rules": rules}},
         "invocations": [invocation],
-        "results": [_result(finding, indexes[finding.rule], root) for finding in findings],
+        "results": [_result(finding, indexes[finding.rule], root, anchor) for finding in findings],
     }
     smoke_runs = [
         {"job": section.job, "run": describe_run(section.smoke), "checks": section.smoke.get("checks")}
         for section in outcome.sections
         if section.smoke
     ]
-    if properties := _present(jobs={job.job: job.status for job in outcome.jobs}, smoke=smoke_runs):
+    jobs, left_out = (
+        {job.job: job.status for job in outcome.jobs},
+        len(outcome.report.findings) - len(findings),
+    )
+    if properties := _present(jobs=jobs, smoke=smoke_runs, findingsLeftOut=left_out):
         run["properties"] = properties
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
@@ -104,28 +135,26 @@ def _rule(rule_id: str, rule: Rule | None) -> dict[str, Any]:
     return {
         "id": rule_id,
         "shortDescription": {"text": rule.summary},
-        "fullDescription": {"text": rule.detail},
+        "fullDescription": {"text": clipped(rule.detail, _DESCRIPTION_CHARACTERS)},
         "help": {"text": rule.detail},
         "defaultConfiguration": {"level": rule.severity},
     }
 
 
-def _result(finding: Finding, rule_index: int, root: Path) -> dict[str, Any]:
-    text = printable(finding.message + (f" Fix: {finding.fix}" if finding.fix else ""))
+def _result(finding: Finding, rule_index: int, root: Path, anchor: str) -> dict[str, Any]:
+    text = _with_fix(finding, " ")
     # In a message, `{0}` is a placeholder and `[text](target)` a link.
     text = re.sub(r"\{\d+\}", r"{\g<0>}", text)
     text = re.sub(r"[\[\]\\]", r"\\\g<0>", text) if "](" in text else text
-    location: dict[str, Any] = {}
-    if finding.file:
-        path = _from_root(finding.file, root)
-        uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
-        region = _present(startLine=finding.line)
-        location["physicalLocation"] = _present(artifactLocation={"uri": uri}, region=region)
+    path = _from_root(finding.file or anchor, root)
+    uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
+    region = {"startLine": (finding.file and finding.line) or 1}
+    location: dict[str, Any] = {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}
     if finding.field:
         location["logicalLocations"] = [{"fullyQualifiedName": printable(finding.field)}]
     result = {"ruleId": finding.rule, "ruleIndex": rule_index, "level": finding.severity}
     properties = _present(job=finding.job, table=finding.table)
-    return result | _present(message={"text": text}, locations=location and [location], properties=properties)
+    return result | _present(message={"text": text}, locations=[location], properties=properties)
 
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -17,7 +17,10 @@ import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
+import psdesc
 from psdesc import Finding
+from psdesc._report.formats import render
+from psdesc._report.outcome import Outcome
 from tests.support import CORPUS, run
 
 FORMATS = ("text", "json", "github", "sarif", "junit", "markdown", "html")
@@ -301,3 +304,20 @@ def test_plain_reports_import_nothing_heavy(output_format):
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "psdesc._report.outcome" in imported
     assert not re.search(r"\b(rich|jinja2|deepdiff|torch)\b", imported)
+
+
+def test_code_scanning_gets_a_location_for_each_result_and_no_more_than_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    notes = [
+        psdesc.Finding(rule="any", severity="note", message=str(n), file="a.yaml") for n in range(26_000)
+    ]
+    error = psdesc.Finding(rule="any", severity="error", message="long " * 2000, fix="Do this.")
+    outcome = Outcome(command="check", report=psdesc.Report(findings=(*notes, error)))
+    (sarif,) = json.loads(render(outcome, "sarif"))["runs"]
+    assert (len(sarif["results"]), sarif["properties"]["findingsLeftOut"]) == (5000, 21_001)
+    assert sarif["results"][0]["message"]["text"].endswith("... Fix: Do this.")
+    where = {"artifactLocation": {"uri": "a.yaml"}, "region": {"startLine": 1}}
+    assert all(result["locations"] == [{"physicalLocation": where}] for result in sarif["results"])
+    first, *_, limit, _ = render(outcome, "github").splitlines()
+    message = first.split("::")[2].replace("%0A", "\n")
+    assert len(message) == 4096 and message.endswith("Fix: Do this.") and "only 10" in limit

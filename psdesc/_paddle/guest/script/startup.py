@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import fcntl
+import linecache
 import os
 import sys
 from collections.abc import Callable
@@ -95,13 +96,16 @@ def _run_main() -> None:
 
 def record_error(error: BaseException, *, call: str | None = None) -> None:
     """`call` is the one of Paddle's that raised it. Without one, the process ends of it."""
+    at, cause = users_place(places_of(error)), summary(error)
+    if at and at[1] and not error.args:  # as a bare `assert` raises
+        cause += f" at `{linecache.getline(at[0], at[1]).strip()[:200]}`"
     record(
         "error",
         call=call,
-        cause=summary(error),
+        cause=cause,
         classes=[kind.__name__ for kind in type(error).__mro__],
         errno=getattr(error, "errno", None),
-        at=users_place(places_of(error)),
+        at=at,
     )
 
 
