@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from psdesc._api.diff import diff_job, orphan_findings, orphaned_folders
-from psdesc._api.inputs import Generated, as_names
+from psdesc._api.inputs import Generated, as_names, at_origin
 from psdesc._api.projects import for_each_job, generate_job, load_project
 from psdesc._base.errors import InputError, reporting_paths
 from psdesc._base.files import StrPath, names_in
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.folders import FolderUpdate, commit, one_writer
+from psdesc._base.logins import REDACTED, masked
 from psdesc._base.wording import counted
 from psdesc._descriptors.manifest import written_files
 from psdesc._descriptors.reader import FILE_NAME
-from psdesc._descriptors.secrets import without_passwords
+from psdesc._descriptors.secrets import may_hold_secret, without_passwords
 from psdesc._diff.rules import (
     BASELINE_MISSING,
     BASELINE_ORPHANED,
@@ -59,7 +60,7 @@ def _accept(
         written_files(job.baseline)  # refuses a manifest.json that is someone else's
         wanted[job.baseline] = without_passwords(generated.files)
         changes = _changes(job, generated, break_checkpoints)
-        return Report(findings=(*generated.findings, *changes))
+        return Report(findings=(*generated.findings, *_stray_passwords(generated), *changes))
 
     report = for_each_job(jobs, review)
     failing = ("error", "warning") if strict else ("error",)
@@ -74,6 +75,17 @@ def _accept(
     written = sum(job.baseline in before for job in jobs)
     summary = f"Wrote {counted(written, 'baseline')}." if written else "The baselines are up to date."
     return Report(findings=tuple(findings), details={"jobs": results, "summary": summary})
+
+
+def _stray_passwords(generated: Generated) -> Iterator[Finding]:
+    """What looks like one, in no form of a login that could be masked."""
+    document = generated._descriptors.server or generated._descriptors.fleet
+    for field, value in document.message.fs_client_param.ListFields() if document else ():
+        if document and REDACTED not in str(masked(field.name, value)) and may_hold_secret("", str(value)):
+            message = f"`{field.name}` seems to hold a password, and goes into the baseline as it is."
+            at = Location(document.file, field=f"fs_client_param.{field.name}")
+            fix = "Move the password to its own key before you commit the baseline."
+            yield at_origin(PASSWORD_IN_BASELINE.finding(message, at, fix=fix), generated)
 
 
 def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
