@@ -1,12 +1,20 @@
 """`diff`: two sets of descriptors, or a project's jobs and their baselines."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from psdesc._api.inputs import DescriptorSource, Generated, at_origin, load_descriptors
+from psdesc._api.inputs import (
+    DescriptorSource,
+    Generated,
+    at_origin,
+    captured_program,
+    load_descriptors,
+    load_model,
+)
 from psdesc._base.arguments import FailOn, require_choice
 from psdesc._base.errors import reporting_paths
 from psdesc._base.files import StrPath, real_path
@@ -17,6 +25,7 @@ from psdesc._descriptors.reader import bundle
 from psdesc._diff.baselines import AtCommit, Baselines, OnDisk
 from psdesc._diff.changes import CHECK_INTENT, RULES, SEVERITIES, summarise
 from psdesc._diff.compare import compare
+from psdesc._diff.repair import Side, repair_command, with_repair
 from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED
 from psdesc._project.jobs import Project, ProjectJob
 
@@ -26,6 +35,8 @@ def diff(
     old: DescriptorSource,
     new: DescriptorSource,
     *,
+    old_program: object = None,
+    program: object = None,
     fail_on: FailOn = "any",
     old_servers: int | None = None,
     servers: int | None = None,
@@ -36,7 +47,9 @@ def diff(
 
     Returns a finding for each change, whose `rule` is its grade: `breaks-checkpoint`, `changes-behaviour`
     or `no-effect`. Those at or above `fail_on` are errors. The counts describe the new cluster, and
-    `old_servers` the one that saved the checkpoint; each defaults to what the files show.
+    `old_servers` the one that saved the checkpoint; each defaults to what the files show. With the two
+    programs it also sees dense weights that keep their size and meet other inputs. If checkpoints break,
+    `details["repair"]` is the `migrate` command for it.
 
     Raises `InputError` if a descriptor does not parse, and `CannotRunError` if one is missing or the two
     have no kind of file in common.
@@ -44,13 +57,24 @@ def diff(
     require_choice("fail_on", fail_on, get_args(FailOn))
     before = load_descriptors(old, old_servers)
     after = load_descriptors(new, servers, trainers, heter_trainers)
+    models = load_model(old, before, old_program, None, None), load_model(new, after, program, None, None)
+    sides = _side(old, before, old_program, "OLD"), _side(new, after, program, "NEW")
     if _is_whole_job(old) != _is_whole_job(new):
         before, after = (
             (_like(before, after), after) if _is_whole_job(old) else (before, _like(after, before))
         )
     if isinstance(old, Generated):
         before = _named_old(before)
-    return _report([at_origin(finding, new) for finding in compare(before, after, fail_on)], before)
+    findings = [at_origin(finding, new) for finding in compare(before, after, fail_on, models=models)]
+    return _report(findings, before, repair_command(*sides, findings, servers))
+
+
+def _side(source: DescriptorSource, descriptors: Descriptors, program: object, stand_in: str) -> Side:
+    def path(given: object) -> str | None:
+        return os.fspath(given) if isinstance(given, str | os.PathLike) else None
+
+    inside = program is None and not isinstance(source, Generated) and captured_program(descriptors)
+    return Side(descriptors, path(source) or stand_in, "" if inside else path(program))
 
 
 def _named_old(job: Descriptors) -> Descriptors:
@@ -75,11 +99,12 @@ def _like(job: Descriptors, files: Descriptors) -> Descriptors:
     return part if part.documents else job
 
 
-def _report(findings: Sequence[Finding], old: Descriptors) -> Report:
+def _report(findings: Sequence[Finding], old: Descriptors, repair: str | None) -> Report:
     summary = summarise(findings)
     if findings and any(table.kind == "geo" for table in old.tables):
         summary += " Geo tables are in no checkpoint, so a restart loses them whatever changes."
-    return Report(findings=tuple(findings), details={"summary": summary})
+    details = {"summary": summary} | ({"repair": repair} if repair else {})
+    return Report(findings=tuple(with_repair(finding, repair) for finding in findings), details=details)
 
 
 def diff_job(
@@ -90,13 +115,19 @@ def diff_job(
     if baseline is None:
         return Report(findings=(_missing(job, fail_on, baselines),), details={"summary": "No baseline."})
     findings = _at_users_lines(
-        compare(baseline, generated._descriptors, fail_on, passwords=False), job, generated
+        compare(baseline, generated._descriptors, fail_on, passwords=False, models=(None, generated._model)),
+        job,
+        generated,
     )
+    old = Side(baseline, "OLD" if isinstance(baselines, AtCommit) else str(job.baseline), None)
+    repair = repair_command(old, Side(generated._descriptors, "NEW", str(job.program)), findings)
     if baseline.manifest is None:
         message = f"The baseline has no {MANIFEST_FILE}, so the mode, slots and optimizer were not compared."
         severity = SEVERITIES[fail_on]["none"]
         findings.append(RULES["none"].finding(message, job.at, fix="Run `psdesc accept`.", severity=severity))
-    return _report(job.own(_with_next_step(finding, job, baselines) for finding in findings), baseline)
+    return _report(
+        job.own(_with_next_step(finding, job, baselines) for finding in findings), baseline, repair
+    )
 
 
 def _with_next_step(finding: Finding, job: ProjectJob, baselines: Baselines | None) -> Finding:
@@ -186,6 +217,8 @@ def _line_behind(
 ) -> Location:
     file, field = finding.file or "", finding.field or ""
     program = job.lines.get("program", job.at)
+    if field == "wiring" and finding.line:
+        return Location(file, finding.line)
     if file not in generated.files:
         return program  # It is in the baseline alone.
     if file == MANIFEST_FILE and (key := "loss" if field == "losses" else field) in job.lines:

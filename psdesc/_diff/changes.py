@@ -23,8 +23,9 @@ SEVERITIES: dict[FailOn, dict[Grade, Severity]] = {
 MOST_LISTED = 8
 """Longer lists are cut short, and a change made to more tables than this is reported once."""
 CHECK_INTENT = "Check that this is intended."
+UNDO = "Undo the change, or train from scratch."
 _DEFAULT_FIXES: dict[Grade, str | None] = {
-    "checkpoint": "Undo the change, convert the checkpoint, or train from scratch.",
+    "checkpoint": UNDO,
     "behaviour": CHECK_INTENT,
     "none": None,
 }

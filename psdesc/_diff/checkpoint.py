@@ -74,7 +74,7 @@ def _first_misread(saved: list[Meaning], read: list[Meaning]) -> str:
 
 def dense_size_change() -> Effect:
     reason = "The saved vector is loaded by position without an error, so values land in the wrong variables."
-    return Effect("checkpoint", reason, "Keep the dense layers as they were, or train them from scratch.")
+    return Effect("checkpoint", reason, "Keep the dense layers as they were.")
 
 
 def dense_line_change(old: Table, new: Table, servers: tuple[int, int] | None = None) -> Effect | None:

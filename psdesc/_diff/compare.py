@@ -18,8 +18,11 @@ from psdesc._diff.matching import Matching, identity_changes, match
 from psdesc._diff.outline import UnknownFields
 from psdesc._diff.setting_changes import SettingChanges
 from psdesc._diff.table_changes import TableChanges
+from psdesc._diff.wiring_changes import wiring_changes
 from psdesc._job.job import Job
+from psdesc._program.model import Model
 
+Models = tuple[Model | None, Model | None]
 _IN_A_COPY = Effect(
     "behaviour",
     "Only the clients' copy of the table changes in this way, and the servers' does not.",
@@ -33,9 +36,16 @@ class _Files(NamedTuple):
     new: Document | None
 
 
-def compare(old: Descriptors, new: Descriptors, fail_on: FailOn, *, passwords: bool = True) -> list[Finding]:
+def compare(
+    old: Descriptors,
+    new: Descriptors,
+    fail_on: FailOn,
+    *,
+    passwords: bool = True,
+    models: Models = (None, None),
+) -> list[Finding]:
     """A finding for each change. Without `passwords`, a changed password is not one."""
-    return to_findings(_once(_Comparison(old, new, passwords).changes()), fail_on)
+    return to_findings(_once(_Comparison(old, new, passwords, models).changes()), fail_on)
 
 
 def _once(changes: Iterable[Change]) -> Iterator[Change]:
@@ -48,8 +58,8 @@ def _once(changes: Iterable[Change]) -> Iterator[Change]:
 
 
 class _Comparison:
-    def __init__(self, old: Descriptors, new: Descriptors, passwords: bool) -> None:
-        self.old, self.new, self.passwords = old, new, passwords
+    def __init__(self, old: Descriptors, new: Descriptors, passwords: bool, models: Models) -> None:
+        self.old, self.new, self.passwords, self.models = old, new, passwords, models
         self.job = JobChanges(old, new)
         # What only one side knows is no evidence of a table's identity.
         both_named = old.manifest and new.manifest and old.manifest.table_names and new.manifest.table_names
@@ -88,6 +98,8 @@ class _Comparison:
                 for change in self._table_changes(matching, old, new):
                     yield change._replace(effect=instead) if served else change
                 served = served or (matching if any(matching) else None)
+        if served:
+            yield from wiring_changes(Job(self.old, self.models[0]), Job(self.new, self.models[1]), served)
         settings = SettingChanges(served or Matching([], [], []), self.jobs, self.job)
         for old, new in pairs:
             yield from settings.between(old, new, passwords=self.passwords)

@@ -109,7 +109,7 @@ def _misplaced(new: JobTable, saved: dict[int, JobTable], old: JobTable | None) 
     else:
         reason = f"The checkpoint has nothing under id {new.id}, and {no_folder(new)}."
     if old is None:
-        return Effect("checkpoint", reason, "Train from scratch, or load the old tables one by one.")
+        return Effect("checkpoint", reason, "Load the old tables one by one.")
     folders = f"folder `{table_folder(old.id)}` to `{table_folder(new.id)}`"
     fix = f"Rename the checkpoint's {folders}, or keep the ids: {_KEEP_IDS[new.dialect]}."
     return Effect("checkpoint", reason, fix)

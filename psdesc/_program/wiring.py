@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from psdesc._catalog.ops import LOOKUPS
@@ -11,6 +11,8 @@ from psdesc._program.model import Model, Program
 
 _NUMBERED = re.compile(r".*_\d+\.[wb]_\d+")
 _IN_ORDER = ("concat", "stack", "sequence_concat")
+_SUMS = ("reduce_sum", "reduce_mean")
+_MOST_PIECES = 10_000
 _PICKS = {
     "slice": ("axes", "starts", "ends"),
     "strided_slice": ("axes", "starts", "ends", "strides"),
@@ -37,7 +39,8 @@ class Wiring(NamedTuple):
 
 class _Flow(NamedTuple):
     inputs: frozenset[str]
-    order: str
+    order: tuple[str, ...]
+    """Its pieces, from the first column to the last."""
 
 
 def _digest(*parts: object) -> str:
@@ -50,41 +53,48 @@ def wiring_of(model: Model, table_ids: Mapping[str, int]) -> dict[str, Wiring]:
     # The program of a PyTorch model does not hold all of its dataflow.
     for program in (program for program in reversed(model.programs) if program.module is None):
         wiring = _wiring(program, table_ids)
-        found |= {name: wiring[name] for name in program.trained if name in wiring and name not in table_ids}
+        found |= {name: wiring[name] for name in program.trained if name in wiring}
     return dict(sorted(found.items()))
 
 
 def _wiring(program: Program, table_ids: Mapping[str, int]) -> dict[str, Wiring]:
     variables, needed = program.variables, needed_for(program.blocks, program.losses).ops
-    flows = {var.name: _source(var.name) for var in program.fed_variables}
+    flows = {var.name: _Flow(frozenset([var.name]), (var.name,)) for var in program.fed_variables}
     wiring: dict[str, Wiring] = {}
     for op in (op for op in program.forward_ops if op in needed):
         held = [n for n in op.input_names if n not in flows and n in variables and variables[n].persistable]
         slots = ("Ids",) if op.type in LOOKUPS else op.inputs if held else ("X", "Y", "Input")
-        flow = _joined(op, (flows[n] for slot in slots for n in op.inputs.get(slot, ()) if n in flows))
-        for name in held:
-            shape = variables[name].shape
-            wiring.setdefault(name, Wiring(_digest(sorted(flow.inputs)), _digest(flow.order, shape)))
+        flow = _joined(op, [flows[n] for slot in slots for n in op.inputs.get(slot, ()) if n in flows])
+        for var in (variables[name] for name in held if name not in wiring and name not in table_ids):
+            order = flow.order if var.size > 1 and op.type not in LOOKUPS else ()
+            wiring[var.name] = Wiring(_digest(sorted(flow.inputs)), _digest(order, var.shape))
         if held and op.type in LOOKUPS:
             table = table_ids.get(held[0], held[0])
-            flow = _Flow(frozenset(f"{table} {x}" for x in flow.inputs), _digest(table, flow.order))
+            flow = _Flow(
+                frozenset(f"{table} {x}" for x in flow.inputs), tuple(f"{table} {x}" for x in flow.order)
+            )
         elif matrices := [name for name in held if len(variables[name].shape) > 1]:
-            flow = _source(matrices[0])
-        for names in op.outputs.values():
+            flow = _Flow(frozenset(matrices[:1]), (matrices[0],))
+        elif op.type in _SUMS and (summed := variables.get(op.input("X") or "")):
+            sizes = [
+                summed.shape[axis] for axis in op.attrs.get("dim") or () if abs(axis) < len(summed.shape)
+            ]
+            flow = flow._replace(order=tuple(sorted(flow.order))) if len(flow.order) in sizes else flow
+        how = [op.attrs.get(attribute) for attribute in _PICKS.get(op.type, ())]
+        for names in op.outputs.values() if flow.inputs else ():
             for index, name in enumerate(names):
-                if flow.inputs and name not in held:
-                    how = [op.attrs.get(attribute) for attribute in _PICKS.get(op.type, ())]
-                    flows[name] = flow._replace(order=_digest(flow.order, how, index)) if how else flow
+                if name not in held:
+                    flows[name] = flow._replace(order=(_digest(flow.order, how, index),)) if how else flow
     return wiring
 
 
-def _source(name: str) -> _Flow:
-    return _Flow(frozenset([name]), name)
-
-
-def _joined(op: Op, flows: Iterable[_Flow]) -> _Flow:
-    parts = list(flows)
-    orders = [part.order for part in parts]
-    orders = orders if op.type in _IN_ORDER else sorted(set(orders))
-    inputs = frozenset[str]().union(*(part.inputs for part in parts))
-    return _Flow(inputs, orders[0] if len(orders) == 1 else _digest(orders))
+def _joined(op: Op, flows: list[_Flow]) -> _Flow:
+    if len(flows) == 1:
+        return flows[0]
+    inputs = frozenset[str]().union(*(flow.inputs for flow in flows))
+    if op.type in _IN_ORDER:
+        order = tuple(piece for flow in flows for piece in flow.order)
+        # A model that concatenates its own results again and again would double this each time.
+        return _Flow(inputs, order if len(order) <= _MOST_PIECES else (_digest(order),))
+    orders = sorted({flow.order for flow in flows})
+    return _Flow(inputs, orders[0] if len(orders) == 1 else (_digest(orders),))
