@@ -120,7 +120,7 @@ def diff_job(
         generated,
     )
     old = Side(baseline, "OLD" if isinstance(baselines, AtCommit) else str(job.baseline), None)
-    repair = repair_command(old, Side(generated._descriptors, "NEW", str(job.program)), findings)
+    repair = repair_command(old, Side(generated._descriptors, "NEW", job.program), findings)
     if baseline.manifest is None:
         message = f"The baseline has no {MANIFEST_FILE}, so the mode, slots and optimizer were not compared."
         severity = SEVERITIES[fail_on]["none"]

@@ -252,6 +252,9 @@ class NewTrace(Trace):
             # Only a model with more layers than the old one has any that are new.
             doubtful = use.role == LINEAR and self._spare > 0 and any(doubts(each, rows)[:3])
             options = unsure if doubtful else sure
+            spare_rows = np.setdiff1d(np.flatnonzero(each.active), rows)
+            if self._by_position and len(spare_rows) == (rows < 0).sum():
+                rows[rows < 0] = spare_rows
             options.append(partial(self._carried, use, each.use, rows, zero=zero))
             if use.role == LINEAR and use.columns > each.use.columns:
                 options.append(partial(self._carried, use, each.use, rows, zero=not zero))
@@ -262,8 +265,10 @@ class NewTrace(Trace):
             new = [partial(self._neutral, use)]
         elif overlapping and self._spare > 0 and not zero:
             handed = np.flatnonzero(overlapping[0][1] >= 0)
-            if np.count_nonzero(overlapping[0][0].active) == len(handed) <= use.columns:
-                new.insert(0, partial(self._identity, use, handed))
+            # An activation lets only those values through that have passed one already.
+            passes = self._rectified.issuperset(use.data[np.isin(use.meets, handed)].tolist())
+            if len(handed) <= use.columns:
+                new.insert(0 if passes else len(new), partial(self._identity, use, handed))
         alike = [
             e.use for e in free if e.use.var.shape == use.var.shape and e.active.any() and not overlapping
         ]

@@ -293,6 +293,8 @@ class _Planner:
         else:
             op = parameters[first].use.op.type
             message = f"No `{op}` of the new model reads what {listed(names)} read in the old one."
+            if found.differences:
+                message += f" The first op whose result differs is a `{found.differences[0][1].type}`."
         self._refuse(names, message, (new or old).at)
         return True
 

@@ -92,6 +92,7 @@ class Graph:
         self.program = program
         needed = needed_for(program.blocks, program.losses).ops
         self.ops = [op for op in program.forward_ops if op in needed]
+        self._places = {op: place for place, op in enumerate(self.ops)}
         self.readers: dict[str, list[Op]] = {}
         self.feeds_behind: dict[Op, frozenset[str]] = {}
         behind = {var.name: frozenset([var.name]) for var in program.fed_variables}
@@ -112,7 +113,8 @@ class Graph:
         return self.is_parameter(op.input("Y")) and len(self.program.variables[op.inputs["Y"][0]].shape) <= 2
 
     def _after(self, op: Op) -> Iterator[Op]:
-        return (reader for name in op.output_names for reader in self.readers.get(name, ()))
+        readers = (reader for name in op.output_names for reader in self.readers.get(name, ()))
+        return (reader for reader in readers if self._places[reader] > self._places[op])
 
     def activation_after(self, op: Op) -> str:
         """The type of the first op behind a layer that is no part of it."""
