@@ -10,8 +10,9 @@ from typing import Any
 from psdesc._api.inputs import Generated, as_names, at_origin
 from psdesc._base.arguments import Cluster, PaddleRecTrainer, require_choice
 from psdesc._base.errors import cannot_run, reporting_paths
-from psdesc._base.files import StrPath
+from psdesc._base.files import StrPath, real_path
 from psdesc._base.findings import Finding
+from psdesc._base.rules import LOADER_REFUSES, NUMBER_AS_TEXT
 from psdesc._base.wording import listed
 from psdesc._descriptors.manifest import MANIFEST_FILE, Dataset, write_folder
 from psdesc._emit.folder import emit
@@ -24,6 +25,7 @@ from psdesc._program.model import Model
 from psdesc._program.reader import is_paddlerec, paddlerec_file, read_model
 from psdesc._program.torch_module.fitting import fitted
 from psdesc._schema.messages import TARGETS, Target
+from psdesc._strategy.loader import loader_findings
 from psdesc._strategy.reader import Strategy, read_strategy
 from psdesc._validate.checks import check_descriptors
 
@@ -71,7 +73,9 @@ def generate(
         paddlerec_trainer=paddlerec_trainer,
         **cluster,
     )
-    generated = generate_from(plan, plan.request.model, binary=binary, data_feed=data_feed)
+    generated = _taking_any_number(
+        generate_from(plan, plan.request.model, binary=binary, data_feed=data_feed)
+    )
     return generated if out is None else write_generated(generated, Path(out), force=force)
 
 
@@ -89,6 +93,7 @@ def plan_for(
     **cluster: int,
 ) -> Plan:
     shape, settings = Cluster(**cluster), read_strategy(strategy, needs_password=needs_password)
+    settings = with_model(settings, strategy, program)
     if paddlerec_trainer:
         program, settings = _launched_by(paddlerec_trainer, program, strategy, settings)
     elif is_paddlerec(program):
@@ -102,6 +107,25 @@ def plan_for(
         as_written=as_written,
     )
     return make_plan(request)
+
+
+def with_model(strategy: Strategy, source: object, program: object) -> Strategy:
+    """Notes whether `program` is built from `source`, the file of `strategy`, or was exported from it."""
+    if not isinstance(source, str | os.PathLike) or not isinstance(program, str | os.PathLike):
+        return strategy
+    if is_paddlerec(program):
+        return strategy._replace(tried_on_model=True)
+    if not any(map(_is_text_number, loader_findings(strategy))):
+        return strategy
+    from psdesc._program.fingerprint import recorded_sources, source_of
+
+    config = real_path(Path(source))
+    recorded = (old for old in recorded_sources(Path(program)) if old.path == config)
+    return strategy._replace(tried_on_model=any(source_of(config, old.keys) == old for old in recorded))
+
+
+def _is_text_number(finding: Finding) -> bool:
+    return finding.rule == NUMBER_AS_TEXT.id
 
 
 def _launched_by(
@@ -156,7 +180,10 @@ def generate_from(
 
 def one_per_cause(planned: list[Finding], checked: list[Finding]) -> tuple[Finding, ...]:
     """Where the generator has named a line as an error, what validation sees there is its consequence."""
-    explained = {(f.file, f.line, f.line or f.field) for f in planned if f.severity == "error"}
+    causes = (
+        f for f in planned if f.severity == "error" and f.rule not in (NUMBER_AS_TEXT.id, LOADER_REFUSES.id)
+    )
+    explained = {(f.file, f.line, f.line or f.field) for f in causes}
     rest = (f for f in checked if (f.file, f.line, f.line or f.field) not in explained and f not in planned)
     return (*planned, *_once_for_all_tables(dict.fromkeys(rest)))
 
@@ -174,7 +201,14 @@ def _once_for_all_tables(findings: Iterable[Finding]) -> Iterator[Finding]:
         yield from (other for other in others if other.table == first.table)
 
 
+def _taking_any_number(generated: Generated) -> Generated:
+    """The descriptors for `5e-6` are right. `validate` and `check` judge the launch."""
+    findings = (replace(f, severity="warning") if _is_text_number(f) else f for f in generated.findings)
+    return replace(generated, findings=tuple(findings))
+
+
 def write_generated(generated: Generated, folder: Path, *, force: bool) -> Generated:
+    generated = _taking_any_number(generated)
     if not generated.passed and not force:
         summary = "Nothing was written; `--force` writes despite these errors."
         return replace(generated, details={"summary": summary, "written": []})

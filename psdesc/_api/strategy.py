@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from psdesc._api.generate import generate_from, model_for
+from psdesc._api.generate import generate_from, model_for, with_model
 from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError
 from psdesc._base.files import StrPath
@@ -18,6 +18,7 @@ from psdesc._plan.planner import make_plan
 from psdesc._program.builder import ProgramBuilder
 from psdesc._program.graph import Variable
 from psdesc._program.model import Model
+from psdesc._schema.messages import Target
 from psdesc._strategy.reader import Strategy, read_strategy
 
 _NO_PROGRAM = "(no program)"
@@ -28,18 +29,24 @@ _ONLY_A_PROGRAM_CONFIRMS = (rules.SEED_AS_RATE.id, rules.WIDTH_UNCHECKED.id)
 
 
 def check_strategy(
-    path: StrPath, program: object, loss: Sequence[str], slots: Sequence[str], **counts: int
+    path: StrPath,
+    program: object,
+    loss: Sequence[str],
+    slots: Sequence[str],
+    *,
+    target: Target,
+    **counts: int,
 ) -> Report:
     """Without a program, a placeholder has the tables that the strategy speaks of."""
     try:
-        strategy = read_strategy(path)
+        strategy = with_model(read_strategy(path), path, program)
         heter = int(strategy.values.value("runner.sync_mode") == "heter")
         cluster = Cluster(**{"heter_trainers": heter, **counts})
         if program is None:
             model = _placeholder_model(_tables_spoken_of(strategy))
         else:
             model = model_for(program, path, strategy, loss=loss, slots=slots)
-        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster))
+        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster, target=target))
         findings = generate_from(plan, None if program is None else model).findings
     except InputError as error:
         # What stopped the check must show, even at the placeholder: it would pass without having run.

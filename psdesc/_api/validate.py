@@ -16,13 +16,15 @@ from psdesc._api.inputs import (
     load_descriptors,
     load_model,
 )
-from psdesc._base.arguments import Cluster, PaddleRecTrainer, require_unset
+from psdesc._base.arguments import Cluster, PaddleRecTrainer, require_choice, require_unset
 from psdesc._base.errors import InputError, cannot_run, reporting_paths
-from psdesc._base.files import StrPath
+from psdesc._base.files import StrPath, opened
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.descriptors import Descriptors
+from psdesc._descriptors.reader import is_data_feed
 from psdesc._program.model import Model
-from psdesc._program.reader import is_paddlerec
+from psdesc._program.reader import is_paddlerec, read_model
+from psdesc._schema.messages import TARGETS, Target
 from psdesc._validate.checks import check_descriptors, once_across_files
 from psdesc._validate.rules import LEARNING_RATE_HIGH
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from psdesc._project.jobs import ProjectJob
 
 _STRATEGY_SUFFIXES = (".yaml", ".yml")
+_DATA_FEED_START = 4096
 
 
 @reporting_paths()
@@ -49,11 +52,12 @@ def validate(
     reader: str | None = None,
     run_reader: bool = False,
     paddlerec_trainer: PaddleRecTrainer | None = None,
+    target: Target | None = None,
 ) -> Report:
     """What Paddle would crash on, hang on or train wrong with, as far as it shows without training.
 
     `source` is a descriptor folder, a file, the files of one job, what `generate` returned, or the path of a
-    strategy YAML. `program` is what `generate` takes. The counts default to the manifest's.
+    strategy YAML. `program` is what `generate` takes. The counts and `target` default to the manifest's.
     `checkpoint` is a folder that Paddle saved, and `data` is MultiSlot text: a file, a folder, or `-`
     for standard input. `parse_ins_id` and `parse_content` are the dataset's. Raw data goes through the shell
     command `reader` or, with `run_reader`, the strategy's. `paddlerec_trainer` is as in `generate`.
@@ -64,8 +68,11 @@ def validate(
     counts = {"servers": servers, "trainers": trainers, "heter_trainers": heter_trainers}
     given = {role: count for role, count in counts.items() if count is not None}
     Cluster(**given)
+    require_choice("target", target or TARGETS[0], TARGETS)
     sample = DataOptions(data, parse_ins_id, parse_content, reader, run_reader).check()
-    options = _Options(program, as_names(loss), as_names(slots), given, checkpoint, sample, paddlerec_trainer)
+    options = _Options(
+        program, as_names(loss), as_names(slots), given, checkpoint, sample, paddlerec_trainer, target
+    )
     reports = [_validate_job(job, options) for job in _jobs_in(source)]
     if len(reports) == 1:
         return reports[0]
@@ -81,6 +88,7 @@ class _Options(NamedTuple):
     checkpoint: StrPath | None = None
     data: DataOptions = DataOptions()
     paddlerec_trainer: PaddleRecTrainer | None = None
+    target: Target | None = None
 
     def require_no_program(self) -> None:
         if self.data.data is not None:
@@ -93,6 +101,8 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
     try:
         if _is_strategy(source):
             return _validate_strategy(source, options)
+        if _is_data_feed(source):
+            return _validate_data_feed(Path(source), options)
         descriptors = load_descriptors(source, **options.cluster)
     except InputError as error:
         return Report(findings=tuple(once_across_files(error.findings)))
@@ -105,8 +115,8 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
         model = load_model(source, descriptors, options.program, options.losses, options.slots)
     except InputError as error:
         findings, model = list(error.findings), None
-    if not generated or options.program is not None or options.losses or options.cluster:
-        findings += check_descriptors(descriptors, model, name_both=not generated)
+    if not generated or options.program is not None or options.losses or options.cluster or options.target:
+        findings += check_descriptors(descriptors, model, name_both=not generated, target=options.target)
     findings += _checkpoint_findings(options.checkpoint, descriptors)
     findings += _data_findings(options.data, source, descriptors, model)
     located = dict.fromkeys((*earlier, *(at_origin(finding, source) for finding in findings)))
@@ -117,32 +127,53 @@ def _is_strategy(source: object) -> TypeGuard[StrPath]:
     return isinstance(source, str | os.PathLike) and str(source).lower().endswith(_STRATEGY_SUFFIXES)
 
 
+def _is_data_feed(source: object) -> TypeGuard[StrPath]:
+    """A pipe could not be read twice, so only a plain file is asked."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):  # noqa: PTH113 (never raises)
+        return False
+    with opened(Path(source)) as file:
+        start = file.read(_DATA_FEED_START)
+    return is_data_feed(start.replace(b"\0", b"").decode(errors="ignore"))
+
+
+def _validate_data_feed(path: Path, options: _Options) -> Report:
+    from psdesc._validate.data_feed import check_data_feed
+
+    program, losses, slots = options[:3]
+    model = None if program is None else read_model(program, losses=losses, slots=slots)
+    summary = f"Checked the DataFeedDesc {path.name}."
+    return Report(findings=tuple(check_data_feed(path, model)), details={"summary": summary})
+
+
 def _jobs_in(source: DescriptorSource) -> list[DescriptorSource]:
-    """Each folder and each strategy is a job of its own, and all other files together are one."""
+    """Each folder, strategy and DataFeedDesc is a job of its own, and all other files together are one."""
     if not isinstance(source, list | tuple) or not all(isinstance(x, str | os.PathLike) for x in source):
         return [source]
-    whole = {path: _is_strategy(path) or os.path.isdir(path) for path in source}  # noqa: PTH112 (never raises)
+    whole = {p: _is_strategy(p) or os.path.isdir(p) or _is_data_feed(p) for p in source}  # noqa: PTH112 (never raises)
     jobs: list[DescriptorSource] = [path for path in whole if whole[path]]
     files = [path for path in whole if not whole[path]]
     return [*jobs, files] if files or not jobs else jobs
 
 
 def _validate_strategy(path: StrPath, options: _Options) -> Report:
-    program, losses, slots, cluster, checkpoint, data, trainer = options
+    program, losses, slots, cluster, checkpoint, data, trainer, target = options
+    target = target or TARGETS[0]
     if program is None:
         options.require_no_program()
         require_unset("without a `program`", paddlerec_trainer=trainer)
     if checkpoint is None and data.data is None and not (trainer or is_paddlerec(program)):
         from psdesc._api.strategy import check_strategy
 
-        report = check_strategy(path, program, losses, slots, **cluster)
+        report = check_strategy(path, program, losses, slots, target=target, **cluster)
         return replace(report, findings=tuple(map(_if_dense, report.findings))) if program is None else report
     if program is None:
         message = "A strategy alone does not say what a checkpoint must hold."
         raise cannot_run(message, Location(str(path)), fix="Give `--program` too.")
     from psdesc._api.generate import generate_from, plan_for
 
-    plan = plan_for(program, path, loss=losses, slots=slots, paddlerec_trainer=trainer, **cluster)
+    plan = plan_for(
+        program, path, loss=losses, slots=slots, paddlerec_trainer=trainer, target=target, **cluster
+    )
     return _validate_job(generate_from(plan, plan.request.model), _Options(checkpoint=checkpoint, data=data))
 
 
@@ -159,7 +190,7 @@ def _checkpoint_findings(folder: StrPath | None, descriptors: Descriptors) -> li
         return []
     from psdesc._validate.checkpoint import check_checkpoint
 
-    return check_checkpoint(Path(folder), descriptors)
+    return check_checkpoint(Path(folder), descriptors, any_loader=True)
 
 
 def _data_findings(

@@ -1,5 +1,6 @@
 """Reading users' files, however they were saved."""
 
+import codecs
 import contextlib
 import io
 import os
@@ -17,6 +18,7 @@ from psdesc._base.rules import OVER_LIMIT, UNREADABLE_FILE
 StrPath = str | os.PathLike[str]
 
 GZIP_START = b"\x1f\x8b"
+BYTE_ORDER_MARK = "starts with a byte-order mark"
 _LFS_POINTER = b"version https://git-lfs"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 """What editors save, on Chinese and on Western Windows too."""
@@ -96,8 +98,25 @@ def as_text(data: bytes) -> str | None:
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
+def odd_encoding(data: bytes) -> str | None:
+    """How a text differs from plain UTF-8, if it does."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data:
+        return "is in UTF-32" if b"\0\0\0" in data[:8] else "is in UTF-16"
+    if data.endswith(b"\x1a"):
+        return "ends in a Ctrl-Z"
+    try:
+        data.isascii() or data.decode()
+    except UnicodeDecodeError:
+        return "is not in UTF-8"
+    return BYTE_ORDER_MARK if data.startswith(codecs.BOM_UTF8) else None
+
+
 def read_text(path: Path, *, limit: int) -> str:
-    text = as_text(read_bytes(path, limit=limit))
+    return decoded(read_bytes(path, limit=limit), path)
+
+
+def decoded(data: bytes, path: StrPath) -> str:
+    text = as_text(data)
     if text is None:
         raise unreadable(path, "This is a binary file, where text was expected.")
     return text

@@ -52,6 +52,7 @@ class Unknown(NamedTuple):
     name: str
     at: Location
     section: Section
+    node: Node
 
 
 class _Unfit(Exception):
@@ -62,7 +63,9 @@ class Values:
     """The keys of one section that were written, by dotted path."""
 
     def __init__(self, node: Node, section: Section, at: Location) -> None:
-        self.at = at
+        self.at, self.section = at, section
+        self.written: dict[str, tuple[Node, Key]] = {}
+        """Each key as it is spelt, with its definition."""
         self.settings: dict[str, Setting] = {}
         self.sections: dict[str, Location] = {}
         self.single: set[str] = set()
@@ -117,7 +120,7 @@ class Values:
             elif section.named and (child.kind == "map" or not section.keys):
                 self._read_named(child, section.named, path, name)
             else:
-                self.unknown.append(Unknown(name, self._at(inner, child.line), section))
+                self.unknown.append(Unknown(name, self._at(inner, child.line), section, child))
 
     def _read_named(self, node: Node, section: Section, path: str, name: str) -> None:
         """`emb.w_0: {...}` is one name, while in `emb.accessor: {...}` the name ends at the dot."""
@@ -144,6 +147,7 @@ class Values:
         at = self._at(path, node.line)
         if self._is_repeated(node, at):
             return
+        self.written[path] = node, key
         if node.kind == "null":
             self.nulls.add(path)
             return

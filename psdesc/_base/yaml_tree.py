@@ -12,16 +12,20 @@ from typing import Any, Literal, NamedTuple
 import yaml
 
 from psdesc._base.errors import InputError
-from psdesc._base.files import read_text, unreadable
-from psdesc._base.findings import Location
+from psdesc._base.files import BYTE_ORDER_MARK, decoded, odd_encoding, read_bytes, unreadable
+from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import NESTING, YAML_BYTES, YAML_VALUE_CHARACTERS, YAML_VALUES
-from psdesc._base.rules import OVER_LIMIT, SYNTAX
+from psdesc._base.rules import LOADER_REFUSES, OVER_LIMIT, SYNTAX
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 _LOOKALIKE = re.compile(r"^ *(?:[\w.-]+:)?([\xa0\u3000])(?![^\S\n]*(?:#|$))|^ *[\w.-]+(\uff1a)", re.MULTILINE)
 """What a web page or a Chinese keyboard puts in place of a space or a colon."""
 _BLOCK_TEXT = re.compile(r": +[|>][-+\d]* *$", re.MULTILINE)
+_CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
+_RESOLVER = yaml.resolver.Resolver()
+_Objection = tuple[int, str, str]
+"""The line, the cause and the fix."""
 
 
 class Node(NamedTuple):
@@ -40,20 +44,71 @@ class Node(NamedTuple):
     """The line that gave this key another value before."""
     lends: bool = False
     """Of a top-level key: it holds an anchor that an alias uses."""
+    plain: bool = False
+    """A text without quotes, whose spelling decides its type in other loaders."""
+    tag: str | None = None
+
+
+def pyyaml_type(node: Node) -> str:
+    """What PyYAML makes of a text: `str`, `int`, `float`, `bool`, `null` or `timestamp`."""
+    tag = node.tag or _RESOLVER.resolve(yaml.ScalarNode, node.content, (node.plain, False))  # type: ignore[no-untyped-call]
+    return str(tag).rpartition(":")[2]
+
+
+def as_yaml_number(number: object) -> str:
+    """YAML 1.1 takes an exponent only after a decimal point."""
+    digits, e, exponent = repr(number).partition("e")
+    return f"{digits}.0e{exponent}" if e and "." not in digits else repr(number)
 
 
 def read_yaml(path: Path) -> Node:
     """The top-level mapping of a file. Raises `InputError` with the line and the cause."""
-    file, text = str(path), read_text(path, limit=YAML_BYTES)
-    _refuse_lookalikes(text, file)
+    return _read(path, read_bytes(path, limit=YAML_BYTES))[0]
+
+
+def read_config(path: Path) -> tuple[Node, list[Finding]]:
+    """As `read_yaml`, for a file that PaddleRec reads too: with the first thing that its loader raises on."""
+    data = read_bytes(path, limit=YAML_BYTES)
+    root, builder = _read(path, data)
+    objections = builder.objections + _tabs(builder.text)
+    if (encoding := odd_encoding(data)) not in (None, BYTE_ORDER_MARK):
+        objections = [(1, f"The file {encoding}", "Save it as UTF-8.")]
+    return root, [
+        LOADER_REFUSES.finding(
+            f"{cause}, on which PaddleRec's loader raises.", Location(str(path), line), fix=fix
+        )
+        for line, cause, fix in objections[:1]
+    ]
+
+
+def _tabs(text: str) -> list[_Objection]:
+    """libyaml takes a tab between two tokens, and PyYAML's own scanner does not."""
     try:
-        root = _Builder(text, file).document()
+        for _ in yaml.scan(text, yaml.SafeLoader) if "\t" in text else ():
+            pass
+    except yaml.MarkedYAMLError as error:
+        return [
+            (error.problem_mark.line + 1 if error.problem_mark else 1, "This line has a tab", "Use spaces.")
+        ]
+    return []
+
+
+def _read(path: Path, data: bytes) -> tuple[Node, "_Builder"]:
+    file, text = str(path), decoded(data, path)
+    _refuse_lookalikes(text, file)
+    if conflict := _CONFLICT.search(text):
+        at = Location(file, text.count("\n", 0, conflict.start()) + 1)
+        fix = "Keep one side, and remove the markers."
+        raise InputError(SYNTAX.finding("This file has an unresolved merge conflict.", at, fix=fix))
+    try:
+        builder = _Builder(text, file)
+        root = builder.document()
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, file) from None
     if root.kind != "map":
         what = "has no settings" if root.kind == "null" else "is not a mapping of `key: value` lines"
         raise unreadable(file, f"This YAML file {what}.")
-    return root
+    return root, builder
 
 
 def from_python(value: object, depth: int = 0) -> Node:
@@ -106,23 +161,30 @@ def _syntax_error(error: yaml.YAMLError, text: str, file: str) -> InputError:
 
 class _Builder:
     def __init__(self, text: str, file: str) -> None:
-        self.file = file
+        self.text, self.file = text, file
+        self.objections: list[_Objection] = []
+        """What PaddleRec's loader raises on."""
         self.events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         self.anchors: dict[str, tuple[Node, str]] = {}
         """Each with the top-level key that it lies under."""
         self.top_key = ""
+        self._in_list = 0
+        """PaddleRec joins the keys of nested mappings with dots, and leaves lists as they are."""
         self.lenders: set[str] = set()
 
     def document(self) -> Node:
         root = Node("null", None, None)
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
+                if root.line:
+                    line = event.start_mark.line + 1 if event.start_mark else 1
+                    self.objections.append((line, "A second YAML document starts here", "Remove the `---`."))
                 node = self._node(next(self.events), 0)
                 if node.kind != "null" and root.kind != "null":
                     raise self._mistake(
                         node.line, "The file holds a second YAML document.", "Remove the `---`."
                     )
-                root = root if node.kind == "null" else node
+                root = root if node.kind == "null" and root.line else node
         return root
 
     def _mistake(self, line: int | None, message: str, fix: str | None = None) -> InputError:
@@ -149,18 +211,30 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             null = not event.style and event.value in _NULLS and event.tag is None
             size = 1 + len(event.value) // YAML_VALUE_CHARACTERS
-            node = Node("null", None, line) if null else Node("text", event.value, line, size)
+            node = (
+                Node("null", None, line)
+                if null
+                else Node("text", event.value, line, size, plain=not event.style, tag=event.tag)
+            )
         elif isinstance(event, yaml.SequenceStartEvent):
             items, size = [], 1
+            self._in_list += 1
             while not isinstance(inner := next(self.events), yaml.SequenceEndEvent):
                 items.append(self._node(inner, depth + 1))
                 self._check(line, depth, size := size + items[-1].size)
+            self._in_list -= 1
             node = Node("list", items, line, size, 1 + max((item.depth for item in items), default=0))
         else:
             node = self._mapping(line, depth)
         if event.tag is not None and event.tag not in _PLAIN_TAGS:
             node = Node("tagged", None, line)
+            if not event.tag.startswith("tag:yaml.org,2002:") and event.tag != "!":
+                self.objections.append(
+                    (line, "This value has a tag", "Remove it, or put quotes around the value.")
+                )
         if event.anchor:
+            if event.anchor in self.anchors:
+                self.objections.append((line, "This anchor is defined twice", "Give it another name."))
             self.anchors[event.anchor] = node, self.top_key
         return node
 
@@ -172,6 +246,10 @@ class _Builder:
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key = self._node(event, depth + 1)
             name = key.content.strip() if key.kind == "text" else f"({key.kind} key)"
+            if not self._in_list and name != "<<" and (key.kind != "text" or pyyaml_type(key) != "str"):
+                self.objections.append(
+                    (key.line or line, "This key is not read as text", "Put quotes around it.")
+                )
             if depth == 0:
                 self.top_key = name.partition(".")[0]
             value = self._node(next(self.events), depth + 1)._replace(line=key.line)

@@ -11,7 +11,9 @@ ONE_PS_LOOKUPS = ("lookup_table", "lookup_table_v2")
 """A one-PS sparse table is the `W` of one of these with `remote_prefetch`."""
 PULL_SPARSE_OPS = {"pull_sparse": "push_sparse", "pull_sparse_v2": "push_sparse_v2"}
 """PSLib ops that pull rows themselves, each with the op that pushes their gradient."""
-PSLIB_LOOKUPS = ("lookup_table", *PULL_SPARSE_OPS, "pull_box_sparse", "pull_gpups_sparse")
+GPU_PULLS = ("pull_box_sparse", "pull_gpups_sparse")
+"""These pull rows from a table in the GPU's memory, which only special builds have."""
+PSLIB_LOOKUPS = ("lookup_table", *PULL_SPARSE_OPS, *GPU_PULLS)
 """A PSLib sparse table is the `W` of one of these with `is_distributed`."""
 PSLIB_LOOKUPS_WITH_SLOT_GRADIENTS = ("lookup_table", *PULL_SPARSE_OPS)
 LOOKUPS = frozenset(ONE_PS_LOOKUPS + PSLIB_LOOKUPS)

@@ -31,7 +31,8 @@ TABLE_CLASSES = {
 }
 
 DOUBLE_DENSE_TABLE, DOUBLE_DENSE_ACCESSOR = "DownpourDenseDoubleTable", "DownpourDenseValueDoubleAccessor"
-"""PSLib strategies name these, and no public source describes them."""
+DOUBLE_SUMMARY = "summarydouble"
+"""Deployed PSLib jobs keep `data_norm`'s sums under these three names. No public source describes them."""
 DENSE_TABLE_NAME, BARRIER_TABLE_NAME = "MergedDense", "barrier_table"
 """The `table_name` of every one-PS dense table, and of the barrier."""
 TABLE_TYPES: dict[TableKind, str] = {
@@ -66,6 +67,10 @@ SERVICES: dict[Dialect, tuple[Service, ...]] = {
     "pslib": (PSLIB_SERVICE,),
 }
 COORDINATOR_CLIENT = "CoordinatorClient"
+
+
+MESSAGE_VALUES = 2**24
+"""A server's dense slice travels in one message, and so many floats fill the 64 MiB that brpc takes."""
 
 
 def dense_block(values: int, servers: int) -> int:

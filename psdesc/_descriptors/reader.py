@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import get_args
 
@@ -10,10 +10,10 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from psdesc._base.errors import InputError, cannot_run, too_many_tables
-from psdesc._base.files import StrPath, as_text, names_in, read_bytes, unreadable
+from psdesc._base.files import StrPath, as_text, names_in, odd_encoding, read_bytes, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
-from psdesc._base.rules import UNREADABLE_FILE
+from psdesc._base.rules import LOADER_REFUSES, UNREADABLE_FILE
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import SCHEMAS, Document, Role
 from psdesc._descriptors.manifest import MANIFEST_FILE, Manifest, parse_manifest
@@ -34,6 +34,21 @@ _OTHER_KINDS = (
         r"^(runner|hyper_parameters|jobs):",
         "This is a YAML strategy or project file, where a descriptor was expected.",
         "Run `psdesc generate` on it first.",
+    ),
+    (
+        r"^\s*multi_slot_desc\b|^name: \"MultiSlot",
+        "This is a DataFeedDesc, which describes a dataset and no tables.",
+        "Only `psdesc validate` reads it.",
+    ),
+    (
+        r"^(a_sync|a_sync_configs|trainer_desc_configs)\b",
+        "This is a `DistributedStrategy`, from which Paddle has yet to make the descriptors.",
+        "Load it with `load_from_prototxt`, and give the object to `psdesc.generate`.",
+    ),
+    (
+        r"^(node|layer|feed_var) \{",
+        "This is a model of another tool, such as TensorFlow, Caffe or Paddle Serving, and no descriptor.",
+        "Give the descriptors, or their folder.",
     ),
     (
         r"^blocks \{",
@@ -125,7 +140,21 @@ def parse_document(data: bytes, file: str, role: Role | None = None) -> Document
     document = _parse_binary(data, file, role) if text is None else _parse_text(text, file, role)
     if document.role != "trainer" and len(document.root.child(SERVER_TABLES).message) > TABLES:
         raise too_many_tables(file)
-    return document
+    encoding = text and odd_encoding(data)
+    return replace(document, encoding=encoding) if encoding else document
+
+
+def refused_encoding(encoding: str, file: str) -> Finding:
+    """`encoding` is what `odd_encoding` says."""
+    message = f"This descriptor {encoding}, so protobuf refuses it."
+    return LOADER_REFUSES.finding(
+        message, Location(file, 1), fix="Save it as UTF-8 without a byte-order mark."
+    )
+
+
+def is_data_feed(text: str) -> bool:
+    """A TrainerDesc may hold a DataFeedDesc too."""
+    return (_mentions(text, "multi_slot_desc") or '"MultiSlot' in text[:200]) and not _role_of_text(text)
 
 
 def _parse_text(text: str, file: str, role: Role | None) -> Document:
@@ -139,8 +168,15 @@ def _parse_text(text: str, file: str, role: Role | None) -> Document:
         message, unknown, spellings = parse_text(text, new_message(SCHEMAS[role]), file=file)
     except InputError as error:
         raise _not_a_descriptor(text, file) or error from None
+    if (
+        unknown
+        and not seems
+        and not message.HasField("server_param")
+        and (other := _not_a_descriptor(text, file))
+    ):
+        raise other
     if not message.ListFields() and not seems:
-        raise _not_a_descriptor(text, file) or unreadable(file, "This file has no field of a descriptor.")
+        raise unreadable(file, "This file has no field of a descriptor.")
     unknown = without_password_parts(unknown, text)
     return Document(role=role, file=file, message=message, text=text, unknown=unknown, spellings=spellings)
 

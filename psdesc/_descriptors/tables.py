@@ -10,6 +10,7 @@ from psdesc._catalog.initializers import Initializer
 from psdesc._catalog.tables import (
     BARRIER_TABLE_NAME,
     DENSE_TABLE_NAME,
+    DOUBLE_SUMMARY,
     TABLE_CLASSES,
     TABLE_TYPES,
     Dialect,
@@ -138,6 +139,11 @@ class Table:
         return int(self.accessor_node.message.fea_dim)
 
     @property
+    def size_left_open(self) -> bool:
+        """A PSLib template leaves a dense `fea_dim` out, and as `fleet_desc_file` gets it filled in."""
+        return self.dialect == "pslib" and self.family == "dense" and not self.accessor_node.has("fea_dim")
+
+    @property
     def embedx_dim(self) -> int:
         return int(self.accessor_node.message.embedx_dim)
 
@@ -182,10 +188,12 @@ class Table:
         """The rule of a dense or geo table."""
         node = self.node.child("common" if self.dialect == "one_ps" else "accessor.dense_sgd_param")
         rule = node.message
-        kind = DENSE_RULES[self.dialect].get(rule.name)
+        double = self.dialect == "pslib" and rule.name == DOUBLE_SUMMARY
+        block = "summary" if double else rule.name
+        kind = DENSE_RULES[self.dialect].get(block)
         wanted = kind.scalars if kind else ()
         if self.dialect == "pslib":
-            scalars = {name: getattr(getattr(rule, rule.name), PSLIB_DENSE_FIELDS[name]) for name in wanted}
+            scalars = {name: getattr(getattr(rule, block), PSLIB_DENSE_FIELDS[name]) for name in wanted}
         else:
             given = zip(rule.params, map(Initializer.unpack, rule.initializers), strict=False)
             scalars = {name: i.constant for name, i in given if name in wanted and i.constant is not None}

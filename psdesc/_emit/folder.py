@@ -17,6 +17,7 @@ from psdesc._emit.rules import TRAINER_BROKEN
 from psdesc._emit.trainer_desc import build_trainer_desc
 from psdesc._plan.plan import Fields, Plan, Request
 from psdesc._program.model import Program
+from psdesc._program.multislot import SLOT_TYPES
 from psdesc._program.reader import ordered_slots
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.printer import shortest_float32, to_text
@@ -151,15 +152,13 @@ def _manifest_origins(plan: Plan) -> Origins:
     values, optimizer = plan.request.strategy.values, "hyper_parameters.optimizer"
     origins = {
         "mode": plan.at,
+        "target": Location(plan.at.file),
         "geo_step": values.where("runner.geo_step"),
         "dialect": values.where("runner.dialect"),
     }
     origins |= {"optimizer": values.where(optimizer), "optimizer.kind": values.where(f"{optimizer}.class")}
     numbers = ("learning_rate", "beta1", "beta2", "epsilon")
     return origins | {f"optimizer.{key}": values.where(f"{optimizer}.{key}") for key in numbers}
-
-
-_SLOT_TYPES = {"float32": "float", "int64": "uint64"}
 
 
 def _data_feed_desc(request: Request, program: Program) -> Message:
@@ -174,12 +173,12 @@ def _data_feed_desc(request: Request, program: Program) -> Message:
         feed = program.blocks[0].variables.get(name)
         if feed is None:
             continue
-        if feed.dtype not in _SLOT_TYPES:
+        if feed.dtype not in SLOT_TYPES:
             message = f"The feed `{name}` is {feed.dtype}, and Paddle's datasets read only float32 and int64."
             raise cannot_run(
                 message, program.source(name), fix="Feed one of those, and cast it in the model."
             )
-        slot = desc.multi_slot_desc.slots.add(name=name, type=_SLOT_TYPES[feed.dtype], is_used=True)
+        slot = desc.multi_slot_desc.slots.add(name=name, type=SLOT_TYPES[feed.dtype], is_used=True)
         if feed.lod_level == 0:
             slot.is_dense = True
             slot.shape.extend(feed.shape)

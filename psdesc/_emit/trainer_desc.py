@@ -41,7 +41,7 @@ def build_trainer_desc(
     for key in values:
         if key not in _KNOWN and (likely := nearest(str(key), _KNOWN, cutoff=0.85)):
             info.say(key, f"Nothing reads `{key}`.", f"Did you mean `{likely}`?")
-    for key in opt_info.COPIED + ("use_gpu_graph",) * (target == "3.3"):
+    for key in opt_info.COPIED + ("use_gpu_graph",) * (target != "2.6"):
         if values.get(key) is not None:
             info.assign(desc, key, values[key])
     for key in opt_info.COPIED_UNLESS_EMPTY:
@@ -129,7 +129,7 @@ def _fill_device_worker(
     # A worker that does not push by itself runs push ops, which inference skips.
     pushes, skipping = kind.exchanges_tables, getattr(desc, kind.block)
     if infer and not pushes:
-        fewer = not kind.is_downpour and target == "3.3"
+        fewer = not kind.is_downpour and target != "2.6"
         skipping.skip_ops.extend(op for op in SKIPPED_IN_INFERENCE if not (fewer and op == "push_sparse"))
     if names := values.get("stat_var_names"):
         info.assign(desc.downpour_param, "stat_var_names", names)

@@ -3,18 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
+from psdesc._base.findings import Location
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._catalog.tables import Mode, TableKind
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Document
+from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.tables import SERVER_TABLES, Family, Table, tables_of
 from psdesc._job.sparse import SparseUse
 from psdesc._job.tables import JobTable, TableIdentity, match
 from psdesc._job.trainer import Trainer
 from psdesc._program.model import Model, Program
 from psdesc._program.tables import TableGroup, one_ps_tables, pslib_tables
+from psdesc._schema.messages import Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +27,7 @@ class Job:
 
     descriptors: Descriptors
     model: Model | None = None
+    stated_target: Target | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process works the rest out again."""
@@ -35,6 +40,19 @@ class Job:
     @property
     def mode(self) -> Mode:
         return "async" if self.pslib else self.descriptors.mode
+
+    @property
+    def target(self) -> Target | None:
+        """The release that the job is for, if the user or the manifest says."""
+        return self.stated_target or (self.descriptors.manifest and self.descriptors.manifest.target)
+
+    def manifest_at(self, key: str) -> Location:
+        """The place of a dotted key of the manifest. Without one, the first descriptor."""
+        file, manifest = self.descriptors.documents[0].file, self.descriptors.manifest
+        if manifest is None:
+            return Location(file)
+        line = manifest.line_of(key) if manifest.text else None
+        return Location(str(PurePath(file).with_name(MANIFEST_FILE)), line, key)
 
     @property
     def programs(self) -> tuple[Program, ...]:

@@ -27,10 +27,11 @@ from psdesc._descriptors.document import Node
 from psdesc._descriptors.tables import SPARSE_TABLES, Table
 from psdesc._job.tables import JobTable
 from psdesc._program.model import Lookup, Program
-from psdesc._program.tables import TableGroup, remote_lookups
+from psdesc._program.tables import TableGroup, counting_lookup, remote_lookups
 from psdesc._schema.messages import Message
 
 if TYPE_CHECKING:
+    from psdesc._job.job import Job
     from psdesc._job.trainer import Trainer
 
 
@@ -98,13 +99,23 @@ def one_ps_uses(trainer: "Trainer") -> list[SparseUse]:
         tables = (table for table in job.client_tables if table.family == "sparse")
         return [SparseUse(table_id=t.id, table=t, local=job.meant_kind(t) == "geo") for t in tables]
     remote = {lookup.table for lookup in remote_lookups(program)}
-    return [_one_ps_use(trainer, program, g) for g in job.groups if g.kind == "sparse" and g.name in remote]
+    groups = [group for group in job.groups if group.kind == "sparse" and group.name in remote]
+    served = {group.name for group in groups if not _is_local(job, group)}
+    counting = counting_lookup(program, served)
+    return [_one_ps_use(trainer, program, group, counting) for group in groups]
 
 
-def _one_ps_use(trainer: "Trainer", program: Program, group: TableGroup) -> SparseUse:
+def _is_local(job: "Job", group: TableGroup) -> bool:
+    table = job.by_id.get(group.id)
+    return job.mode == "geo" and not (table and job.meant_kind(table) == "sparse")
+
+
+def _one_ps_use(
+    trainer: "Trainer", program: Program, group: TableGroup, counting: Lookup | None
+) -> SparseUse:
     job, lookups = trainer.job, program.lookups_by_table[group.name]
     table, op = job.by_id.get(group.id), lookups[0].op
-    local = job.mode == "geo" and not (table and job.meant_kind(table) == "sparse")
+    local = _is_local(job, group)
     pull, push = (op.type, f"{op.type}_grad") if local else served_ops(job.mode)
     use = SparseUse(
         table_id=group.id,
@@ -117,7 +128,7 @@ def _one_ps_use(trainer: "Trainer", program: Program, group: TableGroup) -> Spar
         reads_counters=group.name in program.tables_with_counters,
         withheld=trainer.idle or trainer.skipping(push),
     )
-    counted = show_click_names(op.attrs.get("entry", ""))
+    counted = show_click_names((op if local or not counting else counting.op).attrs.get("entry", ""))
     if len(counted) == COUNTER_COLUMNS and program.variables.keys() >= {*counted}:
         use.show, use.click = counted
     if local:

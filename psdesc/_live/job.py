@@ -9,6 +9,7 @@ from typing import Any
 
 from psdesc._base.arguments import Cluster
 from psdesc._catalog.optimizers import FIRST_STEP_ONLY, NEEDS_CODE, SCHEDULERS
+from psdesc._catalog.releases import target_of
 from psdesc._catalog.tables import Dialect, Mode
 from psdesc._descriptors.descriptors import Descriptors, for_rank
 from psdesc._descriptors.document import Document
@@ -18,7 +19,6 @@ from psdesc._paddle.guest.live import Replacement, Snapshot, fit_trainer_desc, p
 from psdesc._program.live import model_of
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
-from psdesc._schema.messages import Target
 from psdesc._schema.printer import to_text
 from psdesc._strategy.live import settings_of
 
@@ -29,7 +29,7 @@ class LiveJob:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.rank = snapshot, snapshot.rank
         self.dialect: Dialect = "pslib" if snapshot.pslib else "one_ps"
-        self.target: Target = "3.3" if snapshot.version.startswith("3.") else "2.6"
+        self.target = target_of(snapshot.version)
         self.cluster = Cluster(
             servers=snapshot.servers, trainers=snapshot.trainers, heter_trainers=snapshot.heter_trainers
         )

@@ -2,13 +2,13 @@
 
 from psdesc._base.settings import Setting
 from psdesc._base.wording import listed
-from psdesc._catalog.ops import GRADIENT_SUFFIX, LOOKUPS, OPTIMIZE, PULL_SPARSE_OPS
+from psdesc._catalog.ops import GRADIENT_SUFFIX, LOOKUPS, OPTIMIZE, PULL_SPARSE_OPS, show_click_names
 from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
 from psdesc._plan import rules
 from psdesc._plan.optimizer import Choice
 from psdesc._plan.plan import TABLES, Request
 from psdesc._program.model import Lookup, Program
-from psdesc._program.tables import ProgramTables, TableGroup, remote_lookups
+from psdesc._program.tables import ProgramTables, TableGroup, counting_lookup, remote_lookups
 from psdesc._schema.printer import shortest_float32
 
 
@@ -29,6 +29,17 @@ def regularized(program: Program) -> list[str]:
     return sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]})
 
 
+def note_pretrained(request: Request, program: Program, name: str) -> None:
+    """For a served table. A startup op that is no distribution gives each row a value of its own."""
+    if name in program.startup_ops and program.initializer(name) is None:
+        message = (
+            f"The values that `{name}` is initialised with never reach the servers, where its rows start at "
+            "random."
+        )
+        fix = f"Write them into a checkpoint with `psdesc migrate --vectors {name}=FILE`, and load that."
+        request.say(rules.INITIALIZER_LOST, program.source(name), message, fix, table=name)
+
+
 def make_it_sparse(program: Program) -> str:
     how = "sparse=True" if program.module else "sparse_embedding"
     return f"Make large embeddings sparse tables with `{how}`."
@@ -41,6 +52,8 @@ def check_one_ps_model(request: Request, mode: Mode, served: set[str], choice: C
         _note_dense_embeddings(request, mode, program)
         if mode != "geo":
             _note_lost_options(request, program, served)
+        if mode != "gpubox":
+            _note_lost_entries(request, program, served)
         if request.cluster.heter_trainers and mode not in TRAINER_SIDE_MODES:
             _check_heter_stages(request, program)
         _check_sub_blocks(request, program)
@@ -127,6 +140,28 @@ def _note_lost_options(request: Request, program: Program, served: set[str]) -> 
             request.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, fix)
 
 
+def _note_lost_entries(request: Request, program: Program, served: set[str]) -> None:
+    lookups = [lookup for lookup in remote_lookups(program) if lookup.table in served]
+    deciding = counting_lookup(program, served)
+    used = show_click_names(deciding.op.attrs.get("entry", "")) if deciding else []
+    for lookup in {lookup.table: lookup for lookup in lookups}.values():
+        names, at = show_click_names(lookup.op.attrs.get("entry", "")), program.source(lookup.op)
+        if unknown := [name for name in names if name not in program.variables]:
+            message = (
+                f"The `ShowClickEntry` of {TABLES} names {listed(unknown)}, which the program lacks. Paddle "
+                "ignores it, and counts one show and no click for each sample."
+            )
+            fix = "Give it the `name` of a variable, as in `ShowClickEntry(show.name, click.name)`."
+            request.say(rules.PARAMETER_OPTION_LOST, at, message, fix, table=lookup.table)
+        elif deciding and names and names != used:
+            message = (
+                f"The `ShowClickEntry` of {TABLES} is ignored: Paddle takes the entry of the last lookup, of "
+                f"`{deciding.table}`, for all tables."
+            )
+            fix = f"Give `{deciding.table}` the same entry."
+            request.say(rules.PARAMETER_OPTION_LOST, at, message, fix, table=lookup.table)
+
+
 def _check_sub_blocks(request: Request, program: Program) -> None:
     branching = (op for op in program.forward_ops if len(program.blocks) > 1 and "sub_block" in op.attrs)
     if op := next(branching, None):
@@ -164,7 +199,7 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
             f"Paddle 2.6 crashes on {choice.optimizer.kind} for {listed(shared)}, which several "
             "programs train."
         )
-        request.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD, or Paddle 3.3.")
+        request.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD.")
     tables = [{lookup.table for lookup in remote_lookups(program)} for program in programs]
     uneven = sorted(set().union(*tables) - set.intersection(*tables))
     if uneven and mode != "geo":
@@ -185,6 +220,7 @@ def check_pslib_model(request: Request, layouts: list[ProgramTables]) -> None:
         for use in layout.sparse:
             name = use.name
             _check_slots(request, program, use)
+            note_pretrained(request, program, name)
             if use.id not in last:
                 message = f"The last program does not use `{name}`, so Paddle stops with a KeyError."
                 fix = "Put a program that uses every table last."

@@ -216,14 +216,14 @@ def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int)
         "mpi_size": derived(request.cluster.trainers, "the cluster"),
     }
     # Paddle 2.6 marks only the first program.
-    if mode == "gpubox" and (index == 0 or request.target == "3.3"):
+    if mode == "gpubox" and (index == 0 or request.target != "2.6"):
         options |= {"use_ps_gpu": derived(True, "gpubox mode"), "worker_places": Setting([0])}
     graph = values.get("runner.use_gpu_graph")
-    if graph.value and request.target == "3.3":
+    if graph.value and request.target != "2.6":
         options["use_gpu_graph"] = graph
     elif graph.value:
         message = "`use_gpu_graph` is dropped: Paddle 2.6 has no such field."
-        request.say(rules.KEY_DROPPED, graph.at, message, "Use `--target 3.3`.")
+        request.say(rules.KEY_DROPPED, graph.at, message, "Use `--target 3.0`.")
     if mode != "async":
         return TrainerPlan(options)
     trainer, worker = usual_classes("one_ps", mode)

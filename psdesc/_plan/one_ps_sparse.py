@@ -5,7 +5,6 @@ from psdesc._base.rules import WRONG_VALUE
 from psdesc._base.settings import Setting, Values
 from psdesc._catalog.accessors import ACCESSORS, CTR_ACCESSOR, GPU_ACCESSOR, PLAIN_ACCESSOR
 from psdesc._catalog.initializers import Initializer
-from psdesc._catalog.ops import show_click_names
 from psdesc._catalog.pslib_defaults import RULE_BLOCKS
 from psdesc._catalog.tables import TABLE_CLASSES, Mode, default_table_class
 from psdesc._catalog.update_rules import (
@@ -19,7 +18,7 @@ from psdesc._catalog.update_rules import (
     sparse_rule_name,
 )
 from psdesc._plan import rules
-from psdesc._plan.model_checks import rate_factor
+from psdesc._plan.model_checks import note_pretrained, rate_factor
 from psdesc._plan.optimizer import Choice
 from psdesc._plan.plan import TABLES, Fields, Request, derived
 from psdesc._program.tables import TableGroup
@@ -74,6 +73,7 @@ class SparseTable:
             self._drop_unread(self.section)
             self._spread_save_params(self.section)
         self._apply_model_options()
+        note_pretrained(self.request, self.program, self.group.name)
         fields.setdefault("accessor.accessor_class", Setting(default_accessor(self.mode)))
         fields.setdefault("shard_num", Setting(37 if self.mode == "gpubox" else 1000))
         if servers < _CACHE_FILES:
@@ -89,14 +89,14 @@ class SparseTable:
 
     def _drop_unread(self, section: Values) -> None:
         for unknown in section.unknown:
-            if finding := unknown_key(unknown, self.group.name):
+            if finding := unknown_key(unknown, section, self.group.name):
                 self.request.add(finding)
         unread = {"table_id": ("Paddle numbers the tables itself", "Remove it.")}
         unread["type"] = ("the type follows from the parameter", "Remove it.")
         if not self.request.as_written:
             unread["compress_in_save"] = ("saves are always compressed", "Use `--as-written`.")
         if self.request.target == "2.6":
-            unread["use_gpu_graph"] = ("Paddle 2.6 has no such field", "Use `--target 3.3`.")
+            unread["use_gpu_graph"] = ("Paddle 2.6 has no such field", "Use `--target 3.0`.")
         for key, (cause, fix) in unread.items():
             setting = self.fields.pop(key, None)
             if setting and (key, setting.value) not in (
@@ -145,16 +145,6 @@ class SparseTable:
         elif self.program.pushes_counters:
             # Validation says what this does, at the line that is set here.
             self.fields["accessor.accessor_class"] = Setting(PLAIN_ACCESSOR, at=self.program.source(op))
-        elif show_click_names(op.attrs.get("entry", "")):
-            self.request.say(
-                rules.PARAMETER_OPTION_LOST,
-                self.program.source(op),
-                f"A `ShowClickEntry` does not choose the accessor: {TABLES} gets {PLAIN_ACCESSOR}, which "
-                "counts shows and clicks but does not return them.",
-                f"Set `accessor_class: {CTR_ACCESSOR}` if the model needs them.",
-                table=self.group.name,
-                severity="note",
-            )
 
     def _settle_dims(self) -> None:
         name, width = self.group.name, self.group.width
@@ -190,7 +180,7 @@ class SparseTable:
                 message = f"`zero_init` becomes false, since {TABLES} has only one weight per row."
                 self._say(rules.KEY_DROPPED, given.at, message, "Use `--as-written`, or `initial_range: 0`.")
             self.fields[_ZERO_INIT] = derived(False, "`embedx_dim` 0")
-        elif self.request.target == "3.3":
+        elif self.request.target != "2.6":
             self.fields.setdefault(_ZERO_INIT, Setting(True))
 
 
@@ -277,7 +267,7 @@ class RuleFiller:
         fix = "Write `initial_range` in its rules."
         if kind.block == "adagrad" and not (self.request.as_written and values):
             used = RULE_BLOCKS["adagrad"]["initial_range"]
-            if self.starts_rows and float32(used) != values.get("max"):
+            if self.starts_rows and values and float32(used) != values.get("max"):
                 message = (
                     f"With an AdaGrad rule the initializer is not used: rows of {TABLES} start "
                     f"within ±{used}."
@@ -294,8 +284,7 @@ class RuleFiller:
         self.fields[f"{block}.initial_range"] = derived(last, f"the initializer, {initializer.op}", at)
         if self.starts_rows and (lost := _lost_shape(initializer, values)):
             message = f"Rows of {TABLES} start uniform within ±{shortest_float32(last)}, not {lost}."
-            # A zero-mean normal keeps its scale, which is what matters.
-            self._say(rules.INITIALIZER_LOST, at, message, fix, "note" if values.get("mean") == 0 else None)
+            self._say(rules.INITIALIZER_LOST, at, message, fix)
 
     def _settle_rate(self, block: str, common: Fields, choice: Choice) -> None:
         rate, at = choice.optimizer.learning_rate, choice.lines["learning_rate"]
@@ -342,7 +331,8 @@ class RuleFiller:
 def _lost_shape(initializer: Initializer, values: dict[str, float]) -> str | None:
     short = {name: shortest_float32(value) for name, value in values.items()}
     if "std" in short:
-        return f"normal with mean {short['mean']} and std {short['std']}"
+        # Around zero it keeps its scale, which is what matters.
+        return f"normal with mean {short['mean']} and std {short['std']}" if short["mean"] else None
     if "max" in short:
         return f"between {short['min']} and {short['max']}" if short["min"] != -short["max"] else None
     return f"at the constant {short['value']}" if initializer.constant else None

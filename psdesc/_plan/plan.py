@@ -77,6 +77,10 @@ class Request:
         self.add(finding)
         self._refused = True
 
+    def withdraw(self, field: str | None) -> None:
+        """Take back what was said of a key, to say something else."""
+        self._tables = {found: tables for found, tables in self._tables.items() if found.field != field}
+
     def stop_if_refused(self) -> None:
         if self._refused:
             raise InputError(*self.findings)

@@ -3,8 +3,11 @@
 from psdesc._base.arguments import require_choice
 from psdesc._base.errors import cannot_run, too_many_tables
 from psdesc._base.limits import TABLES
+from psdesc._base.rules import NUMBER_AS_TEXT
 from psdesc._plan.plan import Plan, Request
 from psdesc._schema.messages import TARGETS
+from psdesc._strategy.loader import loader_findings
+from psdesc._strategy.rules import MISPLACED_KEY
 
 
 def make_plan(request: Request) -> Plan:
@@ -18,10 +21,12 @@ def make_plan(request: Request) -> Plan:
         if len(program.lookups_by_table) > TABLES:
             raise too_many_tables(program.file)
     for finding in (*request.model.findings, *request.strategy.findings):
-        if finding.severity == "error":
+        if finding.severity == "error" and finding.rule not in (MISPLACED_KEY.id, NUMBER_AS_TEXT.id):
             request.add_refusal(finding)
         else:
             request.add(finding)
+    for finding in loader_findings(request.strategy):
+        request.add(finding)
     # Only the dialect in use is loaded.
     if request.strategy.dialect == "pslib":
         from psdesc._plan.pslib import plan_pslib as plan_dialect

@@ -1,9 +1,10 @@
 """The plan of a PSLib (Downpour) job, which may start from a `fleet_desc_file`."""
 
+from collections.abc import Collection
 from typing import Any
 
 from psdesc._base.errors import InputError
-from psdesc._base.files import read_text
+from psdesc._base.files import decoded, odd_encoding, read_bytes
 from psdesc._base.findings import Location
 from psdesc._base.limits import DESCRIPTOR_BYTES
 from psdesc._base.rules import SYNTAX
@@ -16,6 +17,7 @@ from psdesc._catalog.ops import PULL_SPARSE_OPS
 from psdesc._catalog.pslib_defaults import SKIPPED_OPS
 from psdesc._catalog.tables import PSLIB_SERVICE, TABLE_TYPES
 from psdesc._catalog.workers import DOWNPOUR, HOGWILD, WORKERS_BY_OPTION
+from psdesc._descriptors.reader import refused_encoding
 from psdesc._plan import rules
 from psdesc._plan.model_checks import check_pslib_model, make_it_sparse
 from psdesc._plan.optimizer import OPTIMIZER
@@ -34,8 +36,13 @@ from psdesc._plan.pslib_sparse import SparseTable
 from psdesc._program.tables import ProgramTables, TableGroup, pslib_tables
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.parser import parse_text
+from psdesc._strategy.reader import unknown_key
 
 _NAME_LISTS = ("dump_fields", "dump_param", "stat_var_names", "check_nan_var_names", "loss_names")
+_DENSE_SECTIONS = {
+    "dense": ("pslib.dense_table", defaults.DENSE_TABLE),
+    "data_norm": ("pslib.datanorm_table", defaults.DATA_NORM_TABLE),
+}
 
 
 def plan_pslib(request: Request) -> Plan:
@@ -53,6 +60,8 @@ def plan_pslib(request: Request) -> Plan:
     drop_unmatched_sections(
         request, uses, ("dense_table", "datanorm_table", "copy_table", "adjust_ins_weight")
     )
+    listed = base.server_param.downpour_server_param.downpour_table_param if base else ()
+    in_file = {table.table_id for table in listed}
     tables = []
     for use in uses.values():
         table = SparseTable(request, use.parameters[0], pulled_by_ops=pulled_by_ops)
@@ -61,13 +70,14 @@ def plan_pslib(request: Request) -> Plan:
                 use.id,
                 "sparse",
                 use.parameters,
-                table.fill(use.id),
+                table.fill(use.id, in_file=use.id in in_file),
                 table.section.at if table.section else at,
             )
         )
     tables += [
         _dense_table(request, group, at) for layout in layouts for group in _on_servers(request, layout)
     ]
+    _refuse_dense_keys(request, {table.kind for table in tables if table.id not in in_file})
     if base:
         tables = _keep_from_file(request, tables, base)
     if not tables:
@@ -76,7 +86,6 @@ def plan_pslib(request: Request) -> Plan:
         )
         request.stop_if_refused()
 
-    listed = base.server_param.downpour_server_param.downpour_table_param if base else ()
     first = listed[0].accessor.accessor_class if listed else tables[0].fields["accessor.accessor_class"].value
     options = _options(request, worker) | _first_table_flags(request, ACCESSORS.get(first), tables)
     trainers = []
@@ -130,14 +139,20 @@ def _on_servers(request: Request, layout: ProgramTables) -> list[TableGroup]:
     return list(merged.values())
 
 
+def _refuse_dense_keys(request: Request, kinds: Collection[str]) -> None:
+    """Paddle checks the keys of a section only as it builds a table of that kind from it."""
+    values = request.strategy.values
+    read = tuple(f"{section}." for kind, (section, _) in _DENSE_SECTIONS.items() if kind in kinds)
+    for key in values.unknown:
+        if (key.at.field or "").startswith(read) and (finding := unknown_key(key, values, refused=True)):
+            request.withdraw(key.at.field)
+            request.add_refusal(finding)
+
+
 def _dense_table(request: Request, group: TableGroup, at: Location) -> TablePlan:
     values = request.strategy.values
     dense = group.kind == "dense"
-    section, keys = (
-        ("pslib.dense_table", defaults.DENSE_TABLE)
-        if dense
-        else ("pslib.datanorm_table", defaults.DATA_NORM_TABLE)
-    )
+    section, keys = _DENSE_SECTIONS[group.kind]
     given = {key: values.get(f"{section}.{key}", default) for key, (_, default) in keys.items()}
     rule = given["dense_optimizer" if dense else "datanorm_operation"]
     rate = given.get("dense_learning_rate", Setting(None))
@@ -295,9 +310,10 @@ def _read_fleet_file(request: Request) -> Message:
     if setting.value is None:
         return None
     path = request.strategy.folder / setting.value
-    base, unknown, _ = parse_text(
-        read_text(path, limit=DESCRIPTOR_BYTES), new_message("pslib"), file=str(path), merge=True
-    )
+    data = read_bytes(path, limit=DESCRIPTOR_BYTES)
+    base, unknown, _ = parse_text(decoded(data, path), new_message("pslib"), file=str(path), merge=True)
+    if encoding := odd_encoding(data):
+        request.add(refused_encoding(encoding, str(path)))
     if unknown:
         raise InputError(*(field.finding(SYNTAX, str(path)) for field in unknown))
     programs, given = len(request.model.programs), len(base.trainer_param)

@@ -29,12 +29,13 @@ class SparseTable:
     def _copy(self, keys: defaults.Keys) -> None:
         self.fields |= {path: self._take(key, default) for key, (path, default) in keys.items()}
 
-    def fill(self, table_id: int) -> Fields:
+    def fill(self, table_id: int, *, in_file: bool) -> Fields:
+        """Paddle does not look at the section of a table that is in `fleet_desc_file`."""
         self.fields |= {
             "table_id": derived(table_id, "the order of lookups"),
             "type": Setting(TABLE_TYPES["sparse"]),
         }
-        self._refuse_keys()
+        self._refuse_keys(in_file=in_file)
         self._copy(defaults.SPARSE_TABLE)
         accessor_class = self.fields["accessor.accessor_class"]
         accessor = ACCESSORS[accessor_class.value]
@@ -67,11 +68,11 @@ class SparseTable:
             return f"Write {' and '.join(f'`{name}`' for name in read)}."
         return "Remove it."
 
-    def _refuse_keys(self) -> None:
+    def _refuse_keys(self, *, in_file: bool) -> None:
         for key in self.section.unknown if self.section else ():
-            if finding := unknown_key(key, self.name, refused=True):
-                self.request.add_refusal(finding)
-        for name in () if self.request.as_written else defaults.REFUSED_KEYS:
+            if self.section and (finding := unknown_key(key, self.section, self.name, refused=not in_file)):
+                (self.request.add if in_file else self.request.add_refusal)(finding)
+        for name in () if self.request.as_written or in_file else defaults.REFUSED_KEYS:
             if setting := self.unread.pop(name, None):
                 message = f"Paddle refuses the key `{name}`."
                 fix = "Remove it (the value is 1e-08), or use `--as-written`."

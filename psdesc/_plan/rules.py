@@ -92,7 +92,8 @@ PARAMETER_OPTION_LOST = Rule(
     "warning",
     "An option in the model's source reaches no server.",
     "Per-parameter learning rates and regularizers are optimizer ops, which Paddle removes from trainers. "
-    "`table_class` on `sparse_embedding` is never read, and a `ShowClickEntry` does not choose the accessor.",
+    "`table_class` on `sparse_embedding` is never read. The `ShowClickEntry` of the last lookup counts for "
+    "all tables.",
 )
 INITIALIZER_LOST = Rule(
     "initializer-lost",

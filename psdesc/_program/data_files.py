@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import GZIP_START, names_in, opened, read_lines, unreadable
-from psdesc._base.findings import Location
+from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import MIB
+from psdesc._base.rules import LOADER_REFUSES
 from psdesc._paddle.guest.script.journal import is_users
 from psdesc._processes.supervisor import last_log_line
 from psdesc._program.call_stacks import findable
@@ -41,6 +42,8 @@ class DataText(NamedTuple):
     lines: list[tuple[Location, str]]
     prefixes: int = 0
     """How many of an instance id and a content come before the slots."""
+    misnamed: tuple[Finding, ...] = ()
+    """The files that were read by their content, and that Paddle reads by their suffix."""
 
 
 def read_data(path: Path, *, limit: int, prefixes: int = 0, reader: Reader | None = None) -> DataText:
@@ -59,7 +62,22 @@ def read_data(path: Path, *, limit: int, prefixes: int = 0, reader: Reader | Non
     if not lines:
         empty = "The folder has no file with a line in it." if files != [path] else "The file is empty."
         raise unreadable(path, "The reader gives no line for this data." if reader and files else empty)
-    return DataText(str(path), lines, prefixes)
+    return DataText(str(path), lines, prefixes, tuple(filter(None, map(_misnamed, files))))
+
+
+def _misnamed(file: Path) -> Finding | None:
+    if not file.is_file():
+        return None
+    with opened(file) as stream:
+        gzipped = stream.read(len(GZIP_START)) == GZIP_START
+    if gzipped == (file.suffix == ".gz"):
+        return None
+    if gzipped:
+        message = "This is a gzip file, but Paddle unpacks only names that end in `.gz`, and aborts on it."
+    else:
+        message = "This is plain text, but Paddle unpacks it for its name, and gets no line and no error."
+    fix = f"Name it {file.name + '.gz' if gzipped else file.stem}."
+    return LOADER_REFUSES.finding(message, Location(str(file)), fix=fix)
 
 
 def _lines_of(file: Path, name: str) -> Iterator[str]:

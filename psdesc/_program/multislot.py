@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from psdesc._program.data_files import DataText
 from psdesc._program.graph import Variable
 from psdesc._program.rules import DATA_LINE
 
-SLOT_TYPES = ("int64", "float32")
+SLOT_TYPES = {"int64": "uint64", "float32": "float"}
+"""The feeds that a dataset can fill, each with its `type` in a DataFeedDesc."""
+_WORD = re.compile(r"\S+", re.ASCII)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 _REAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FLOAT32_MAX = 3.4028235e38
@@ -46,7 +49,10 @@ def read_samples(data: DataText, slots: Sequence[Variable]) -> Iterator[Sample |
 def _read_line(line: str, slots: Sequence[Variable], prefixes: int) -> list[list[int] | list[float]]:
     if line.startswith("\ufeff"):
         raise _Misfit("The line starts with a byte-order mark, which Paddle reads as a count of 0.")
-    words, position = line.split(), 2 * prefixes
+    words, position = line.split() if line.isascii() else _WORD.findall(line.rstrip()), 2 * prefixes
+    if not line.isascii() and (space := re.search(r"\s", "".join(words[position:]))):
+        name = unicodedata.name(space[0], "control character").lower()
+        raise _Misfit(f"The line has a stray {name}, on which Paddle aborts.", fix="Use plain spaces.")
     if not words:
         raise _Misfit("The line is blank, which Paddle reads as a count of 0 and aborts on.")
     if words[:position:2] != ["1"] * prefixes:

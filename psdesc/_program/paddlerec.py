@@ -1,8 +1,10 @@
 """A PaddleRec model folder, built by Paddle in a process of its own. This runs the user's code."""
 
+import contextlib
 import os
 import pickle
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +16,8 @@ from psdesc._base.errors import InputError, PsdescError, cannot_run
 from psdesc._base.files import StrPath, read_bytes, read_text, real_path, unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
-from psdesc._base.yaml_tree import read_yaml
+from psdesc._base.rules import NUMBER_AS_TEXT
+from psdesc._base.yaml_tree import as_yaml_number, read_yaml
 from psdesc._paddle.guest.plan import EXPORT, ExportPlan, write_input
 from psdesc._paddle.interpreter import PaddlePython, find_paddle_python
 from psdesc._processes.supervisor import ClusterError, scratch_folder
@@ -26,6 +29,7 @@ from psdesc._program.saved import MAIN_FILE, STARTUP_FILE
 
 DEFAULT_CONFIG = "config.yaml"
 _BUILD_SECONDS = 600
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", re.ASCII)
 _HAND_IT_OVER = "It must end in `fleet.distributed_optimizer(optimizer, strategy).minimize(loss)`."
 _CONVENTION = "It defines `StaticModel(config)`, with `create_feeds()`, `net(feeds)` and `create_optimizer`."
 
@@ -55,12 +59,13 @@ def build_paddlerec(
     config |= {key: _typed_like(key, value, config.get(key)) for key, value in (options or {}).items()}
     python = find_paddle_python(paddle_python, purpose="A PaddleRec model folder")
     with scratch_folder() as scratch:
-        outcome = _build(python, file, config, feed_calls, scratch)
+        outcome, texts = _build_as_launched(python, file, config, feed_calls, scratch)
         main, startup = (
             read_bytes(scratch / name, limit=PROGRAM_BYTES) for name in (MAIN_FILE, STARTUP_FILE)
         )
     program, assumed = read_program(main, str(file), startup, str(file))
     assumed += _optimizer_findings(outcome, file, config)
+    assumed += [_number_as_text(source, key, config[key]) for key in texts]
     if all(op.is_forward for op in program.blocks[0].ops):
         program = replace(program, losses=tuple(outcome["losses"]))
     slots = outcome["slots"] if {var.name for var in program.feeds}.issuperset(outcome["slots"]) else []
@@ -113,6 +118,34 @@ def _config_source(file: Path, strategy: object) -> tuple[Path | Mapping[Any, An
     return config, [PROGRAM_ASSUMPTION.finding(message, Location(str(config)), fix=fix)]
 
 
+def _build_as_launched(
+    python: PaddlePython, file: Path, config: dict[str, Any], feed_calls: int, scratch: Path
+) -> tuple[dict[str, Any], list[str]]:
+    """With the keys whose text, such as `5e-6`, had to be made a number for the model to be built."""
+    numbers = {k: float(v) for k, v in config.items() if isinstance(v, str) and _EXPONENT.fullmatch(v)}
+    if not numbers:
+        return _build(python, file, config, feed_calls, scratch), []
+    with scratch_folder() as other, contextlib.suppress(InputError):
+        outcome = _build(python, file, config, feed_calls, other)
+        if "optimizer_error" not in outcome:
+            for name in (MAIN_FILE, STARTUP_FILE):
+                shutil.move(other / name, scratch)
+            return outcome, []
+    outcome = _build(python, file, config | numbers, feed_calls, scratch)
+    return outcome, [key for key in numbers if key in outcome["keys"] and "optimizer_error" not in outcome]
+
+
+def _number_as_text(source: Path | Mapping[Any, Any], key: str, text: str) -> Finding:
+    at = Location(field=key)
+    if isinstance(source, Path):
+        node = read_yaml(source)
+        for step in key.split("."):
+            node = node.content.get(step, node) if node.kind == "map" else node
+        at = Location(str(source), node.line, key)
+    message = f"To PaddleRec's loader `{text}` is text, and the model raises unless it gets a number."
+    return NUMBER_AS_TEXT.finding(message, at, fix=f"Write `{as_yaml_number(float(text))}`.")
+
+
 def _build(
     python: PaddlePython, file: Path, config: dict[str, Any], feed_calls: int, scratch: Path
 ) -> dict[str, Any]:
@@ -149,7 +182,7 @@ def _place(error: dict[str, Any], file: Path) -> Location:
 
 
 class _Loader(yaml.SafeLoader):
-    """Types values as PaddleRec's loader does, except that `5e-6` is a number."""
+    """Types values as PaddleRec's loader does, and passes over tags."""
 
 
 def _untagged(loader: _Loader, tag: str, node: yaml.Node) -> Any:
@@ -158,8 +191,6 @@ def _untagged(loader: _Loader, tag: str, node: yaml.Node) -> Any:
     return loader.construct_mapping(node, deep=True) if isinstance(node, yaml.MappingNode) else node.value
 
 
-_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$", re.ASCII)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
 _Loader.add_multi_constructor("", _untagged)
 
 

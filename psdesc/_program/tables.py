@@ -1,5 +1,6 @@
 """How the generators of both dialects group parameters into tables, and number them."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from psdesc._base.errors import InputError
@@ -56,6 +57,11 @@ class TableGroup(NamedTuple):
 def remote_lookups(program: Program) -> list[Lookup]:
     """The lookups that make their parameter a sparse table."""
     return [x for x in program.lookups if x.op.type in ONE_PS_LOOKUPS and x.op.attrs.get("remote_prefetch")]
+
+
+def counting_lookup(program: Program, served: Collection[str]) -> Lookup | None:
+    """The lookup whose `entry` names the show and click of every push: the first on the way back."""
+    return next((x for x in reversed(remote_lookups(program)) if x.table in served), None)
 
 
 def one_ps_tables(model: Model, mode: Mode, heter_trainers: int = 0) -> list[TableGroup]:

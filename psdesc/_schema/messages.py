@@ -52,8 +52,9 @@ def is_required(field: Any) -> bool:
 
 
 # Where the text formats of Paddle's releases differ. `proto/` uses the 2.6 spellings.
-Target = Literal["2.6", "3.3"]
-TARGETS: tuple[Target, ...] = ("2.6", "3.3")
+Target = Literal["2.6", "3.0", "3.3"]
+TARGETS: tuple[Target, ...] = ("2.6", "3.0", "3.3")
+"""3.0 and 3.3 have the same descriptors. Only 3.0's CPU wheel still has a parameter server."""
 
 FIELDS_RENAMED_IN_3 = {
     "table_denpendency_map": "table_dependency_map",

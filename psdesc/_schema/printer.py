@@ -53,7 +53,7 @@ def format_value(field: Any, value: Any) -> str:
 
 def to_text(message: Message, *, target: Target = "2.6") -> str:
     """The same bytes for the same message, on every protobuf release."""
-    return _Printer(FIELDS_RENAMED_IN_3 if target == "3.3" else {}).body(message, "")
+    return _Printer(FIELDS_RENAMED_IN_3 if target != "2.6" else {}).body(message, "")
 
 
 class _Printer:

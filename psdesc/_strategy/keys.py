@@ -166,7 +166,7 @@ _RUNNER = Section(
         "dump_fields": Key("string", "Variables to dump for each sample.", many=True),
         "dump_param": Key("string", "Parameters to dump for each batch.", many=True),
         "dump_fields_path": Key("string", "Where dumps go."),
-        "use_gpu_graph": Key("boolean", "gpubox on Paddle 3.3: graph training."),
+        "use_gpu_graph": Key("boolean", "gpubox on Paddle 3: graph training."),
         "train_batch_size": Key("integer", "For the DataFeedDesc and for smoke runs.", bounds=_COUNT),
         "parse_ins_id": Key("boolean", "Each line of data starts with an instance id."),
         "parse_content": Key("boolean", "Each line of data has a content before its slots."),

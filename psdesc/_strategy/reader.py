@@ -3,20 +3,21 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.files import unreadable
 from psdesc._base.findings import Finding, Location
 from psdesc._base.settings import Setting, Unknown, Values
 from psdesc._base.wording import nearest, suggest
-from psdesc._base.yaml_tree import from_python, read_yaml
+from psdesc._base.yaml_tree import Node, from_python, read_config
 from psdesc._catalog.tables import Dialect
 from psdesc._paddle.guest.live import plain_strategy
 from psdesc._strategy.keys import strategy_keys
 from psdesc._strategy.live import LiveSettings, settings_of
 from psdesc._strategy.rules import OTHER_DIALECT, UNKNOWN_KEY
+from psdesc._strategy.wrong_place import misplaced, other_file
 
 _ENVIRONMENT_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PASSWORDS: dict[Dialect, str] = {"one_ps": "runner.fs_client.passwd", "pslib": "pslib.fs_passwd"}
@@ -45,6 +46,10 @@ class Strategy(NamedTuple):
     folder: Path
     """What paths in it are relative to."""
     findings: tuple[Finding, ...]
+    objections: tuple[Finding, ...] = ()
+    """What PaddleRec's loader raises on, in the file as a whole."""
+    tried_on_model: bool = False
+    """The model's own code was run on this file, so it is known what that makes of the optimizer's values."""
     live: bool = False
     """It was a `DistributedStrategy`, which PaddleRec's mapping of the YAML has not touched."""
 
@@ -57,17 +62,19 @@ def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
     """Raises `InputError` with every wrong value. An unset password variable is empty unless it is needed."""
     if hasattr(source, "a_sync_configs"):
         source = settings_of(plain_strategy(source))
+    objections: list[Finding] = []
     if isinstance(source, Mapping):
         root, file, folder = from_python(dict(source)), None, Path()
     elif isinstance(source, str | os.PathLike):
-        root, file, folder = read_yaml(Path(source)), os.fspath(source), Path(source).parent
+        (root, objections), file, folder = read_config(Path(source)), os.fspath(source), Path(source).parent
     else:
         raise cannot_run(f"A strategy is a path or a dict, not a {type(source).__name__}.")
-    values = Values(root, strategy_keys(pslib="pslib" in root.content), Location(file))
-    if file and "jobs" in root.content and "runner" not in root.content:
-        raise unreadable(file, "This is a project file, where a strategy was expected.")
+    keys = strategy_keys(pslib=_has_pslib(root))
+    if file and (refusal := other_file(root, keys, file)):
+        raise refusal
+    values = Values(root, keys, Location(file))
     dialect: Dialect = values.value("runner.dialect", "one_ps")
-    unknown = [found for key in values.unknown if (found := unknown_key(key))]
+    unknown = [found for key in values.unknown if (found := unknown_key(key, values))]
     if values.mistakes:
         raise InputError(*values.mistakes, *unknown)
     _resolve_password(values, _PASSWORDS[dialect], needed=needs_password)
@@ -77,21 +84,30 @@ def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
         tables=values.named.get(_TABLE_SECTIONS[dialect], {}),
         folder=folder,
         findings=(*getattr(source, "findings", ()), *unknown, *_other_dialect(values, dialect)),
+        objections=tuple(objections),
         live=isinstance(source, LiveSettings),
     )
 
 
-def unknown_key(key: Unknown, table: str | None = None, *, refused: bool = False) -> Finding | None:
+def _has_pslib(root: Node) -> bool:
+    return any("pslib" in node.content for node in (root, *root.content.values()) if node.kind == "map")
+
+
+def unknown_key(
+    key: Unknown, values: Values, table: str | None = None, *, refused: bool = False
+) -> Finding | None:
+    """`values` are those that `key` was found among."""
     if "passwd" in key.section.keys:
         # Inside braces, YAML takes the rest of an unquoted password for a key.
         message = "`runner.fs_client` has a key that nothing reads, so it is dropped."
         hint = f"Its keys are {', '.join(key.section.keys)}. Put quotes around the password."
         return UNKNOWN_KEY.finding(message, key.at._replace(field="runner.fs_client"), fix=hint)
+    if not refused and (moved := misplaced(key, values)):
+        return replace(moved, table=table)
     if key.section.open:
         likely = nearest(key.name, key.section.keys, cutoff=0.82)
         if not likely or abs(len(likely) - len(key.name)) > 2 or likely.endswith("_thread_num"):
             return None
-    refused = refused or (key.at.field or "").startswith(("pslib.dense_table.", "pslib.datanorm_table."))
     message = (
         f"Paddle refuses the key `{key.name}`."
         if refused

@@ -17,3 +17,10 @@ OTHER_DIALECT = Rule(
     "One-PS reads `table_parameters`, the optimizer and the runner's dump and file-system keys. PSLib, "
     "chosen by `runner.dialect: pslib`, reads the `pslib` section instead.",
 )
+MISPLACED_KEY = Rule(
+    "misplaced-key",
+    "error",
+    "A section or a key of the strategy is at the wrong depth.",
+    "It is valid YAML, but nothing reads it there, so the job runs on defaults. For a single key, which your "
+    "own code may read, this is a warning.",
+)

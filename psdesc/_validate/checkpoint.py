@@ -1,6 +1,7 @@
 """Whether a saved model loads correctly under a job's descriptors. Reads a bounded sample of each table."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,11 +14,18 @@ from psdesc._base.wording import counted, listed, sentence
 from psdesc._catalog.accessors import Column
 from psdesc._catalog.tables import dense_block, dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, SPARSE_RULES
-from psdesc._checkpoint.folder import GIVE_THE_TABLES, table_folder, table_folders
+from psdesc._checkpoint.folder import (
+    GIVE_THE_TABLES,
+    INFERENCE_FOLDER,
+    is_inference_model,
+    table_folder,
+    table_folders,
+)
 from psdesc._checkpoint.layout import dense_columns, row_widths
 from psdesc._checkpoint.parts import PART_FILE, Row, part_lines, read_dense, read_sparse
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.tables import Table
+from psdesc._job.job import Job
 from psdesc._validate import rules
 
 Line = TypeVar("Line")
@@ -29,21 +37,30 @@ COUNTED_LINES = 500_000
 """Of a dense file; a longer one is not read to its end."""
 
 
-def check_checkpoint(folder: Path, descriptors: Descriptors, *, table_id: int | None = None) -> list[Finding]:
-    """With `table_id`, only what loading that one table would meet, as `load_one_table` does."""
+def check_checkpoint(
+    folder: Path, descriptors: Descriptors, *, table_id: int | None = None, any_loader: bool = False
+) -> list[Finding]:
+    """What `load_model` would meet; with `table_id`, what `load_one_table` would.
+
+    With `any_loader`, a folder of `save_inference_model` is judged as `load_inference_model` reads it.
+    """
     if not descriptors.tables:
         message = "A checkpoint is checked against the server's tables, and these descriptors have none."
         raise cannot_run(message, Location(str(folder)), fix="Give the server or fleet descriptor too.")
     saved = [each.name for each in table_folders(folder)]
     tables = [table for table in descriptors.tables if table_id in (None, table.id)]
     stored = [table for table in tables if table.kind in ("sparse", "dense")]
-    if stored and not saved:
+    findings: list[Finding] = []
+    dense = [table for table in tables if table.kind == "dense" and table_folder(table.id) not in saved]
+    if inference := is_inference_model(folder) and dense:
+        findings += _inference_model(folder, dense, Job(descriptors), any_loader=any_loader)
+        tables = [table for table in tables if table not in dense]
+    if stored and not saved and not inference:
         inner = next(
             (name for name in names_in(folder) if (folder / name / table_folder(stored[0].id)).is_dir()), None
         )
         fix = f"Did you mean {folder / inner}?" if inner else GIVE_THE_TABLES
         raise cannot_run("This folder holds no table of a checkpoint.", Location(str(folder)), fix=fix)
-    findings: list[Finding] = []
     for table in tables:
         try:
             findings += _check_table(table, folder / table_folder(table.id), descriptors.servers)
@@ -57,6 +74,41 @@ def check_checkpoint(folder: Path, descriptors: Descriptors, *, table_id: int | 
         )
         findings.append(rules.CHECKPOINT_UNUSED.finding(message, Location(str(folder / unused[0]))))
     return findings
+
+
+def _inference_model(folder: Path, dense: list[Table], job: Job, *, any_loader: bool) -> Iterator[Finding]:
+    weights = folder / INFERENCE_FOLDER
+    message = (
+        f"`save_inference_model` wrote this: the dense weights are in `{INFERENCE_FOLDER}/`, without the "
+        "optimizer's state. `load_model` finds no dense table here, and the server dies."
+    )
+    yield rules.CHECKPOINT_INFERENCE.finding(
+        message,
+        Location(str(weights)),
+        fix="Load it with `load_inference_model`.",
+        severity=rules.warning_if(any_loader),
+    )
+    for table in dense if any_loader else ():
+        names = job.members.get(("dense", table.id), ())
+        if not names:
+            message = f"No TrainerDesc names the variables of {table.label}, so their files were not checked."
+            yield rules.CHECKPOINT_UNCHECKED.finding(message, Location(str(weights)), severity="note")
+            continue
+        if missing := [name for name in names if not (weights / name).is_file()]:
+            message = f"There is no file for {listed(missing)}, so `load_inference_model` raises."
+        elif (size := sum(_floats_in(weights / name) for name in names)) != table.fea_dim:
+            message = f"These files hold {size:,} values, but {table.label} has {table.fea_dim:,}."
+        else:
+            continue
+        fix = "Load a checkpoint of the same dense parameters, or convert it with `psdesc migrate`."
+        yield rules.CHECKPOINT_FILES.finding(message, Location(str(weights)), fix=fix, table=table.key)
+
+
+def _floats_in(tensor: Path) -> int:
+    """A saved tensor has 16 bytes of versions, the length of its description, that, and the values."""
+    with opened(tensor) as file:
+        described = int.from_bytes(file.read(20)[16:], "little")
+        return max(0, file.seek(0, os.SEEK_END) - 20 - described) // 4
 
 
 def _check_table(table: Table, folder: Path, servers: int | None) -> Iterator[Finding]:
@@ -73,9 +125,14 @@ def _check_table(table: Table, folder: Path, servers: int | None) -> Iterator[Fi
         return
     sparse = table.kind == "sparse"
     outcome = "Paddle logs the refusal and trains on with an empty table" if sparse else "The server dies"
-    names = names_in(folder) if folder.is_dir() else []
+    # Paddle passes over sub-folders and links.
+    entries = [folder / name for name in names_in(folder)] if folder.is_dir() else []
+    names = [entry.name for entry in entries if not entry.is_dir() and not entry.is_symlink()]
     parts = [match for name in names if (match := PART_FILE.fullmatch(name))]
-    if not names:
+    if links := [entry for entry in entries if entry.is_symlink() and PART_FILE.fullmatch(entry.name)]:
+        message = f"This part of {table.label} is a link, and Paddle counts only plain files. {outcome}."
+        yield wrong(message, "Copy the parts, or link the table's whole folder.", Location(str(links[0])))
+    elif not names:
         message = f"The checkpoint has no files for {table.label}. {outcome}."
         yield wrong(message, "Tables are matched by id: load a checkpoint of the same set of tables.")
     elif strays := [name for name in names if not PART_FILE.fullmatch(name)]:

@@ -4,30 +4,35 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from psdesc._base.errors import InputError
-from psdesc._base.findings import Finding, Location, Severity, has_error
+from psdesc._base.findings import Finding, Location, has_error
 from psdesc._base.wording import elsewhere, nearest, suggest
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Document, enclosing
-from psdesc._descriptors.tables import SERVER_TABLES, tables_of
+from psdesc._descriptors.reader import refused_encoding
+from psdesc._descriptors.tables import SERVER_TABLES
 from psdesc._job.job import Job
 from psdesc._program.model import Model
-from psdesc._schema.messages import FIELDS_NEW_IN_3, FIELDS_RENAMED_IN_3, Target
+from psdesc._schema.messages import Target
 from psdesc._schema.parser import UnknownField
 from psdesc._validate import rules
 from psdesc._validate.cluster import check_trainer_side_rate, mode_caveats
 from psdesc._validate.misfits import unexplained_misfits
 from psdesc._validate.model_limits import check_model_limits
+from psdesc._validate.releases import check_release, fields_of_other_release, older_release
 from psdesc._validate.trainer import check_trainers
 from psdesc._validate.worker_and_server import check_tables, check_worker_param
 
 
 def check_descriptors(
-    descriptors: Descriptors, model: Model | None, *, name_both: bool = False
+    descriptors: Descriptors, model: Model | None, *, name_both: bool = False, target: Target | None = None
 ) -> list[Finding]:
     """All findings. Without a `model`, those that the files alone can show.
 
-    A mistake in both the worker's and the server's file is one finding; `name_copies` makes it name both.
+    A mistake in both the worker's and the server's file is one finding; `name_both` makes it name both.
+    `target` stands in for the manifest's.
     """
+    if older := older_release(descriptors):
+        return [older]
     findings: list[Finding] = []
     embedded: list[Document] = []
     for trainer in descriptors.trainer_descs:
@@ -39,20 +44,19 @@ def check_descriptors(
     if embedded and not (descriptors.fleet or descriptors.server or descriptors.worker):
         descriptors = replace(descriptors, fleet=embedded[0])
     findings += _unknown_fields(documents)
-    findings += _fields_of_other_release(
-        documents, descriptors.manifest.target if descriptors.manifest else None
-    )
-    job = Job(descriptors, model)
+    job = Job(descriptors, model, target)
+    findings += fields_of_other_release(documents, job.target)
     try:
         job.groups  # noqa: B018 (laying the program out may fail)
     except InputError as error:
         findings += error.findings
-        job = Job(descriptors, None)
+        job = Job(descriptors, None, target)
     checked = [finding for document in descriptors.documents for finding in _whole_file(job, document)]
     checked += check_tables(job, name_both=name_both)
     checked += check_trainers(job, embedded)
     checked += check_trainer_side_rate(job)
     checked += check_model_limits(job)
+    checked += check_release(job)
     checked += check_worker_param(job, checked)
     if not has_error([*findings, *checked]):
         checked += unexplained_misfits(job)
@@ -61,6 +65,8 @@ def check_descriptors(
 
 
 def _whole_file(job: Job, document: Document) -> Iterator[Finding]:
+    if document.encoding:
+        yield refused_encoding(document.encoding, document.file)
     yield from _missing_required_fields(document)
     if document.role != "trainer" and document not in job.sides:
         field = SERVER_TABLES if document.message.HasField("server_param") else "server_param"
@@ -139,34 +145,3 @@ def _missing_required_fields(document: Document) -> Iterator[Finding]:
         name = path.rpartition(".")[2]
         message = f"`{name}` is required, and Paddle cannot pass on a message that lacks it."
         yield rules.MISSING_FIELD.finding(message, document.locate(path), fix=f"Add `{name}`.")
-
-
-def _fields_of_other_release(documents: list[Document], target: Target | None) -> Iterator[Finding]:
-    """Without a `target`, what only Paddle 3 parses is a warning."""
-    severity: Severity | None = None if target else "warning"
-    for document in documents:
-        for old, new in FIELDS_RENAMED_IN_3.items():
-            wrong, right = (old, new) if target == "3.3" else (new, old)
-            if wrong in document.spellings:
-                yield rules.OTHER_RELEASE.finding(
-                    f"Paddle {target or '2.6'} does not parse `{wrong}`: it spells that field `{right}`.",
-                    Location(document.file, document.spellings[wrong], wrong),
-                    fix=f"Write `{right}`, or generate the files for the other target.",
-                    severity=severity,
-                )
-    for name in sorted(FIELDS_NEW_IN_3) if target != "3.3" else ():
-        if places := [place for document in documents for place in _places_of(name, document)]:
-            yield rules.OTHER_RELEASE.finding(
-                f"`{name}` is new in Paddle 3, and 2.6 does not parse a file that has "
-                f"it.{elsewhere(places[1:])}",
-                places[0],
-                fix="Remove it, or generate the files for target 3.3.",
-                severity=severity,
-            )
-
-
-def _places_of(name: str, document: Document) -> list[Location]:
-    nodes = [document.root]
-    if document.role != "trainer":
-        nodes = [table.node for table in tables_of(document, SERVER_TABLES)]
-    return [n.at(name) for n in nodes if name in n.message.DESCRIPTOR.fields_by_name and n.has(name)]

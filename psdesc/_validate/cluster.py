@@ -1,13 +1,11 @@
 """What all of a file's tables must agree on: the mode, the number of trainers and the service."""
 
 from collections.abc import Iterator
-from pathlib import PurePath
 
-from psdesc._base.findings import Finding, Location
+from psdesc._base.findings import Finding
 from psdesc._base.wording import counted, listed, unregistered
 from psdesc._catalog.tables import BRPC_SERVICE, COORDINATOR_CLIENT, LOCAL_SERVICE, SERVICES, Service
 from psdesc._descriptors.document import Document
-from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.tables import SERVICE
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
@@ -150,10 +148,9 @@ def check_trainer_side_rate(job: Job) -> Iterator[Finding]:
     if job.mode == "geo" and manifest and manifest.optimizer:
         rate = manifest.optimizer.learning_rate
         if complaint := judge_rate(rate, DENSE_ADAM if "adam" in manifest.optimizer.kind else DENSE_SGD):
-            file = str(PurePath(job.descriptors.documents[0].file).with_name(MANIFEST_FILE))
             yield complaint.rule.finding(
                 f"The trainers' `learning_rate` is {rate:g}. {complaint.outcome}.",
-                Location(file, None, "optimizer.learning_rate"),
+                job.manifest_at("optimizer.learning_rate"),
                 fix=complaint.fix,
                 severity=complaint.severity,
             )

@@ -25,7 +25,7 @@ def check_data(data: DataText, model: Model, descriptors: Descriptors) -> list[F
     for item in read_samples(data, [feeds[name] for name in names]):
         for finding in _ids_out_of_range(item, names, limits) if isinstance(item, Sample) else [item]:
             by_cause.setdefault((finding.rule, finding.field), []).append(finding)
-    findings = list(_slots_left_out(model, data.name))
+    findings = [*data.misnamed[:1], *_slots_left_out(model, data.name)]
     for first, *later in by_cause.values():
         lines = listed((finding.line for finding in later), quote="")
         more = f" The same goes for {counted(len(later), 'more sampled line')}: {lines}." if later else ""

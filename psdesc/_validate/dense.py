@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from psdesc._base.findings import Finding
-from psdesc._base.wording import either, listed, nearest, suggest
-from psdesc._catalog.tables import dense_block, dense_slice, is_dense_slice
+from psdesc._base.findings import Finding, Severity
+from psdesc._base.limits import MIB
+from psdesc._base.wording import counted, either, listed, nearest, suggest
+from psdesc._catalog.tables import MESSAGE_VALUES, dense_block, dense_slice, is_dense_slice
 from psdesc._catalog.update_rules import DENSE_RULES, DenseRuleKind
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
@@ -16,8 +18,14 @@ from psdesc._validate.update_rules import check_initializers, check_pslib_values
 def check_dense(job: Job, table: JobTable) -> Iterator[Finding]:
     rule = table.dense_rule
     size = list(_size(job, table))
-    yield from size
-    if not rule.kind:
+    yield from size or _too_large(job, table)
+    if not rule.kind and job.pslib and _may_be_pslibs_own(rule.name):
+        message = (
+            f"{{Table}} has the rule `name` `{rule.name}`, which psdesc does not know. PSLib is not public."
+        )
+        advice = f"Check that your build has it, or use {either(DENSE_RULES['pslib'])}."
+        yield table.finding(rules.UNKNOWN_CLASS, rule.node, "name", message, advice, "warning")
+    elif not rule.kind:
         valid = list(DENSE_RULES[table.dialect])
         message = f"{{Table}} has the rule `name` `{rule.name}`, which Paddle lacks. The first push crashes."
         fitting = [] if job.pslib else _rules_that_fit(list(rule.node.message.params))
@@ -43,8 +51,50 @@ def check_dense(job: Job, table: JobTable) -> Iterator[Finding]:
         yield table.finding(rules.DENSE_SIZE, table.accessor_node, "embedx_dim", message, fix, severity)
 
 
+def _may_be_pslibs_own(name: str) -> bool:
+    """It is no misspelling, and no rule of the other dialect."""
+    return (
+        bool(name)
+        and name not in DENSE_RULES["one_ps"]
+        and not nearest(name, DENSE_RULES["pslib"], cutoff=0.75)
+    )
+
+
+def _too_large(job: Job, table: JobTable) -> Iterator[Finding]:
+    servers, size = job.descriptors.cluster.servers, table.fea_dim
+    held = len(dense_slice(size, servers, 0))
+    if job.pslib or held < MESSAGE_VALUES:
+        return
+    outcome = "Trainers abort in `init_worker`"
+    if job.mode == "geo":
+        outcome = "Trainers only log the failure, and never exchange their dense weights"
+    message = (
+        f"On {counted(servers, 'server')}, a slice of {{table}} has {held:,} values, or "
+        f"{held * 4 / MIB:,.0f} MiB, and one message takes less than 64 MiB. {outcome}."
+    )
+    fix = f"Use at least {size // (MESSAGE_VALUES - 64) + 1} servers."
+    group = next((group for group in job.groups if group.id == table.meant_id and group.parameters), None)
+    finding = table.finding(rules.DENSE_TOO_LARGE, table.accessor_node, "fea_dim", message, fix)
+    if group:
+        largest, program = max(group.parameters, key=lambda var: var.size), job.programs[group.program]
+        if largest.name in program.lookups_by_table:
+            fix += f" Or make `{largest.name}` ({largest.size:,} values) a sparse table, with `sparse=True`."
+            finding = replace(finding, fix=fix)
+    yield finding
+
+
 def _size(job: Job, table: JobTable) -> Iterator[Finding]:
     wanted = table.in_program
+    if table.size_left_open:
+        message = (
+            "The `fea_dim` of {table} is not set. Paddle fills it in where this file is the "
+            "`fleet_desc_file`, and servers that get it as it is have the wrong size."
+        )
+        fix = f"For servers, set `fea_dim` to {wanted.size}." if wanted else None
+        # With a TrainerDesc, this is no template any more.
+        severity: Severity = "warning" if job.descriptors.trainer_descs else "note"
+        yield table.finding(rules.DENSE_SIZE, table.accessor_node, "fea_dim", message, fix, severity)
+        return
     common = None if job.pslib else table.node.child("common")
     recorded = common.message.table_num if common else 0
     if job.pslib and job.descriptors.trainer_descs:

@@ -1,18 +1,27 @@
 """Programs that Paddle generates descriptors for, and then cannot train whatever those say."""
 
+import math
 from collections.abc import Iterator
-from pathlib import PurePath
 
-from psdesc._base.findings import Finding, Location
+from psdesc._base.findings import Finding
 from psdesc._base.wording import listed
-from psdesc._catalog.ops import AMP_UNSCALE, CLIP_SCOPE, FUSED_CVM, LOOKUPS, RENAMING_CLIPS, gradient_name
+from psdesc._catalog.ops import (
+    AMP_UNSCALE,
+    CLIP_SCOPE,
+    FUSED_CVM,
+    GPU_PULLS,
+    LOOKUPS,
+    RENAMING_CLIPS,
+    gradient_name,
+)
 from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
-from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._job.job import Job
-from psdesc._program.graph import forward_ops
+from psdesc._program.graph import Op, forward_ops, needed_for
 from psdesc._program.model import Program
 from psdesc._program.tables import remote_lookups
 from psdesc._validate import rules
+
+_VALUE_BY_VALUE = ("cast", "scale", "assign", "log", "log1p", "abs", "clip", "dropout")
 
 
 def check_model_limits(job: Job) -> Iterator[Finding]:
@@ -24,6 +33,7 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
             yield from _optimizer_for_rows(job, program, geo)
         else:
             yield from _read_in_trainer(job, program, sparse)
+        yield from _fixed_width_of_ragged_slots(program)
         if not job.pslib:
             yield from _clipping(job, program, served=sparse - geo)
             yield from _loss_scaling(job, program, sparse)
@@ -62,8 +72,7 @@ def _optimizer_for_rows(job: Job, program: Program, geo: set[str]) -> Iterator[F
             "cannot take a sparse gradient."
         )
         op = program.optimizer_ops.get(tables[0])
-        file = PurePath(job.descriptors.documents[0].file).with_name(MANIFEST_FILE)
-        at = program.source(op) if op else Location(str(file), None, "optimizer.kind")
+        at = program.source(op) if op else job.manifest_at("optimizer.kind")
         fix = "Use Adam, SGD, Adagrad, Momentum, RMSProp or Lamb."
         yield rules.MODEL_UNFIT.finding(message, at, fix=fix)
 
@@ -141,7 +150,38 @@ def _never_initialised(program: Program) -> Iterator[Finding]:
             yield rules.MODEL_UNFIT.finding(message, at, fix=fix, table=table)
 
 
+def _fixed_width_of_ragged_slots(program: Program) -> Iterator[Finding]:
+    wide = [var for var in program.feeds if var.lod_level == 1 and math.prod(var.shape[1:]) > 1]
+    for var in wide if not program.module else ():
+        if op := _relies_on_shape(program, var.name):
+            message = (
+                f"The slot `{var.name}` has `lod_level=1` and the shape {list(var.shape)}, but a dataset "
+                f"feeds a ragged slot as [-1, 1]. So `{op.type}` gets other shapes, and the trainer aborts."
+            )
+            fix = "Use `lod_level=0` for a fixed number of values, or the shape [-1, 1] and `sequence_pool`."
+            yield rules.SLOT_WIDTH.finding(message, program.source(var.name), fix=fix)
+
+
+def _relies_on_shape(program: Program, slot: str) -> Op | None:
+    """The first op between `slot` and a loss that does more than map values, before any reshape."""
+    carried, needed = {slot}, needed_for(program.blocks, program.losses).ops
+    for op in program.forward_ops:
+        if op not in needed or carried.isdisjoint(op.input_names) or op.type.startswith("reshape"):
+            continue
+        if op.type not in LOOKUPS and op.type not in _VALUE_BY_VALUE:
+            return op
+        carried.update(op.output_names)
+    return None
+
+
 def _only_on_gpus(job: Job, program: Program) -> Iterator[Finding]:
+    if lookup := next((lookup for lookup in program.lookups if lookup.op.type in GPU_PULLS), None):
+        message = (
+            f"`{lookup.op.type}` takes its rows from a table on the GPU, which only a special build of "
+            "Paddle has, and not from these servers. That is inferred."
+        )
+        fix = "Use `paddle.static.nn.sparse_embedding`, or ignore this rule if you have such a build."
+        yield rules.MODEL_UNFIT.finding(message, program.source(lookup.op), fix=fix, severity="warning")
     if op := next((op for op in forward_ops(program.blocks) if op.type == FUSED_CVM), None):
         message = f"`{FUSED_CVM}` runs only on a GPU, so a CPU trainer raises at its first batch."
         fix = "Use `sequence_pool` and `continuous_value_model`, or gpubox mode."

@@ -29,6 +29,28 @@ OTHER_RELEASE = Rule(
     "Paddle 3 adds `use_gpu_graph` and corrects `table_denpendency_map`. Where no manifest names the "
     "release, this is a warning.",
 )
+OLDER_RELEASE = Rule(
+    "older-release",
+    "error",
+    "A descriptor was written by an early Paddle 2 release.",
+    "Those had other table classes, and kept a sparse table's rule in `common`. Renaming the classes is not "
+    "enough.",
+)
+TARGET_RELEASE = Rule(
+    "target-release",
+    "note",
+    "The CPU wheel of the target release has no parameter server.",
+    "Paddle 3.0.0 is the last whose CPU wheel trains, and only with `FLAGS_enable_pir_api=0`. For a later "
+    "release psdesc writes what its source would, and no run confirms the verdict.",
+)
+RELEASE_UNFIT = Rule(
+    "release-unfit",
+    "error",
+    "The target release cannot run this model, although Paddle 2.6 can.",
+    "Paddle 3 lacks most sequence ops and several losses, and from 3.1 on `data_norm`. On 3.0.0, a job with "
+    "several programs, or an async one with several losses, crashes. For target 3.3, and for PSLib, this is "
+    "a warning: those need a build of your own.",
+)
 UNKNOWN_CLASS = Rule(
     "unknown-class",
     "error",
@@ -152,6 +174,14 @@ DENSE_SIZE = Rule(
     "min(b, `fea_dim` - b * r) of them, which is the dim of `Param` and of each moment. Paddle aborts on "
     "some mistakes, and on others loses the tail of the vector.",
 )
+DENSE_TOO_LARGE = Rule(
+    "dense-too-large",
+    "error",
+    "A server's slice of a dense table does not fit into one message.",
+    "brpc takes at most 64 MiB, or 16.7 million values. An async trainer aborts in `init_worker`; a geo "
+    "trainer only logs the failure, and goes on alone. The usual cause is an embedding that is not sparse. "
+    "Ignore the rule if you raise brpc's `max_body_size`.",
+)
 DENSE_PARAMS = Rule(
     "dense-params",
     "error",
@@ -235,12 +265,32 @@ CHECKPOINT_UNUSED = Rule(
     "A checkpoint holds a table that the job does not load.",
     "Removing a table shifts the ids of the later ones, which then load their neighbours' rows.",
 )
+CHECKPOINT_INFERENCE = Rule(
+    "checkpoint-inference",
+    "warning",
+    "A checkpoint was written by `save_inference_model`.",
+    "Its dense weights lie in `dnn_plugin/` by name, without the optimizer's state. `load_inference_model` "
+    "reads it, `init_server` takes only its sparse tables, and `load_model` kills the server.",
+)
 CHECKPOINT_UNCHECKED = Rule(
     "checkpoint-unchecked",
     "warning",
     "A part of a checkpoint could not be checked.",
     "The sample held no full row, or the files are in a format that psdesc does not read. That part may "
     "still load wrongly.",
+)
+SLOT_WIDTH = Rule(
+    "slot-width",
+    "error",
+    "A slot has `lod_level=1` and a fixed width above 1.",
+    "A dataset feeds such a slot as one column of all the batch's values, whatever width was declared, so "
+    "later ops get other shapes than the program shows. A reshape right after the lookup hides that.",
+)
+DATA_FEED = Rule(
+    "data-feed",
+    "error",
+    "A DataFeedDesc has a value that Paddle's datasets refuse, or does not fit the program's feeds.",
+    "Slots are matched with variables by name, and hold `uint64` for int64 or `float` for float32.",
 )
 DATA_ID_RANGE = Rule(
     "data-id-range",

@@ -6,7 +6,14 @@ from collections.abc import Collection, Iterator
 from psdesc._base.findings import Finding
 from psdesc._base.wording import either, file_name, listed, nearest, sentence, unregistered
 from psdesc._catalog.accessors import ACCESSORS, DENSE_ACCESSORS, sparse_accessors
-from psdesc._catalog.tables import TABLE_CLASSES, TABLE_TYPES, TableKind, default_table_class
+from psdesc._catalog.tables import (
+    DOUBLE_DENSE_ACCESSOR,
+    DOUBLE_DENSE_TABLE,
+    TABLE_CLASSES,
+    TABLE_TYPES,
+    TableKind,
+    default_table_class,
+)
 from psdesc._descriptors.document import Document, Node
 from psdesc._descriptors.tables import SERVER_TABLES, Table
 from psdesc._job.job import Job
@@ -108,7 +115,11 @@ def _wrong_ids(job: Job, document: Document, side: list[JobTable], *, removed: b
 
 def check_table(job: Job, table: JobTable) -> Iterator[Finding]:
     kind = job.meant_kind(table)
-    if table.kind != kind:
+    if table.kind != kind and (table.dialect, table.table_class, kind) != (
+        "pslib",
+        DOUBLE_DENSE_TABLE,
+        "dense",
+    ):
         yield _wrong_class(job, table, kind)
     if kind == "graph" or (table.kind not in (kind, None) and not _has_accessor_of(table, kind)):
         # It is another kind of table throughout.
@@ -140,9 +151,10 @@ def check_table(job: Job, table: JobTable) -> Iterator[Finding]:
 
 
 def _has_accessor_of(table: Table, kind: TableKind) -> bool:
-    return (
-        bool(table.accessor) if kind == "sparse" else table.accessor_class == DENSE_ACCESSORS[table.dialect]
-    )
+    if kind == "sparse":
+        return bool(table.accessor)
+    double = (table.dialect, table.accessor_class) == ("pslib", DOUBLE_DENSE_ACCESSOR)
+    return double or table.accessor_class == DENSE_ACCESSORS[table.dialect]
 
 
 def _wrong_class(job: Job, table: JobTable, kind: TableKind) -> Finding:

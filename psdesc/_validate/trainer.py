@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from psdesc._base.findings import Finding, has_error
 from psdesc._base.wording import listed, sentence
 from psdesc._catalog.differentiation import has_gradient
-from psdesc._catalog.ops import BACKWARD, PULL_SPARSE_OPS, SKIPPED_IN_INFERENCE
+from psdesc._catalog.ops import BACKWARD, GPU_PULLS, PULL_SPARSE_OPS, SKIPPED_IN_INFERENCE
 from psdesc._catalog.tables import TRAINER_SIDE_MODES
 from psdesc._catalog.workers import (
     HOGWILD,
@@ -200,7 +200,7 @@ def _served_lookups(trainer: Trainer) -> set[Op]:
     """The lookups that Paddle replaces, or does for the program."""
     lookups = trainer.program.lookups_by_table if trainer.program else {}
     ops = (x.op for name, use in trainer.sparse.items() if not use.local for x in lookups[name])
-    return {op for op in ops if op.type not in PULL_SPARSE_OPS}
+    return {op for op in ops if op.type not in PULL_SPARSE_OPS and op.type not in GPU_PULLS}
 
 
 def _needed_ops(trainer: Trainer, served: set[Op]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from psdesc._base.findings import Finding, Rule, Severity
 from psdesc._base.wording import suggest, unregistered
 from psdesc._catalog.accessors import Accessor
 from psdesc._catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS, Initializer, unpack_attr
+from psdesc._catalog.tables import DOUBLE_SUMMARY
 from psdesc._catalog.update_rules import (
     ADAGRAD,
     ADAM_DEFAULTS,
@@ -271,7 +272,7 @@ def check_pslib_values(table: JobTable) -> Iterator[Finding]:
         if rule.kind and (complaint := _judge_value(name, value, rule.kind)):
             field = PSLIB_DENSE_FIELDS[name]
             message = f"In the `{rule.name}` rule of {{table}}, `{field}` is {value:g}. {complaint.outcome}."
-            node = rule.node.child(rule.name)
+            node = rule.node.child("summary" if rule.name == DOUBLE_SUMMARY else rule.name)
             yield table.finding(complaint.rule, node, field, message, complaint.fix, complaint.severity)
 
 

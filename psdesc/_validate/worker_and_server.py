@@ -151,10 +151,11 @@ def check_worker_param(job: Job, earlier: list[Finding]) -> Iterator[Finding]:
         return
     fix = "Make it a copy of the tables in `server_param`."
     if not worker.message.HasField("worker_param"):
-        message = (
-            "The worker descriptor has no `worker_param`. Clients do without, but is this the server's file?"
-        )
-        yield rules.COPIES_DIFFER.finding(message, worker.locate("worker_param"), fix=fix, severity="warning")
+        tolerated = job.target in (None, "2.6")
+        outcome = "Clients of Paddle 2.6 do without, but those of 3.0" if tolerated else "Paddle 3's clients"
+        message = f"The worker descriptor has no `worker_param`. {outcome} crash. Is this the server's file?"
+        at, severity = worker.locate("worker_param"), rules.warning_if(tolerated)
+        yield rules.COPIES_DIFFER.finding(message, at, fix=fix, severity=severity)
         return
     copies = worker.root.child(WORKER_TABLES).message
     if any(copies == document.root.child(SERVER_TABLES).message for document in job.sides):

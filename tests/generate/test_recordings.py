@@ -10,10 +10,8 @@ from psdesc._schema.messages import new_message
 from tests.generate.helpers import SCHEMAS, read_opt_info
 from tests.support import CORPUS, cases, cluster_flags, loss_flags, read_case, run_json
 
-# Paddle refuses these only because YAML 1.1 reads 5e-6 as text.
+# Paddle refuses these only because YAML 1.1 reads 5e-6 as text. `generate` warns.
 TAKEN_ANYWAY = ("refused_lr_string", "refused_table_value_string")
-# Paddle trips over a key with no value, or one value for a list. What was meant is plain.
-TAKEN_ANYWAY += ("crash_own_null_*", "crash_own_filter_slots_scalar")
 
 
 def canonical(text, role):
@@ -50,11 +48,7 @@ def test_descriptors_equal_paddles(folder, stage, tmp_path):
     ]
     if (folder / "expected/error.txt").exists():
         done = run_json("generate", *flags, "--out", tmp_path / "out")
-        taken = any(fnmatch(folder.name, pattern) for pattern in TAKEN_ANYWAY)
-        # Its geo table is a `sparse_embedding`, which is a mistake of its own.
-        if folder.name == "crash_own_null_geo_step":
-            assert [error["rule"] for error in done.errors] == ["model-unfit"]
-            return
+        taken = folder.name in TAKEN_ANYWAY
         assert (done.code, (tmp_path / "out").exists()) == (0 if taken else 1, taken), done.stdout
         assert all(error["file"] and error["fix"] for error in done.errors), done.stdout
         return

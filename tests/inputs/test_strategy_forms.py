@@ -1,9 +1,12 @@
 """A strategy as people save it reads like the clean one, or says what is wrong and where."""
 
+import textwrap
+
 import pytest
 
 import psdesc
 from tests.generate.helpers import generate_case, message
+from tests.support import run_json
 
 CLEAN = """\
 runner:
@@ -43,24 +46,20 @@ def edited(old, new):
 CHINESE = edited("async", "async  # 异步模式")
 SAME = {
     "bom": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
     "crlf": edited("\n", "\r\n"),
     "cr": edited("\n", "\r"),
     "chinese": CHINESE,
-    "gbk": CHINESE.encode("gbk"),
     "trailing spaces": edited("\n", "  \n"),
     "no last newline": CLEAN.rstrip(),
     "document end": CLEAN + "...\n",
     "empty sections": CLEAN + "pslib:\nstat_var_names:\n",
-    "quoted numbers": edited("4", '"4"').replace("0.000005", "'0.000005'"),
-    "exponent": edited("0.000005", "5e-6"),
+    "a quoted count that PaddleRec converts": edited("4", '"4"'),
+    "exponent with a point": edited("0.000005", "5.0e-6"),
     "whole float": edited("thread_num: 4", "thread_num: 4.0"),
-    "upper case": edited("async", "ASYNC"),
     "lower case": edited("Adam", "adam"),
-    "tab after the colon": edited("class: ", "class:\t"),
+    "tab in a comment": edited("async", "async  # a\tb"),
     "repeated with the same value": CLEAN + "        show_scale: true\n",
-    **{word: edited("true", word) for word in ("True", "yes", "1", "on", '"true"')},
+    **{word: edited("true", word) for word in ("True", "yes", "1", "on")},
     **{word: edited("false", word) for word in ("FALSE", "no", "0")},
     "dotted": edited(
         "runner:\n  sync_mode: async\n  thread_num", "\nrunner.sync_mode: async\nrunner.thread_num"
@@ -69,7 +68,7 @@ SAME = {
         "runner:\n  sync_mode: async\n  thread_num: 4",
         "base: &base {sync_mode: geo, thread_num: 4}\nrunner:\n  {<<: *base, sync_mode: async}",
     ),
-    "keys of the user's": CLEAN + "my_model: {layers: [400, 400], when: 2024-01-31, tag: !custom x}\n",
+    "keys of the user's": CLEAN + "my_model: {layers: [400, 400], when: 2024-01-31, list: [{1: 2}]}\n",
 }
 
 
@@ -81,7 +80,98 @@ def test_it_reads_like_the_clean_file(generate, text):
     assert [f.line for f in other.findings if f.rule == "unknown-key"] == [TYPO_LINE]
 
 
+REFUSED_AT_LAUNCH = {
+    "utf-16": (CLEAN.encode("utf-16"), 1, "UTF-16"),
+    "utf-16 without a mark": (CLEAN.encode("utf-16-be"), 1, "UTF-16"),
+    "gbk": (CHINESE.encode("gbk"), 1, "not in UTF-8"),
+    "tab after the colon": (edited("class: ", "class:\t"), 7, "tab"),
+    "tag": (CLEAN + "mine: !custom x\n", 16, "tag"),
+    "empty second document": (CLEAN + "---\n", 16, "second YAML document"),
+    "anchor twice": (CLEAN + "a: &x 1\nb: &x 2\n", 17, "anchor"),
+    "number as a key": (CLEAN + "mine:\n  101: x\n", 17, "not read as text"),
+    "upper case": (edited("async", "ASYNC"), 2, "`async`"),
+    "exponent": (edited("0.000005", "5e-6"), 8, "`5.0e-06`"),
+    "quoted rate": (edited("0.000005", "'0.000005'"), 8, "`5.0e-06`, without quotes"),
+    "quoted table value": (edited("threshold: 3", "threshold: '3'"), 13, "`3`, without quotes"),
+    "whole float": (edited("threshold: 3", "threshold: 3.0"), 13, "`3`"),
+    "quoted switch": (edited("true", '"true"'), 15, "`true`, without quotes"),
+    "one-letter switch": (edited("true", "y"), 15, "`true`"),
+    "empty table value": (CLEAN + "        nonclk_coeff:\n", 16, "no value"),
+}
+
+
+@pytest.mark.parametrize(("text", "line", "words"), REFUSED_AT_LAUNCH.values(), ids=REFUSED_AT_LAUNCH)
+def test_what_the_launch_refuses_is_read_and_is_an_error(generate, tmp_path, text, line, words):
+    assert generate(CLEAN).files == generate(text).files
+    (error,) = run_json("validate", *tmp_path.iterdir()).errors
+    assert error["rule"] in ("loader-refuses", "number-as-text")
+    assert (error["line"], words in f"{error['message']} {error['fix']}") == (line, True)
+
+
+@pytest.mark.parametrize("name", ["upper case", "exponent", "quoted rate", "whole float", "quoted switch"])
+def test_the_spelling_in_the_fix_is_right(generate, name):
+    text, line, _ = REFUSED_AT_LAUNCH[name]
+    (finding,) = (finding for finding in generate(text).findings if finding.line == line)
+    lines = text.splitlines()
+    lines[line - 1] = f"{lines[line - 1].partition(':')[0]}: {finding.fix.split('`')[1]}"
+    assert generate("\n".join(lines)).findings == generate(CLEAN).findings
+
+
+def test_generate_writes_for_a_number_that_is_text_and_still_judges_it(generate):
+    assert generate(edited("0.000005", "5e-6")).passed
+    assert not generate(edited("0.000005", "5e1")).passed
+
+
+def test_a_password_of_digits_needs_quotes_and_is_not_shown(generate):
+    findings = generate(edited("thread_num: 4", "fs_client: {uri: 'afs://x', passwd: 80417}")).findings
+    (error,) = (finding for finding in findings if finding.severity == "error")
+    assert ("quotes" in error.fix, "80417" in str(error)) == (True, False)
+
+
+def indented(section, spaces=2):
+    start = CLEAN.index(section)
+    return CLEAN[:start] + textwrap.indent(CLEAN[start:], " " * spaces)
+
+
+MISPLACED = {
+    "section too deep": (indented("table_parameters"), "error", 9, "top level"),
+    "section much too deep": (indented("table_parameters", 4), "error", 9, "top level"),
+    "section too shallow": (CLEAN + "fs_client: {uri: x}\n", "error", 16, "under `runner`"),
+    "table without its section": (CLEAN + "other: {shard_num: 4}\n", "error", 16, "`table_parameters`"),
+    "rule beside its accessor": (CLEAN + "    embed_sgd_param: {name: x}\n", "error", 16, "emb.accessor`"),
+    "key too shallow": (CLEAN + "geo_step: 4\n", "warning", 16, "under `runner`"),
+    "key too deep": (CLEAN + "      shard_num: 4\n", "warning", 16, "under `table_parameters.emb`"),
+}
+
+
+@pytest.mark.parametrize(("text", "severity", "line", "fix"), MISPLACED.values(), ids=MISPLACED)
+def test_a_setting_at_the_wrong_depth_is_told_where_it_belongs(generate, text, severity, line, fix):
+    (finding,) = (finding for finding in generate(text).findings if finding.rule == "misplaced-key")
+    assert (finding.severity, finding.line, fix in finding.fix) == (severity, line, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("etype2files: 'u2i:edges'\nwalk_len: 8\n", "PGLBox"),
+        ("runner:\n- name: train\nphase:\n- name: one\n", "PaddleRec 1"),
+        ("apiVersion: v1\nkind: Pod\n", "Kubernetes"),
+        ("jobs:\n  main: {program: x}\n", "project file"),
+        ("colour: blue\n", "not a PaddleRec strategy"),
+    ],
+)
+def test_another_tools_file_is_named(generate, text, named):
+    with pytest.raises(psdesc.InputError, match=named) as refusal:
+        generate(text)
+    assert len(refusal.value.findings) == 1
+
+
 UNCLEAR = {
+    "merge conflict": (
+        edited("  thread_num: 4", "<<<<<<< HEAD\n  thread_num: 4\n=======\n>>>>>>> b"),
+        3,
+        "conflict",
+    ),
     "duplicate key": (edited("  thread_num: 4", "  thread_num: 4\n  thread_num: 8"), 4, "on line 3"),
     "duplicate section": (CLEAN + "runner:\n  geo_step: 3\n", 16, "on line 1"),
     "dotted duplicate": (CLEAN + "runner.thread_num: 8\n", 16, "on line 3"),
@@ -112,13 +202,17 @@ def test_what_is_unclear_is_refused_at_its_line(generate, text, line, cause):
 
 def test_names_that_look_like_numbers_or_dates_stay_text(generate):
     keys = 'dump_fields: ["101", 007, 1e3, no]\n  dump_fields_path: 2024-01-31'
+    assert [f.line for f in generate(edited("thread_num: 4", keys)).findings if f.severity == "error"] == [
+        3,
+        4,
+    ]
     trainer = message(generate(edited("thread_num: 4", keys)), "trainer")
     assert (trainer.dump_fields, trainer.dump_fields_path) == (["101", "007", "1e3", "no"], "2024-01-31")
 
 
 def test_a_tag_runs_no_code(generate, tmp_path):
     tag = f"!!python/object/apply:os.mkdir ['{tmp_path / 'made'}']"
-    assert generate(CLEAN + f"mine: {tag}\n").passed
+    assert generate(CLEAN + f"mine: {tag}\n").files
     with pytest.raises(psdesc.InputError, match="tagged"):
         generate(edited("Adam", tag))
     assert not (tmp_path / "made").exists()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import psdesc
+from psdesc._program.reader import read_model
 from tests.programs.helpers import PROGRAMS, STRATEGY, read_desc
 from tests.support import CORPUS, run_json
 
@@ -89,8 +90,8 @@ def test_paths_of_another_machine_are_cut_to_the_file_name(tmp_path):
     (source / "main.pb").write_bytes(desc.SerializeToString())
     psdesc.export(source, tmp_path / "saved")
     assert b"someone" not in (tmp_path / "saved/main.pb").read_bytes()
-    places = {(f.file, f.line) for f in psdesc.generate(tmp_path / "saved", STRATEGY).findings}
-    assert ("net.py", 2) in places
+    program = read_model(tmp_path / "saved").programs[0]
+    assert program.source(program.forward_ops[0])[:2] == ("net.py", 2)
 
 
 @pytest.mark.parametrize("flags", [["--strategy", "config.yaml"], ["--paddle-python", "python"]])

@@ -5,25 +5,40 @@ import sys
 from pathlib import Path
 
 import paddle
+from paddle.incubate.layers.nn import _pull_box_sparse
 
 
 def attributes(options, name):
     given = dict(options.get(name, {}))
     if given.pop("decay", False):
         given["regularizer"] = paddle.regularizer.L2Decay(1e-4)
-    return paddle.ParamAttr(name=name, initializer=paddle.nn.initializer.Uniform(-0.05, 0.05), **given)
+    start = paddle.nn.initializer.Uniform(-0.05, 0.05)
+    if given.pop("pretrained", False):
+        start = paddle.nn.initializer.Assign([[row / 41] * 8 for row in range(41)])
+    given.pop("entry", None)
+    return paddle.ParamAttr(name=name, initializer=start, **given)
+
+
+def rows_of(options, name, kind):
+    width, table = options.get("ragged_width", 1), attributes(options, name)
+    ids = paddle.static.data(f"{name}_ids", [-1, width], "int64", lod_level=int("ragged_width" in options))
+    if kind == "box":
+        return _pull_box_sparse(ids, 8, is_distributed=True, is_sparse=True)
+    if kind == "served":
+        names = options.get(name, {}).get("entry")
+        entry = names and paddle.distributed.ShowClickEntry(*names)
+        rows = paddle.static.nn.sparse_embedding(ids, [41, 8], param_attr=table, entry=entry)
+    else:
+        rows = paddle.nn.Embedding(options.get("rows", 41), 8, sparse=kind == "layer", weight_attr=table)(ids)
+    if options.get("reverse"):
+        rows = paddle.static.nn.sequence_reverse(rows)
+    return paddle.sum(rows, 1) if options.get("sum") else paddle.reshape(rows, [-1, 8 * width])
 
 
 def build(options):
     """The tables are `a` and `b`, and the dense weight is `w`."""
     parts = [paddle.static.data("dense", [-1, 4], "float32")]
-    for name, kind in zip("ab", options["tables"], strict=False):
-        ids, table = paddle.static.data(f"{name}_ids", [-1, 1], "int64"), attributes(options, name)
-        if kind == "served":
-            rows = paddle.static.nn.sparse_embedding(ids, [41, 8], param_attr=table)
-        else:
-            rows = paddle.nn.Embedding(41, 8, sparse=kind == "layer", weight_attr=table)(ids)
-        parts.append(paddle.reshape(rows, [-1, 8]))
+    parts += [rows_of(options, *table) for table in zip("ab", options["tables"], strict=False)]
     x = paddle.concat(parts, axis=1)
     logit = paddle.nn.Linear(x.shape[1], 1, attributes(options, "w"))(x)
     label = paddle.static.data("label", [-1, 1], "float32")

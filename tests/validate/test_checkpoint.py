@@ -2,10 +2,13 @@
 
 import gzip
 import shutil
+import struct
 
 import pytest
 
 import psdesc
+from psdesc._descriptors.reader import read_descriptors
+from psdesc._validate.checkpoint import check_checkpoint
 from tests.support import CORPUS, cases, read_case, run_json
 from tests.validate.edits import write_edited
 from tests.validate.helpers import BASES, brief
@@ -129,3 +132,45 @@ def test_a_negative_sum_of_squares_shows_another_layout(model):
     (model / "000/part-000-00001.gz").write_bytes(gzip.compress(f"5 {' '.join(values)}\n".encode()))
     (finding,) = check(model).findings
     assert "of another layout: its `embedx_moment2` would be -0.5" in finding.message
+
+
+def test_links_are_no_parts_and_sub_folders_are_passed_over(model, tmp_path):
+    (model / "000/logs").mkdir()
+    assert check(model).findings == ()
+    part = min((model / "000").glob("part-*"))
+    part.symlink_to(part.rename(tmp_path / part.name))
+    assert [(f.file, "is a link" in f.message) for f in check(model).findings] == [(str(part), True)]
+
+
+def test_one_table_is_checked_alone(model):
+    shutil.rmtree(model / "001")
+    (model / "007").mkdir()
+    descriptors = read_descriptors(SAVED / "server.prototxt")
+    found = [[f.rule for f in check_checkpoint(model, descriptors, table_id=i)] for i in (0, 1)]
+    assert found == [[], ["checkpoint-files"]]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "errors"),
+    [
+        ({"fc_0.b_0": 3, "fc_0.w_0": 9}, []),
+        ({"fc_0.b_0": 3}, ["no file"]),
+        ({"fc_0.b_0": 3, "fc_0.w_0": 8}, ["11 values"]),
+    ],
+)
+def test_an_inference_model_is_judged_as_its_own_loader_reads_it(tmp_path, sizes, errors):
+    dense = {"accessor.fea_dim": 12}
+    listed = {"pull_dense_param.dense_table.0.dense_value_name": ["fc_0.b_0", "fc_0.w_0"]}
+    edits = {"both": {"table2": dense, "table1": None, "table0": None}, "trainer": listed}
+    job = write_edited(BASES / "async", tmp_path / "job", edits)
+    weights = tmp_path / "saved/dnn_plugin"
+    weights.mkdir(parents=True)
+    for name, size in sizes.items():
+        (weights / name).write_bytes(struct.pack("<IQIi4B", 0, 0, 0, 4, 8, 5, 16, size) + bytes(4 * size))
+    findings = psdesc.validate(job, checkpoint=weights.parent).findings
+    layout, *rest = (finding for finding in findings if finding.rule.startswith("checkpoint"))
+    assert (layout.rule, layout.severity) == ("checkpoint-inference", "warning")
+    assert [words in finding.message for finding, words in zip(rest, errors, strict=True)] == [True] * len(
+        errors
+    )
+    assert [f.severity for f in check_checkpoint(weights.parent, read_descriptors(job))] == ["error"]

@@ -11,16 +11,14 @@ from tests.validate.helpers import BASES
 GOOD = "2 3 18446744073709551615 1 7 4 0.1 -2 3e-1 .5 1 0.25"
 
 
-def check(tmp_path, text, base="async", slots="user,item,x,y"):
-    data = tmp_path / "part-0"
+def check(tmp_path, text, base="async", slots="user,item,x,y", name="part-0"):
+    data = tmp_path / name
     data.write_bytes(text if isinstance(text, bytes) else text.encode())
     flags = ["--slots", slots] if slots else []
     return run_json("validate", BASES / base, "--program", BASES / base / "program", "--data", data, *flags)
 
 
-@pytest.mark.parametrize(
-    "text", [f"{GOOD}\n" * 3, f"{GOOD}\r\n", GOOD, gzip.compress(GOOD.encode(), mtime=0)]
-)
+@pytest.mark.parametrize("text", [f"{GOOD}\n" * 3, f"{GOOD}\r\n", GOOD, f"{GOOD}\xa0\n"])
 def test_fitting_data_passes(tmp_path, text):
     done = check(tmp_path, text)
     assert (done.code, done.findings) == (0, [])
@@ -39,6 +37,8 @@ def test_fitting_data_passes(tmp_path, text):
         ("user:3 item:7", "user", "`user:3`"),
         (f"{GOOD} 1 1", None, "2 more after the last"),
         ("", None, "blank"),
+        (GOOD.replace(" ", "\xa0", 1), None, "no-break space"),
+        (GOOD.replace(" 7 ", "\u30007 "), None, "ideographic space"),
     ],
 )
 def test_a_misfit_names_its_line_and_slot(tmp_path, line, slot, words):
@@ -78,3 +78,12 @@ def test_the_order_of_slots_is_never_guessed(tmp_path):
 def test_data_needs_a_program(tmp_path):
     with pytest.raises(psdesc.CannotRunError, match="--program"):
         psdesc.validate(BASES / "async", data=tmp_path / "part-0")
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("name", ["part-0", "part-0.gz"])
+def test_a_files_suffix_must_agree_with_its_content(tmp_path, name, packed):
+    text = f"{GOOD}\n0\n".encode()
+    done = check(tmp_path, gzip.compress(text) if packed else text, name=name)
+    misnamed = ["loader-refuses"] * (packed != name.endswith(".gz"))
+    assert [error["rule"] for error in done.errors] == [*misnamed, "data-line"]

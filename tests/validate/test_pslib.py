@@ -1,6 +1,7 @@
 """Mistakes in PSLib descriptors. Its server is not public, so these follow the open worker's source."""
 
 import pytest
+import yaml
 
 import psdesc
 from tests.support import CORPUS
@@ -19,7 +20,11 @@ COPY = {"need_copy": True, "src_var_list": ["fc_0.w_0"], "dest_var_list": ["old.
     [
         ({"table0.table_class": "MemorySparseTable"}, "error unknown-class table_class"),
         ({"table0.table_class": "DownpourSparseTabel"}, "error unknown-class table_class"),
-        ({"table1.table_class": "DownpourDenseDoubleTable"}, "warning unknown-class table_class"),
+        ({"table1.table_class": "DownpourDenseDoubleTable"}, None),
+        ({"table1.table_class": "DownpourShardedDenseTable"}, "warning unknown-class table_class"),
+        ({"table1.accessor.dense_sgd_param.name": "rmsprop"}, "warning unknown-class name"),
+        ({"table1.accessor.dense_sgd_param.name": "adamm"}, "error unknown-class name"),
+        ({"table1.accessor.dense_sgd_param.name": "summarydouble"}, "error table-kind name"),
         ({"table0.accessor.accessor_class": "CtrCommonAccessor"}, "error unknown-class accessor_class"),
         ({"table0.accessor.accessor_class": "DownpourFeatureValueAccessor"}, "error row-width dump_slot"),
         ({"table0.accessor.embedx_dim": 8}, "error row-width embedx_dim"),
@@ -115,3 +120,37 @@ def test_a_trainer_desc_alone_is_judged_against_its_own_fleet_desc(tmp_path):
 def test_a_fleet_descriptor_alone(edits, found, tmp_path):
     folder = write_edited(CVM / "expected", tmp_path, {"fleet": edits})
     assert brief(psdesc.validate(folder / "fleet.prototxt", **job_arguments(CVM))) == found
+
+
+def test_data_norm_may_be_kept_in_doubles(tmp_path):
+    job = CORPUS / "pslib/data_norm"
+    accessor = {"accessor_class": "DownpourDenseValueDoubleAccessor", "dense_sgd_param.name": "summarydouble"}
+    edits = {"table2": {"table_class": "DownpourDenseDoubleTable", "accessor": accessor}}
+    assert brief(validate_edited(job, tmp_path / "a", {"fleet": edits})) == []
+    accessor["dense_sgd_param.summary.summary_decay_rate"] = 2
+    assert brief(validate_edited(job, tmp_path / "b", {"fleet": edits})) == [
+        "error optimizer-value summary_decay_rate"
+    ]
+
+
+def test_a_template_may_leave_the_dense_size_out(tmp_path):
+    folder = write_edited(CVM / "expected", tmp_path, {"fleet": {"table1.accessor.fea_dim": None}}, "fleet.*")
+    (finding,) = psdesc.validate(folder, **job_arguments(CVM)).findings
+    assert (finding.severity, "is not set" in finding.message) == ("note", True)
+
+
+@pytest.mark.parametrize(
+    ("case", "section", "refused"),
+    [
+        ("ctr_use_cvm", "dense_table", True),
+        ("ctr_use_cvm", "datanorm_table", False),
+        ("data_norm", "datanorm_table", True),
+    ],
+)
+def test_paddle_refuses_an_unknown_key_only_in_a_section_that_it_reads(case, section, refused, tmp_path):
+    job, strategy = CORPUS / "pslib" / case, tmp_path / "strategy.yaml"
+    settings = yaml.safe_load((job / "strategy.yaml").read_text())
+    settings["pslib"].setdefault(section, {})["made_up"] = 1
+    strategy.write_text(yaml.safe_dump(settings))
+    findings = psdesc.validate(strategy, **job_arguments(job)).findings
+    assert [f.severity for f in findings if f.rule == "unknown-key"] == ["error" if refused else "warning"]

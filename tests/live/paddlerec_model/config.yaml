@@ -8,7 +8,7 @@ runner:
 hyper_parameters:
   optimizer:
     class: Adam
-    learning_rate: 5e-4
+    learning_rate: 5.0e-4
   slot_count: 3
   vocabulary: 1000
   width: 6

@@ -1,4 +1,4 @@
-"""What fleet makes of the optimizer's ops and of the two sparse lists. Each verdict is that of a real run."""
+"""What Paddle makes of the options of a model and its optimizer. The verdicts of `JOBS` are real runs."""
 
 import json
 import subprocess
@@ -51,16 +51,46 @@ async | /b | tables: [served, served] | sparse-lists lacks `a`
 async | /b | tables: [served, served], optimizer: SGD |
 async | /b | tables: [layer, layer] |
 async | /b | tables: [layer, layer], optimizer: SGD | sparse-lists lacks `a`
+async | / | tables: [layer], ragged_width: 4, sum: true | slot-width lod_level=0
+async | / | tables: [layer], ragged_width: 4 |
+async | / | tables: [dense], rows: 2097151 | dense-too-large `a` (16,777,208 values) a sparse table
+async | / | tables: [dense], rows: 2097140 |
 """
+# The strategy, the model's options, and the findings: each with its severity and words from it.
+OTHERS = [
+    ("async", "tables: [layer], a: {pretrained: true}", ["warning initializer-lost --vectors a=FILE"]),
+    ("geo", "tables: [layer], a: {pretrained: true}", ["warning geo-unsaved `a`"]),
+    ("async", "tables: [served], a: {entry: [label, label]}", []),
+    ("async", "tables: [served], a: {entry: [shows, label]}", ["warning parameter-option-lost `shows`"]),
+    (
+        "async",
+        "tables: [served, served], a: {entry: [label, label]}",
+        ["warning parameter-option-lost Give `b`"],
+    ),
+    ("async", "tables: [served, served], b: {entry: [label, label]}", []),
+    ("async 2.6", "tables: [served], ragged_width: 1, reverse: true", []),
+    (
+        "async 3.0",
+        "tables: [served], ragged_width: 1, reverse: true",
+        ["error release-unfit `sequence_reverse`"],
+    ),
+    (
+        "async 3.3",
+        "tables: [served], ragged_width: 1, reverse: true",
+        ["note target-release CPU wheel cannot", "warning release-unfit `sequence_reverse`"],
+    ),
+]
+BOX = "tables: [box]"
 ROWS = [[cell.strip() for cell in row.split("|")] for row in JOBS.strip().splitlines()]
-RULE = {"name": "SparseAdamSGDRule", "adam.learning_rate": 0.01}
+RULE = {"name": "SparseAdamSGDRule", "adam.learning_rate": 0.01, "adam.initial_range": 0.05}
 TABLE = {"accessor": {"embed_sgd_param": RULE, "embedx_sgd_param": RULE}}
 
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     root = tmp_path_factory.mktemp("programs")
-    folders = {options: str(root / str(index)) for index, (_, _, options, _) in enumerate(ROWS)}
+    models = [*(row[2] for row in ROWS), *(row[1] for row in OTHERS), BOX]
+    folders = {options: str(root / str(index)) for index, options in enumerate(models)}
     jobs = json.dumps({folder: yaml.safe_load(f"{{{options}}}") for options, folder in folders.items()})
     script = Path(__file__).with_name("build_jobs.py")
     subprocess.run([paddle_python(), script], input=jobs, text=True, check=True, timeout=120)
@@ -75,3 +105,27 @@ def test_the_verdict_is_paddles(programs, mode, lists, options, expected):
     errors = [f for f in psdesc.generate(programs[options], strategy).findings if f.severity == "error"]
     rule, _, words = expected.partition(" ")
     assert [(error.rule, words in str(error)) for error in errors] == [(rule, True)] * bool(rule)
+
+
+@pytest.mark.parametrize(("job", "options", "expected"), OTHERS)
+def test_what_is_lost_or_lacking_is_said(programs, job, options, expected):
+    mode, _, target = job.partition(" ")
+    tables = {"a": TABLE} if mode == "async" else {}
+    strategy = {"runner": {"sync_mode": mode, "geo_step": 4}, "table_parameters": tables}
+    findings = psdesc.generate(programs[options], strategy, target=target or "2.6").findings
+    wanted = [each.split(" ", 2) for each in expected]
+    assert [[f.severity, f.rule] for f in findings] == [each[:2] for each in wanted]
+    assert all(words in str(finding) for finding, (_, _, words) in zip(findings, wanted, strict=True))
+
+
+def test_the_servers_that_a_large_dense_table_asks_for_are_enough(programs):
+    job = programs["tables: [dense], rows: 2097151"], {"runner.sync_mode": "async"}
+    (error,) = psdesc.generate(*job).findings
+    assert error.fix.startswith("Use at least 2 servers.")
+    assert psdesc.generate(*job, servers=2).findings == ()
+
+
+def test_a_pull_from_the_gpu_is_blamed_on_the_model(programs):
+    findings = psdesc.generate(programs[BOX], {"runner.dialect": "pslib", "pslib.use_cvm": False}).findings
+    assert "op-skipped" not in [finding.rule for finding in findings]
+    assert ["sparse_embedding" in f.fix for f in findings if f.rule == "model-unfit"] == [True]
