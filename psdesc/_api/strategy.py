@@ -8,11 +8,13 @@ from psdesc._base.arguments import Cluster
 from psdesc._base.errors import InputError
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Report
+from psdesc._base.rules import NUMBER_AS_TEXT
 from psdesc._base.settings import Values
 from psdesc._catalog.accessors import ACCESSORS, COUNTER_COLUMNS
 from psdesc._catalog.pslib_defaults import DEFAULT_ACCESSOR, DEFAULT_EMBEDX_DIM
 from psdesc._plan import rules
 from psdesc._plan.one_ps_sparse import default_accessor, dims_for
+from psdesc._plan.optimizer import OPTIMIZER
 from psdesc._plan.plan import Request
 from psdesc._plan.planner import make_plan
 from psdesc._program.builder import ProgramBuilder
@@ -94,7 +96,9 @@ def _hedged(finding: Finding) -> Finding:
     for name in (_ANY, _ANY_OTHER):
         message = finding.message.replace(f"table `{name}`", name).replace(f"`{name}`", name)
         finding = replace(finding, message=message, table=None if finding.table == name else finding.table)
-    if finding.rule not in _ONLY_A_PROGRAM_CONFIRMS:
+    # A model may call `float` on these.
+    for_model = finding.rule == NUMBER_AS_TEXT.id and (finding.field or "").startswith(f"{OPTIMIZER}.")
+    if finding.rule not in _ONLY_A_PROGRAM_CONFIRMS and not for_model:
         return finding
     return replace(
         finding, severity="warning", message=f"{finding.message} Only `--program` can confirm this."

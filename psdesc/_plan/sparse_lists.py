@@ -57,18 +57,19 @@ def _in_geo_mode(
             )
             return remote.at, message, f"{_NO_LISTS}, or put the other sparse tables into `local_sparse`."
         return None
+    if not remote.value:
+        message = (
+            "With `local_sparse` and no `remote_sparse`, fleet removes every optimizer op. No parameter "
+            "changes, and if a sparse table is not listed, trainers raise in `init_worker`."
+        )
+        fix = "Remove `local_sparse`, so that trainers hold every table; or put some into `remote_sparse`."
+        return local.at, message, fix
     if unlisted := [name for name in sparse if name not in local.value and name not in remote.value]:
         message = (
             f"Neither `local_sparse` nor `remote_sparse` has {listed(unlisted)}, so trainers raise in "
             "`init_worker`."
         )
         return local.at, message, _EACH_IN_ONE
-    if not remote.value:
-        message = (
-            "With `local_sparse` and no `remote_sparse`, fleet removes every optimizer op. The job ends "
-            "without an error, and no parameter has changed."
-        )
-        return local.at, message, "Remove `local_sparse`: in geo mode trainers then hold every table."
     if both := [name for name in sparse if name in local.value and name in remote.value]:
         message = f"`local_sparse` and `remote_sparse` both have {listed(both)}, so those rows never change."
         return remote.at, message, _EACH_IN_ONE

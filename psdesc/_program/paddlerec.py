@@ -31,6 +31,10 @@ DEFAULT_CONFIG = "config.yaml"
 _BUILD_SECONDS = 600
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", re.ASCII)
 _HAND_IT_OVER = "It must end in `fleet.distributed_optimizer(optimizer, strategy).minimize(loss)`."
+_NO_PENALTY = (
+    "A `sparse_embedding` cannot have a regularizer, its own or the optimizer's `weight_decay`. Add the "
+    "penalty on the looked-up rows to the loss."
+)
 _CONVENTION = "It defines `StaticModel(config)`, with `create_feeds()`, `net(feeds)` and `create_optimizer`."
 
 
@@ -95,7 +99,8 @@ def _optimizer_findings(outcome: dict[str, Any], file: Path, config: dict[str, A
         at = _place(error if error["file"] else outcome.get("optimizer_at", error), file)
         message = f"`create_optimizer(strategy)` raised {error['cause']}"
         if for_fleet:
-            return [MODEL_NOT_BUILT.finding(f"{message}.", at, fix=_HAND_IT_OVER)]
+            fix = _NO_PENALTY if "SelectedRows DO NOT" in error["cause"] else _HAND_IT_OVER
+            return [MODEL_NOT_BUILT.finding(f"{message}.", at, fix=fix)]
         message += ", so the optimizer is assumed to be the config's."
         return [PROGRAM_ASSUMPTION.finding(message, at, severity="warning")]
     if for_fleet and not outcome["distributed"]:

@@ -9,6 +9,7 @@ from psdesc._base.findings import Finding, Location
 from psdesc._base.rules import LOADER_REFUSES, NUMBER_AS_TEXT
 from psdesc._base.settings import Key, Values
 from psdesc._base.yaml_tree import Node, as_yaml_number, pyyaml_type
+from psdesc._catalog.tables import TABLE_TYPES
 from psdesc._strategy.keys import SAVE_PARAMS
 from psdesc._strategy.reader import Strategy
 
@@ -28,6 +29,8 @@ _NEVER_EMPTY = (
     *(f"runner.{key}" for key in ("thread_num", "geo_step", "dump_fields_path")),
     *(f"runner.fs_client.{key}" for key in ("user", "passwd", "hadoop_bin")),
 )
+_TYPES = (TABLE_TYPES["sparse"], TABLE_TYPES["dense"], "0", "1")
+"""A strategy's `type` is an enum, which takes a name or a number."""
 _NOUNS = {"int": "a number", "float": "a number", "bool": "a boolean", "timestamp": "a date"}
 
 
@@ -49,8 +52,11 @@ def loader_findings(strategy: Strategy) -> Iterator[Finding]:
             if path in table.single and not path.startswith(SAVE_PARAMS):
                 message = f"`{path.rpartition('.')[2]}` is one value, where Paddle needs a list, and raises."
                 yield LOADER_REFUSES.finding(message, table.where(path), fix=f"Write `[{node.content}]`.")
-            if path != "type":  # an enum, which takes a name or a number
+            if path != "type":
                 yield from _of_key(table, path, node, key)
+            elif node.content not in _TYPES:
+                message = f"`type` is none of {', '.join(_TYPES)}, so Paddle raises."
+                yield LOADER_REFUSES.finding(message, table.where(path), fix="Remove it.")
 
 
 def _of_key(values: Values, path: str, node: Node, key: Key) -> Iterator[Finding]:

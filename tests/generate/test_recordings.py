@@ -7,7 +7,7 @@ from google.protobuf import text_format
 
 import psdesc
 from psdesc._schema.messages import new_message
-from tests.generate.helpers import SCHEMAS, read_opt_info
+from tests.generate.helpers import SCHEMAS, generate_case, read_opt_info
 from tests.support import CORPUS, cases, cluster_flags, loss_flags, read_case, run_json
 
 # Paddle refuses these only because YAML 1.1 reads 5e-6 as text. `generate` warns.
@@ -88,3 +88,13 @@ def test_trainer_factory_gives_a_result_where_paddle_crashes_by_accident(name, w
         read_opt_info(CORPUS / "trainer_factory" / name), program_id="0", thread_num=3
     )
     assert (desc.thread_num, desc.device_worker_name) == (3, worker)
+
+
+@pytest.mark.parametrize(
+    "recorded", sorted((CORPUS / "paddle_3_0").iterdir()), ids=lambda folder: folder.name
+)
+def test_descriptors_for_3_0_equal_that_releases(recorded):
+    files = generate_case(f"one_ps/{recorded.name}", target="3.0").files
+    for role in ("server", "worker", "trainer"):
+        name = f"{role}.prototxt"
+        assert canonical(files[name].decode(), role) == canonical((recorded / name).read_text(), role)

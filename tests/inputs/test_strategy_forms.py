@@ -6,7 +6,7 @@ import pytest
 
 import psdesc
 from tests.generate.helpers import generate_case, message
-from tests.support import run_json
+from tests.support import CORPUS, run_json
 
 CLEAN = """\
 runner:
@@ -26,6 +26,7 @@ table_parameters:
         show_scale: true
 """
 TYPO_LINE = 11
+PROGRAM = CORPUS / "one_ps/one_slot_async_adam/forward"
 
 
 @pytest.fixture
@@ -96,6 +97,7 @@ REFUSED_AT_LAUNCH = {
     "whole float": (edited("threshold: 3", "threshold: 3.0"), 13, "`3`"),
     "quoted switch": (edited("true", '"true"'), 15, "`true`, without quotes"),
     "one-letter switch": (edited("true", "y"), 15, "`true`"),
+    "unknown table type": (CLEAN + "    type: sparse\n", 16, "PS_SPARSE_TABLE"),
     "empty table value": (CLEAN + "        nonclk_coeff:\n", 16, "no value"),
 }
 
@@ -103,7 +105,7 @@ REFUSED_AT_LAUNCH = {
 @pytest.mark.parametrize(("text", "line", "words"), REFUSED_AT_LAUNCH.values(), ids=REFUSED_AT_LAUNCH)
 def test_what_the_launch_refuses_is_read_and_is_an_error(generate, tmp_path, text, line, words):
     assert generate(CLEAN).files == generate(text).files
-    (error,) = run_json("validate", *tmp_path.iterdir()).errors
+    (error,) = run_json("validate", *tmp_path.iterdir(), "--program", PROGRAM).errors
     assert error["rule"] in ("loader-refuses", "number-as-text")
     assert (error["line"], words in f"{error['message']} {error['fix']}") == (line, True)
 
@@ -120,6 +122,15 @@ def test_the_spelling_in_the_fix_is_right(generate, name):
 def test_generate_writes_for_a_number_that_is_text_and_still_judges_it(generate):
     assert generate(edited("0.000005", "5e-6")).passed
     assert not generate(edited("0.000005", "5e1")).passed
+
+
+def test_without_the_model_only_its_own_numbers_are_in_doubt(tmp_path):
+    (tmp_path / "a.yaml").write_text(edited("0.000005", "5e-6").replace("threshold: 3", "threshold: 1e1"))
+    findings = psdesc.validate(tmp_path / "a.yaml").findings
+    assert [(f.line, f.severity) for f in findings if f.rule == "number-as-text"] == [
+        (8, "warning"),
+        (13, "error"),
+    ]
 
 
 def test_a_password_of_digits_needs_quotes_and_is_not_shown(generate):

@@ -38,8 +38,9 @@ geo | / | tables: [layer, served] | model-unfit sparse_embedding
 geo | a/b | tables: [layer, served] |
 geo | b/a | tables: [layer, served] | model-unfit sparse_embedding
 geo | /a | tables: [layer, layer] | sparse-lists never trained
-geo | a/ | tables: [layer, layer] | sparse-lists Neither
-geo | a,b/ | tables: [layer, layer] | sparse-lists no parameter has changed
+geo | a/ | tables: [layer, layer] | sparse-lists is not listed
+geo | a,b/ | tables: [layer, layer] | sparse-lists No parameter changes
+geo | a/other | tables: [layer, layer] | sparse-lists Neither
 geo | a,b/other | tables: [layer, layer] |
 geo | a,b/b | tables: [layer, layer] | sparse-lists both
 geo | other/a,b | tables: [layer, layer] | sparse-lists dense values

@@ -1,4 +1,4 @@
-"""`5e-4` is text to PaddleRec's loader. Whether the launch raises on it is up to the model's code."""
+"""What only a PaddleRec model's code shows, such as whether it takes `5e-4`, which is text to the loader."""
 
 import shutil
 
@@ -35,3 +35,9 @@ def test_a_model_that_converts_it_passes_and_so_does_its_export(model, tmp_path)
     assert errors(model, tmp_path / "saved") == []
     (tmp_path / "saved/sources.json").unlink()
     assert [rule for rule, _, _ in errors(model, tmp_path / "saved")] == ["number-as-text"]
+
+
+def test_weight_decay_on_a_served_table_is_named_in_the_fix(model):
+    edit(model / "static_model.py", 'self.setting("optimizer.learning_rate")', "0.0005, weight_decay=0.1")
+    ((rule, _, fix),) = errors(model, model)
+    assert (rule, "`weight_decay`" in fix) == ("model-not-built", True)
