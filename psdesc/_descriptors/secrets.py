@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from google.protobuf.descriptor import FieldDescriptor
 
 from psdesc._base.logins import REDACTED as REDACTED
-from psdesc._base.logins import masked
+from psdesc._base.logins import masked, without_logins
 from psdesc._schema.messages import Message, is_repeated
 from psdesc._schema.parser import UnknownField
 from psdesc._schema.printer import format_value
@@ -98,8 +98,8 @@ def redacted_lines(text: str) -> list[str]:
     # A TrainerDesc's `fleet_desc` is a whole file in one string, escaped or split in any way.
     fleet_desc = r"""fleet_desc(?=\s*:?\s*(?:["']|$))"""
     key = re.compile(rf"""(?:{_KEY}|{_IN_ADDRESS}|{fleet_desc}{anchors})(?:\w*["']?\s*:)?""", re.I)
-    lines = text.split("\n")
     # A large descriptor repeats a few lines many times.
+    lines = list(map(functools.cache(without_logins), text.split("\n")))
     keys = {line: found for line in set(lines) if (found := key.search(line))}
     open_at: int | None = None
     for number, line in enumerate(lines):

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import psutil
-
 from psdesc._base.errors import CannotRunError, cannot_run, require_posix
 from psdesc._base.findings import Location
 from psdesc._base.limits import MIB
@@ -244,6 +242,8 @@ def _follow(launcher: Launcher, launch: Launch, watch: Callable[[], None], deadl
 
 def _stop_family(pid: int | None) -> None:
     """Also those that have left the launcher's process group."""
+    import psutil  # which a system without POSIX may not be able to load
+
     with contextlib.suppress(psutil.Error):
         family = psutil.Process(pid).children(recursive=True) if pid else []
         for process in family:
@@ -254,7 +254,9 @@ def _stop_family(pid: int | None) -> None:
             time.sleep(0.005)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def _is_alive(process: Any) -> bool:
+    import psutil
+
     with contextlib.suppress(psutil.Error):
         return process.status() != psutil.STATUS_ZOMBIE
     return False

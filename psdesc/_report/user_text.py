@@ -8,7 +8,6 @@ from psdesc._base.errors import PsdescError
 from psdesc._base.files import read_text
 from psdesc._base.findings import Finding
 from psdesc._base.limits import DESCRIPTOR_BYTES
-from psdesc._base.logins import without_logins
 from psdesc._descriptors.secrets import FILE_SYSTEM, REDACTED, redacted_lines
 
 # Controls, line separators, direction overrides, lone surrogates and the two that XML forbids.
@@ -53,7 +52,7 @@ class Excerpts:
         # A field there may be the password under any name.
         if FILE_SYSTEM in (finding.field or "") and REDACTED not in line:
             return ""
-        return printable(clipped(without_logins(line), LINE_CHARACTERS).replace("\t", " "))
+        return printable(clipped(line, LINE_CHARACTERS).replace("\t", " "))
 
 
 def _read(path: Path) -> list[str]:
