@@ -21,7 +21,9 @@ from psdesc._checkpoint.storage import StoredPath
 Texts = Any
 """An Arrow array of strings."""
 Counts = NDArray[Any]
-BLOCK_BYTES = MIB
+BLOCK_BYTES = MIB // 2
+"""Larger blocks fall out of the processor's cache, and smaller ones spend their time in Python."""
+_LINE_BYTES = MIB
 _GZIP = 31
 """The `wbits` that stands for gzip's framing."""
 _SPACE, _NEWLINE = b" \n"
@@ -82,21 +84,22 @@ class Block:
     def __init__(self, data: bytes, file: StoredPath, first_line: int) -> None:
         self.file, self._first_line = file, first_line
         self._kept: Counts | None = None
-        self._split(data)
+        separators = self._split(data)
         self.lines_read = len(self)
-        separators = self.data[self._ends]
         plain = np.count_nonzero(separators == _SPACE) + len(self) == len(separators)
-        blank = self.data <= _SPACE
-        if not plain or blank[0] or (blank[1:] & blank[:-1]).any():
+        if not plain or not self._ends[0] or np.diff(self._ends).min(initial=2) < 2:
             self._tidy(data)
 
-    def _split(self, data: bytes) -> None:
+    def _split(self, data: bytes) -> NDArray[np.uint8]:
+        """Returns what stands behind each word."""
         self.data = np.frombuffer(data, np.uint8)
         self._ends = np.flatnonzero(self.data <= _SPACE)
-        self.last_words = np.flatnonzero(self.data[self._ends] == _NEWLINE)
+        separators = self.data.take(self._ends)
+        self.last_words = np.flatnonzero(separators == _NEWLINE)
         self.widths = np.diff(self.last_words, prepend=-1)
         """The number of words in each line."""
         self.first_words = self.last_words - self.widths + 1
+        return separators
 
     def _tidy(self, data: bytes) -> None:
         """Tabs, Windows line ends and blank lines are read, though Paddle writes none."""
@@ -182,11 +185,16 @@ class Block:
 
     def has_other_characters(self) -> bool:
         """Than finite numbers have. It takes a small part of the time of reading them."""
-        data = self.data
-        # Subtracting wraps round, so that one comparison covers the range from `-` to `9`.
-        known = (data - np.uint8(ord("-")) <= ord("9") - ord("-")) & (data != ord("/"))
-        known |= (data <= _SPACE) | (data == ord("e")) | (data == ord("+"))
-        return not known.all()
+        mask = np.empty(len(self.data), bool)
+
+        def count(comparison: np.ufunc, character: str) -> int:
+            return int(np.count_nonzero(comparison(self.data, ord(character), out=mask)))
+
+        # From `-` to `9` there are only the digits, `.` and `/`.
+        below, above = count(np.less, "-") - len(self._ends), count(np.greater, "9")
+        return bool(
+            count(np.equal, "/") or (below and below != count(np.equal, "+")) or above != count(np.equal, "e")
+        )
 
     def require_widths(self, widths: Collection[int], expectation: str, fix: str) -> None:
         wrong = np.flatnonzero(~np.isin(self.widths, list(widths)))
@@ -220,8 +228,8 @@ class PartReader:
                     line += block.lines_read
                     if len(block):
                         yield block
-                if len(rest) > BLOCK_BYTES:
-                    raise damaged(self.file, line, f"This line is longer than {BLOCK_BYTES // MIB} MiB.")
+                if len(rest) > _LINE_BYTES:
+                    raise damaged(self.file, line, f"This line is longer than {_LINE_BYTES // MIB} MiB.")
         if self._broken or rest:
             raise damaged(self.file, line, self._broken or "The file is cut short: this line has no end.")
 

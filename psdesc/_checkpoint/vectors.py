@@ -159,7 +159,7 @@ def format_of(file: StoredPath) -> _Format:
 
 def read_vectors(file: StoredPath, width: int) -> Iterator[Vectors]:
     """Raises `InputError` unless each has a key and `width` finite numbers."""
-    entry = format_of(file)
+    entry, count = format_of(file), 0
     try:
         for keys, values in entry.read(file, width):
             if keys.dtype.kind not in "iu" or (keys < 0).any() or keys.shape != values.shape[:1]:
@@ -178,9 +178,12 @@ def read_vectors(file: StoredPath, width: int) -> Iterator[Vectors]:
                 raise unreadable(
                     file.shown, f"The vector of key {keys[finite.argmin()]} holds NaN or infinity."
                 )
+            count += len(keys)
             yield from batch.in_batches()
     except (ValueError, KeyError, TypeError, EOFError, AttributeError, zipfile.BadZipFile, pa.ArrowException):
         raise unreadable(file.shown, f"This file is damaged, or does not hold {entry.content}.") from None
+    if not count:
+        raise unreadable(file.shown, "This file holds no vector.")
 
 
 def write_vectors(file: StoredPath, batches: Iterable[Vectors], width: int) -> None:

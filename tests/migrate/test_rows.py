@@ -1,0 +1,343 @@
+"""Sparse tables, damaged files and the output folder. No program and no Paddle is needed for these."""
+
+import gzip
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from itertools import product
+
+import fsspec
+import numpy as np
+import pytest
+
+import psdesc
+from psdesc._catalog.update_rules import SPARSE_RULES
+from tests.migrate.jobs import lines_in, write_checkpoint, write_part
+from tests.support import CORPUS, ROOT, run, run_json
+
+PROGRAM = CORPUS / "one_ps/one_slot_async_adam/forward"
+RECORDED = CORPUS / "checkpoints/two_servers"
+ADAGRAD, ADAM = "SparseAdaGradSGDRule", "SparseAdamSGDRule"
+KEYS = [*range(40), 2**63, 2**64 - 1]
+
+
+def job(out=None, *, shards=4, servers=2, rule=ADAGRAD, **accessor):
+    """Its table `emb` is 8 wide."""
+    rules = {f"{part}_sgd_param": {"name": rule} for part in ("embed", "embedx")}
+    accessor = {"accessor_class": "SparseAccessor", "embedx_dim": 7, "fea_dim": 10, **rules, **accessor}
+    strategy = {
+        "runner": {"sync_mode": "async"},
+        "hyper_parameters": {"optimizer": {"class": "Adam", "learning_rate": 0.001}},
+        "table_parameters": {"emb": {"shard_num": shards, "accessor": accessor}},
+    }
+    return psdesc.generate(PROGRAM, strategy, servers=servers, trainers=1, out=out, force=True)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """`saved` is a checkpoint of the job `old`, and `new` has other shards and servers."""
+    monkeypatch.chdir(tmp_path)
+    write_checkpoint(job("old"), tmp_path / "saved", KEYS)
+    job("new", shards=7, servers=4)
+    return tmp_path
+
+
+COMMAND = ("migrate", "saved", "--from", "old", "--to", "new", "--out", "out")
+
+
+def contents(folder):
+    return {f.relative_to(folder).as_posix(): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
+
+
+def by_name(generated, line):
+    words = iter(line.split()[1:])
+    columns = generated._descriptors.tables[0].row_layout
+    found = {column.name: [next(words, None) for _ in range(column.width)] for column in columns}
+    assert next(words, None) is None
+    return {name: values for name, values in found.items() if None not in values}
+
+
+def test_each_row_goes_to_its_new_shard_as_written(folder):
+    source = contents(folder / "saved")
+    done = run_json(*COMMAND)
+    assert (done.code, done.json["rows"]) == (0, {"emb": {"in": len(KEYS), "out": len(KEYS)}})
+    assert [finding["rule"] for finding in done.findings] == ["migration-unsure"]
+    parts = sorted((folder / "out/000").iterdir())
+    assert [part.name for part in parts] == [f"part-{shard // 2:03d}-{shard:05d}.gz" for shard in range(7)]
+    for shard, part in enumerate(parts):
+        assert {int(line.split()[0]) % 7 for line in gzip.decompress(part.read_bytes()).splitlines()} == {
+            shard
+        }
+    assert sorted(lines_in(folder / "out/000")) == sorted(lines_in(folder / "saved/000"))
+    assert lines_in(folder / "out/001") == lines_in(folder / "saved/001")
+    assert contents(folder / "saved") == source
+    assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "out", "saved"]
+    assert psdesc.validate("new", checkpoint="out").passed
+
+
+def test_state_carries_over_only_where_it_means_the_same(tmp_path):
+    jobs = {rule: job(rule=rule) for rule in SPARSE_RULES["one_ps"]}
+    sources = {rule: write_checkpoint(each, tmp_path / rule) for rule, each in jobs.items()}
+    adagrads, adams = {ADAGRAD, "SparseAdaGradV2SGDRule"}, {ADAM, "SparseSharedAdamSGDRule"}
+    # On a single weight, state for each weight and shared state are one thing.
+    alike = {"embed": [adagrads | {"StdAdaGradSGDRule"}, adams], "embedx": [adagrads]}
+    for was, now in product(jobs, jobs):
+        psdesc.migrate(sources[was], jobs[was], jobs[now], out := tmp_path / f"{was}-{now}")
+        for before, after in zip(lines_in(sources[was] / "000"), lines_in(out / "000"), strict=True):
+            old, new = by_name(jobs[was], before), by_name(jobs[now], after)
+            assert ("embedx_w" in old) == ("embedx_w" in new)
+            for name, values in new.items():
+                part, _, what = name.partition("_")
+                is_state = part in alike and what != "w"
+                if is_state and was != now and not any({was, now} <= group for group in alike[part]):
+                    assert set(values) == {{"beta1_pow": "0.9", "beta2_pow": "0.999"}.get(what, "0")}
+                else:
+                    assert values == old[name]
+
+
+def test_columns_are_reordered_for_the_double_accessor(tmp_path):
+    names = ("CtrCommonAccessor", "CtrDoubleAccessor")
+    old, new = (job(accessor_class=name, embedx_dim=5, fea_dim=8) for name in names)
+    write_checkpoint(old, tmp_path / "saved", keys=[])
+    lines = ["4 7 1 2 30 4 0.5 6 .1 .2 .3 .4 .5 9", "8 7 1 2 3 0 1e-05 6"]
+    write_part(tmp_path / "saved/000/part-000-00000.gz", lines)
+    psdesc.migrate(tmp_path / "saved", old, new, tmp_path / "out")
+    assert lines_in(tmp_path / "out/000") == ["4 1 2 30 4 0.5 6 7 9 .1 .2 .3 .4 .5", "8 1 2 3 0 1e-05 6 7"]
+
+
+def test_a_lone_dense_value_gets_the_columns_that_its_server_reads(tmp_path):
+    """19 values on 4 servers leave none alone; on 10 the last is."""
+    saved, descriptor = RECORDED / "model", RECORDED / "server.prototxt"
+    psdesc.migrate(saved, descriptor, descriptor, tmp_path / "ten", servers=10)
+    assert [len(line.split()) for line in lines_in(tmp_path / "ten/001")] == [3] * 18 + [6]
+    psdesc.migrate(tmp_path / "ten", descriptor, descriptor, tmp_path / "two")
+    assert lines_in(tmp_path / "two/001") == lines_in(saved / "001")
+    assert lines_in(tmp_path / "two/000") == lines_in(saved / "000")
+
+
+def test_dense_weights_do_not_move_without_the_programs(tmp_path):
+    pair = CORPUS / "checkpoint_pairs/dense_size_up"
+    report = psdesc.migrate(RECORDED / "model", pair / "before", pair / "after", tmp_path / "out")
+    assert [(f.rule, "--old-program" in f.fix) for f in report.findings] == [("migration-loses", True)]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(folder):
+    done = run(*COMMAND, "--dry-run")
+    assert done.code == 0
+    assert "= kept  emb    sparse 0  shards 4 -> 7" in done.stdout
+    assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "saved"]
+
+
+def edited(change):
+    def apply(part):
+        lines = gzip.decompress(part.read_bytes()).decode().splitlines()
+        lines[2] = change(lines[2])
+        write_part(part, lines)
+
+    return apply
+
+
+def unpacked(cut):
+    def apply(part):
+        text = gzip.decompress(part.read_bytes())
+        part.with_suffix("").write_bytes(cut(text))
+        part.unlink()
+
+    return apply
+
+
+SPARSE, DENSE = "000/part-000-00001.gz", "001/part-000.gz"
+DAMAGE = {
+    "short_line": (SPARSE, edited(lambda line: line.rpartition(" ")[0]), 3, "words"),
+    "letters": (SPARSE, edited(lambda line: line + "x"), 3, "not a number"),
+    "key": (SPARSE, edited(lambda line: f"-{line}"), 3, "not a key"),
+    "key_too_large": (SPARSE, edited(lambda line: "9" * 20 + line), 3, "not a key"),
+    "other_shard": (SPARSE, edited(lambda line: "2 " + line.partition(" ")[2]), 3, "belongs to shard 2"),
+    "zero_bytes": (SPARSE, edited(lambda line: line + "\0"), 3, "no text"),
+    "no_trailer": (SPARSE, lambda part: part.write_bytes(part.read_bytes()[:-4]), 11, "cut short"),
+    "empty": (SPARSE, lambda part: part.write_bytes(b""), 1, "cut short"),
+    "plain_cut": (SPARSE, unpacked(lambda text: text[:-3]), 10, "cut short"),
+    "plain_two_points": (SPARSE, unpacked(lambda text: text.replace(b"\n", b".1.\n")), 1, "not a number"),
+    "checksum": (SPARSE, lambda part: part.write_bytes(part.read_bytes()[:-8] + bytes(8)), 1, "damaged"),
+    "dense_columns": (DENSE, edited(lambda line: line + " 0"), 3, "words"),
+    "dense_letters": (DENSE, edited(lambda line: line + "x"), 3, "not a number"),
+    "dense_lines": (DENSE, lambda part: write_part(part, lines_in(part.parent)[:2]), 3, "2 lines"),
+}
+
+
+@pytest.mark.parametrize(
+    "command", [COMMAND, ("inspect", "saved", "--descriptors", "old")], ids=lambda c: c[0]
+)
+@pytest.mark.parametrize("name", DAMAGE)
+def test_a_damaged_part_is_an_error_with_its_file_and_line(name, command, folder):
+    file, damage, line, words = DAMAGE[name]
+    damage(folder / "saved" / file)
+    done = run_json(*command)
+    (error,) = done.errors
+    assert (done.code, error["rule"], error["line"]) == (1, "checkpoint-damaged", line)
+    assert error["file"].startswith(f"saved/{file[:-3]}")
+    assert words in error["message"]
+    assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "saved"]
+
+
+@pytest.mark.parametrize("missing", ["000/part-000-00001.gz", "000/part-001-00003.gz", "001/part-001.gz"])
+def test_a_missing_part_is_an_error(missing, folder):
+    (folder / "saved" / missing).unlink()
+    assert [error["rule"] for error in run_json(*COMMAND).errors] == ["checkpoint-damaged"]
+
+
+def test_ordinary_variants_give_the_same_rows_and_say_what_paddle_would_do(folder):
+    expected = sorted(lines_in(folder / "saved/000"))
+    first, second = sorted((folder / "saved/000").iterdir())[:2]
+    first.write_bytes(gzip.decompress(first.read_bytes()).replace(b"\n", b" \r\n") + b"\r\n")
+    second.rename(second.with_suffix(""))
+    (folder / "saved/000/_SUCCESS").touch()
+    done = run_json(*COMMAND)
+    assert [finding["rule"] for finding in done.findings].count("checkpoint-stray") == 3
+    assert sorted(lines_in(folder / "out/000")) == expected
+
+
+def test_values_that_are_not_finite_are_carried_and_reported(folder):
+    edited(lambda line: line.rpartition(" ")[0] + " -nan")(folder / "saved" / SPARSE)
+    done = run_json(*COMMAND)
+    assert done.code == 0
+    assert ("checkpoint-not-finite", 3) in [(finding["rule"], finding["line"]) for finding in done.findings]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--out", "saved/next"], "never written to"),
+        (["--out", "."], "never written to"),
+        (["--out", "old"], "not empty"),
+        (["--out", "old/manifest.json"], "is a file"),
+        (["--rename", "emp=emb"], "Did you mean `emb`"),
+        (["--reset", "emp"], "Did you mean `emb`"),
+        (["--vectors", "emb=nowhere.txt"], "No such file"),
+        (["--vectors", "emb=old/manifest.json"], "`.parquet`"),
+        (["--program", PROGRAM], "Give both"),
+        (["--layout", "inference"], "Give the programs"),
+        (["--to", ROOT / "baselines/downpour_use_cvm"], "not public"),
+        (["--out", "nosuch://name:word@host/out?token=word"], "nosuch://host/out: fsspec"),
+    ],
+)
+def test_a_malformed_command_cannot_run_and_changes_nothing(arguments, words, folder):
+    before, done = contents(folder), run_json(*COMMAND, *arguments)
+    assert done.code == 2
+    assert words in str(psdesc.Finding(**done.errors[0]))
+    assert contents(folder) == before
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_after(tasks):
+    def on_progress(phase, done, total):
+        if phase == "writing shards" and done == tasks:
+            raise Stop
+
+    return on_progress
+
+
+def test_a_killed_run_leaves_no_output_and_the_same_command_resumes(folder):
+    kill = "lambda phase, done, total: phase == 'writing shards' and os.kill(os.getpid(), 9)"
+    script = f"import os, psdesc; psdesc.migrate('saved', 'old', 'new', 'out', on_progress={kill})"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert not (folder / "out").exists()
+    # The rows are not read again, so this goes unnoticed.
+    expected, part = sorted(lines_in(folder / "saved/000")), folder / "saved" / SPARSE
+    status = part.stat()
+    part.write_bytes(bytes(status.st_size))
+    os.utime(part, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert run(*COMMAND).code == 0
+    assert sorted(lines_in(folder / "out/000")) == expected
+    assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "out", "saved"]
+
+
+def test_work_for_another_checkpoint_is_not_resumed(folder):
+    with pytest.raises(Stop):
+        psdesc.migrate("saved", "old", "new", "out", on_progress=stop_after(2))
+    write_checkpoint(job(), folder / "saved", keys=[1, 2, 3])
+    assert run(*COMMAND).code == 0
+    assert len(lines_in(folder / "out/000")) == 3
+
+
+def test_a_finished_run_is_recognised_unless_its_files_have_changed(folder):
+    first, written = run_json(*COMMAND), contents(folder / "out")
+    assert (run_json(*COMMAND), contents(folder / "out")) == (first, written)
+    (folder / "out/001/part-000.gz").unlink()
+    assert run(*COMMAND).code == 2
+
+
+def test_a_write_that_fails_leaves_no_output_and_resumes(folder):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (600, 600))
+
+    command = [sys.executable, "-B", "-m", "psdesc", *COMMAND]
+    done = subprocess.run(command, preexec_fn=small_files, capture_output=True, text=True)
+    assert (done.returncode, done.stderr, (folder / "out").exists()) == (2, "", False)
+    assert "File too large" in done.stdout
+    assert run(*COMMAND).code == 0
+
+
+def test_urls_and_a_run_that_stops_while_its_files_move(folder, monkeypatch):
+    memory, root = fsspec.filesystem("memory"), f"memory://{folder.name}"
+    for name, data in contents(folder / "saved").items():
+        memory.pipe(f"{root}/saved/{name}", data)
+    copy = type(memory).cp_file
+
+    def failing(self, source, target, **options):
+        if target.endswith("/out/000/part-002-00004.gz"):
+            raise ConnectionResetError
+        return copy(self, source, target, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(psdesc.CannotRunError, match="ConnectionReset"):
+        patch.setattr(type(memory), "cp_file", failing)
+        psdesc.migrate(f"{root}/saved", "old", "new", f"{root}/out")
+    with pytest.raises(psdesc.CannotRunError, match="has not finished"):
+        psdesc.inspect(f"{root}/out")
+    psdesc.migrate(f"{root}/saved", "old", "new", f"{root}/out")
+    psdesc.migrate("saved", "old", "new", "out")
+    remote = {name.partition("/out/")[2]: memory.cat(name) for name in memory.find(f"{root}/out")}
+    local = contents(folder / "out")
+    assert (
+        json.loads(remote.pop("psdesc-migration.json"))["rows"]
+        == json.loads(local.pop("psdesc-migration.json"))["rows"]
+    )
+    assert remote == local
+    memory.rm(root, recursive=True)
+
+
+def test_an_empty_folder_can_be_the_output(folder):
+    (folder / "out").mkdir()
+    assert run(*COMMAND).code == 0
+    assert sorted(path.name for path in (folder / "out").iterdir()) == ["000", "001", "psdesc-migration.json"]
+
+
+def test_parts_of_many_blocks(folder):
+    row = lines_in(folder / "saved/000")[1].partition(" ")[2]
+    keys = np.random.default_rng(0).integers(0, 2**61, 60_000) * 4
+    write_part(folder / "saved/000/part-000-00000.gz", (f"{key} {row}" for key in keys))
+    assert run(*COMMAND).code == 0
+    assert sorted(lines_in(folder / "out/000")) == sorted(lines_in(folder / "saved/000"))
+    write_part(folder / "saved/000/part-000-00000.gz", (f"{key} {row}" for key in [*keys, 1]))
+    assert run_json(*COMMAND[:-1], "other").errors[0]["line"] == 60_001
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_gives_the_same_files_though_a_worker_is_killed(folder):
+    shutil.rmtree(folder / "saved")
+    write_checkpoint(job("old", shards=16), folder / "saved", range(8000))
+    psdesc.migrate("saved", "old", "new", "local")
+    done = subprocess.run(
+        [sys.executable, ROOT / "tests/migrate/on_dask.py"], capture_output=True, text=True, timeout=240
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert json.loads(done.stdout.splitlines()[-1]) == {"killed": 1, "rows": 8000}
+    assert contents(folder / "out") == contents(folder / "local")
