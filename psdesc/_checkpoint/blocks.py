@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +24,8 @@ Counts = NDArray[Any]
 BLOCK_BYTES = MIB // 2
 """Larger blocks fall out of the processor's cache, and smaller ones spend their time in Python."""
 _LINE_BYTES = MIB
-_GZIP = 31
-"""The `wbits` that stands for gzip's framing."""
+_GZIP, _GZIP_OF_NUMBERS = 16 + 15, 16 + 9
+"""As `wbits`: gzip's framing, and the window. Digits repeat only by chance, and a short one packs them better."""
 _SPACE, _NEWLINE = b" \n"
 _COPY_AGAIN = "Copy the file again, or use an earlier checkpoint."
 
@@ -36,7 +36,7 @@ def damaged(file: StoredPath, line: int | None, message: str, fix: str = _COPY_A
 
 def gzipped(text: Any) -> bytes:
     """One member of a gzip file. Members can be strung together without unpacking them."""
-    return bytes(isal_zlib.compress(text, 1, _GZIP))
+    return isal_zlib.compress(text, 1, _GZIP_OF_NUMBERS)
 
 
 def texts(data: Any, ends: Counts) -> Texts:
@@ -110,6 +110,10 @@ class Block:
         self._kept = np.flatnonzero([bool(line) for line in lines])
         self._split(b"".join(line + b"\n" for line in lines if line))
 
+    @property
+    def was_tidied(self) -> bool:
+        return self._kept is not None
+
     def __len__(self) -> int:
         return len(self.last_words)
 
@@ -133,32 +137,31 @@ class Block:
 
     def words(self, indexes: Counts) -> Texts:
         """`indexes` must rise."""
-        bounds = np.empty((len(indexes), 2), np.int32)
-        bounds[:, 0], bounds[:, 1] = np.where(indexes, self._ends[indexes - 1] + 1, 0), self._ends[indexes]
-        return texts(self.data, bounds.ravel()).take(to_arrow(np.arange(1, bounds.size, 2)))
+        return self._between(
+            np.where(indexes, self._ends[indexes - 1] + 1, 0), self._ends[indexes]
+        ).drop_null()
+
+    def _between(self, starts: Counts, ends: Counts) -> Texts:
+        """Without a copy. Every other piece is what lies between two of them, and is marked as missing."""
+        offsets = np.empty(2 * len(ends) + 1, np.int32)
+        offsets[:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(self.data)
+        buffers = (np.full(len(ends) // 4 + 1, 0b01010101, np.uint8), offsets, self.data)
+        return pa.Array.from_buffers(pa.binary(), 2 * len(ends), list(map(pa.py_buffer, buffers)))
 
     @cached_property
     def keys(self) -> NDArray[np.uint64]:
-        return self._parsed(self.words(self.first_words), np.uint64, self.first_words, "a key")
+        starts = np.concatenate([[0], self._ends[self.last_words[:-1]] + 1])
+        return self._parsed(starts, self._ends[self.first_words], np.uint64, "a key")
 
     @cached_property
     def numbers(self) -> NDArray[np.float32]:
         """Every word, keys included."""
-        count = len(self._ends)
-        offsets = np.zeros(2 * count + 1, np.int32)
-        offsets[1::2], offsets[2::2] = self._ends, self._ends + 1
-        # Every other piece is a separator, and is marked as missing.
-        buffers = (np.full(count // 4 + 1, 0b01010101, np.uint8), offsets, self.data)
-        pieces = pa.Array.from_buffers(pa.binary(), 2 * count, list(map(pa.py_buffer, buffers)))
-        try:
-            return to_numpy(pieces.cast(pa.float32()), np.float32)[::2]
-        except pa.ArrowInvalid:
-            return self._parsed(self.words(np.arange(count)), np.float32, np.arange(count), "a number")
+        return self._parsed(np.concatenate([[0], self._ends[:-1] + 1]), self._ends, np.float32, "a number")
 
-    def _parsed(self, words: Texts, dtype: type, indexes: Counts, what: str) -> NDArray[Any]:
-        kind = pa.from_numpy_dtype(dtype)
+    def _parsed(self, starts: Counts, ends: Counts, dtype: type, what: str) -> NDArray[Any]:
+        words, kind = self._between(starts, ends), pa.from_numpy_dtype(dtype)
         try:
-            return to_numpy(words.cast(kind), dtype)
+            return to_numpy(words.cast(kind), dtype)[::2]
         except pa.ArrowInvalid:
             start, stop = 0, len(words)
         while stop - start > 1:
@@ -169,7 +172,8 @@ class Block:
             except pa.ArrowInvalid:
                 stop = middle
         word = words[start].as_py()[:40].decode(errors="replace")
-        raise self.fault(int(np.searchsorted(self.last_words, indexes[start])), f"`{word}` is not {what}.")
+        row = np.searchsorted(self._ends[self.last_words], ends[start // 2])
+        raise self.fault(int(row), f"`{word}` is not {what}.")
 
     def matrix(self, rows: Counts, columns: Counts) -> NDArray[np.float32]:
         """The numbers at `columns` of the lines `rows`. A line that is too short gives zeros."""
@@ -197,7 +201,7 @@ class Block:
         )
 
     def require_widths(self, widths: Collection[int], expectation: str, fix: str) -> None:
-        wrong = np.flatnonzero(~np.isin(self.widths, list(widths)))
+        wrong = np.flatnonzero(np.logical_and.reduce([self.widths != width for width in widths]))
         if wrong.size:
             message = f"This line has {self.widths[wrong[0]]:,} words, but {expectation}."
             raise self.fault(wrong[0], message, fix)
@@ -211,31 +215,31 @@ class PartReader:
 
     def __init__(self, file: StoredPath, *, typed: bool = False) -> None:
         self.file, self._typed = file, typed
-        self.is_packed = self.misnamed = False
+        self.is_packed = self.misnamed = self.is_untidy = False
         self._broken = ""
 
     def __iter__(self) -> Iterator[Block]:
         line, rest = 1, b""
-        with self.file.reading() as stream:
-            for chunk in chain(self._unpacked(stream), [b"\n"] * self._typed):
-                text = rest + chunk
-                if self._typed and line == 1:
-                    text = text.removeprefix(codecs.BOM_UTF8)
-                end = text.rfind(b"\n") + 1
-                text, rest = text[:end], text[end:]
-                if text:
-                    block = Block(text, self.file, line)
-                    line += block.lines_read
-                    if len(block):
-                        yield block
-                if len(rest) > _LINE_BYTES:
-                    raise damaged(self.file, line, f"This line is longer than {_LINE_BYTES // MIB} MiB.")
+        for chunk in chain(self._unpacked(), [b"\n"] * self._typed):
+            text = rest + chunk
+            if self._typed and line == 1:
+                text = text.removeprefix(codecs.BOM_UTF8)
+            end = text.rfind(b"\n") + 1
+            text, rest = text[:end], text[end:]
+            if text:
+                block = Block(text, self.file, line)
+                line += block.lines_read
+                self.is_untidy |= block.was_tidied
+                if len(block):
+                    yield block
+            if len(rest) > _LINE_BYTES:
+                raise damaged(self.file, line, f"This line is longer than {_LINE_BYTES // MIB} MiB.")
         if self._broken or rest:
             raise damaged(self.file, line, self._broken or "The file is cut short: this line has no end.")
 
-    def _unpacked(self, stream: BinaryIO) -> Iterator[bytes]:
+    def _unpacked(self) -> Iterator[bytes]:
         member = None
-        for index, data in enumerate(iter(lambda: stream.read(BLOCK_BYTES // 2), b"")):
+        for index, data in enumerate(self.file.chunks(BLOCK_BYTES // 2)):
             if not index:
                 self.is_packed = data.startswith(GZIP_START)
                 self.misnamed = self.is_packed != self.file.name.endswith(".gz")

@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
+from psdesc._base.limits import MIB
 
 _LOGIN = re.compile(r"(?<=://).*@|\?.*")
 
@@ -120,6 +121,11 @@ class StoredPath:
     def reading(self) -> Iterator[BinaryIO]:
         with self._reporting("read this file"), self.system.open(self.path, "rb") as file:
             yield file
+
+    def chunks(self, size: int = MIB) -> Iterator[bytes]:
+        with self.reading() as file:
+            while data := file.read(size):
+                yield data
 
     def read_bytes(self) -> bytes:
         with self.reading() as file:

@@ -30,7 +30,7 @@ from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.vectors import Vectors, read_vectors
 from psdesc._migrate.rows import Conversion
 
-_PIECE_BYTES, _MOST_HELD_BYTES = MIB // 16, 16 * MIB
+_PIECE_BYTES, _MOST_HELD_BYTES = MIB // 64, 16 * MIB
 """Text is held back until a shard's piece is worth packing, or memory is short."""
 _PIECE = np.dtype([(name, "<i8") for name in ("shard", "start", "size", "rows", "checksum")])
 SHARDS_PER_GATHER = 16
@@ -47,8 +47,10 @@ class Receipt:
     """Of its `outputs`."""
 
 
-def _checked(shard: Shard, conversion: Conversion, receipt: Receipt) -> Iterator[Block]:
-    reader, finite = PartReader(shard.entry.path), True
+def _checked(
+    shard: Shard, conversion: Conversion, receipt: Receipt, reader: PartReader | None = None
+) -> Iterator[Block]:
+    reader, finite = reader or PartReader(shard.entry.path), True
     for block in reader:
         conversion.old.check(block)
         shard.check(block)
@@ -81,8 +83,27 @@ class Convert:
     def __call__(self, scratch: StoredPath) -> Receipt:
         receipt = Receipt()
         for shard, output in zip(self.shards, self.outputs, strict=True):
-            write_part(output, scratch, self._texts(shard, receipt))
+            if not (self.conversion.changes_nothing and self._copied(shard, output, scratch, receipt)):
+                write_part(output, scratch, self._texts(shard, receipt))
         return receipt
+
+    def _copied(self, shard: Shard, output: StoredPath, scratch: StoredPath, receipt: Receipt) -> bool:
+        """A part that is just as Paddle writes it need not be packed again."""
+        source, checked = shard.entry.path, Receipt()
+        if not shard.entry.size or source.name.endswith(".gz") != output.name.endswith(".gz"):
+            return False
+        reader = PartReader(source)
+        for _ in _checked(shard, self.conversion, checked, reader):
+            pass
+        if reader.is_untidy or reader.misnamed:
+            return False
+        with output.writing(scratch) as target:
+            for data in source.chunks():
+                target.write(data)
+        receipt.rows_in += checked.rows_in
+        receipt.rows_out += checked.rows_in
+        receipt.findings += checked.findings
+        return True
 
     def _texts(self, shard: Shard, receipt: Receipt) -> Iterator[object]:
         for block in _checked(shard, self.conversion, receipt):

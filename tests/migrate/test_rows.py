@@ -191,13 +191,14 @@ def test_a_missing_part_is_an_error(missing, folder):
     assert [error["rule"] for error in run_json(*COMMAND).errors] == ["checkpoint-damaged"]
 
 
-def test_ordinary_variants_give_the_same_rows_and_say_what_paddle_would_do(folder):
+@pytest.mark.parametrize("new", ["new", "old"])
+def test_ordinary_variants_give_the_same_rows_and_say_what_paddle_would_do(new, folder):
     expected = sorted(lines_in(folder / "saved/000"))
     first, second = sorted((folder / "saved/000").iterdir())[:2]
     first.write_bytes(gzip.decompress(first.read_bytes()).replace(b"\n", b" \r\n") + b"\r\n")
     second.rename(second.with_suffix(""))
     (folder / "saved/000/_SUCCESS").touch()
-    done = run_json(*COMMAND)
+    done = run_json(*COMMAND, "--to", new)
     assert [finding["rule"] for finding in done.findings].count("checkpoint-stray") == 3
     assert sorted(lines_in(folder / "out/000")) == expected
 
