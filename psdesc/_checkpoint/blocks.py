@@ -25,7 +25,7 @@ BLOCK_BYTES = MIB // 2
 """Larger blocks fall out of the processor's cache, and smaller ones spend their time in Python."""
 _LINE_BYTES = MIB
 _GZIP, _GZIP_OF_NUMBERS = 16 + 15, 16 + 9
-"""As `wbits`: gzip's framing, and the window. Digits repeat only by chance, and a short one packs them better."""
+"""As `wbits`: gzip's framing, and the window. Digits repeat only by chance, so a short one does better."""
 _SPACE, _NEWLINE = b" \n"
 _COPY_AGAIN = "Copy the file again, or use an earlier checkpoint."
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,12 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
 from psdesc._base.limits import MIB
-
-_LOGIN = re.compile(r"(?<=://).*@|\?.*")
-
-
-def without_login(url: str) -> str:
-    return _LOGIN.sub("", url)
+from psdesc._base.logins import without_logins
 
 
 class Entry(NamedTuple):
@@ -47,7 +41,8 @@ class StoredPath:
         text = os.fspath(given)
         if "://" not in text:
             return cls(LocalFileSystem(), os.path.realpath(text), str(Path(text)))
-        shown = without_login(text).rstrip("/")
+        # A query may hold a token under any name.
+        shown = without_logins(text).partition("?")[0].rstrip("/")
         try:
             system, path = fsspec.core.url_to_fs(text)
         except Exception as error:  # Each driver has its own errors, and they may quote the login.

@@ -13,7 +13,6 @@ from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Location
 from psdesc._base.limits import MIB
 from psdesc._checkpoint.saved import Shard
-from psdesc._checkpoint.storage import without_login
 
 Result = TypeVar("Result")
 _CONNECT_S = 10
@@ -66,7 +65,7 @@ def workers(scheduler: str | None, on_progress: OnProgress | None) -> Iterator[W
         with ThreadPoolExecutor(cores()) as threads:
             yield Workers(threads, on_progress)
         return
-    at = Location(without_login(str(scheduler)))
+    at = Location(str(scheduler))
     try:
         import distributed
     except ImportError:

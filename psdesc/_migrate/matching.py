@@ -190,7 +190,9 @@ class NewTrace(Trace):
         columns = _column_labels(old or f"new {name}", counters, width)
         had = 0
         if old:
-            had = next(g.program.variables[old] for g in question.old.graphs if old in g.readers).shape[-1]
+            had = next(
+                g.program.variables[old] for g in question.old.graphs if old in g.program.variables
+            ).shape[-1]
             had -= question.old.counters.get(old, 0)
         new = columns[counters + had :]
         new[:] = 0 if self.starts[name] == ZERO else labels.hashed(new, "new")

@@ -1,5 +1,6 @@
 """What becomes of each table and parameter, and what is refused. No row is read for this."""
 
+import math
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -64,7 +65,8 @@ def plan(old: JobParameters | None, new: JobParameters, request: Request) -> Pla
         _require_name("--vectors", name, new.embeddings, "an embedding of the new job")
     if old is not None:
         return _Planner(old, new, request).plan
-    return Plan({name: Move(p, vectors=request.vectors.get(name)) for name, p in new.by_name.items()})
+    moves = {name: Move(p, vectors=request.vectors.get(name)) for name, p in new.by_name.items()}
+    return Plan({name: m._replace(start=ZERO) if m.new.kind == "sparse" else m for name, m in moves.items()})
 
 
 def _require_name(option: str, name: str, names: Collection[str], what: str) -> None:
@@ -98,6 +100,10 @@ class _Planner:
             self._by_position()
         kept = {move.old.name for move in self.plan.moves.values() if move.old and not move.vectors}
         self.plan.lost = [each for name, each in old.by_name.items() if name not in kept]
+        replaced = {move.old.name for move in self.plan.moves.values() if move.old}
+        if rest := [p for p in self.plan.lost if p.name not in self.resets | replaced and p.is_loaded]:
+            names = [parameter.name for parameter in rest]
+            self._refuse(names, f"The new job has no place for {listed(names)}.", rest[0].at)
         self.plan.findings += self._doubts()
 
     def _check_renames(self) -> None:
@@ -230,14 +236,28 @@ class _Planner:
             if origin := found.origins.get(name):
                 was = self.old.by_name[origin.old] if origin.old else None
                 move = Move(parameter, was, origin.places, nudged=nudged, by_position=origin.by_position)
-            else:
+            elif name in self.new.embeddings:
                 move = self._embedding_move(name)._replace(start=found.starts.get(name, ZERO), nudged=nudged)
+            else:
+                move = self._idle_move(parameter, old)
             self.plan.moves[name] = move
         replaced = any(move.vectors and move.old for move in self.plan.moves.values())
         self.plan.proven = found.is_exact and not self.resets - {PREDICTIONS} and not replaced
         # With a layer given up, there is nothing left to compare.
         if not found.predicts_the_same and not any(name in found.old.parameters for name in self.resets):
             self.plan.findings.append(self._difference(found))
+
+    def _idle_move(self, new: Parameter, network: Network) -> Move:
+        """For a parameter that no loss depends on, so that only its name is left to go by."""
+        old = self.old.by_name.get(new.name)
+        if (
+            old
+            and old.shape == new.shape
+            and old.name not in self.resets
+            and old.name not in network.feeds_of
+        ):
+            return Move(new, old, np.arange(math.prod(new.shape)), by_position=True)
+        return Move(new)
 
     def _refuse_unread_slots(self, old: Network, new: Network) -> None:
         def readers(network: Network, resets: Collection[str]) -> dict[str, str]:

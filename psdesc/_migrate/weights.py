@@ -83,7 +83,7 @@ class Weights:
             and not move.vectors
         ):
             return self._old_columns(old)
-        if move.vectors or (old and old.kind == "sparse"):
+        if move.vectors or (old and "sparse" in (old.kind, new.kind)):
             return {WEIGHTS: as_texts(self._gathered(move))}
         columns = self._old_columns(old) if old else {}
         if not new.program:
@@ -142,9 +142,8 @@ def _embedding_places(move: Move) -> Indexes:
     places = np.full(move.new.shape, move.start)
     if move.old:
         count, width = move.old.shape
-        places = places[:, move.new.counters :]
         places[count:, :width] = INITIAL
-        places[:count, :width] = np.arange(count * width).reshape(count, width)[: len(places)]
+        places[:count, :width] = np.arange(count * width).reshape(count, width)
     return places.ravel()
 
 

@@ -224,13 +224,14 @@ def test_values_that_are_not_finite_are_carried_and_reported(folder):
         (["--program", PROGRAM], "Give both"),
         (["--layout", "inference"], "Give the programs"),
         (["--to", ROOT / "baselines/downpour_use_cvm"], "not public"),
-        (["--out", "nosuch://name:word@host/out?token=word"], "nosuch://host/out: fsspec"),
+        (["--out", "nosuch://name:word@host/out?token=word"], "@host/out: fsspec"),
     ],
 )
 def test_a_malformed_command_cannot_run_and_changes_nothing(arguments, words, folder):
     before, done = contents(folder), run_json(*COMMAND, *arguments)
     assert done.code == 2
     assert words in str(psdesc.Finding(**done.errors[0]))
+    assert "word" not in done.stdout
     assert contents(folder) == before
 
 
