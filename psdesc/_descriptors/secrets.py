@@ -1,6 +1,5 @@
 """Keeping passwords out of baselines, diffs and quoted source lines, which may not even parse."""
 
-import codecs
 import functools
 import re
 from collections.abc import Mapping
@@ -26,6 +25,8 @@ _NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
 _NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
 _ALIAS = re.compile(r":\s*\*")
 _STRING = SimpleNamespace(type=FieldDescriptor.TYPE_STRING)
+_ESCAPE = re.compile(rb'\\(?:[0-3][0-7]{2}|[nrt"\\])')
+"""Those that the printer writes."""
 _PRINTED_STRING = re.compile(r'^( *(\w+): )"(.*)"$', re.M)
 
 
@@ -44,10 +45,14 @@ def without_passwords(files: Mapping[str, bytes]) -> dict[str, bytes]:
     }
 
 
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    return found[0].decode("unicode_escape").encode("latin-1")
+
+
 def _printed_without(text: str) -> str:
     @functools.cache
     def line(start: str, field: str, escaped: str) -> str:
-        value = codecs.decode(escaped.encode(), "unicode_escape").encode("latin-1").decode(errors="replace")
+        value = _ESCAPE.sub(_unescaped, escaped.encode()).decode(errors="replace")
         return start + format_value(
             _STRING, _printed_without(value) if field == "fleet_desc" else masked(field, value)
         )

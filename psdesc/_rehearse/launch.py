@@ -258,7 +258,7 @@ def _is_alive(process: Any) -> bool:
     import psutil
 
     with contextlib.suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
     return False
 
 

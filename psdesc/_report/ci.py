@@ -94,7 +94,9 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 
 def render_sarif(outcome: Outcome) -> str:
     """SARIF 2.1.0, for code scanning."""
-    findings, root = _worst_first(outcome)[:_SHOWN_RESULTS], _repository_root()
+    findings, root = list(outcome.report.findings), _repository_root()
+    if len(findings) > _SHOWN_RESULTS:
+        findings = _worst_first(outcome)[:_SHOWN_RESULTS]
     # Code scanning refuses the whole file for one result that names no file.
     project = (folder / PROJECT_FILE for folder in (Path.cwd(), *Path.cwd().parents))
     named = [*filter(Path.is_file, project), *(finding.file for finding in findings if finding.file)]
