@@ -50,11 +50,13 @@ def misplaced(key: Unknown, values: Values) -> Finding | None:
         if free and (len(free) == len(fitting) or not key.section.open):
             homes = " or ".join(_home(path, values) for path in free[:2])
             section = node.kind == "map"
+            # Inside a section of the user's own, a name such as `optimizer` may be theirs too.
+            certain = section and (node is key.node or "." not in free[0])
             return MISPLACED_KEY.finding(
                 f"Nothing reads `{name}` here, so {'the whole section' if section else 'it'} is dropped.",
                 key.at._replace(line=node.line),
                 fix=f"Move it {homes}.",
-                severity=None if section else "warning",
+                severity=None if certain else "warning",
             )
     for name, section in values.section.keys.items():
         if isinstance(section, Section) and section.named and _fits(key.node, section.named, wholly=True):

@@ -150,6 +150,7 @@ MISPLACED = {
     "section too shallow": (CLEAN + "fs_client: {uri: x}\n", "error", 16, "under `runner`"),
     "table without its section": (CLEAN + "other: {shard_num: 4}\n", "error", 16, "`table_parameters`"),
     "rule beside its accessor": (CLEAN + "    embed_sgd_param: {name: x}\n", "error", 16, "emb.accessor`"),
+    "section inside the user's own": (CLEAN + "mine:\n  fs_client: {uri: x}\n", "warning", 17, "`runner`"),
     "key too shallow": (CLEAN + "geo_step: 4\n", "warning", 16, "under `runner`"),
     "key too deep": (CLEAN + "      shard_num: 4\n", "warning", 16, "under `table_parameters.emb`"),
 }

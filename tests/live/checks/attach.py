@@ -154,7 +154,8 @@ def given_descriptors_are_judged_at_their_lines():
     generate("one_server")
     with raises(psdesc.InputError, "dims"):
         psdesc.attach("one_server")
-    generate("geo", settings(sync_mode="geo", geo_step=5), servers=2)
+    geo = settings(sync_mode="geo", geo_step=5)
+    psdesc.generate(paddle.static.default_main_program(), geo, servers=2, out="geo", force=True)
     with raises(psdesc.InputError, "geo", "async") as caught:
         psdesc.attach("geo")
     assert rules(caught) == {"other-job"}

@@ -26,9 +26,8 @@ def every_stage_gives_the_same():
     model = build()
     forward = psdesc.generate(default_main_program(), settings(), loss=model.loss)
     assert not assumptions(forward) and tables(forward)[0].common.initializers[0].startswith("uniform_random")
-    assert any(finding.file == jobs.__file__ and finding.line for finding in forward.findings), (
-        forward.findings
-    )
+    geo = psdesc.generate(default_main_program(), settings(sync_mode="geo", geo_step=5), loss=model.loss)
+    assert any(finding.file == jobs.__file__ and finding.line for finding in geo.findings), geo.findings
     paddle.optimizer.SGD(RATE).minimize(model.loss)
     for program in (default_main_program(), (default_main_program(), default_startup_program())):
         assert psdesc.generate(program, settings()).files == forward.files
