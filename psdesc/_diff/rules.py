@@ -50,5 +50,6 @@ PASSWORD_IN_BASELINE = Rule(
     "password-in-baseline",
     "warning",
     "A field beside `passwd` seems to hold a password, which the baseline would keep.",
-    "Only `passwd` is redacted. Move the password there, best as `${NAME}`, before you commit the baseline.",
+    "`passwd` and the usual forms of a login are masked, and this is neither. Move the password to `passwd`, "
+    "best as `${NAME}`, before you commit the baseline.",
 )

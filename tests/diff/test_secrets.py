@@ -62,17 +62,24 @@ def test_a_password_written_into_the_strategy_stays_out_of_the_baselines(fresh):
 
 
 @pytest.mark.parametrize(
-    ("name", "old", "new", "line"),
+    ("name", "old", "new"),
     [
-        ("ads.yaml", "hdfs://", "hdfs://ci:hunter2@", 3),
-        ("news.yaml", "  use_cvm", "  fs_hadoop_bin: hadoop -D hadoop.job.ugi=ci,hunter2\n  use_cvm", 5),
+        ("ads.yaml", "hdfs://", "hdfs://ci:hunter2@"),
+        ("news.yaml", "  use_cvm", "  fs_hadoop_bin: hadoop -D hadoop.job.ugi=ci,hunter2\n  use_cvm"),
     ],
 )
-def test_accept_warns_of_a_password_in_another_field(fresh, name, old, new, line):
+def test_a_login_in_another_field_reaches_no_baseline(fresh, name, old, new):
     fresh.edit(name, old, new)
+    assert "hunter2" not in shown("accept", "--strict", code={0})
+    assert not any(b"hunter2" in data for data in fresh.baselines().values() if data)
+    assert "hunter2" not in shown("diff", code={0})
+
+
+def test_accept_warns_of_a_password_that_it_cannot_mask(fresh):
+    fresh.edit("news.yaml", "  use_cvm", "  fs_hadoop_bin: hadoop pw=hunter2\n  use_cvm")
     report = shown("accept", "--strict", code={1})
     assert "warning[password-in-baseline]" in report
-    assert f"{name}:{line}" in report
+    assert "news.yaml:5" in report
     assert "hunter2" not in report
     assert fresh.baselines() == {}
 
