@@ -160,7 +160,9 @@ class NewTrace(Trace):
     @cached_property
     def predicts_the_same(self) -> bool:
         """Another loss on the same predictions is no change to the model."""
-        pairs = (self.old.losses, self.losses), (self.old.predictions, self.predictions)
+        pairs = [(self.old.losses, self.losses)]
+        if all(graph.shows_its_predictions for graph in self.question.old.graphs):
+            pairs.append((self.old.predictions, self.predictions))
         return any(old and {x.tobytes() for x in old} <= {x.tobytes() for x in new} for old, new in pairs)
 
     @cached_property

@@ -18,7 +18,8 @@ from psdesc._migrate import rows
 from psdesc._migrate.matching import NewTrace, Question, match
 from psdesc._migrate.parameters import JobParameters, Parameter
 from psdesc._migrate.rules import MIGRATION_DIFFERS, MIGRATION_LOSES, MIGRATION_UNSURE
-from psdesc._migrate.trace import INITIAL, ZERO, Indexes, Network
+from psdesc._migrate.trace import INITIAL, ZERO, Graph, Indexes, Network
+from psdesc._program.graph import Op
 from psdesc._program.wiring import is_numbered
 
 PREDICTIONS = "predictions"
@@ -313,16 +314,23 @@ class _Planner:
         else:
             op = parameters[first].use.op.type
             message = f"No `{op}` of the new model reads what {listed(names)} read in the old one."
-            if found.differences:
-                message += f" The first op whose result differs is a `{found.differences[0][1].type}`."
+        if found.differences and found.differences[0][1] is not parameters[first].use.op:
+            message += f" The first result that differs is that of {self._described(*found.differences[0])}."
         self._refuse(names, message, (new or old).at)
         return True
+
+    def _described(self, graph: Graph, op: Op) -> str:
+        """With its embedding, if it reads only one."""
+        feeds = graph.feeds_behind[op]
+        feeds_of = self.old.network.feeds_of if self.old.network else {}
+        names = [name for name in self.old.embeddings if feeds & feeds_of.get(name, set())]
+        return f"a `{op.type}`" + (f" on {listed(names)}" if len(names) == 1 else "")
 
     def _difference(self, found: NewTrace) -> Finding:
         graph, op = found.differences[0] if found.differences else found.old.results[-1][:2]
         message = (
-            f"Every weight has a place, but predictions change: the new model does not compute what this "
-            f"`{op.type}` of the old one did."
+            f"Every weight has a place, but predictions change: the new model does not compute what "
+            f"{self._described(graph, op)} did in the old one."
         )
         if PREDICTIONS in self.resets:
             return MIGRATION_DIFFERS.finding(message, graph.program.source(op), severity="warning")

@@ -28,11 +28,14 @@ from psdesc._checkpoint.blocks import (
 from psdesc._checkpoint.saved import Shard, misnamed, not_finite
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.vectors import Vectors, read_vectors
+from psdesc._checkpoint.workers import cores
 from psdesc._migrate.rows import Conversion
 
-_PIECE_BYTES, _MOST_HELD_BYTES = MIB // 64, 16 * MIB
-"""Text is held back until a shard's piece is worth packing, or memory is short."""
+_PIECE_BYTES = MIB // 64
+_HELD_BYTES, _LEAST_HELD_BYTES = 32 * MIB, 2 * MIB
+"""Text is held back until a shard's piece is worth packing: so much by all cores, and so much by each."""
 _PIECE = np.dtype([(name, "<i8") for name in ("shard", "start", "size", "rows", "checksum")])
+_OFFSET = np.dtype("<i8")
 SHARDS_PER_GATHER = 16
 
 
@@ -120,14 +123,14 @@ class Scatter:
     shard_num: int
     packed: bool
     outputs: tuple[StoredPath, StoredPath]
-    """The spill file, and the list of its pieces."""
+    """The spill file, and its index: where each shard's entries start, and then an entry for each piece."""
 
     def __call__(self, scratch: StoredPath) -> Receipt:
         receipt = Receipt()
         pieces = [np.zeros(0, _PIECE)]
         held: list[tuple[Texts, np.ndarray]] = []
         size = 0
-        enough = min(self.shard_num * _PIECE_BYTES, _MOST_HELD_BYTES)
+        enough = min(self.shard_num * _PIECE_BYTES, max(_HELD_BYTES // cores(), _LEAST_HELD_BYTES))
         with self.outputs[0].writing(scratch) as spill:
             for block in self._blocks(receipt):
                 held.append((self.conversion(block), block.keys % np.uint64(self.shard_num)))
@@ -137,7 +140,11 @@ class Scatter:
                     held, size = [], 0
             if held:
                 pieces.append(self._spill(held, spill))
-        self.outputs[1].write_bytes(np.concatenate(pieces).tobytes(), scratch)
+        index = np.concatenate(pieces)
+        index = index[np.argsort(index["shard"], kind="stable")]
+        starts = np.searchsorted(index["shard"], np.arange(self.shard_num + 1)) * _PIECE.itemsize
+        starts += len(starts) * _OFFSET.itemsize
+        self.outputs[1].write_bytes(starts.astype(_OFFSET).tobytes() + index.tobytes(), scratch)
         return receipt
 
     def _blocks(self, receipt: Receipt) -> Iterator[Block]:
@@ -186,14 +193,17 @@ class Gather:
 
     def _pieces(self) -> Iterator[tuple[int, bytes, int]]:
         for file, index in self.spills:
-            pieces = np.frombuffer(index.read_bytes(), _PIECE)
-            ours = (pieces["shard"] >= self.first_shard) & (
-                pieces["shard"] < self.first_shard + len(self.outputs)
-            )
-            if not ours.any():
+            with index.reading() as entries:
+                entries.seek(self.first_shard * _OFFSET.itemsize)
+                starts = np.frombuffer(
+                    entries.read((len(self.outputs) + 1) * _OFFSET.itemsize), _OFFSET
+                ).tolist()
+                entries.seek(starts[0])
+                pieces = np.frombuffer(entries.read(starts[-1] - starts[0]), _PIECE)
+            if not pieces.size:
                 continue
             with file.reading() as spill:
-                for shard, start, size, rows, checksum in pieces[ours].tolist():
+                for shard, start, size, rows, checksum in pieces[np.argsort(pieces["start"])].tolist():
                     spill.seek(start)
                     data = spill.read(size)
                     if isal_zlib.crc32(data) != checksum:

@@ -112,6 +112,17 @@ class Graph:
             return False
         return self.is_parameter(op.input("Y")) and len(self.program.variables[op.inputs["Y"][0]].shape) <= 2
 
+    @cached_property
+    def shows_its_predictions(self) -> bool:
+        """Whether every weight that meets data reaches the losses through an op that is known as a loss."""
+        wanted = set(self.program.losses)
+        for op in reversed(self.ops):
+            if op.type not in _PREDICTIONS and not wanted.isdisjoint(op.output_names):
+                if self.feeds_behind[op] and any(map(self.is_parameter, op.input_names)):
+                    return False
+                wanted.update(op.input_names)
+        return True
+
     def _after(self, op: Op) -> Iterator[Op]:
         readers = (reader for name in op.output_names for reader in self.readers.get(name, ()))
         return (reader for reader in readers if self._places[reader] > self._places[op])

@@ -81,6 +81,13 @@ REFUSED = {
     "data_norm_removed": (spec(data_norm=True), spec(), "`norm.batch_sum`", ["norm"]),
     "layer_narrowed": (spec(), spec(sizes=[6]), "`linear_0.w_0` (24 x 8)", ["linear_*"]),
     "layer_norm_widened": (spec(norm="layer"), spec(norm="layer", sizes=[9]), "layer_norm", ["l*"]),
+    "counters_dropped": (
+        spec(table("item", **KEEP)),
+        spec(table("item", **DROP)),
+        "`cvm` on `item`",
+        ["linear_*"],
+    ),
+    "second_task": (spec(second_task="relu"), spec(second_task="tanh"), "`relu`", ["predictions"]),
     "activation": (spec(sizes=[8, 8]), spec(sizes=[8, 8], activation="tanh"), "`relu`", ["predictions"]),
     "pooling": (spec(table("item", pool="sum")), spec(table("item", pool="max")), "pool", ["predictions"]),
     "slot_added_to_fm": (spec(fm=True), spec(table("item", slots=3), USER, fm=True), "sum", ["predictions"]),

@@ -84,6 +84,9 @@ def build(spec, *, served=True):
         logit = logit + row.sum(1, keepdim=True)
     for one, other in zip(left, right):  # noqa: B905 (Paddle's Python may be older)
         logit = logit + (one * other).sum(1, keepdim=True)
+    if "second_task" in spec:
+        guess = getattr(F, spec["second_task"])(linear(x, 1))
+        return feeds, logit, paddle.mean(F.log_loss(F.sigmoid(logit), label) + paddle.square(guess - label))
     if spec.get("loss") == "logits":
         return feeds, logit, F.binary_cross_entropy_with_logits(logit, label)
     return feeds, logit, paddle.mean(F.log_loss(F.sigmoid(logit), label))
