@@ -1,20 +1,16 @@
 """migrate and inspect, against the shell's tools on the same cores."""
 
-import shutil
+import json
+import os
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
+from benchmarks.measure import PSDESC, ROOT, Bench, Command, Row, run
+from benchmarks.static import generate
 
-import psdesc
-from benchmarks.measure import PSDESC, ROOT, Bench, Command, Row
-from psdesc._checkpoint.blocks import as_texts, bytes_of, gzipped, joined
-from psdesc._checkpoint.workers import cores
-
-SHARDS, ROWS, MANY_ROWS = 16, 4_000_000, 10_000_000
-_DISTINCT_ROWS = 50_000
-"""Their text is far longer than gzip's window, so repeating it under other keys helps no side."""
+SHARDS, ROWS = 16, 10_000_000
 _MOST_MIB = 400
 
 
@@ -27,31 +23,16 @@ def descriptors(bench: Bench, name: str, shards: int = SHARDS, rule: str = "Spar
         "hyper_parameters": {"optimizer": {"class": "Adam", "learning_rate": 0.001}},
         "table_parameters": {"SparseFeatFactors": {"shard_num": shards, "accessor": accessor}},
     }
-    psdesc.generate(ROOT / "examples/criteo_dnn", strategy, servers=2, trainers=1, out=bench.folder / name)
+    file = bench.folder / f"{name}.yaml"
+    file.write_text(json.dumps(strategy))
+    run(generate(ROOT / "examples/criteo_dnn", bench.folder / name, file))
     return bench.folder / name
 
 
 def checkpoint(bench: Bench, rows: int) -> Path:
-    """Random 64-bit keys, and numbers of six digits, as Paddle writes them."""
     folder = bench.folder / f"checkpoint{rows}"
-    if folder.exists():
-        return folder
-    (folder / "000").mkdir(parents=True)
-    random = np.random.default_rng(0)
-    shows, weights = random.geometric(0.05, _DISTINCT_ROWS), random.normal(0, 0.1, (_DISTINCT_ROWS, 11))
-    weights[:, [1, -1]] **= 2
-    values = pa.array(
-        b"0 0 %g %d %d " % (show / 10, show, show // 20) + b" ".join(b"%.6g" % weight for weight in row)
-        for show, row in zip(shows.tolist(), weights.tolist(), strict=True)
-    )
-    for shard in range(SHARDS):
-        with (folder / f"000/part-{shard * 2 // SHARDS:03d}-{shard:05d}.gz").open("wb") as part:
-            for start in range(0, rows // SHARDS, _DISTINCT_ROWS):
-                count = min(_DISTINCT_ROWS, rows // SHARDS - start)
-                keys = random.integers(0, 2**64 // SHARDS, count, np.uint64) * np.uint64(SHARDS) + np.uint64(
-                    shard
-                )
-                part.write(gzipped(bytes_of(joined([as_texts(keys), values[:count]]))))
+    if not folder.exists():
+        run([sys.executable, "-m", "benchmarks.make_checkpoint", folder, rows])
     return folder
 
 
@@ -63,8 +44,9 @@ def migrate(bench: Bench, source: Path, new: Path) -> Command:
 
 
 def on_every_core(pipeline: str, source: Path, out: Path) -> Command:
+    cores = len(os.sched_getaffinity(0))
     each = f'zcat "$1" | {pipeline} > "$0/${{1##*/}}"'
-    script = f'rm -rf "$1" && mkdir "$1" && ls "$0"/000/* | xargs -P {cores()} -n 1 sh -c \'{each}\' "$1"'
+    script = f'rm -rf "$1" && mkdir "$1" && ls "$0"/000/* | xargs -P {cores} -n 1 sh -c \'{each}\' "$1"'
     return ["sh", "-c", script, source, out]
 
 
@@ -95,13 +77,12 @@ def inspecting(bench: Bench) -> Iterator[Row]:
 
 def growing(bench: Bench) -> Iterator[Row]:
     new = descriptors(bench, "both", shards=1000, rule="SparseAdamSGDRule")
-    sources = [checkpoint(bench, rows) for rows in (MANY_ROWS // 10, MANY_ROWS)]
+    sources = [checkpoint(bench, rows) for rows in (ROWS // 10, ROWS)]
     for name, commands in (
         ("migrate", [migrate(bench, source, new) for source in sources]),
         ("inspect", [[*PSDESC, "inspect", source] for source in sources]),
     ):
-        small, large = Bench(bench.folder, 1, bench.device).compare(*commands)
+        small, large = replace(bench, rounds=1).compare(*commands)
         ratio, met = large.seconds / small.seconds, max(small.mib, large.mib) < _MOST_MIB
         work, target = f"`{name}`, 10 million rows", f"12x, under {_MOST_MIB} MiB"
         yield Row(work, str(large), f"1 million: {small}", f"{ratio:.1f}x", target, met and ratio <= 12)
-    shutil.rmtree(sources[-1])
