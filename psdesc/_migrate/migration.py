@@ -96,9 +96,8 @@ class Migration:
             repr([*facts, [s.conversion for s in self._sparse]]).encode(), digest_size=12
         )
         for name, columns in self._whole.items():
-            digest.update(
-                repr(name).encode() + b"".join(bytes_of(c).tobytes() for c in [columns.get(WEIGHTS)] if c)
-            )
+            digest.update(repr(name).encode())
+            digest.update(bytes_of(columns[WEIGHTS]).data if columns else b"")
         return digest.hexdigest()
 
     def write(self, output: Output, workers: Workers) -> tuple[dict[str, Any], list[Finding]]:

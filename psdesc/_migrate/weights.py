@@ -14,6 +14,7 @@ from psdesc._base.errors import InputError, cannot_run
 from psdesc._catalog.initializers import CONSTANT, Initializer
 from psdesc._catalog.tables import dense_slice
 from psdesc._checkpoint.blocks import Texts, as_texts, bytes_of, joined, to_arrow, to_numpy
+from psdesc._checkpoint.folder import INFERENCE_FOLDER
 from psdesc._checkpoint.layout import dense_columns
 from psdesc._checkpoint.saved import SavedCheckpoint
 from psdesc._checkpoint.vectors import Vectors, read_vectors
@@ -21,7 +22,7 @@ from psdesc._descriptors.tables import Table
 from psdesc._migrate import rows
 from psdesc._migrate.parameters import Parameter
 from psdesc._migrate.plan import Move
-from psdesc._migrate.rules import MIGRATION_LOSES
+from psdesc._migrate.rules import MIGRATION_LOSES, MIGRATION_UNSURE
 from psdesc._migrate.trace import INITIAL, ONE, ZERO, Indexes
 from psdesc._program.graph import spelt_out_values
 
@@ -48,6 +49,8 @@ class Weights:
         assert saved and self._dense
         if table and old.kind == "dense" and (table.id in saved.table_ids or not saved.is_inference_model):
             size = math.prod(old.shape)
+            if old.program and self._has_file(old):
+                self._compare_copies(old, floats(_whole(self._dense(table)[WEIGHTS].slice(old.offset, size))))
             return {
                 name: _whole(column.slice(old.offset, size)) for name, column in self._dense(table).items()
             }
@@ -58,6 +61,18 @@ class Weights:
             message = f"The descriptors do not show which files hold the values of {table.label}."
             raise cannot_run(message, saved.folder.at(), fix="Give `--old-program` and `--program`.")
         return {WEIGHTS: as_texts(values)}
+
+    def _compare_copies(self, old: Parameter, in_table: Floats) -> None:
+        """A later save of the other layout into the same folder leaves the earlier one's files."""
+        assert self._saved
+        if not np.allclose(
+            in_table, self._saved.tensor(old.name, old.shape).ravel(), 1e-4, 1e-5, equal_nan=True
+        ):
+            message = (
+                f"The dense tables and `{INFERENCE_FOLDER}/` hold different weights. The tables' are used."
+            )
+            fix = "If the files by name are the newer, migrate a copy that lacks the dense tables' folders."
+            self._saved.findings.append(MIGRATION_UNSURE.finding(message, self._saved.folder.at(), fix=fix))
 
     def old_vectors(self, old: Parameter) -> Iterator[Vectors]:
         """Of an embedding, wherever it lay."""

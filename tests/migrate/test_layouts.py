@@ -85,3 +85,12 @@ def test_a_geo_table_is_carried_only_by_name(tmp_path):
     back = psdesc.migrate(tmp_path / "served", served, geo, tmp_path / "geo", layout="inference")
     assert [finding.rule for finding in back.findings] == ["migration-unsure"]
     assert (tmp_path / "geo/dnn_plugin/emb").read_bytes() == tensor_bytes(rows)
+
+
+def test_two_saves_in_one_folder_are_noticed(tmp_path):
+    save_for_inference(job(), tmp_path / "saved")
+    psdesc.migrate(tmp_path / "saved", job(), job(), tmp_path / "both")
+    assert psdesc.migrate(tmp_path / "both", job(), job(), dry_run=True).findings == ()
+    write_checkpoint(job(), tmp_path / "both")
+    (finding,) = psdesc.migrate(tmp_path / "both", job(), job(), dry_run=True).findings
+    assert "different weights" in finding.message
