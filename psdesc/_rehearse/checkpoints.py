@@ -55,7 +55,10 @@ class CheckpointWatch:
         if not (fault := _first_fault(folder, self._descriptors, event.get("table"), shown)):
             return
         cause, fix = (text and text.replace(str(folder), shown) for text in (fault.message, fault.fix))
-        if event["kind"] == "save":
+        if event["kind"] == "save" and not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
+            message = f"The save to `{shown}` wrote nothing, and Paddle goes on."
+            found = rules.SAVE.finding(message, at, fix="Check that this folder can be made and written.")
+        elif event["kind"] == "save":
             found = rules.SAVE.finding(f"What was saved in `{shown}` cannot be loaded. {cause}", at, fix=fix)
         else:
             found = rules.LOAD.finding(f"The load of `{shown}` goes wrong. {cause}", at, fix=fix)

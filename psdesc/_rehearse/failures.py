@@ -37,7 +37,7 @@ _KNOWN = (
     _Known(r"can't open file", CANNOT_RUN, "Check the command, and the folder that it is run from."),
     _Known(r"suitable runtime handler|_runtime_handle", NO_JOB, _MAKE_A_JOB),
     _Known(
-        r"_role_maker|role maker|_is_collective",
+        r"'NoneType' .* '_(is|worker|server)_",
         rules.CALL_ORDER,
         "Call `fleet.init()` before anything else of fleet's.",
     ),
