@@ -32,7 +32,7 @@ versions-%:
 	$(PYTHON) -m venv --clear .venv-$*
 	$(if $(filter lowest,$*),$(PYTHON) tools/floors.py,true) > .venv-$*/constraints.txt
 	.venv-$*/bin/python -m pip install --quiet -c .venv-$*/constraints.txt --editable ".[$(EXTRAS)]" \
-		pytest pytest-xdist hypothesis jsonschema
+		pytest pytest-xdist hypothesis jsonschema markdown-it-py
 	.venv-$*/bin/pytest -n auto -m "not paddle and not slow" -W default $(STATIC_TESTS) $(ARGS)
 
 paddle: $(PADDLE)

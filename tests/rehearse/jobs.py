@@ -32,17 +32,16 @@ def rehearse(*arguments):
 
 def plain_launch(folder, trainers=1, **_):
     script = folder / "train.py"
-    script.write_text(
-        script.read_text().replace(", dataset)", ", dataset, fetch_list=[loss], print_period=1)")
-    )
+    printing = ", dataset, fetch_list=[loss], fetch_info=['cost'], print_period=1)"
+    script.write_text(script.read_text().replace(", dataset)", printing))
     launch = ["-m", "paddle.distributed.fleet.launch", "--server_num=1", f"--worker_num={trainers}"]
     command = [*PRIVATE, paddle_python(), *launch, "--log_dir", "log", "train.py", "--epochs", "3"]
     code = subprocess.run(
         ["timeout", "-s", "KILL", "45", *command], cwd=folder, capture_output=True
     ).returncode
     logs = "".join(path.read_text(errors="replace") for path in sorted(folder.glob("log/*")))
-    losses = re.findall(r"tmp_\d+(?:\[\d*\])?:\[([^\]]+)\]", logs)
-    errors = dict.fromkeys(re.findall(r"\b\w+Error: .{0,90}|not equal to expect.{0,40}", logs))
+    losses = re.findall(r"cost(?:\[\d*\])?:\[([^\]]+)\]", logs)
+    errors = dict.fromkeys(re.findall(r"\b\w+Error: (?!`Term).{0,90}|not equal to expect.{0,40}", logs))
     return f"exit {code}, {len(losses)} batches, losses {losses[:1]} to {losses[-1:]}, {list(errors)[:3]}"
 
 
