@@ -2,34 +2,41 @@
 # `paddle` is what a plain launch on one server does with Paddle 2.6.2: `python -m tests.rehearse.jobs`.
 # The first error must be of `rule`, match `says`, and point at the line that holds `at`.
 no_init_worker:
+  paddle: the trainer segfaults
   edit: {"fleet.init_worker()\n": ""}
   rule: launch-call-order
   says: init_worker
   at: train_from_dataset
 no_startup:
+  paddle: ends with no batch trained
   edit: {"executor.run(paddle.static.default_startup_program())\n": ""}
   rule: launch-call-order
   says: startup program
   at: init_worker
 no_run_server:
+  paddle: hangs
   edit: {"    fleet.run_server()\n": ""}
   rule: launch-call-order
   says: run_server
   at: init_server
 no_fleet_init:
+  paddle: raises an AttributeError
   edit: {"fleet.init()\n": ""}
   rule: launch-call-order
   says: fleet\.init\(\)
   at: distributed_optimizer
 plain_optimizer:
+  paddle: raises a ValueError
   edit: {"fleet.distributed_optimizer(optimizer, strategy)": "optimizer"}
   rule: no-job
   says: distributed_optimizer
 no_epochs:
+  paddle: ends without an error, with no batch trained
   edit: {"range(args.epochs)": "range(args.epochs, 3)"}
   rule: launch-no-data
   says: never calls
 async_with_feeds:
+  paddle: ends without an error
   edit:
     "executor.train_from_dataset(paddle.static.default_main_program(), dataset)":
       "for step in range(50):\n        ids = paddle.framework.core.LoDTensor()\n        ids.set([[step], [1]], paddle.CPUPlace())\n        executor.run(feed={'click': __import__('numpy').ones((2, 1), 'float32'), 'shopper': ids, 'product': ids})"
@@ -37,34 +44,41 @@ async_with_feeds:
   says: Executor\.run
   at: feed=
 not_loaded:
+  paddle: ends without an error, with no batch trained
   edit: {"QueueDataset": "InMemoryDataset"}
   rule: launch-call-order
   says: load_into_memory
   at: train_from_dataset
 missing_file:
+  paddle: ends without an error, with no batch trained
   edit: {"[str(file) for file in sorted(args.data.glob(\"*.csv\"))]": "['data/part-7']"}
   rule: launch-no-data
   says: part-7. does not exist
   at: set_filelist
 silent_reader:
+  paddle: ends without an error, with no batch trained
   reader: {"    print(": "    str.format('', "}
   rule: launch-no-data
   says: prints nothing
 reader_raises_late:
+  paddle: logs the reader's traceback, and trains on 3 batches of 96
   reader: {"int(product) + 100": "100 // (int(product) - 7) + 200"}
   rule: reader-fails
   says: ZeroDivisionError
   at: print(
 slots_swapped:
+  paddle: the trainer aborts
   edit: {"use_var=[click, *slots]": "use_var=[*slots, click]"}
   reader: {"1, click, 1": "1, float(click), 1"}
   rule: data-line
   says: "`shopper`"
 diverges:
+  paddle: trains on with a loss of NaN
   edit: {"strategy = fleet": "loss = loss + paddle.log(loss - 5)\nstrategy = fleet"}
   rule: launch-diverges
   says: NaN
 warm_start_of_other_shards:
+  paddle: logs the refusal, and trains from nothing
   edit:
     "if fleet.is_server():\n": "if fleet.is_server():\n    Path('old/000').mkdir(parents=True)\n    Path('old/000/part-000-00000.gz').touch()\n"
     "args.warm_start)": "'old')"
@@ -72,21 +86,25 @@ warm_start_of_other_shards:
   says: shard_num. 4
   at: init_server
 load_of_a_missing_folder:
+  paddle: the server dies of SIGFPE, and the launch hangs
   edit: {"fleet.init_worker()\n": "fleet.init_worker()\nfleet.load_model('yesterday', 0)\n"}
   rule: launch-load
   says: yesterday
   at: load_model
 marker_in_a_table_folder:
+  paddle: ends without an error; only a later load is refused
   edit: {"fleet.stop_worker()": "Path(f'{args.output}/{epoch}/000/_SUCCESS').touch()\nfleet.stop_worker()"}
   rule: launch-save
   says: _SUCCESS
   at: save_persistables
 raises_after_the_loop:
+  paddle: trains, and then raises a NameError
   edit: {"fleet.stop_worker()": "print(auc)\nfleet.stop_worker()"}
   rule: launch-failed
   says: "NameError.*auc"
   at: print(auc)
 one_trainer_waits_alone:
+  paddle: hangs
   trainers: 2
   edit:
     "fleet.init()": "__import__('os').environ['PADDLE_WITH_GLOO'] = '1'\nfleet.init(fleet.PaddleCloudRoleMaker())"
