@@ -57,7 +57,7 @@ def serve(run_role: Callable[[Reporter], object]) -> NoReturn:
                 folder = request.get("folder")
                 for role in request.get("roles", ()):
                     children[_fork(run_role, role, request, pipe)] = role
-                emit(pipe, "started" if folder else "cleared")
+                emit(pipe, "started" if folder else "cleared", pids=list(children))
     except BrokenPipeError:
         pass
     finally:

@@ -14,5 +14,5 @@ HANG = Rule(
     "error",
     "The smoke cluster did not finish.",
     "A process waits for something that never comes, such as a barrier that expects more trainers than there "
-    "are. If the model is merely large, raise `--timeout` or lower `--steps`.",
+    "are. A run that is still at work at its deadline is no hang: it exits 2.",
 )

@@ -14,6 +14,7 @@ from typing import Any
 
 from psdesc._base.errors import CannotRunError, InputError, cannot_run
 from psdesc._base.findings import Finding, Location
+from psdesc._processes.activity import Activity
 from psdesc._processes.reporter import (
     EVENTS_VARIABLE,
     EndlessWaitError,
@@ -24,6 +25,8 @@ from psdesc._processes.reporter import (
 from psdesc._processes.rules import CRASH, HANG
 
 _POLL_S = 0.1
+_LOOK_S = 2.0
+"""How long the roles are watched at the deadline, to tell slow from stuck."""
 _GRACE_S = 3.0
 """How long a death may take to be reported after a peer noticed it, and a launcher to clear up."""
 
@@ -117,7 +120,7 @@ class Launcher:
                 if run.lost_contact and time.monotonic() > run.lost_contact[0] + _GRACE_S:
                     raise ClusterError(run.lost_contact[1])
                 if time.monotonic() > deadline:
-                    raise ClusterError(run.stall(timeout_s)) if self._forked else _too_slow(timeout_s)
+                    raise self._at_deadline(run, timeout_s)
                 for event in self.events():
                     if event["event"] == "progress" and on_progress:
                         on_progress(event["phase"], event["done"], event["total"])
@@ -127,6 +130,26 @@ class Launcher:
             return run.results
         finally:
             self._clear()
+
+    def _at_deadline(self, run: "_Run", timeout_s: float) -> Exception:
+        """A run that is only slow has no fault, but no verdict either."""
+        if not self._forked:
+            return _too_slow(timeout_s)
+        if any(run.suspended.values()) or not self._is_at_work(run):
+            return ClusterError(run.stall(timeout_s))
+        role = run.holding_up()
+        return cannot_run(
+            f"No verdict after {timeout_s:g} s, though nothing has failed: {role} was still "
+            f"{read_status(run.folder, role)[0]}.",
+            fix="Raise `--timeout`, or lower `--steps`.",
+        )
+
+    def _is_at_work(self, run: "_Run") -> bool:
+        activity, began = Activity(run.pids), time.monotonic()
+        while time.monotonic() < began + _LOOK_S:
+            if self.events() or activity.is_runnable():
+                return True
+        return activity.has_worked()
 
     @property
     def pid(self) -> int | None:
@@ -210,11 +233,14 @@ class _Run:
         self.folder, self.roles, self.pending, self.explain = folder, roles, pending, explain
         self.results: dict[str, Any] = {}
         self.suspended: dict[str, bool] = {}
+        self.pids: list[int] = []
         self.lost_contact: tuple[float, Finding] | None = None
 
     def take(self, event: dict[str, Any]) -> None:
         kind, role = event["event"], event.get("role", "")
-        if kind == "suspended":
+        if kind == "started":
+            self.pids = event["pids"]
+        elif kind == "suspended":
             self.suspended[role] = event["suspended"]
         elif kind == "exited" and role not in self.results:
             raise ClusterError(self._death(role, event["code"]))
@@ -258,14 +284,15 @@ class _Run:
             f"{self._while(role, how)}{f': {cause}' if cause else ''}".rstrip(".") + ".", fix=fix
         )
 
-    def stall(self, timeout_s: float) -> Finding:
-        """The others wait for the one that is suspended, or else for one that is not waiting."""
+    def holding_up(self) -> str:
+        """The others wait for the role that is suspended, or else for one that is not waiting."""
         suspended = [role for role in self.roles if self.suspended.get(role)]
         unfinished = [role for role in self.roles if role in self.pending]
         busy = [role for role in unfinished if not read_status(self.folder, role)[1]]
-        role = (suspended or busy or unfinished or self.roles)[0]
-        verb = "was suspended" if suspended else "was still busy" if busy else "was still waiting"
-        return HANG.finding(
-            f"No verdict after {timeout_s:g} s. {self._while(role, verb)}.",
-            fix=None if suspended else "If the model is large, raise `--timeout` or lower `--steps`.",
-        )
+        return (suspended or busy or unfinished or self.roles)[0]
+
+    def stall(self, timeout_s: float) -> Finding:
+        role = self.holding_up()
+        waiting = "was still waiting" if read_status(self.folder, role)[1] else "had not finished"
+        verb = "was suspended" if self.suspended.get(role) else waiting
+        return HANG.finding(f"No verdict after {timeout_s:g} s. {self._while(role, verb)}.")

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from psdesc._base.findings import NOWHERE, Finding, Location, Rule
 from psdesc._paddle.guest.plan import JOINING
 from psdesc._paddle.logs import cause_in, complaints, is_dying
+from psdesc._processes.activity import Activity
 from psdesc._processes.reporter import read_status, role_file
 from psdesc._processes.rules import CRASH, HANG
 from psdesc._smoke import rules
@@ -19,8 +20,6 @@ from psdesc._smoke.job import SmokeJob
 _GRACE_S = 1.0
 """If a server's death is behind a trainer's complaint, it shows within this time."""
 _IDLE_S, _IDLE_WHEN_SUSPECTED_S = 20.0, 4.0
-_IDLE_SHARE = 0.05
-"""Of a core. The background threads of a Paddle process that waits use less."""
 _LOG_BYTES = 2**20
 
 
@@ -70,19 +69,20 @@ class Watch:
         self.note_activity()
 
     def note_activity(self) -> None:
-        self._quiet_since, self._cpu_s = time.monotonic(), [self._cpu_seconds(role) for role in self._roles]
+        self._activity = Activity([*self._pids()])
 
     def poll(self) -> Finding | None:
         if finding := self.logged_failure():
             self._logged_at = self._logged_at or time.monotonic()
             return finding if time.monotonic() > self._logged_at + _GRACE_S else None
         statuses = [read_status(self._folder, role) for role in self._trainers]
-        quiet_s = time.monotonic() - self._quiet_since
-        if statuses != self._statuses or (quiet_s > 1 and self._is_busy(quiet_s)):
+        quiet_s = time.monotonic() - self._activity.began
+        if statuses != self._statuses or (quiet_s > 1 and self._activity.has_worked()):
             self._statuses = statuses
             self.note_activity()
             return None
-        return self._stall(quiet_s) if quiet_s > _IDLE_WHEN_SUSPECTED_S else None
+        suspected = quiet_s > _IDLE_WHEN_SUSPECTED_S and not self._activity.is_runnable()
+        return self._stall(quiet_s) if suspected else None
 
     def logged_failure(self) -> Finding | None:
         for role in self._trainers:
@@ -129,19 +129,10 @@ class Watch:
                 raise BarrierRaceError
         return HANG.finding(message + self._said(self._roles)) if quiet_s > _IDLE_S else None
 
-    def _is_busy(self, since_s: float) -> bool:
-        used = (
-            self._cpu_seconds(role) - before for role, before in zip(self._roles, self._cpu_s, strict=True)
-        )
-        return any(seconds > _IDLE_SHARE * since_s for seconds in used)
-
-    def _cpu_seconds(self, role: str) -> float:
-        """With those of the commands that it has run, as Paddle runs gzip."""
-        with contextlib.suppress(OSError, ValueError):
-            pid = int(role_file(self._folder, role, "pid").read_text())
-            ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
-            return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-        return 0.0
+    def _pids(self) -> Iterator[int]:
+        for role in self._roles:
+            with contextlib.suppress(OSError, ValueError):
+                yield int(role_file(self._folder, role, "pid").read_text())
 
     def _log(self, role: str) -> str:
         """Its end."""

@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 
 import psdesc
+from psdesc._processes.supervisor import ClusterError, Launcher, python_command
 from psdesc._smoke.torch_engine.run import one_launcher
 from tests.smoke.engine.jobs import BASES, assert_trains, errors, statuses
-from tests.support import run_json
+from tests.support import ROOT, run_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
@@ -24,6 +25,13 @@ JOB = {"source": BASES / "async_2x2", "program": BASES / "async_2x2/program"}
 COMMAND = ["-m", "psdesc", "smoke", str(JOB["source"]), "--program", str(JOB["program"])]
 ENDLESS = 1_000_000
 PATIENCE_S = 120
+SLEEPER = """
+import time
+from psdesc._processes.launcher import serve
+
+def main():
+    serve(lambda reporter: time.sleep(100 * (reporter.role == "trainer 0")))
+"""
 
 
 def processes():
@@ -103,9 +111,19 @@ class TestWithOneLauncher:
         )
 
     def test_a_run_that_is_merely_long_is_told_so(self):
-        (finding,) = errors(psdesc.smoke(**JOB, steps=ENDLESS, timeout=1))
-        assert finding.rule == "smoke-hang"
-        assert "--timeout" in finding.fix
+        done = run_json(*COMMAND[2:], "--steps", ENDLESS, "--timeout", 1)
+        (error,) = done.errors
+        assert (done.code, "nothing has failed" in error["message"]) == (2, True)
+        assert "--timeout" in error["fix"]
+
+    def test_a_run_that_only_waits_at_its_deadline_is_a_hang(self, tmp_path):
+        (tmp_path / "sleeper.py").write_text(SLEEPER)
+        command = python_command(sys.executable, "sleeper", [str(ROOT), str(tmp_path)])
+        with Launcher(command, os.environ) as launcher:
+            launcher.run(tmp_path, ["quick 0"], timeout_s=PATIENCE_S)
+            with pytest.raises(ClusterError, match="Trainer 0 had not finished while starting") as caught:
+                launcher.run(tmp_path, ["trainer 0"], timeout_s=1)
+        assert caught.value.finding.rule == "smoke-hang"
 
     def test_doctor_runs_both_collectives(self):
         done = run_json("doctor", "--device", "cpu")
@@ -114,8 +132,17 @@ class TestWithOneLauncher:
         assert "3 x 1024 values of height 20000 from 2 servers, 2 times" in gather["detail"]
         assert "32 x 32 values on 4 ranks" in all_reduce["detail"]
 
-    def test_doctor_reports_a_collective_that_does_not_finish(self):
-        done = run_json("doctor", "--timeout", "0.000001")
+    def test_doctor_reports_a_collective_that_does_not_finish(self, monkeypatch):
+        events = Launcher.events
+
+        def killing_a_role(launcher):
+            found = events(launcher)
+            for event in (event for event in found if event["event"] == "started"):
+                os.kill(event["pids"][0], signal.SIGKILL)
+            return found
+
+        monkeypatch.setattr(Launcher, "events", killing_a_role)
+        done = run_json("doctor")
         assert (done.code, {finding["rule"] for finding in done.errors}) == (1, {"doctor-failed"})
 
 
