@@ -5,7 +5,7 @@ HAS_PADDLE := $(shell $(PYTHON) -c 'import platform as p, sys; \
 	print(p.system() == "Linux" and p.machine() == "x86_64" and sys.version_info < (3, 13))')
 PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.0/installed .venv-paddle-3.3/installed)
 
-.PHONY: versions demo test lint bench paddle generated
+.PHONY: versions demo test lint bench hunt paddle generated
 
 demo: .venv/installed
 	$(BIN)/psdesc check
@@ -36,6 +36,15 @@ versions-%:
 	.venv-$*/bin/pytest -n auto -m "not paddle and not slow" -W default $(STATIC_TESTS) $(ARGS)
 
 paddle: $(PADDLE)
+
+# Random jobs, trained on real Paddle and then judged by psdesc: make hunt SEEDS=1-200 ENGINE=paddle
+hunt: SEEDS ?= 1-20
+hunt: ENGINE ?= torch
+hunt: export PYTHONPATH := $(CURDIR)/tools
+hunt: export PSDESC_PADDLE_PYTHON := $(CURDIR)/.venv-paddle-2.6/bin/python
+hunt: .venv/installed .venv-paddle-2.6/installed
+	$$PSDESC_PADDLE_PYTHON tools/hunt/record.py build/hunt $(SEEDS)
+	$(BIN)/python tools/hunt/score.py build/hunt $(SEEDS) --engine $(ENGINE)
 
 # The committed files that are made from others. Tests fail when one is out of date.
 generated: .venv/installed

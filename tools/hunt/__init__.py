@@ -1,0 +1,1 @@
+"""Random whole jobs: what real Paddle does with each, against what psdesc says. See `make hunt`."""
