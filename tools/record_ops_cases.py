@@ -88,6 +88,11 @@ case("scale", lambda x: [paddle.scale(x, 2.0, 0.5), paddle.scale(x, 2.0, 0.5, Fa
 case("scale_whole", lambda x: [paddle.scale(x, 2.5, 1.5), x + 3], whole(2, 3))
 case("scale_by_tensor", lambda x: paddle.scale(x, number(3.0, "float32")), real(2, 3))
 case("clip", lambda x: [paddle.clip(x, -0.5, 2.5), paddle.clip(x, min=0.0)], SIGNED)
+case(
+    "clip_by_norm",
+    lambda x: [paddle.nn.clip.clip_by_norm(x.detach(), most) for most in (0.5, 100.0)],
+    SIGNED,
+)
 case("clip_whole", lambda x: [paddle.clip(x, 1, 2), paddle.clip(x, min=1)], whole(2, 4))
 case("clip_to_a_point", lambda x: paddle.clip(x, 1.0, 1.0), real(2, 3))
 case(

@@ -24,6 +24,7 @@ from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._processes.supervisor import ClusterError
 from psdesc._smoke.data.batches import SAMPLES, file_data
+from psdesc._smoke.data.ranges import check_ranges
 from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
 from psdesc._smoke.observations import Observations
@@ -189,6 +190,7 @@ def _validation(job: SmokeJob, source: DescriptorSource) -> list[Finding]:
 
 
 def _run(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
+    check_ranges(job)
     outcome: Observations | Finding
     try:
         if engine == "torch":

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from psdesc._base.arguments import DEFAULT_BATCH_SIZE, DEFAULT_TIMEOUT_S, Cluster
+from psdesc._base.arguments import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, DEFAULT_TIMEOUT_S, Cluster
 from psdesc._base.errors import cannot_run
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._job.job import Job
@@ -14,6 +14,7 @@ from psdesc._smoke.data.batches import Data
 
 DEFAULT_PROCESSES = 2
 """Of each role. A larger job has several servers or trainers to a process."""
+_ASSUMED_GEO_STEP = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,6 +41,17 @@ class SmokeJob(Job):
     """Flat values that replace the seeded ones, for comparing engines."""
     stand_in: bool = False
     """Whether `model` was shaped from the descriptors."""
+
+    @property
+    def lock_step(self) -> bool:
+        """Whether every step ends with a flush: so few of them would merge into one update or two."""
+        return self.steps is not None and self.steps < DEFAULT_STEPS
+
+    @property
+    def geo_step(self) -> int:
+        """The batches between two exchanges; 0 in any other mode."""
+        manifest = self.descriptors.manifest
+        return ((manifest and manifest.geo_step) or _ASSUMED_GEO_STEP) if self.mode == "geo" else 0
 
     @property
     def processes(self) -> tuple[int, int]:

@@ -53,6 +53,10 @@ class Observations:
     loss_before: float
     loss_after: float
     """Both on the same batches."""
+    loss_in_one_process: float | None = None
+    """As `loss_after`, for the same model without fleet."""
+    stride: float = 0.0
+    """How far the dense weights went, for their size; 0 in a run that was too calm or short to tell by."""
     pass_starts: list[int] = field(default_factory=lambda: [0])
     """Where in `losses` each program begins."""
     not_finite: list[str] = field(default_factory=list)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import NOWHERE, Finding, Location, Report, Rule
 from psdesc._base.wording import counted, sentence
+from psdesc._catalog.staleness import dense_delay
 from psdesc._catalog.tables import TRAINER_SIDE_MODES
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.tables import Table
@@ -66,8 +67,25 @@ def _stale_cause(descriptors: Descriptors) -> LikelyCause:
     return LikelyCause(descriptors.trainer_descs[0].root.at("pull_dense_param"), fix)
 
 
-def _rate_cause(descriptors: Descriptors) -> LikelyCause:
+def _why_worse(job: SmokeJob) -> str:
+    if job.mode == "geo":
+        return "Geo trainers, and their threads, each step from weights that lack the others' latest changes."
+    if job.mode == "async" and not job.pslib:
+        return (
+            f"Async trainers send the sum of {dense_delay(1).merged} batches' gradients as one late update."
+        )
+    return ""
+
+
+def _rate_cause(job: SmokeJob) -> LikelyCause:
     """The highest dense learning rate."""
+    descriptors, program = job.descriptors, job.model.programs[0]
+    if job.mode in TRAINER_SIDE_MODES and job.optimizer:
+        op = next(iter(program.optimizer_ops.values()), None)
+        fix = (
+            f"Check the learning rates; that of the trainers' optimizer is {job.optimizer.learning_rate:.6g}."
+        )
+        return LikelyCause(program.source(op) if op else NOWHERE, fix)
     rates = [
         (abs(table.dense_rule.scalars["LearningRate"]), index)
         for index, table in enumerate(descriptors.tables)
@@ -138,6 +156,8 @@ CHECKS = (
 )
 _EXPLOSION, _SMALL_LOSS = 25, 0.1
 """A loss explodes if it gets to so many times its start, or so many times a small one."""
+_WILD_STRIDE, _WORTHWHILE, _RECOVERED = 1.0, 0.1, 0.5
+"""Weights that have gone further than their own size owe that share of the loss; after an explosion, more."""
 
 
 class Check(NamedTuple):
@@ -169,10 +189,20 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str) -> Rep
         "stand_in": job.stand_in,
         "checks": [{"name": c.name, "status": c.status, "detail": c.detail} for c in checks],
         "losses": [loss if math.isfinite(loss) else None for loss in losses],
+        "loss": None if isinstance(outcome, Finding) else _end_losses(outcome),
         "examples_per_s": None if isinstance(outcome, Finding) else round(outcome.examples_per_s, 1),
     }
     findings = [finding for check in checks for finding in check.findings]
     return Report(findings=(*findings, *notes), details={"smoke": verdict})
+
+
+def _end_losses(seen: Observations) -> dict[str, float | None]:
+    losses = {
+        "before": seen.loss_before,
+        "after": seen.loss_after,
+        "in_one_process": seen.loss_in_one_process,
+    }
+    return {key: loss if loss is not None and math.isfinite(loss) else None for key, loss in losses.items()}
 
 
 def _and_others(entries: Sequence[object]) -> str:
@@ -229,26 +259,43 @@ class _Judge:
         places = [f"the loss from step {step}"] if step else []
         places += [*broken[:3], *([counted(len(broken) - 3, "other")] if len(broken) > 3 else [])]
         detail = f"NaN or infinity in {', '.join(places) or 'the loss'}"
-        likely = _rate_cause(self.job.descriptors)
+        likely = _rate_cause(self.job)
         likely = likely._replace(fix=f"{likely.fix} Also check how the optimizer's state starts.")
-        return Check("finite", "failed", detail, [self._finding(rules.NOT_FINITE, f"{detail}.", likely)])
+        finding = self._finding(rules.NOT_FINITE, f"{detail}.{self._in_one_process()}", likely)
+        return Check("finite", "failed", detail, [finding])
+
+    def _in_one_process(self) -> str:
+        """Sentences for a failed run, if the cluster is to blame."""
+        alone, start = self.seen.loss_in_one_process, self.seen.losses[0]
+        if alone is None or not alone < start - _WORTHWHILE * abs(start):
+            return ""
+        return f" In one process, the same model's loss falls to {alone:.4g}. {_why_worse(self.job)}".rstrip()
 
     def _loss(self, explained: bool) -> Check:
-        before, after = self.seen.loss_before, self.seen.loss_after
+        before, after, alone = self.seen.loss_before, self.seen.loss_after, self.seen.loss_in_one_process
         digits = next((n for n in range(4, 10) if f"{before:.{n}g}" != f"{after:.{n}g}"), 4)
         change = f"from {before:.{digits}g} to {after:.{digits}g}"
         message = f"The loss did not fall: on the same batches it went {change}."
-        if explosion := self._explosion():
+        compared = "" if alone is None else f"; in one process, to {alone:.4g}"
+        gain, wild = before - after, self.seen.stride > _WILD_STRIDE and not self.job.steps
+        if (explosion := self._explosion()) and not (wild and gain > _RECOVERED * abs(before)):
             change, message = f"it exploded {explosion}", f"The loss exploded {explosion}."
-        elif after < before:
-            return Check("loss-falls", "passed", change)
-        elif self.job.load and after - before < max(abs(before), _SMALL_LOSS):
+        elif gain > (_WORTHWHILE * abs(before) if wild and not self.job.load else 0):
+            return Check("loss-falls", "passed", change + compared)
+        elif self.job.load and -gain < max(abs(before), _SMALL_LOSS):
             return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}")
-        likely = LikelyCause() if explained else _rate_cause(self.job.descriptors)
-        return Check("loss-falls", "failed", change, [self._finding(rules.LOSS_NOT_FALLING, message, likely)])
+        elif gain > 0:
+            message = (
+                f"The dense weights moved by {self.seen.stride:.3g} times their size, and the loss on the "
+                f"same batches only went {change}."
+            )
+        message += "" if explained else self._in_one_process()
+        likely = LikelyCause() if explained else _rate_cause(self.job)
+        finding = self._finding(rules.LOSS_NOT_FALLING, message, likely)
+        return Check("loss-falls", "failed", change + compared, [finding])
 
     def _explosion(self) -> str | None:
-        """Such a run recovers only by luck, with its units saturated."""
+        """Such a run seldom recovers, since its units are saturated."""
         losses = self.seen.losses
         for start, end in pairwise([*self.seen.pass_starts, len(losses)]):
             curve = losses[start:end]

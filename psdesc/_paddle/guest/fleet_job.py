@@ -9,7 +9,6 @@ import paddle
 from paddle.distributed import fleet
 from paddle.distributed.ps.utils.public import get_the_one_recv_context
 
-from psdesc._catalog.ops import gradient_of
 from psdesc._paddle.guest.plan import Plan, ProgramPart, ProgramPlan
 
 LOOPBACK = "127.0.0.1"
@@ -54,7 +53,12 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
     strategy = fleet.DistributedStrategy()
     strategy.a_sync = True
     strategy.a_sync_configs = {"launch_barrier": False, "k_steps": plan.geo_step}
-    optimizer = fleet.distributed_optimizer(_optimizer(plan, mains), strategy)
+    if plan.remote_sparse:
+        strategy.trainer_desc_configs = {
+            "local_sparse": plan.local_sparse,
+            "remote_sparse": plan.remote_sparse,
+        }
+    optimizer = fleet.distributed_optimizer(_Done() if plan.minimized else _optimizer(plan, mains), strategy)
     blocks = [main.global_block() for main in mains]
     owners = [index for index, each in enumerate(plan.programs) for _ in each.losses]
     losses = [blocks[index].var(name) for index, each in enumerate(plan.programs) for name in each.losses]
@@ -73,6 +77,13 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
         Built(each, blocks[index].program, started[owners.index(index)], mains[index])
         for index, each in enumerate(plan.programs)
     ]
+
+
+class _Done(paddle.optimizer.SGD):  # type: ignore[misc]
+    """Fleet calls the user's optimizer and then rewrites the result, which a saved program already is."""
+
+    def minimize(self, *_: Any, **__: Any) -> tuple[list[Any], list[Any]]:
+        return [], []
 
 
 def _optimizer(plan: Plan, mains: list[Any]) -> Any:
@@ -106,9 +117,17 @@ class _Names(paddle.base.unique_name.UniqueNameGenerator):  # type: ignore[misc]
 def _program(part: ProgramPart, main: Any = None) -> Any:
     program = paddle.static.Program.parse_from_string(part.desc) if part.desc else paddle.static.Program()
     block = program.global_block()
+    described = paddle.base.framework.OpProtoHolder.instance().op_proto_map  # gradient ops are not
+    added: dict[str, dict[str, Any]] = {}
     for op in block.ops:
-        if op._has_kernel(op.type):
+        if op._has_kernel(op.type) and op.type in described:
+            had = set(op.attr_names)
             _complete(block, op)
+            added[f"{op.type}_grad"] = {name: op.attr(name) for name in op.attr_names if name not in had}
+        # A gradient op has the attributes of its forward op.
+        for name, default in added.get(op.type, {}).items():
+            if not op.has_attr(name):
+                op._set_attr(name, default)
     for var in part.variables:
         common = {key: var[key] for key in ("name", "shape", "dtype", "stop_gradient")}
         if main is not None and main.global_block().has_var(var["name"]):
@@ -174,7 +193,7 @@ def layout_of(built: Built, runtime: Any) -> Layout:
     for context in runtime._send_ctx.values():
         table_id = context.table_id()
         if context.is_sparse():
-            name = gradient_of(context.origin_varnames()[0])
+            name = runtime.context["grad_name_to_param_name"][context.origin_varnames()[0]]
             if name in built.plan.trained:
                 layout.sparse[table_id] = name, block.var(name).shape
         elif context.program_id() == id(built.origin) and dense_names.get(table_id):

@@ -16,14 +16,18 @@ import paddle
 from psdesc._catalog.ops import SEND, gradient_name
 from psdesc._paddle.guest.fleet_job import Layout
 from psdesc._paddle.guest.movement import DenseWatch, RowWatch
-from psdesc._paddle.guest.plan import Plan, TablePlan
-from psdesc._paddle.guest.tables import DenseTable, SparseTable, run_op, set_values, values_of
+from psdesc._paddle.guest.plan import LOCK_STEPS, Plan, TablePlan
+from psdesc._paddle.guest.tables import (
+    DenseTable,
+    SparseTable,
+    load_tensor,
+    new_tensor,
+    run_op,
+    set_values,
+    values_of,
+)
 from psdesc._paddle.guest.training import Evaluation, Evaluator, Training
 from psdesc._processes.reporter import RoleError
-
-if TYPE_CHECKING:
-    from psdesc._paddle.guest.tables import Array
-
 
 if TYPE_CHECKING:
     from psdesc._paddle.guest.tables import Array
@@ -48,14 +52,14 @@ class Observer:
             self._dense.append(DenseWatch(table, shapes, self._table_plan(table_id), statistics))
         self._sparse: dict[int, SparseTable] = {}
         for table_id, (name, shape) in layout.sparse.items():
-            if self._geo:
+            if self._geo and name not in plan.remote_sparse:
                 evaluator.share(name)
             else:
                 self._sparse[table_id] = SparseTable(client, table_id, shape[-1])
                 self._check_width(table_id, name, shape[-1])
 
         first = self._evaluate_all()
-        self.loss_before = _mean_loss(first)
+        self.loss_before, self._start = _mean_loss(first), self._dense_weights()
         self._rows: list[RowWatch] = []
         self._geo_rows: dict[int, GeoRows] = {}
         for table_id, (name, shape) in layout.sparse.items():
@@ -63,12 +67,13 @@ class Observer:
             ids = ids[:: len(ids) // _WATCHED_ROWS + 1]
             if not len(ids):
                 continue
-            if self._geo:
+            local = table_id not in self._sparse
+            if local:
                 readable = self._table_plan(table_id).geo_shape == shape
                 self._geo_rows[table_id] = GeoRows(
                     client, training.scope, name, table_id, ids, readable=readable
                 )
-            self._rows.append(RowWatch(name, table_id, ids, self._weights(table_id, ids), geo=self._geo))
+            self._rows.append(RowWatch(name, table_id, ids, self._weights(table_id, ids), geo=local))
 
     def _table_plan(self, table_id: int) -> TablePlan:
         if table_id not in self._plan.tables:
@@ -96,7 +101,7 @@ class Observer:
 
     def _weights(self, table_id: int, ids: Array) -> Array:
         """As the trainer would see them."""
-        if self._geo:
+        if table_id in self._geo_rows:
             return self._geo_rows[table_id].local()
         return self._sparse[table_id].read(ids)[:, self._plan.tables[table_id].counters :]
 
@@ -112,17 +117,17 @@ class Observer:
 
     def _evaluate_all(self) -> list[Evaluation]:
         self._refresh()
-        return [
-            self._evaluator.evaluate(step)._replace(dense={}) for step in range(len(self._training.batches))
-        ]
+        steps = range(min(LOCK_STEPS, len(self._training.batches)))
+        return [self._evaluator.evaluate(step)._replace(dense={}) for step in steps]
 
     def before_step(self, step: int) -> float:
         """Notes what this step has to move, and returns its loss."""
         weights = self._refresh()
         evaluation = self._evaluator.evaluate(step)
+        resting = self._training.plan.at_rate_zero
         for watch in self._dense:
-            watch.expect(evaluation.dense, weights)
-        for rows in self._rows:
+            watch.expect({name: g for name, g in evaluation.dense.items() if name not in resting}, weights)
+        for rows in (rows for rows in self._rows if rows.name not in resting):
             ids, gradients = evaluation.sparse[rows.name]
             counters = self._training.plan.pushed_counters.get(rows.table_id, 0)
             rows.expect(ids, gradients[:, counters:], self._weights(rows.table_id, rows.ids))
@@ -130,6 +135,15 @@ class Observer:
 
     def loss_after(self) -> float:
         return _mean_loss(self._evaluate_all())
+
+    def _dense_weights(self) -> Array:
+        weights = (x for name, x in self._refresh().items() if name not in self._training.plan.statistics)
+        return np.concatenate([np.empty(0, "float32"), *(x.ravel() for x in weights)])
+
+    def distance(self) -> tuple[float, float, int]:
+        """The arguments of `stride_of`."""
+        moved, start = (self._dense_weights() - self._start).astype("float64"), self._start.astype("float64")
+        return float(moved @ moved), float(start @ start), len(start)
 
     def copies(self, rank: int) -> list[dict[str, Any]]:
         if self._geo:
@@ -171,11 +185,9 @@ class Observer:
         return arrays
 
     def probe(self) -> list[dict[str, Any]]:
-        """Geo servers only add what they are sent, so there is no rule to probe."""
-        if self._geo:
-            return []
-        movements = [entry for watch in self._dense for entry in watch.probe()]
-        for rows in self._rows:
+        """Geo tables only add what they are sent, so they have no rule to probe."""
+        movements = [entry for watch in self._dense if not self._geo for entry in watch.probe()]
+        for rows in (rows for rows in self._rows if rows.table_id in self._sparse):
             table, plan = self._sparse[rows.table_id], self._plan.tables[rows.table_id]
             movements += rows.probe(table, plan, self._training.plan.popularity)
         return movements
@@ -278,8 +290,8 @@ class GeoRows:
             return self.local()
         self._client.recv_and_save_model(self.table_id, "geo")
         (file,) = Path("geo").iterdir()
-        tensor = paddle.framework.core.LoDTensor()
-        paddle.framework.core.load_lod_tensor(tensor, str(file))
+        tensor = new_tensor()
+        load_tensor(tensor, str(file))
         file.unlink()
         return np.array(tensor)[self.ids]
 

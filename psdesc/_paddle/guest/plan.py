@@ -14,7 +14,7 @@ GIVEN_CHECKPOINT, OWN_CHECKPOINT, SNAPSHOT = "given", "saved", "snapshot.npz"
 """Names in the run's folder. Paddle pastes paths into shell commands, so it only ever sees these."""
 JOINING = "joining the servers"
 LOCK_STEPS = 20
-"""So many steps are taken one at a time, each with a flush. Any others make one free-running pass."""
+"""So many steps are taken one at a time, each with a flush. Any others run freely."""
 _FILE = "plan.pickle"
 _PROTOCOL = 4
 
@@ -39,11 +39,13 @@ class Feed(NamedTuple):
 
 class ProgramPlan(NamedTuple):
     main: ProgramPart
-    """Forward ops only."""
+    """With backward and optimizer ops if the plan is `minimized`, and else without."""
     startup: ProgramPart
     losses: list[str]
     trained: list[str]
     frozen: list[str]
+    at_rate_zero: list[str]
+    """Trained in name only, in geo mode."""
     statistics: list[str]
     """The variables of `data_norm` layers, to which servers add the gradient."""
     pushed_counters: dict[int, int]
@@ -56,7 +58,7 @@ class ProgramPlan(NamedTuple):
     slots: list[str]
     """The feeds that a dataset can carry."""
     batches: list[list[dict[str, Feed]]]
-    """By trainer and step. A longer run goes round."""
+    """By trainer and step. A longer run goes round, and the loss is measured on the first `LOCK_STEPS`."""
     trainer_desc: str | None
     sub_block_at: tuple[Any, ...] | None
 
@@ -84,12 +86,18 @@ class Plan(NamedTuple):
     trainers: int
     geo_step: int
     """0 in async mode."""
+    local_sparse: list[str]
+    remote_sparse: list[str]
+    """Both empty, unless a geo job has served tables too."""
+    minimized: bool
+    """Whether the programs hold what the user's `minimize` added. If not, this optimizer adds its own."""
     optimizer_class: str
     optimizer_arguments: dict[str, float]
     seed: int
     steps: int
-    most_steps: int
-    """The run goes on up to these while the loss is above its start."""
+    """The first ones, up to `LOCK_STEPS` of them one at a time."""
+    pass_ends: list[int]
+    """The steps at which free-running passes end, after those."""
     start_values: dict[str, list[float]]
     loads: bool
     saves: bool

@@ -64,6 +64,8 @@ class _Trainer:
         scopes = [paddle.static.global_scope(), *(paddle.static.Scope() for _ in self.built[1:])]
         self.trainings = [Training(b, rank, scope, plan.start_values) for b, scope in zip(self.built, scopes)]
         self.observers: list[Observer] = []
+        self._measured: list[float] = []
+        """The loss after each pass."""
 
     def run(self) -> dict[str, Any]:
         frozen = [frozen_values(training) for training in self.trainings]
@@ -126,22 +128,32 @@ class _Trainer:
 
     def _train(self) -> dict[str, Any]:
         self.reporter.phase("training")
-        steps = self.plan.steps
+        ends = self.plan.pass_ends or [self.plan.steps]
         losses: list[float] = []
-        locked = min(steps, LOCK_STEPS) if all(each.runs_freely for each in self.trainings) else steps
-        timed = self._in_lock_step(range(locked), steps, losses)
-        if locked < steps:
-            timed = [
-                self._pass(each, range(locked, steps + (locked - steps) % each.desc.thread_num))
-                for each in self.trainings
-            ]
-        # A healthy loss can rise at first, as under Adam with a high rate.
-        while steps < self.plan.most_steps and self.barrier.decide(self.rank == 0 and self._loss_has_risen()):
-            self._in_lock_step(range(steps, steps + LOCK_STEPS), steps + LOCK_STEPS, losses)
-            steps += LOCK_STEPS
-        self.reporter.progress(steps, steps)
+        done = min(self.plan.steps, LOCK_STEPS)
+        timed = self._in_lock_step(range(done), ends[-1], losses)
+        free = all(each.runs_freely for each in self.trainings)
+        for end in ends:
+            if end > done and not free:
+                timed += self._in_lock_step(range(done, end), end, losses)
+            elif end > done:
+                timed = [
+                    self._pass(each, range(done, end + (done - end) % each.desc.thread_num))
+                    for each in self.trainings
+                ]
+            done = end
+            if self.rank == 0:
+                self.reporter.progress(end, ends[-1])
+                self._measured.append(sum(observer.loss_after() for observer in self.observers))
+            if self.barrier.decide(self.rank == 0 and self._has_seen_enough(free=free)):
+                break
         examples, seconds = map(sum, zip(*timed))
         return {"losses": losses, "examples": examples, "seconds": seconds}
+
+    def _has_seen_enough(self, *, free: bool) -> bool:
+        """Single steps are slow, and show nothing of Paddle's staleness however many they are."""
+        fell = self._measured[-1] < sum(observer.loss_before for observer in self.observers)
+        return not np.isfinite(self._measured[-1]) or (fell and not free)
 
     def _in_lock_step(self, steps: range, planned: int, losses: list[float]) -> list[tuple[int, float]]:
         timed = []
@@ -151,9 +163,6 @@ class _Trainer:
                 losses.append(sum(observer.before_step(step) for observer in self.observers))
             timed += [self._pass(training, range(step, step + 1)) for training in self.trainings]
         return timed
-
-    def _loss_has_risen(self) -> bool:
-        return sum(observer.loss_after() - observer.loss_before for observer in self.observers) > 0
 
     def _pass(self, training: Training, steps: range) -> tuple[int, float]:
         """The examples trained on, and the seconds that it took."""
@@ -168,7 +177,8 @@ class _Trainer:
         trained = [observer.trained() for observer in self.observers]
         return {
             "loss_before": sum(observer.loss_before for observer in self.observers),
-            "loss_after": sum(observer.loss_after() for observer in self.observers),
+            "measured": self._measured,
+            "distances": [observer.distance() for observer in self.observers],
             "movements": [entry for movements, _ in trained for entry in movements],
             "not_finite": [label for _, labels in trained for label in labels],
             "used_tables": sorted(self.used_tables),

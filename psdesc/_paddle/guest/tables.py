@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     Array = np.ndarray[Any, Any]
 
 CPU = paddle.CPUPlace()
+_CORE = paddle.framework.core
+# Paddle 3.0 renamed these two.
+new_tensor = getattr(_CORE, "DenseTensor", None) or _CORE.LoDTensor
+load_tensor = getattr(_CORE, "load_dense_tensor", None) or _CORE.load_lod_tensor
 _UNWRITTEN = -7.25e30
 
 

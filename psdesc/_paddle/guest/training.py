@@ -13,10 +13,10 @@ import paddle
 from google.protobuf import text_format
 from paddle.base.trainer_factory import TrainerFactory
 
-from psdesc._catalog.ops import GRADIENT_SUFFIX, ONE_PS_LOOKUPS, OPTIMIZE, SEND, SERVED_PUSH
+from psdesc._catalog.ops import BACKWARD, CLIP_SCOPE, GRADIENT_SUFFIX, LOSS, ONE_PS_LOOKUPS, SEND, SERVED_PUSH
 from psdesc._paddle.guest.fleet_job import Built, Layout
 from psdesc._paddle.guest.plan import Feed
-from psdesc._paddle.guest.tables import CPU, set_values, values_of
+from psdesc._paddle.guest.tables import CPU, new_tensor, set_values, values_of
 
 if TYPE_CHECKING:
     from psdesc._paddle.guest.tables import Array
@@ -163,7 +163,8 @@ class Evaluator:
         self._program = built.main.clone()
         block = self._program.global_block()
         for index, op in reversed(list(enumerate(block.ops))):
-            if op.type in (SEND, SERVED_PUSH) or op.attr("op_role") & OPTIMIZE:
+            clips = op.has_attr("op_namescope") and CLIP_SCOPE in op.attr("op_namescope")
+            if op.type in (SEND, SERVED_PUSH) or op.attr("op_role") & ~(BACKWARD | LOSS) or clips:
                 block._remove_op(index, sync=False)
         self._lookups = [
             (op.input("W")[0], op.input("Ids")[0], op.input("Out" + GRADIENT_SUFFIX)[0])
@@ -186,7 +187,7 @@ class Evaluator:
     def evaluate(self, step: int) -> Evaluation:
         index = step % len(self._training.batches)
         batch = self._training.batches[index]
-        feed = {name: fill(paddle.framework.core.LoDTensor(), values) for name, values in batch.items()}
+        feed = {name: fill(new_tensor(), values) for name, values in batch.items()}
         paddle.seed(self._seed + index)  # the same dropout whenever this batch is evaluated
         tensors = self._executor.run(
             self._program, feed, self._fetched, scope=self._scope, return_numpy=False

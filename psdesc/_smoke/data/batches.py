@@ -12,8 +12,9 @@ from psdesc._catalog.ops import CVM, FUSED_CVM
 from psdesc._program.data_files import DataText
 from psdesc._program.graph import AUTOGRAD, BAG_BOUNDS, Op, Variable, forward_ops, needed_for
 from psdesc._program.model import Model, Program
-from psdesc._program.multislot import read_samples
+from psdesc._program.multislot import Sample, read_samples
 from psdesc._program.reader import ordered_slots
+from psdesc._program.rules import DATA_LINE
 
 
 class FeedValues(NamedTuple):
@@ -146,28 +147,54 @@ def file_data(data: DataText, model: Model, program: Program) -> Data:
         )
     # Several programs read the same lines, each its own slots.
     declared = {var.name: var for each in (*model.programs, program) for var in each.feeds}
-    samples = []
+    samples: list[Sample] = []
     findings: list[Finding] = []
     for item in read_samples(data, [declared[name] for name in slots]):
         if not isinstance(item, Finding):
-            samples.append(item.values)
+            samples.append(item)
         elif len(findings) < _FINDINGS:
             findings.append(item)
     if findings:
         raise InputError(*findings)
-    own = {var.name for var in program.feeds}
-    columns = {name: [sample[i] for sample in samples] for i, name in enumerate(slots) if name in own}
-    return _Samples(columns, len(samples))
+    own = {var.name: var for var in program.feeds}
+    columns = {name: [sample.values[i] for sample in samples] for i, name in enumerate(slots) if name in own}
+    padded = [name for name in columns if not own[name].lod_level and -1 in own[name].shape[1:]]
+    for name in padded:
+        _check_lengths(own[name], samples, columns[name])
+    return Samples(columns, [sample.at for sample in samples], padded)
+
+
+def _check_lengths(var: Variable, samples: Sequence[Sample], column: Sequence[Sequence[float]]) -> None:
+    for sample, values in zip(samples, column, strict=True):
+        if len(values) % row_width(var):
+            message = (
+                f"The count of slot `{var.name}` is {len(values)}, but its shape {list(var.shape)} takes a "
+                f"multiple of {row_width(var)}."
+            )
+            at = sample.at._replace(field=var.name)
+            raise InputError(DATA_LINE.finding(message, at, fix="Check the order of the slots."))
 
 
 @dataclass
-class _Samples:
+class Samples:
+    """The lines of the user's data."""
+
     columns: dict[str, list[Any]]
-    count: int
+    places: list[Location]
+    padded: list[str]
+    """The feeds that leave a length open. Zeros fill them up to the batch's longest, as a reader would."""
+
+    def lines(self, size: int, index: int) -> list[int]:
+        return [line % len(self.places) for line in range(index * size, (index + 1) * size)]
 
     def batch(self, size: int, index: int) -> Batch:
-        lines = [line % self.count for line in range(index * size, (index + 1) * size)]
+        return self.batch_of(self.lines(size, index))
+
+    def batch_of(self, lines: Sequence[int]) -> Batch:
         picked = {name: [column[line] for line in lines] for name, column in self.columns.items()}
+        for name in self.padded:
+            longest = max(map(len, picked[name]))
+            picked[name] = [[*values, *[0] * (longest - len(values))] for values in picked[name]]
         return {
             name: FeedValues(list(chain.from_iterable(samples)), list(map(len, samples)))
             for name, samples in picked.items()

@@ -1,5 +1,6 @@
 """What each feed means, told from the operators that read it."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,10 +48,15 @@ class FeedUse:
     """Values that between them take every branch."""
     examples: Sequence[float] = ()
     """Of a PyTorch model: the values in its example input."""
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    """Of a numeric feature."""
 
     @property
     def kind(self) -> Kind:
         return min(self.kinds, key=KINDS.index, default="feature")
+
+    def confine(self, low: float, high: float) -> None:
+        self.bounds = max(low, self.bounds[0]), min(high, self.bounds[1])
 
     def add(self, kind: Kind, limit: int | None = None) -> None:
         self.kinds.add(kind)
@@ -140,29 +146,33 @@ class _Graph:
 
     def follow(self, feed: Variable, use: FeedUse) -> None:
         """Through the ops that only move the feed's values about, to those that give them a meaning."""
-        # Each variable comes with what has been added to the feed's values on the way.
-        pending, seen = [(feed.name, 0)], {feed.name}
+        # Each variable comes with what the feed's values have been multiplied by on the way, and had added.
+        pending, seen = [(feed.name, 1.0, 0.0)], {feed.name}
         while pending:
-            name, offset = pending.pop()
+            name, gain, offset = pending.pop()
             for op, slot in self.readers.get(name, ()):
-                shift = self._shift(op, slot)
-                if shift is None:
-                    self._note(feed, use, op, slot, offset)
-                    continue
-                use.computed |= op.type == "cast" or op.type not in _KEEP_VALUES
-                pending += [(out, offset + shift) for out in op.output_names if out not in seen]
-                seen.update(op.output_names)
+                if step := self._linear(op, slot):
+                    use.computed |= op.type == "cast" or op.type not in _KEEP_VALUES
+                    after = gain * step[0], offset * step[0] + step[1]
+                    pending += [(out, *after) for out in op.output_names if out not in seen]
+                    seen.update(op.output_names)
+                elif op.type in LOOKUPS and "float" in feed.dtype and abs(gain) > 1:
+                    # The model buckets a numeric feature itself.
+                    last = (self._size(op.input("W"), 0) or 1) - 1
+                    use.confine(*sorted((-offset / gain, (last - offset) / gain)))
+                else:
+                    self._note(feed, use, op, slot, max(0, int(offset)))
 
-    def _shift(self, op: Op, slot: str) -> int | None:
-        """The most that `op` adds to its input; None if it does more than add and rearrange."""
+    def _linear(self, op: Op, slot: str) -> tuple[float, float] | None:
+        """What `op` multiplies its input by, and the most that it adds; None if it does more."""
         if op.type in _KEEP_VALUES:
-            return 0 if slot in ("X", "Input") or (op.type, slot) == ("where", "Y") else None
+            return (1, 0) if slot in ("X", "Input") or (op.type, slot) == ("where", "Y") else None
         if op.type in ("elementwise_mod", "clip") and slot == "X":
-            return 0
+            return 1, 0
         if op.type == "scale":
-            return max(0, int(op.attrs.get("bias", 0)))
+            return op.attrs.get("scale", 1), op.attrs.get("bias", 0)
         if op.type in ("elementwise_add", "elementwise_sub") and (known := self._constants(op, slot)):
-            return max(0, int(max(known))) if op.type == "elementwise_add" else 0
+            return 1, max(known) if op.type == "elementwise_add" else 0
         return None
 
     def _other(self, op: Op, slot: str) -> str:

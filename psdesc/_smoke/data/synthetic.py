@@ -47,6 +47,8 @@ class _Feed:
     weights: list[float] = field(default_factory=list)
     """Of each column of a numeric feature."""
     centres: list[float] = field(default_factory=list)
+    span: tuple[float, float] | None = None
+    """Where the values of a numeric feature lie, if the program confines them."""
     border: float = 0.5
     """The score above which a binary label is 1."""
 
@@ -73,7 +75,11 @@ def _describe(var: Variable, use: FeedUse, sequences: Sequences | None) -> _Feed
     rows = None if var.lod_level or var.shape[:1] == (-1,) else math.prod(var.shape[:1])
     use.computed |= var.dtype != "int64"
     whole = "float" not in var.dtype
-    return _Feed(var.name, use.kind, whole, rows, math.prod(inner), math.prod(inner[-1:]), sequences)
+    feed = _Feed(var.name, use.kind, whole, rows, math.prod(inner), math.prod(inner[-1:]), sequences)
+    low, high = use.bounds
+    if math.isfinite(high - low):
+        feed.span = (max(low, -1), min(high, 1)) if low < 1 and high > -1 else (low, high)
+    return feed
 
 
 def _choose_ids(feeds: Sequence[_Feed], uses: dict[str, FeedUse], seed: int, within_rows: bool) -> None:
@@ -162,6 +168,8 @@ class _Synthetic:
             lengths = [count * feed.width for count in rows]
             if feed.rows in (None, size) and (feed.effects or feed.weights):
                 scores = _with_effects(scores, feed, values, lengths)
+            if feed.span:
+                values = [_within(feed.span, value) for value in values]
             batch[feed.name] = FeedValues(values if feed.whole else list(map(float, values)), lengths)
         return batch
 
@@ -187,6 +195,12 @@ def _inputs(feed: _Feed, rows: int, rng: Random, index: int) -> list[Any]:
         # A mask without `maxlen` is as wide as the batch's longest sequence.
         values[0] = feed.choices[0][0]
     return values
+
+
+def _within(span: tuple[float, float], value: float) -> float:
+    """Moves a value from [-1, 1] there, and keeps it off the ends, which rounding could pass."""
+    low, high = span
+    return low + (high - low) * min(0.999, max(0.001, (value + 1) / 2))
 
 
 def _with_effects(scores: list[float], feed: _Feed, values: list[Any], lengths: list[int]) -> list[float]:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from torch import Tensor
 
-from psdesc._base.errors import PsdescError, cannot_run
+from psdesc._base.errors import CannotRunError, PsdescError, cannot_run
 from psdesc._catalog.differentiation import takes_gradient
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.graph import Needed, Op, forward_ops, reads
@@ -14,6 +14,10 @@ from psdesc._smoke.networks.node import KERNELS, OTHER_ENGINE, Node, Scope, Step
 from psdesc._smoke.networks.ops.tables import served_lookups
 
 _FAILURES = (RuntimeError, IndexError, KeyError, ValueError, TypeError, ZeroDivisionError, AttributeError)
+
+
+class OpFailedError(CannotRunError):
+    """An op raised on its inputs, for which the data may be to blame."""
 
 
 class Compiler:
@@ -126,11 +130,12 @@ class Compiler:
             if isinstance(value := scope.get(name), Tensor)
         ]
         inputs = f" Its inputs: {', '.join(shapes)}." if shapes else ""
-        return cannot_run(
+        failure = cannot_run(
             f"The `{op.type}` operator failed: {cause}.{inputs}",
             self.program.source(op),
             fix="Give `--data` with samples that suit the model, or use `--engine paddle`.",
         )
+        return OpFailedError(*failure.findings)
 
 
 def _detach(names: Iterable[str]) -> Step:

@@ -1,4 +1,4 @@
-"""A smoke job as the plain data that Paddle's interpreter reads: forward ops, start values and batches."""
+"""A smoke job as the plain data that Paddle's interpreter reads: ops, start values and batches."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -22,10 +22,12 @@ from psdesc._schema.messages import Message, new_message
 from psdesc._schema.printer import to_text
 from psdesc._smoke.data.batches import FeedValues, batch_size, feed_shape, row_width
 from psdesc._smoke.job import DEFAULT_PROCESSES, SmokeJob
+from psdesc._smoke.length import SHORT_STEPS, long_run_batches, pass_ends
 from psdesc._smoke.observations import CLICKED, ONLY_SHOWN, Part, pinning_bounds
 
-_MOST_STEPS = 3 * LOCK_STEPS
-_ASSUMED_GEO_STEP = 4
+_SINGLE_STEPS = [LOCK_STEPS, 2 * LOCK_STEPS, 3 * LOCK_STEPS]
+_MOST_VALUES = 500_000
+"""In the batches of one trainer's long run."""
 _FIRST_PROBE_KEY = 2**62 + 2**61 + 12_345
 _PARTS: tuple[Part, ...] = ("embed", "embedx")
 _COUNTER_MISFITS: dict[CounterMisfit, tuple[str, str]] = {
@@ -56,25 +58,39 @@ def trainer_processes(job: SmokeJob) -> int:
 def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
     descriptors, servers, steps = job.descriptors, job.cluster.servers, job.steps or LOCK_STEPS
     assert descriptors.worker
-    geo = descriptors.mode == "geo"
-    geo_step = descriptors.manifest.geo_step if descriptors.manifest else 0
-    optimizer_class, optimizer_arguments = _optimizer(job, geo)
+    geo, minimized = descriptors.mode == "geo", is_minimized(job)
+    optimizer_class, optimizer_arguments = _optimizer(job, geo and not minimized)
+    programs = [_program_plan(job, index, steps) for index in range(len(job.model.programs))]
+    uses = {name: use for trainer in job.trainers for name, use in trainer.sparse.items()}
+    remote = [name for name, use in uses.items() if geo and not use.local]
+    # Feeds that are set by hand allow only single steps.
+    free = all(list(each.batches[0][0]) == each.slots for each in programs)
     return Plan(
         server_texts=[_server_text(descriptors, rank) for rank in range(servers)],
         worker_text=_text_of(descriptors.worker),
         tables={table.id: _table_plan(table, servers) for table in descriptors.client_tables},
-        programs=[_program_plan(job, index, steps) for index in range(len(job.model.programs))],
+        programs=programs,
         trainers=trainer_processes(job),
-        geo_step=(geo_step or _ASSUMED_GEO_STEP) if geo else 0,
+        geo_step=job.geo_step,
+        local_sparse=[name for name, use in uses.items() if use.local and remote],
+        remote_sparse=remote,
+        minimized=minimized,
         optimizer_class=optimizer_class,
         optimizer_arguments=optimizer_arguments,
         seed=job.seed % 2**31,
         steps=steps,
-        most_steps=job.steps or _MOST_STEPS,
+        pass_ends=[end for end in pass_ends(job) if end >= SHORT_STEPS or job.steps]
+        if free or job.steps
+        else _SINGLE_STEPS,
         start_values=dict(job.start_values),
         loads=job.load is not None,
         saves=saves,
     )
+
+
+def is_minimized(job: SmokeJob) -> bool:
+    """Whether the programs hold all that the user's optimizer added, and the start values of its state."""
+    return all(each.optimizer_ops and each.serialized and each.startup for each in job.model.programs)
 
 
 def _optimizer(job: SmokeJob, geo: bool) -> tuple[str, dict[str, float]]:
@@ -111,32 +127,37 @@ def _table_plan(table: Table, servers: int) -> TablePlan:
 def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
     program = job.model.programs[index]
     size, trainers = batch_size(program, job.batch_size), trainer_processes(job)
-    used, ops = names_in_use(program), kept_ops(program)
+    minimized = is_minimized(job)
+    ops = kept_ops(program, minimized=minimized)
+    used = names_in_use(program)
     feeds = [var for var in program.fed_variables if var.name in used]
-    batches = [
-        [
-            _feeds(feeds, job.data[index].batch(size, step * trainers + rank))
-            for step in range(min(steps, LOCK_STEPS))
-        ]
-        for rank in range(trainers)
-    ]
-    main = _main_part(program)
+
+    def batch(step: int, rank: int) -> dict[str, Feed]:
+        return _feeds(feeds, job.data[index].batch(size, step * trainers + rank))
+
+    count = min(steps, LOCK_STEPS)
+    if pass_ends(job)[-1] > SHORT_STEPS:
+        values = sum(len(feed.values) for feed in batch(0, 0).values())
+        count = max(count, min(long_run_batches(size), _MOST_VALUES // max(1, values)))
+    batches = [[batch(step, rank) for step in range(count)] for rank in range(trainers)]
+    main = _main_part(program, ops)
     slots = [var.name for var in feeds if _fits_a_dataset(var, batches[0][0][var.name], size)]
     if not slots:
         main.variables.append(_PLACEHOLDER._asdict())
         slots = [_PLACEHOLDER.name]
-        for batch in (batch for own in batches for batch in own):
-            batch[_PLACEHOLDER.name] = Feed([1] * size, "int64", [size, 1], [])
+        for each in (each for own in batches for each in own):
+            each[_PLACEHOLDER.name] = Feed([1] * size, "int64", [size, 1], [])
     written = {name for op in ops for name in op.output_names}
     trainer = job.trainer_of(index) or Trainer(job, None, index)
     counts_clicks = any(use.counts_by_gradient or use.click for use in trainer.sparse_uses)
     branch = next((op for op in ops if "sub_block" in op.attrs), None)
     return ProgramPlan(
         main=main,
-        startup=_startup_part(program),
+        startup=_startup_part(program, ops),
         losses=list(program.losses),
         trained=program.trained,
         frozen=_frozen(program, used - written),
+        at_rate_zero=_at_rate_zero(program) if minimized and job.mode == "geo" else [],
         statistics=[name for name in program.trained if name.endswith(DATA_NORM_SUFFIXES)],
         pushed_counters={use.table_id: use.counters for use in trainer.sparse_uses},
         counter_misfits=dict(_counter_misfits(job, trainer)),
@@ -187,12 +208,17 @@ _FILE_OPS = frozenset({"feed", "fetch", "save", "save_combine", "load", "load_co
 """A smoke run touches no file that a program names, and a dataset takes the place of `feed`."""
 
 
-def kept_ops(program: Program) -> list[Op]:
-    return [op for op in forward_ops(program.blocks) if op.type not in _FILE_OPS]
+def kept_ops(program: Program, *, minimized: bool = False) -> list[Op]:
+    ops = (op for block in program.blocks for op in block.ops) if minimized else forward_ops(program.blocks)
+    return [op for op in ops if op.type not in _FILE_OPS]
 
 
-def clips_gradients(program: Program) -> bool:
-    return any("gradient_clip" in op.attrs.get("op_namescope", "") for op in program.blocks[0].ops)
+def _at_rate_zero(program: Program) -> list[str]:
+    """`ParamAttr(learning_rate=0)` scales the optimizer's rate by 0."""
+    zeros = {
+        op.output("Out") for op in program.blocks[0].ops if op.type == "scale" and not op.attrs.get("scale")
+    }
+    return [name for name, op in program.optimizer_ops.items() if op.input("LearningRate") in zeros]
 
 
 def _counted_feeds(program: Program) -> set[str]:
@@ -208,9 +234,8 @@ def _names_of(ops: Iterable[Op]) -> set[str]:
     return {name for op in ops for name in (*reads(op), *op.output_names)}
 
 
-def _main_part(program: Program) -> ProgramPart:
-    ops = kept_ops(program)
-    kept, used = set(ops), names_in_use(program)
+def _main_part(program: Program, ops: list[Op]) -> ProgramPart:
+    kept, used = set(ops), _names_of(ops) | _counted_feeds(program)
     if program.serialized is None:
         variables = [var._asdict() for name, var in program.variables.items() if name in used]
         return ProgramPart(None, variables, [_described(op) for op in ops])
@@ -223,13 +248,14 @@ def _main_part(program: Program) -> ProgramPart:
             # Paddle before 2.2 saved neither.
             var.is_parameter = read.variables[var.name].is_parameter
             var.stop_gradient = read.variables[var.name].stop_gradient
-        for attr in (attr for op in block.ops for attr in op.attrs if attr.name == "op_role"):
+    if all(op.is_forward for op in ops):
+        for attr in (a for block in desc.blocks for op in block.ops for a in op.attrs if a.name == "op_role"):
             attr.i = FORWARD
     return ProgramPart(desc.SerializeToString(), [], [])
 
 
-def _startup_part(program: Program) -> ProgramPart:
-    wanted = {name for name in _names_of(kept_ops(program)) if _needs_start(program.variables.get(name))}
+def _startup_part(program: Program, main: list[Op]) -> ProgramPart:
+    wanted = {name for name in _names_of(main) if _needs_start(program.variables.get(name))}
     started = program.startup.ops if program.startup else []
     needed, names = set(), set(wanted)
     for op in reversed(started):

@@ -7,9 +7,10 @@ from typing import Any
 from psdesc._base.errors import cannot_run
 from psdesc._base.files import names_in
 from psdesc._base.findings import NOWHERE, Location
+from psdesc._catalog.ops import SERVED_PULL
 from psdesc._checkpoint.folder import table_folders
 from psdesc._smoke.job import SmokeJob, check_size
-from psdesc._smoke.paddle_engine.plan import kept_ops, names_in_use, trainer_processes
+from psdesc._smoke.paddle_engine.plan import is_minimized, kept_ops, names_in_use, trainer_processes
 
 MOST_SERVERS, MOST_GEO_TRAINERS, MOST_THREADS = 128, 16, 256
 MOST_FILES = 4096
@@ -29,14 +30,6 @@ def check_job(job: SmokeJob) -> None:
         raise cannot_run("The job was not run: no wheel of Paddle has the PSLib library.", fix=_USE_TORCH)
     if descriptors.mode in _MODES:
         raise cannot_run(f"The job was not run: {_MODES[descriptors.mode]}.", fix=_USE_TORCH)
-    if (
-        descriptors.manifest
-        and descriptors.mode == "geo"
-        and any(t.kind == "sparse" for t in descriptors.tables)
-    ):
-        raise cannot_run(
-            "The job was not run: the Paddle engine does not set `local_sparse`.", fix=_USE_TORCH
-        )
     if job.device == "cuda":
         raise cannot_run("The Paddle engine runs on the CPU only.", fix=_USE_TORCH)
     _check_scale(job)
@@ -113,14 +106,18 @@ def check_survey(job: SmokeJob, survey: dict[str, Any], python: str) -> None:
             f"Anyone may use Paddle's ports, and they cannot be kept private here: {survey['exposed']}.",
             fix="Allow user namespaces, or give `--allow-open-ports` on a network that you trust.",
         )
-    supported = "Use paddlepaddle 2.6.2, as `pip install 'psdesc[paddle]'` installs it."
+    supported = "Use paddlepaddle 2.6.2, as `pip install 'psdesc[paddle]'` installs it, or 3.0.0."
     if "import_error" in survey:
         raise cannot_run(f"Paddle does not import in {python}: {survey['import_error']}.", fix=supported)
-    if not survey["has_servers"]:
-        raise cannot_run(f"This wheel of Paddle {survey['version']} has no parameter server.", fix=supported)
     known = set(survey["operators"])
+    if not survey["has_servers"] or SERVED_PULL not in known:
+        raise cannot_run(
+            f"This wheel of Paddle {survey['version']} has no parameter server that can train, so it cannot "
+            "run this job, in psdesc or without. 3.0.0 is the last release whose CPU wheel can.",
+            fix=supported,
+        )
     for program in job.model.programs:
-        for op in kept_ops(program):
+        for op in kept_ops(program, minimized=is_minimized(job)):
             if op.type == "py_func":
                 message = "A `py_func` operator calls Python code that a saved program does not hold."
                 raise cannot_run(message, program.source(op))

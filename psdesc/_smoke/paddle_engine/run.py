@@ -15,12 +15,16 @@ from psdesc._paddle.interpreter import find_paddle_python, free_ports
 from psdesc._paddle.logs import cause_in
 from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
 from psdesc._smoke.job import SmokeJob
+from psdesc._smoke.length import is_restless, settled_loss, stride_of
 from psdesc._smoke.observations import Comparison, Movement, Observations, judge_pinning
-from psdesc._smoke.paddle_engine.plan import clips_gradients, plan_for
+from psdesc._smoke.paddle_engine.plan import is_minimized, plan_for
 from psdesc._smoke.paddle_engine.refusals import check_job, check_survey, reason_not_to_save
 from psdesc._smoke.paddle_engine.watch import BarrierRaceError, Watch
 
-_NOT_CLIPPED = "The program clips its gradients, and this run did not."
+_REBUILT = (
+    "The program was saved before `minimize`, or without its startup program, so a plain optimizer stood in "
+    "for yours: no clipping, regularizer or rate of a single parameter took part."
+)
 
 
 def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations:
@@ -45,18 +49,21 @@ def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations
 
 def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations:
     first = trainers[0]
+    measured, stride = first["measured"], max(stride_of(*distance) for distance in first["distances"])
+    restless = len(measured) > 1 and is_restless(stride, measured, first["loss_before"])
     return Observations(
         device="cpu",
         processes=(job.cluster.servers, len(trainers)),
         losses=first["losses"],
         loss_before=first["loss_before"],
-        loss_after=first["loss_after"],
+        loss_after=settled_loss(measured) if restless else measured[-1],
+        stride=stride * restless,
         not_finite=first["not_finite"],
         movements=[_movement(**entry) for entry in first["movements"]],
         used_tables=first["used_tables"],
         frozen=[Comparison(**entry) for own in trainers for entry in own["frozen"]],
         copies=[Comparison(**entry) for own in trainers for entry in own["copies"]],
-        assumptions=[_NOT_CLIPPED] * any(map(clips_gradients, job.model.programs)),
+        assumptions=[] if is_minimized(job) or job.stand_in else [_REBUILT],
         skipped={"resume": "Paddle's checkpoint omits state, so only the torch engine can resume exactly"},
         examples_per_s=sum(own["examples"] for own in trainers) / max(own["seconds"] for own in trainers),
     )

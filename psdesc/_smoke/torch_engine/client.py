@@ -4,17 +4,20 @@ Calls only queue requests. They leave together, in one message a server, when an
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from psdesc._base.arguments import Cluster
+from psdesc._catalog.staleness import dense_delay, sparse_delay
 from psdesc._catalog.tables import TABLE_TYPES, TableKind, dense_block, shards_per_server
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
 from psdesc._processes.reporter import RoleError
 from psdesc._smoke.torch_engine.links import Link
+from psdesc._smoke.torch_engine.queues import UpdateQueue
 from psdesc._smoke.torch_engine.server import Request, require_service
 from psdesc._smoke.torch_engine.tables.base import build_accessor, ranks_of, require_known_fields, table_error
 from psdesc._smoke.torch_engine.tables.rows import key_mod
@@ -28,6 +31,16 @@ class SparseRows(NamedTuple):
     ids: Tensor
     height: int
     values: Tensor
+
+
+def merge_records(*parts: tuple[Tensor, Tensor], with_slot: bool = True) -> tuple[Tensor, Tensor]:
+    """The distinct keys, and for each the sum of its records. A slot, in the first column, is no count."""
+    keys, positions = torch.cat([keys for keys, _ in parts]).unique(return_inverse=True)
+    records = torch.cat([records for _, records in parts])
+    total = records.new_zeros(len(keys), records.shape[1]).index_add_(0, positions, records)
+    if with_slot:
+        total[positions, 0] = records[:, 0]
+    return keys, total
 
 
 class Pending(Generic[Answer]):
@@ -56,6 +69,23 @@ class Client:
         self._at_barrier = len(self.stands_for) + (0 if link.rank else cluster.heter_trainers)
         self.share = len(self.stands_for) / cluster.trainers
         self._pending: dict[int, Pending[Any]] = {}
+        self._threads = 0
+        self._dense_pushed = False
+        self._late: dict[int, UpdateQueue[Any]] = {}
+
+    def delay_pushes(self, threads: int) -> None:
+        """Until `drain`, pushes are merged and late, as those of a trainer with so many threads are."""
+        self._threads, self._dense_pushed = threads, False
+
+    def has_dense_news(self) -> bool:
+        """Whether a pull could bring anything, since this was last asked. All trainers' queues fill alike."""
+        pushed, self._dense_pushed = self._dense_pushed, False
+        return pushed or not self._threads
+
+    def drain(self) -> None:
+        for queue in self._late.values():
+            queue.drain()
+        self._threads, self._late = 0, {}
 
     def flush(self, *, alone: bool = False) -> None:
         """All trainers flush together, but for reads that go `alone`."""
@@ -126,7 +156,7 @@ class Client:
         return block
 
     def _send_dense(self, operation: str, table: Table, values: Tensor) -> None:
-        block = self.block(table, len(values))
+        block, self._dense_pushed = self.block(table, len(values)), True
         padded = torch.nn.functional.pad(values, (0, block * self.servers - len(values)))
         self._send(operation, table.id, [[padded[r.start * block : r.stop * block]] for r in self._ranks])
 
@@ -136,7 +166,12 @@ class Client:
     def push_dense(self, table_id: int, gradient: Tensor, *, queued: bool = True) -> None:
         """Geo mode sends directly, past the queues."""
         table = self._pushable(table_id, "dense") if queued else self.table(table_id)
-        self._send_dense("push_dense", table, gradient)
+        send = partial(self._send_dense, "push_dense", table)
+        if queued and self._threads:
+            queue = UpdateQueue(dense_delay(self._threads), send, torch.add)
+            self._late.setdefault(table_id, queue).put(gradient)
+        else:
+            send(gradient)
 
     def pull_dense(self, table_id: int, size: int) -> Pending[Tensor]:
         block = self.block(self.table(table_id), size)
@@ -176,8 +211,19 @@ class Client:
         return self._rows_in_order(table, parts, table.accessor.pull_width(table.embedx_dim))
 
     def push_sparse(self, table_id: int, keys: Tensor, records: Tensor) -> None:
-        servers = self._servers_of(self._pushable(table_id, "sparse"), keys)
-        self._send("push_sparse", table_id, [[keys[p], servers[p], records[p]] for p in self._split(servers)])
+        table = self._pushable(table_id, "sparse")
+        send = partial(self._send_sparse, table)
+        if self._threads:
+            merge = partial(merge_records, with_slot=bool(table.accessor and table.accessor.pushes_slot))
+            queue = UpdateQueue(sparse_delay(self._threads), send, merge)
+            self._late.setdefault(table_id, queue).put((keys, records))
+        else:
+            send((keys, records))
+
+    def _send_sparse(self, table: Table, pushed: tuple[Tensor, Tensor]) -> None:
+        keys, records = pushed
+        servers = self._servers_of(table, keys)
+        self._send("push_sparse", table.id, [[keys[p], servers[p], records[p]] for p in self._split(servers)])
 
     def _check_geo_width(self, table: Table, change: Tensor) -> None:
         if table.embedx_dim != change.shape[1]:

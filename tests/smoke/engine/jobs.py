@@ -40,6 +40,21 @@ def generated(case, strategy=None, **options):
     return psdesc.generate(program, strategy or folder / "strategy.yaml", loss=loss, **options)
 
 
+TOO_HIGH_WHEN_MERGED = 0.2
+
+
+def at_rate(rate):
+    """A small regression under SGD, whose rows move too little to matter."""
+    rule = {"name": "SparseAdaGradSGDRule", "adagrad": {"learning_rate": 0.01}}
+    table = {"shard_num": 1, "accessor": {"embed_sgd_param": rule, "embedx_sgd_param": rule}}
+    strategy = {
+        "runner": {"sync_mode": "async"},
+        "hyper_parameters": {"optimizer": {"class": "SGD", "learning_rate": rate}},
+        "table_parameters": {"emb": table},
+    }
+    return generated("one_ps/param_options", strategy, servers=1, trainers=1)
+
+
 def errors(report):
     return [finding for finding in report.findings if finding.severity == "error"]
 

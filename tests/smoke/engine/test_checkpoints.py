@@ -47,7 +47,7 @@ def test_the_files_are_paddles(saved):
 
 @pytest.mark.parametrize("name", ["async", "geo"])
 def test_a_loaded_run_goes_on_where_another_cluster_stopped(name, tmp_path):
-    first = train(name, save=tmp_path / "model", steps=40)
+    first = train(name, save=tmp_path / "model", steps=39)
     second = train(f"{name}_2x2", load=tmp_path / "model")
     assert second.passed
     assert losses(second)[0] < losses(first)[0] / 5

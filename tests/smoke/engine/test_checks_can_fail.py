@@ -50,6 +50,23 @@ def test_lost_optimizer_state_fails_only_resume(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("losses", "after", "stride", "passed"),
+    [
+        ([0.7, 0.69], 0.69, 5, False),
+        ([0.7, 0.5], 0.5, 5, True),
+        ([0.7, 1e4, 0.5], 0.5, 5, False),
+        ([0.7, 1e4, 0.2], 0.2, 5, True),
+    ],
+)
+def test_weights_that_go_far_must_have_something_to_show(losses, after, stride, passed):
+    job = prepare_job(BASES / "async", program=BASES / "async/program")
+    seen = Observations(
+        device="cpu", processes=(1, 1), losses=losses, loss_before=0.7, loss_after=after, stride=stride
+    )
+    assert judge(job, seen, engine="torch").passed == passed
+
+
+@pytest.mark.parametrize(
     ("losses", "after", "said"),
     [([0.7, 0.6], 0.69, None), ([0.7, 0.8], 0.71, "did not fall"), ([0.7, 1e4, 0.5], 0.5, "exploded")],
 )

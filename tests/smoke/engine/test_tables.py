@@ -22,6 +22,7 @@ from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
 from psdesc._smoke.torch_engine.tables.dense import ADAM_THREADS, DENSE_UPDATES, adam
 from psdesc._smoke.torch_engine.trainer.dense import Dense, GeoDense
+from psdesc._smoke.torch_engine.trainer.optimizers import TrainerOptimizer
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
 from psdesc._smoke.torch_engine.trainer.worker import read_checkpoint
 from tests.support import CORPUS
@@ -119,7 +120,7 @@ def test_geo_traces_replay(trace, servers):
     server, _ = cluster(document, servers)
     keys, start = torch.tensor(trace["keys"]), torch.tensor(trace["initial"]["values"])
     use = SparseUse(table_id=0, local=True)
-    optimizer = Optimizer(kind="sgd", learning_rate=trace["local_learning_rate"])
+    optimizer = TrainerOptimizer(Optimizer(kind="sgd", learning_rate=trace["local_learning_rate"]), {})
     trainers = []
     for rank in range(count):
         link = LocalLink(server)
@@ -194,7 +195,8 @@ def test_a_geo_trainer_sends_its_share_of_a_dense_step_and_keeps_all_of_it():
     (use,), client = trainer.dense, cluster(descriptors.server, servers=2)[1]
     client.share = 0.5
     values = {name: torch.zeros(trainer.program.variables[name].shape) for name in use.names}
-    geo = GeoDense(client, values, [trainer], Optimizer(kind="sgd", learning_rate=1))
+    geo = GeoDense(client, values, [trainer], TrainerOptimizer(Optimizer(kind="sgd", learning_rate=1), {}))
     Dense.start(geo)
     geo.update(trainer, {name: torch.ones_like(value) for name, value in values.items()}, 1, None)
+    geo.exchange(trainer)
     assert (set(geo.flat(use).tolist()), set(geo.held([use])[0].tolist())) == ({-1}, {-0.5})

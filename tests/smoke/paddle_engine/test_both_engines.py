@@ -3,6 +3,7 @@
 import gzip
 import random
 import shutil
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -140,4 +141,37 @@ def test_the_criteo_dnns_losses_agree(optimizer, rule, tmp_path):
     paddles, torchs = run_on_paddle(job, None), run_on_torch(job, None)
     assert len(paddles.losses) == 20
     assert paddles.loss_after < paddles.loss_before - 0.1
+    assert torchs.losses == pytest.approx(paddles.losses, rel=0, abs=1e-4)
+
+
+WITH_ALL_THAT_AN_OPTIMIZER_ADDS = """
+import pathlib, numpy, paddle
+from paddle import ParamAttr, nn
+paddle.enable_static()
+
+def attr(*shape, **options):
+    values = numpy.random.RandomState(shape).normal(0, 0.4, shape)
+    start = nn.initializer.Assign(values.astype("float32"))
+    # A server must know the initializer of a table's first parameter.
+    return ParamAttr(initializer=nn.initializer.Constant(0.2) if shape != (6, 1) else start, **options)
+
+ids, label = paddle.static.data("ids", [-1, 1], "int64"), paddle.static.data("label", [-1, 1], "float32")
+x = nn.Embedding(30, 4, sparse=True, weight_attr=attr(30, 4, learning_rate=3.0))(ids).reshape([-1, 4])
+x = nn.Linear(4, 6, attr(4, 6, regularizer=paddle.regularizer.L2Decay(0.3)), attr(6, learning_rate=0.0))(x)
+loss = ((nn.Linear(6, 1, attr(6, 1, learning_rate=0.5))(x.tanh()) - label) ** 2).mean()
+rate = paddle.optimizer.lr.StepDecay(0.05, step_size=2)
+paddle.optimizer.Momentum(rate, 0.7, grad_clip=nn.ClipGradByGlobalNorm(0.4)).minimize(loss)
+for name in ("main", "startup"):
+    program = getattr(paddle.static, f"default_{name}_program")()
+    pathlib.Path(f"{name}.pb").write_bytes(program.desc.serialize_to_string())
+"""
+
+
+def test_both_clip_and_decay_and_keep_each_parameters_rate(tmp_path):
+    subprocess.run([paddle_python(), "-c", WITH_ALL_THAT_AN_OPTIMIZER_ADDS], cwd=tmp_path, check=True)
+    generated = psdesc.generate(tmp_path, {"runner": {"sync_mode": "geo", "geo_step": 4}})
+    job = job_of(generated, steps=12, batch_size=16, device="cpu")
+    paddles, torchs = run_on_paddle(job, None), run_on_torch(job, None)
+    assert paddles.loss_after < paddles.loss_before - 0.1
+    assert not any(entry.still for entry in (*paddles.movements, *torchs.movements))
     assert torchs.losses == pytest.approx(paddles.losses, rel=0, abs=1e-4)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.smoke.engine.jobs import BASES, base, errors
+from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, base, errors
 from tests.smoke.paddle_engine.runs import edited, on_paddle
 from tests.support import CORPUS, read_case
 
@@ -74,15 +74,19 @@ def test_a_server_that_is_killed_is_named_and_not_the_trainer_that_misses_it(tmp
     assert_found(report, "smoke-crash", None, "Server 1 was killed by SIGKILL while serving")
 
 
-def test_a_loss_that_has_risen_gets_more_steps(tmp_path):
-    uphill = (
-        "server",
-        r'&0\.0099\d+(?="\s+entry: "none"\s+trainer_num: 2\s+sync: false\s+table_num: 153)',
-        "&-1",
-    )
-    report = edited("async_2x2", tmp_path, uphill, steps=None)
-    assert_found(report, "smoke-loss", None, "The loss")
-    assert len(report.details["smoke"]["losses"]) == 60
+def test_the_users_own_clipping_runs_and_raises_beside_a_sparse_table():
+    case = CORPUS / "one_ps/own_clipped_async"
+    report = on_paddle(case / "expected", program=case / "program", servers=2, trainers=2)
+    assert_found(report, "smoke-crash", None, "failed while training")
+
+
+def test_a_rate_that_only_merged_pushes_make_too_high():
+    job = at_rate(TOO_HIGH_WHEN_MERGED)
+    assert on_paddle(job, steps=20).passed
+    assert {finding.rule for finding in errors(on_paddle(job, steps=None))} & {
+        "smoke-loss",
+        "smoke-not-finite",
+    }
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,9 @@ def test_a_forward_program_with_frozen_parameters_on_several_threads(tmp_path):
     report = on_paddle(job, steps=50)
     assert passed_checks(report) >= {*TRAINED, "frozen-stays"}
     assert len(report.details["smoke"]["losses"]) == 20
+    assert [finding.severity for finding in report.findings if "plain optimizer" in finding.message] == [
+        "note"
+    ]
 
 
 @pytest.mark.parametrize("program", ["paddle-1.8.5/program", "paddle-3.3.1/inference.pdmodel"])
@@ -130,9 +133,10 @@ def test_a_regularizer_reorders_the_dense_table(tmp_path):
     assert passed_checks(on_paddle(job)) >= TRAINED
 
 
-def test_a_note_says_that_gradients_were_not_clipped(tmp_path):
-    report = on_paddle(generated(CORPUS / "one_ps/own_clipped_async/program", tmp_path), steps=2)
-    assert [finding.severity for finding in report.findings if "clips" in finding.message] == ["note"]
+@pytest.mark.parametrize("name", ["async_2x2", "geo"])
+def test_paddle_3_0_runs_the_job_too(name, tmp_path):
+    report = edited(name, tmp_path, paddle_python=paddle_python("3.0"))
+    assert passed_checks(report) == TRAINED | ({"save-load"} if name != "geo" else set())
 
 
 def test_two_programs_share_a_table(tmp_path):

@@ -70,7 +70,7 @@ def test_a_paddle_that_does_not_import(tmp_path, monkeypatch):
 @pytest.mark.paddle
 @pytest.mark.slow
 def test_a_wheel_without_servers():
-    assert_not_run(BASES / "ctr", "--paddle-python", paddle_python("3.3"), saying="has no parameter server")
+    assert_not_run(BASES / "ctr", "--paddle-python", paddle_python("3.3"), saying="cannot run this job")
 
 
 def in_a_sandbox(setup, *flags):

@@ -113,6 +113,12 @@ def _clip(node: Node) -> Step:
     return node.call(clip, "X", node.number("min", "Min"), node.number("max", "Max"))
 
 
+@kernel("clip_by_norm")
+def _clip_by_norm(node: Node) -> Step:
+    most = node.attr("max_norm")
+    return node.call(lambda x: x * (most / x.square().sum().sqrt().clamp(min=most)), "X")
+
+
 @kernel("cast")
 def _cast(node: Node) -> Step:
     dtype = node.dtype("out_dtype")

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
-from psdesc._catalog.optimizers import Optimizer
 from psdesc._job.trainer import DenseUse, Trainer
 from psdesc._smoke.torch_engine.client import Client, Pending
-from psdesc._smoke.torch_engine.trainer.optimizers import STATES, descend
+from psdesc._smoke.torch_engine.trainer.optimizers import STATES, TrainerOptimizer
 
 Gradients = Mapping[str, Tensor]
 """By variable. One that is absent is zero."""
@@ -40,7 +39,7 @@ class Dense:
         self._pull(trainer.first_pulls)
 
     def update(self, trainer: Trainer, gradients: Gradients, batch_size: int, tag: int | None) -> None:
-        """Ends with a flush. `tag` is the batch's `cond_tag`."""
+        """`tag` is the batch's `cond_tag`."""
         for use in trainer.pushes:
             if (
                 tag is None
@@ -57,7 +56,13 @@ class Dense:
                     ),
                 )
         self._steps += 1
-        self._pull(() if self._steps % trainer.pull_period else trainer.pulls)
+        if self._steps % trainer.pull_period:
+            self.client.flush()
+        elif self.client.has_dense_news():
+            self._pull(trainer.pulls)
+
+    def exchange(self, trainer: Trainer) -> None:
+        """Geo: ends with a flush."""
 
     def end_pass(self, trainer: Trainer) -> None:
         """The pull that is due next, if the pass was long enough for any."""
@@ -132,7 +137,11 @@ class _Optimized(Dense):
     sums_statistics = False
 
     def __init__(
-        self, client: Client, values: dict[str, Tensor], trainers: Sequence[Trainer], optimizer: Optimizer
+        self,
+        client: Client,
+        values: dict[str, Tensor],
+        trainers: Sequence[Trainer],
+        optimizer: TrainerOptimizer,
     ) -> None:
         super().__init__(client, values, trainers)
         self.optimizer = optimizer
@@ -140,8 +149,10 @@ class _Optimized(Dense):
         self._updates = 0
 
     def _descend(self, use: DenseUse, gradient: Tensor) -> Tensor:
-        weights = self.flat(use)
-        descend(self.optimizer, self._updates, weights, self._own_of(use)["moments"], gradient)
+        weights, sizes = self.flat(use), self.sizes(use)
+        vectors = (vector.split(sizes, -1) for vector in (weights, self._own_of(use)["moments"], gradient))
+        for name, *parts in zip(use.names, *vectors, strict=True):
+            self.optimizer.descend(name, self._updates, *parts)
         return weights
 
     def _own_of(self, use: DenseUse) -> dict[str, Tensor]:
@@ -194,8 +205,12 @@ class GeoDense(_Optimized):
     def update(self, trainer: Trainer, gradients: Gradients, batch_size: int, tag: int | None) -> None:
         self._updates += 1
         for use in trainer.pushes:
-            weights, own = self._descend(use, self._flat_gradient(use, gradients)), self._own_of(use)
-            ahead = weights - own["seen"]
+            super()._assign(use, self._descend(use, self._flat_gradient(use, gradients)))
+
+    def exchange(self, trainer: Trainer) -> None:
+        for use in trainer.pushes:
+            own = self._own_of(use)
+            ahead = self.flat(use) - own["seen"]
             self.client.push_dense(_id(use), ahead * self.client.share, queued=False)
             own["ahead"] = ahead * (1 - self.client.share)
         self._pull(trainer.dense)

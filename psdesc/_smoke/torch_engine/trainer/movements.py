@@ -12,7 +12,7 @@ from psdesc._job.trainer import DenseUse
 from psdesc._smoke.networks.start_values import keyed_uniform
 from psdesc._smoke.observations import CLICKED, ONLY_SHOWN, Movement, Part, judge_pinning, pinning_bounds
 from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
-from psdesc._smoke.torch_engine.trainer.worker import Records, Worker
+from psdesc._smoke.torch_engine.trainer.worker import Records, Update, Worker
 
 _PROBE_KEYS = 32
 _PROBE_WEIGHT, _PROBE_PUSHES = 0.1875, 8
@@ -41,7 +41,7 @@ def probe(worker: Worker, prepared: PreparedProgram) -> list[Movement]:
     keys = {name: pushed[0] for name, pushed in records.items()}
     dense_before, rows_before = worker.dense.held(trainer.dense), held_rows(worker, prepared, keys)
     for push in range(_PROBE_PUSHES):
-        worker.apply(prepared, gradients, {} if push else records)
+        worker.apply(prepared, Update(gradients, {} if push else records))
     dense_after, rows_after = worker.dense.held(trainer.dense), held_rows(worker, prepared, keys)
     movements = list(_in_no_table(worker, prepared))
     for use, before, after in zip(trainer.dense, dense_before, dense_after, strict=True):

@@ -6,20 +6,26 @@ import torch
 from torch import Tensor
 
 from psdesc._base.errors import cannot_run
-from psdesc._base.findings import Location
-from psdesc._catalog.tables import DOUBLE_DENSE_TABLE
+from psdesc._base.findings import Finding, Location
+from psdesc._catalog.tables import DOUBLE_DENSE_TABLE, TRAINER_SIDE_MODES
 from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._job.trainer import Trainer
 from psdesc._processes.reporter import RoleError
-from psdesc._smoke.data.batches import batch_size
+from psdesc._program.model import Lookup
+from psdesc._program.rules import DATA_LINE
+from psdesc._smoke.data.batches import Batch, Samples, batch_size
+from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import SmokeJob
+from psdesc._smoke.length import SHORT_STEPS, long_run_batches
 from psdesc._smoke.networks import build_network
+from psdesc._smoke.networks.compiler import OpFailedError
 from psdesc._smoke.networks.network import Feed
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.tables.base import require_known_fields
+from psdesc._smoke.torch_engine.trainer.gradient_ops import GradientOps
 
 _BATCHES, _MOST_BATCHES = 10, 20
-"""A trainer goes round so many, by default and for given steps. The loss is compared on all of them."""
+"""A trainer goes round so many, by default and for given steps."""
 
 
 class PreparedProgram:
@@ -44,14 +50,54 @@ class PreparedProgram:
                 for loss in program.losses
             )
         ]
-        count = min(job.steps, _MOST_BATCHES) if job.steps else _BATCHES
-        numbers = (step * link.trainers + link.rank for step in range(count))
-        self.batches: list[Mapping[str, Feed]] = [
-            self.network.feeds(job.data[index].batch(self.batch_size, number), device) for number in numbers
-        ]
+        self._data, self._link, self._device = job.data[index], link, device
+        self._made: list[Mapping[str, Feed]] = []
+        self.batches = [self._nth(n) for n in range(min(job.steps, _MOST_BATCHES) if job.steps else _BATCHES)]
+        """Those that a short run goes round. The loss is compared on them."""
+
+    def _nth(self, index: int) -> Mapping[str, Feed]:
+        while len(self._made) <= index:
+            number = len(self._made) * self._link.trainers + self._link.rank
+            self._made.append(self.network.feeds(self._data.batch(self.batch_size, number), self._device))
+        return self._made[index]
 
     def batch(self, step: int) -> Mapping[str, Feed]:
-        return self.batches[step % len(self.batches)]
+        few = len(self.batches)
+        return self._nth(step % (few if step < SHORT_STEPS else max(few, long_run_batches(self.batch_size))))
+
+    def faulty_line(self, values: Mapping[str, Tensor], seed: int) -> Finding | None:
+        """After an op has failed: the line of the user's data that is to blame, if other samples run."""
+        data, size = self._data, self.batch_size
+
+        def zeros(requests: Sequence[tuple[Lookup, Tensor]]) -> list[Tensor]:
+            widths = (self.program.variables[lookup.table].shape[-1] for lookup, _ in requests)
+            return [ids.new_zeros(len(ids), n).float() for (_, ids), n in zip(requests, widths, strict=True)]
+
+        def failure(batch: Batch) -> Finding | None:
+            try:
+                self.network.losses(
+                    self.network.feeds(batch, self._device), {**values}, zeros, training=False
+                )
+            except OpFailedError as error:
+                return error.findings[0]
+            return None
+
+        if not isinstance(data, Samples):
+            return None
+        numbers = (n * self._link.trainers + self._link.rank for n in range(len(self._made)))
+        lines = next((each for n in numbers if failure(data.batch_of(each := data.lines(size, n)))), [])
+        alone = {line: failure(data.batch_of([line] * size)) for line in lines}
+        if not lines or (all(alone.values()) and failure(synthetic_data(self.program, seed).batch(size, 0))):
+            return None
+        line = next((line for line in lines if alone[line]), lines[0])
+        cause = alone[line] or failure(data.batch_of(lines))
+        assert cause
+        what = "this line" if alone[line] else f"the {size} lines from here on as one batch"
+        op_at = f" It is in {cause.file}, line {cause.line}." if cause.line else ""
+        message = f"The program cannot take {what}. {cause.message}{op_at}"
+        return DATA_LINE.finding(
+            message, data.places[line], fix="Mend the reader, or the model at that operator."
+        )
 
     def variable(self, name: str, feeds: Mapping[str, Feed]) -> Tensor:
         """A feed, or a watched variable of the last forward pass."""
@@ -86,6 +132,10 @@ def assumptions(trainer: Trainer) -> Iterator[str]:
         yield "`copy_table_config` was not carried out."
     if job.pslib and desc.adjust_ins_weight_config.need_adjust:
         yield "`adjust_ins_weight_config` was not carried out: the samples kept their weights."
+    if trainer.program and (
+        op := GradientOps(trainer.program, optimizes=job.mode in TRAINER_SIDE_MODES).unknown
+    ):
+        yield f"The optimizer's `{op}` operator cannot run here, so no gradient was clipped or decayed."
     for table in job.tables:
         if table.table_class == DOUBLE_DENSE_TABLE:
             yield f"The `{DOUBLE_DENSE_TABLE}` with id {table.id} ran in float32."

@@ -7,17 +7,16 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.accessors import COUNTER_COLUMNS
-from psdesc._catalog.optimizers import Optimizer
 from psdesc._job.sparse import SparseUse
 from psdesc._processes.reporter import RoleError
 from psdesc._program.model import Lookup
 from psdesc._smoke.networks.network import Feed
 from psdesc._smoke.networks.ops.tables import padding_id
 from psdesc._smoke.observations import Part
-from psdesc._smoke.torch_engine.client import Client, Pending, SparseRows
+from psdesc._smoke.torch_engine.client import Client, Pending, SparseRows, merge_records
 from psdesc._smoke.torch_engine.tables.base import table_error
 from psdesc._smoke.torch_engine.tables.rows import RowStore
-from psdesc._smoke.torch_engine.trainer.optimizers import STATES, descend
+from psdesc._smoke.torch_engine.trainer.optimizers import STATES, TrainerOptimizer
 from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
 
 Later = Callable[[], Tensor]
@@ -109,7 +108,7 @@ _SEEN, _AHEAD, _MOMENTS = 0, 1, 2
 
 
 class GeoRows(Rows):
-    """The trainer holds every row that it has met, and runs the optimizer on those of each batch."""
+    """The trainer holds every row that it has met, and runs the optimizer on them."""
 
     def __init__(
         self,
@@ -117,7 +116,7 @@ class GeoRows(Rows):
         name: str,
         width: int,
         use: SparseUse,
-        optimizer: Optimizer,
+        optimizer: TrainerOptimizer,
         initial_rows: Callable[[Tensor], Tensor],
     ) -> None:
         super().__init__(client, name, width, use)
@@ -125,6 +124,7 @@ class GeoRows(Rows):
         self._store = RowStore((_MOMENTS + STATES) * width)
         self._marked = RowStore(width)
         self._updates = 0
+        self._touched: list[Tensor] = []
         self._changes: Pending[SparseRows] | None = None
 
     def parts(self, use: SparseUse) -> dict[Part, slice]:
@@ -141,11 +141,11 @@ class GeoRows(Rows):
         """[layer, key, column]"""
         return self._store.rows[slots].view(len(slots), _MOMENTS + STATES, self.width).transpose(0, 1)
 
-    def _weights(self, keys: Tensor) -> Tensor:
+    def weights(self, keys: Tensor) -> Tensor:
         return self._read(self._slots(keys))[:_MOMENTS].sum(0)
 
     def fetch(self, use: SparseUse, keys: Tensor, *, start: bool = False) -> Later:
-        rows = self._weights(keys)
+        rows = self.weights(keys)
         if start:
             marked = self._marked.find(keys)[:, None] > 0
             rows = torch.where(marked, self._marked.read(keys), self._initial_rows(keys))
@@ -160,20 +160,30 @@ class GeoRows(Rows):
         return self._read(self._slots(keys))[_SEEN]
 
     def push(self, use: SparseUse, keys: Tensor, records: Tensor) -> None:
-        slots = self._slots(keys)
+        slots, gradient = self._slots(keys), records[:, 1 + COUNTER_COLUMNS :]
+        gradient = torch.nn.functional.pad(gradient, (self.width - gradient.shape[1], 0))
+        if not self._optimizer.is_lazy(self.name):
+            every_row = gradient.new_zeros(len(self._store) + 1, self.width).index_copy_(0, slots, gradient)
+            slots, gradient = torch.arange(1, len(every_row)), every_row[1:]
         layers = self._read(slots)
         weights = layers[:_MOMENTS].sum(0)
         self._updates += 1
-        descend(self._optimizer, self._updates, weights, layers[_MOMENTS:], records[:, 1 + COUNTER_COLUMNS :])
-        ahead = weights - layers[_SEEN]
-        self.client.add_rows(use.table_id, keys, layers[_SEEN], ahead * self.client.share)
-        layers[_AHEAD] = ahead * (1 - self.client.share)
+        self._optimizer.descend(self.name, self._updates, weights, layers[_MOMENTS:], gradient)
+        layers[_AHEAD] = weights - layers[_SEEN]
         self._store.rows[slots] = layers.transpose(0, 1).flatten(1)
+        self._touched.append(keys)
 
     def begin_pass(self) -> None:
-        self._marked.write(self._store.keys, self._weights(self._store.keys))
+        self._marked.write(self._store.keys, self.weights(self._store.keys))
 
     def request_changes(self) -> None:
+        """After sending this trainer's share of those of the rows that it has touched."""
+        if self._touched:
+            keys, self._touched = torch.cat(self._touched).unique(), []
+            slots = self._slots(keys)
+            seen, ahead, *_ = self._read(slots)
+            self.client.add_rows(self.table.id, keys, seen, ahead * self.client.share)
+            self._store.rows[slots, self.width : _MOMENTS * self.width] *= 1 - self.client.share
         self._changes = self.client.gather_rows(self.table.id)
 
     def take_changes(self) -> None:
@@ -259,13 +269,12 @@ class Lookups:
         merged = [
             part for fetched in self.fetched.get(name, ()) if (part := self._merged(use, fetched, gradients))
         ]
-        if len(merged) < 2:
-            return merged[0] if merged else None
-        keys, positions = torch.cat([keys for keys, _ in merged]).unique(return_inverse=True)
-        records = torch.cat([records for _, records in merged])
-        total = records.new_zeros(len(keys), records.shape[1]).index_add_(0, positions, records)
-        total[positions, 0] = records[:, 0]
-        return keys, total
+        if not merged:
+            return None
+        keys, records = merge_records(*merged) if len(merged) > 1 else merged[0]
+        if use.scaled and not isinstance(self._tables[name], GeoRows):
+            records[:, 1 + COUNTER_COLUMNS :] *= self._prepared.batch_size
+        return keys, records
 
     def _merged(
         self, use: SparseUse, fetched: Fetched, gradients: Mapping[int, Tensor | None]
@@ -285,8 +294,6 @@ class Lookups:
             counts = self._counts(use, [(lookup, len(at)) for lookup, at, _ in pushed])
         each = torch.cat([counts, gradient[:, use.counters :]], dim=1)
         total = each.new_zeros(len(keys), each.shape[1]).index_add_(0, positions, each)
-        if use.scaled and not use.local:
-            total[:, COUNTER_COLUMNS:] *= self._prepared.batch_size
         slots = torch.full([len(keys)], torch.nan)
         for lookup, at, _ in pushed:
             padding = 0 if use.skips_id_zero else padding_id(lookup.op)

@@ -9,11 +9,14 @@ from random import Random
 import torch
 from torch import Tensor
 
-from psdesc._base.arguments import DEFAULT_STEPS
+from psdesc._base.errors import InputError
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
+from psdesc._catalog.optimizers import OPTIMIZER_CLASSES, Optimizer
 from psdesc._processes.reporter import Reporter
 from psdesc._program.graph import forward_ops
 from psdesc._smoke.job import SmokeJob
+from psdesc._smoke.length import is_restless, pass_ends, settled_loss, stride_of
+from psdesc._smoke.networks.compiler import OpFailedError
 from psdesc._smoke.observations import Comparison, Observations
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe, use_threads
@@ -33,14 +36,36 @@ from psdesc._smoke.torch_engine.trainer.worker import (
 Parameters = dict[str, tuple[int | None, Tensor]]
 """By label, the table's id and the values, on the CPU."""
 
-_ATTEMPTS = 3
-"""Unless the steps are given, a pass whose loss has not fallen yet is made up to this many times as long."""
+_ONE_PROCESS_STEPS = 2000
+"""A longer run is not made a second time for comparison."""
 _SAVE_STEPS, _STEPS_AFTER_SAVE = (2, 5), 3
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 """The files keep 6 significant digits, or 6 decimals."""
 _CHECKPOINT_VALUES = 10_000_000
 """Writing more dense values than these as text would take minutes."""
 _PROGRESS_REPORTS = 50
+
+
+def _is_broken(seen: Observations) -> bool:
+    return any(entry.still or entry.uphill for entry in seen.movements)
+
+
+def _stride(start: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float:
+    moved = sum(float((now[name].detach() - value).double().square().sum()) for name, value in start.items())
+    size = sum(float(value.double().square().sum()) for value in start.values())
+    return stride_of(moved, size, sum(value.numel() for value in start.values()))
+
+
+def _own_optimizer(job: SmokeJob) -> Optimizer | None:
+    """A forward program does not show it, but one-PS copies its kind and rate to the dense tables."""
+    rules = [table.dense_rule for table in job.tables if table.kind == "dense" and not job.pslib]
+    copied = (
+        Optimizer("sgd" if rule.name == "sgd" else "adam", rule.scalars["LearningRate"])
+        for rule in rules
+        if "LearningRate" in rule.scalars
+    )
+    optimizer = job.optimizer or next(copied, None)
+    return optimizer if optimizer and optimizer.kind in map(str.lower, OPTIMIZER_CLASSES) else None
 
 
 class TrainingRun:
@@ -50,7 +75,8 @@ class TrainingRun:
         """`alone` starts a cluster inside this process."""
         self.job, self.device, self.reporter, self._alone = job, device, reporter, alone
         self.client = self._connect(link)
-        self.steps = job.steps or DEFAULT_STEPS
+        self._steps: list[int] = []
+        """Those that each program was trained for."""
         reporter.phase("preparing the program")
         self.programs = [PreparedProgram(job, i, link, device) for i in range(len(job.model.programs))]
         self.start = start_values(job, self.programs)
@@ -91,7 +117,12 @@ class TrainingRun:
             self.reporter.phase("loading the checkpoint")
             load_checkpoint(worker, read_checkpoint(job.load) if first else NO_CHECKPOINT)
         for prepared in self.programs:
-            self._train(worker, prepared)
+            try:
+                self._train(worker, prepared)
+            except OpFailedError:
+                if finding := prepared.faulty_line(worker.values, job.seed):
+                    raise InputError(finding) from None
+                raise
         seen.examples_per_s = self._examples / self._seconds
         seen.used_tables = sorted(
             {use.table_id for prepared in self.programs for use in prepared.trainer.sparse.values()}
@@ -106,11 +137,13 @@ class TrainingRun:
             seen.skipped |= {"save-load": reason, "resume": reason}
         else:
             seen.loaded, seen.resumed = self._save_and_load(), self._resume()
+        if first and not _is_broken(seen):
+            seen.loss_in_one_process = self._loss_in_one_process()
         self.client.tell_servers("stop")
         return seen
 
     def _why_no_checkpoints(self) -> str | None:
-        if self.seen.not_finite or any(entry.still or entry.uphill for entry in self.seen.movements):
+        if self.seen.not_finite or _is_broken(self.seen):
             return "training is broken"
         if sum(value.numel() for value in self.start.values()) > _CHECKPOINT_VALUES:
             return f"the model has more than {_CHECKPOINT_VALUES:,} dense values"
@@ -123,19 +156,27 @@ class TrainingRun:
         dense_before = worker.dense.held(uses)
         start = {name: value.detach().clone() for name, value in worker.values.items()}
         weights = {n: start[n] for n in prepared.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
-        for attempt in range(1 if self.job.steps else _ATTEMPTS):
-            losses = self._take_steps(worker, prepared, attempt * self.steps)
+        done, measured, restless = 0, [], False
+        for end in pass_ends(self.job):
+            losses, done = self._take_steps(worker, prepared, range(done, end)), end
             self.reporter.phase("measuring")
             worker.dense.end_pass(prepared.trainer)
             (before, _), (after, keys) = worker.evaluate(prepared, weights), worker.evaluate(prepared)
-            gathered = self.client.all_gather([[before, after, *losses], keys])
-            before, after, *curve = (
+            gathered = self.client.all_gather(
+                [[before, after, _stride(weights, worker.values), *losses], keys]
+            )
+            before, after, stride, *curve = (
                 sum(x) / len(x) for x in zip(*(each for each, _ in gathered), strict=True)
             )
             seen.losses += curve
-            if after < before or not math.isfinite(after):
+            measured.append(after)
+            restless = restless or is_restless(stride, curve, before)
+            if not math.isfinite(after) or (after < before and not restless):
                 break
-        seen.loss_before, seen.loss_after = seen.loss_before + before, seen.loss_after + after
+        seen.loss_before += before
+        seen.loss_after += settled_loss(measured) if restless else after
+        seen.stride = max(seen.stride, stride * restless)
+        self._steps.append(done)
         keys = {name: torch.cat([each[name] for _, each in gathered]).unique() for name in keys}
         self.keys.append(keys)
         dense_after, rows = worker.dense.held(uses), movements.held_rows(worker, prepared, keys)
@@ -159,18 +200,38 @@ class TrainingRun:
         seen.copies = (seen.copies or []) + self._compare(copies, held, exact=not worker.dense.drifts)
         seen.frozen = (seen.frozen or []) + self._frozen(worker, prepared, start, keys)
 
-    def _take_steps(self, worker: Worker, prepared: PreparedProgram, done: int) -> list[float]:
+    def _take_steps(self, worker: Worker, prepared: PreparedProgram, steps: range) -> list[float]:
         self.reporter.phase("training")
         self.client.flush()
         losses, began = [], time.perf_counter()
-        for step in range(done, done + self.steps):
-            losses.append(worker.step(prepared, prepared.batch(step)))
-            if self.client.link.rank == 0 and step % -(-self.steps // _PROGRESS_REPORTS) == 0:
-                self.reporter.progress(step + 1, done + self.steps)
+        with worker.as_late_as_paddle(prepared):
+            for step in steps:
+                losses.append(worker.step(prepared, prepared.batch(step)))
+                self._report(step, steps.stop)
         curve: list[float] = torch.stack(losses).cpu().tolist()
         self._seconds += time.perf_counter() - began
-        self._examples += self.steps * prepared.batch_size * self.client.link.trainers
+        self._examples += len(steps) * prepared.batch_size * self.client.link.trainers
         return curve
+
+    def _report(self, step: int, steps: int) -> None:
+        if self.client.link.rank == 0 and step % -(-steps // _PROGRESS_REPORTS) == 0:
+            self.reporter.progress(step + 1, steps)
+
+    def _loss_in_one_process(self) -> float | None:
+        """After as many steps on this trainer's batches, with the program's optimizer and initializers."""
+        job, optimizer = self.job, _own_optimizer(self.job)
+        if optimizer is None or job.load or job.stand_in or max(self._steps) > _ONE_PROCESS_STEPS:
+            return None
+        self.reporter.phase("training in one process, to compare")
+        client = self._connect(self._alone())
+        worker, loss = Worker(job, client, self.programs, self.start, self.device, alone_with=optimizer), 0.0
+        for prepared, steps in zip(self.programs, self._steps, strict=True):
+            worker.begin_pass(prepared)
+            for step in range(steps):
+                worker.step(prepared, prepared.batch(step))
+                self._report(step, steps)
+            loss += worker.evaluate(prepared)[0]
+        return loss
 
     def _frozen(
         self,

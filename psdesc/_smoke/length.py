@@ -1,0 +1,51 @@
+"""How long a run trains when `--steps` does not say. A rate that is too high can take hundreds to show."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from psdesc._base.arguments import DEFAULT_STEPS
+from psdesc._smoke.job import SmokeJob
+
+SHORT_STEPS = 3 * DEFAULT_STEPS
+"""Up to here a trainer goes round a few batches, on which a healthy loss falls soon."""
+_LONG_STEPS, _LONG_PASS = 800, 100
+_MOST_WORK = 10**10
+"""Of a long run, in dense values times samples."""
+_MOST_BATCHES, _MOST_SAMPLES = 200, 12_800
+
+
+def long_run_batches(batch_size: int) -> int:
+    """On a few batches a model soon makes no mistake, and then even a wild rate moves nothing."""
+    return min(_MOST_BATCHES, _MOST_SAMPLES // batch_size)
+
+
+def pass_ends(job: SmokeJob) -> list[int]:
+    """The steps at which the loss is measured, and the run may end."""
+    if job.steps:
+        return [job.steps]
+    dense = sum(group.size for group in job.groups if group.kind != "sparse")
+    most = min(_LONG_STEPS, _MOST_WORK // max(1, dense * job.batch_size))
+    return [
+        *range(DEFAULT_STEPS, SHORT_STEPS + 1, DEFAULT_STEPS),
+        *range(2 * _LONG_PASS, most + 1, _LONG_PASS),
+    ]
+
+
+_SMALLEST_WEIGHT = 0.1
+_RESTLESS_STRIDE, _RESTLESS_RISE = 0.5, 2.0
+
+
+def stride_of(moved: float, size: float, count: int) -> float:
+    """How far `count` dense weights have gone, for their size. Both are sums of squares."""
+    return math.sqrt(moved / max(size, _SMALLEST_WEIGHT**2 * max(1, count)))
+
+
+def is_restless(stride: float, losses: Sequence[float], before: float) -> bool:
+    """Whether a pass was so violent that a fallen loss may not stay down."""
+    return stride > _RESTLESS_STRIDE or max(losses) > _RESTLESS_RISE * max(abs(before), abs(losses[0]))
+
+
+def settled_loss(measured: Sequence[float]) -> float:
+    """Of the losses after each pass. A restless run's last one is a matter of luck."""
+    return statistics.median_high(measured[-3:]) if math.isfinite(measured[-1]) else measured[-1]

@@ -1,0 +1,70 @@
+"""The torch engine's updates are as late as Paddle's were measured to be, and that decides verdicts."""
+
+import json
+import statistics
+from itertools import pairwise
+
+import pytest
+
+import psdesc
+from psdesc._catalog.staleness import dense_delay, sparse_delay
+from psdesc._smoke.torch_engine.queues import UpdateQueue
+from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, errors
+from tests.support import CORPUS
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
+
+MEASURED = json.loads((CORPUS / "staleness.json").read_text())
+
+
+@pytest.mark.parametrize(("part", "delay"), [("dense", dense_delay), ("sparse", sparse_delay)])
+@pytest.mark.parametrize(
+    "case", [case for case in MEASURED if case["mode"] == "async" and case["side"] > 100]
+)
+def test_a_queue_is_as_far_behind_as_paddles(case, part, delay):
+    applied, seen = [], []
+    queue = UpdateQueue(delay(case["threads"]), applied.append, lambda a, b: a + b)
+    for _ in range(260):
+        seen.append(sum(applied))
+        queue.put(1)
+    jump = statistics.median(later - earlier for earlier, later in pairwise(seen) if later != earlier)
+    assert jump == pytest.approx(case[part]["jump"], abs=1)
+    behind = statistics.mean(step - count for step, count in enumerate(seen))
+    assert behind == pytest.approx(case[part]["behind"], abs=1)
+    queue.drain()
+    assert sum(applied) == 260
+
+
+def test_a_rate_that_one_process_takes_fails_once_pushes_are_merged():
+    job = at_rate(TOO_HIGH_WHEN_MERGED)
+    assert psdesc.smoke(job, steps=20).passed
+    (finding,) = errors(psdesc.smoke(job, steps=80))
+    assert finding.rule in ("smoke-loss", "smoke-not-finite")
+    assert "In one process" in finding.message
+    assert "13 batches" in finding.message
+
+
+def test_a_calm_run_is_short_and_has_the_loss_of_one_process_beside_its_own():
+    smoke = psdesc.smoke(at_rate(0.002)).details["smoke"]
+    loss = smoke["loss"]
+    assert len(smoke["losses"]) == 40
+    assert loss["before"] > max(loss["after"], loss["in_one_process"])
+    assert f"in one process, to {loss['in_one_process']:.4g}" in smoke["checks"][2]["detail"]
+
+
+def geo_losses(*, trainers=1, **runner):
+    strategy = {"runner": {"sync_mode": "geo", "geo_step": 4, "thread_num": 1, **runner}}
+    smoke = psdesc.smoke(psdesc.generate(BASES / "geo/program", strategy, trainers=trainers), steps=40)
+    return smoke.details["smoke"]
+
+
+def test_one_geo_thread_trains_as_one_process_does_and_several_do_not():
+    one, several = geo_losses()["loss"], geo_losses(thread_num=4)["loss"]
+    assert one["after"] == pytest.approx(one["in_one_process"], rel=1e-4)
+    assert several["after"] != pytest.approx(several["in_one_process"], rel=1e-3)
+
+
+def test_geo_trainers_hear_of_each_other_every_geo_step_batches():
+    often, seldom = (geo_losses(trainers=2, geo_step=step)["losses"] for step in (4, 8))
+    assert often[:4] == seldom[:4]
+    assert often[4] != seldom[4]
