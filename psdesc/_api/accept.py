@@ -14,7 +14,7 @@ from psdesc._base.findings import Finding, Location, Report
 from psdesc._base.folders import FolderUpdate, commit, one_writer
 from psdesc._base.logins import REDACTED, masked
 from psdesc._base.wording import counted
-from psdesc._descriptors.manifest import written_files
+from psdesc._descriptors.manifest import MANIFEST_FILE, parse_manifest, written_files
 from psdesc._descriptors.reader import FILE_NAME
 from psdesc._descriptors.secrets import may_hold_secret, without_passwords
 from psdesc._diff.rules import (
@@ -91,7 +91,7 @@ def _stray_passwords(generated: Generated) -> Iterator[Finding]:
 def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
     """All or none. Returns what psdesc had in each folder that changed. One that is left empty is removed."""
     with one_writer(wanted), contextlib.ExitStack() as stack:
-        changed = {folder: held for folder in wanted if (held := _own_files(folder)) != wanted[folder]}
+        changed = {f: held for f in wanted if not _is_current(held := _own_files(f), wanted[f])}
         updates = [stack.enter_context(FolderUpdate(folder, held)) for folder, held in changed.items()]
         for update, folder in zip(updates, changed, strict=True):
             update.write(wanted[folder])
@@ -100,6 +100,14 @@ def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path,
             with contextlib.suppress(OSError):
                 folder.rmdir()
     return changed
+
+
+def _is_current(held: Mapping[str, bytes], wanted: Mapping[str, bytes]) -> bool:
+    """A baseline from before manifests had their `wiring` gets it with its next change."""
+    if held == wanted or MANIFEST_FILE not in wanted:
+        return held == wanted
+    older = parse_manifest(wanted[MANIFEST_FILE].decode(), MANIFEST_FILE)._replace(wiring=())
+    return held == {**wanted, MANIFEST_FILE: older.to_text().encode()}
 
 
 def _own_files(folder: Path) -> dict[str, bytes]:

@@ -282,6 +282,8 @@ def validate(
     "--old-servers", type=click.IntRange(1), metavar="N", help="Number of servers that saved the checkpoint."
 )
 @cluster_options
+@click.option("--old-program", type=PATH, help="The program of OLD, if its folder has no manifest.")
+@click.option("--program", type=PATH, help="The program of NEW.")
 @click.option("--against", metavar="GIT_REF", help="Compare the jobs with their baselines at this commit.")
 @project_options
 @reporting
@@ -292,7 +294,7 @@ def diff(
     against: str | None,
     project: str | None,
     jobs: tuple[str, ...],
-    **cluster: int | None,
+    **options: Any,
 ) -> Report:
     """Say what a change will do, and whether checkpoints survive it.
 
@@ -309,12 +311,12 @@ def diff(
     if old is None:
         from psdesc._api.diff import diff_project
 
-        refuse_unused("without OLD and NEW: the project file gives each job's cluster", **cluster)
+        refuse_unused("without OLD and NEW: the project file describes each job", **options)
         return diff_project(project, jobs, fail_on=fail_on, against=against)
     if new is None:
         raise click.UsageError("Give both OLD and NEW, or neither. To pick a project's job, use --job.")
     refuse_unused("with OLD and NEW", against=against, project=project, jobs=jobs)
-    return psdesc.diff(old, new, fail_on=fail_on, **cluster)
+    return psdesc.diff(old, new, fail_on=fail_on, **options)
 
 
 @cli.command()

@@ -51,13 +51,18 @@ class Manifest(NamedTuple):
     files: tuple[str, ...] = ()
     """The files that psdesc wrote beside the manifest, and so may replace."""
     dataset: Dataset = Dataset()
+    wiring: tuple[str, ...] = ()
+    """What each dense parameter reads, as digests. Empty where that is not known."""
     text: str = ""
     """The file that this was read from, if any."""
 
     def to_text(self) -> str:
-        values = {key: value for key, value in self._asdict().items() if key not in ("text", "dataset")}
+        values = {
+            key: value for key, value in self._asdict().items() if key not in ("text", "dataset", "wiring")
+        }
         values |= {key: value for key, value in self.dataset._asdict().items() if value}
         values |= {"cluster": asdict(self.cluster), "optimizer": self.optimizer and self.optimizer._asdict()}
+        values |= {"wiring": self.wiring} if self.wiring else {}
         return json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, ensure_ascii=False) + "\n"
 
     def line_of(self, key: str) -> int | None:
@@ -115,6 +120,7 @@ class _Reader(NamedTuple):
                 self._whole("batch_size", 1, sys.maxsize) if "batch_size" in self.data else 0,
                 *map(self._switch, Dataset._fields[1:]),
             ),
+            wiring=self._names("wiring") if "wiring" in self.data else (),
             text=self.text,
         )
 

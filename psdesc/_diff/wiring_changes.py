@@ -1,13 +1,15 @@
 """Changes to a model that keep every name and size, and so show in no descriptor."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from psdesc._base.findings import Location
 from psdesc._base.wording import listed
-from psdesc._diff.changes import Change, Effect, Place
+from psdesc._descriptors.manifest import MANIFEST_FILE
+from psdesc._diff.changes import Change, Effect
 from psdesc._diff.matching import Matching
 from psdesc._job.job import Job
-from psdesc._program.wiring import Wiring, wiring_of
+from psdesc._program.wiring import Wiring, scrambled, unpacked_wiring, wiring_of
 
 _SCRAMBLED = Effect(
     "checkpoint",
@@ -23,7 +25,7 @@ _OTHER_INPUTS = Effect(
 
 def _wiring(job: Job) -> Mapping[str, Wiring]:
     if job.model is None:
-        return {}
+        return unpacked_wiring(job.descriptors.manifest.wiring if job.descriptors.manifest else ())
     return wiring_of(job.model, {group.name: group.id for group in job.groups if group.kind == "sparse"})
 
 
@@ -37,20 +39,21 @@ def wiring_changes(old: Job, new: Job, tables: Matching) -> Iterator[Change]:
     after = _wiring(new) if before else {}
     if before.keys() != after.keys():
         return
-    changed = [name for name in after if after[name] != before[name]]
-    known = {wiring.inputs for wiring in before.values()}
-    scrambled = [name for name in changed if after[name].inputs in known]
-    others = [name for name in changed if name not in scrambled]
+    misread = scrambled(before, after)
+    others = [name for name in after if after[name] != before[name] and name not in misread]
     for names, what, effect in (
-        (scrambled, "the inputs of {} are in another order or shape, or are another layer's", _SCRAMBLED),
+        (misread, "the inputs of {} are in another order or shape, or are another layer's", _SCRAMBLED),
         (others, "other slots or layers feed {}", _OTHER_INPUTS),
     ):
         if names:
-            yield Change(
-                what.format(listed(names)), effect, _place(new, names[0]) or Place(*dense[0][1].node[:2])
-            )
+            yield Change(what.format(listed(names)), effect, _place(new, names[0]))
 
 
-def _place(job: Job, name: str) -> Location | None:
+def _place(job: Job, name: str) -> Location:
     program = next((program for program in job.programs if name in program.variables), None)
-    return program.source(name)._replace(field="wiring") if program else None
+    if program:
+        return program.source(name)._replace(field="wiring")
+    manifest, file = job.descriptors.manifest, Path(job.descriptors.documents[0].file)
+    return Location(
+        str(file.with_name(MANIFEST_FILE)), manifest.line_of("wiring") if manifest else None, "wiring"
+    )

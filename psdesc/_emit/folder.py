@@ -19,6 +19,7 @@ from psdesc._plan.plan import Fields, Plan, Request
 from psdesc._program.model import Program
 from psdesc._program.multislot import SLOT_TYPES
 from psdesc._program.reader import ordered_slots
+from psdesc._program.wiring import packed_wiring
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.printer import shortest_float32, to_text
 
@@ -131,6 +132,7 @@ def manifest_optimizer(optimizer: Optimizer | None, mode: Mode) -> Optimizer | N
 
 def _manifest(plan: Plan, files: list[str]) -> Manifest:
     request = plan.request
+    names = tuple(table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo"))
     return Manifest(
         dialect=plan.dialect,
         target=request.target,
@@ -141,9 +143,8 @@ def _manifest(plan: Plan, files: list[str]) -> Manifest:
         losses=request.model.loss_arguments,
         slots=request.model.slots,
         optimizer=manifest_optimizer(plan.optimizer, plan.mode),
-        table_names=tuple(
-            table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo")
-        ),
+        table_names=names,
+        wiring=packed_wiring(request.model, names),
         files=tuple(files),
     )
 

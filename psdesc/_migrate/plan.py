@@ -20,7 +20,7 @@ from psdesc._migrate.parameters import JobParameters, Parameter
 from psdesc._migrate.rules import MIGRATION_DIFFERS, MIGRATION_LOSES, MIGRATION_UNSURE
 from psdesc._migrate.trace import INITIAL, ZERO, Graph, Indexes, Network
 from psdesc._program.graph import Op
-from psdesc._program.wiring import is_numbered
+from psdesc._program.wiring import is_numbered, scrambled, unpacked_wiring
 
 PREDICTIONS = "predictions"
 """What `--reset` calls the promise that the new job predicts what the old one did."""
@@ -206,14 +206,26 @@ class _Planner:
                 continue
             now = self.new.by_name.get(name)
             members = [table.members for table in (old.table, now and now.table) if table]
-            if now and now.shape == old.shape and (not all(members) or members[0] == members[1]):
+            same_variables = not all(members) or members[0] == members[-1]
+            if now and now.shape == old.shape and same_variables and not self._is_rewired():
                 moves[name] = Move(now, old, by_position=True)
                 continue
-            change = "has other variables" if now and now.shape == old.shape else "is gone"
+            change = "has other variables or inputs" if now and now.shape == old.shape else "is gone"
             if now and now.shape != old.shape:
                 change = f"goes from {_shape(old)} values to {_shape(now)}"
             message = f"The table `{name}` {change}, and only the programs can say where its weights belong."
             self._refuse([name], message, (now or old).at, "Give `--old-program` and `--program`")
+
+    def _is_rewired(self) -> bool:
+        """As far as the manifests show. Their digests depend on the tables' ids."""
+        was, now = self.old.job.descriptors.manifest, self.new.job.descriptors.manifest
+        if (
+            not was
+            or not now
+            or [self.request.renames.get(n, n) for n in was.table_names] != [*now.table_names]
+        ):
+            return False
+        return bool(scrambled(unpacked_wiring(was.wiring), unpacked_wiring(now.wiring)))
 
     def _by_dataflow(self, old: Network, new: Network) -> None:
         self._refuse_unread_slots(old, new)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from psdesc._catalog.ops import LOOKUPS
@@ -55,6 +55,27 @@ def wiring_of(model: Model, table_ids: Mapping[str, int]) -> dict[str, Wiring]:
         wiring = _wiring(program, table_ids)
         found |= {name: wiring[name] for name in program.trained if name in wiring}
     return dict(sorted(found.items()))
+
+
+def packed_wiring(model: Model, table_names: Sequence[str]) -> tuple[str, ...]:
+    """For the manifest: each parameter's name and its two digests."""
+    wiring = wiring_of(model, {name: table_id for table_id, name in enumerate(table_names)})
+    return tuple(" ".join([name, *digests]) for name, digests in wiring.items())
+
+
+def unpacked_wiring(lines: Sequence[str]) -> dict[str, Wiring]:
+    entries = (line.rsplit(" ", 2) for line in lines)
+    return {entry[0]: Wiring(*entry[1:]) for entry in entries if len(entry) == 3}
+
+
+def scrambled(before: Mapping[str, Wiring], after: Mapping[str, Wiring]) -> list[str]:
+    """The parameters that read the old model's inputs, but not as they did."""
+    known = {wiring.inputs for wiring in before.values()}
+    return [
+        name
+        for name, wiring in after.items()
+        if before.get(name, wiring) != wiring and wiring.inputs in known
+    ]
 
 
 def _wiring(program: Program, table_ids: Mapping[str, int]) -> dict[str, Wiring]:

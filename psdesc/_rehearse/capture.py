@@ -11,6 +11,7 @@ from psdesc._emit.folder import manifest_optimizer
 from psdesc._live.job import LiveJob
 from psdesc._paddle.guest.live import Snapshot
 from psdesc._program.model import Model
+from psdesc._program.wiring import packed_wiring
 from psdesc._rehearse.launch import Event, Launch
 from psdesc._schema.messages import Message, new_message
 from psdesc._schema.parser import parse_text
@@ -50,6 +51,7 @@ def capture(launch: Launch) -> Capture | None:
     descriptors = captured_descriptors(launch, job)
     if descriptors:
         prefixes = dataset["prefixes"] if dataset else ()
+        names = tuple(t.name or "" for t in descriptors.tables if t.kind in ("sparse", "geo"))
         manifest = Manifest(
             dialect=job.dialect,
             target=job.target,
@@ -59,7 +61,8 @@ def capture(launch: Launch) -> Capture | None:
             losses=model.loss_arguments,
             slots=model.slots,
             optimizer=manifest_optimizer(model.programs[0].optimizer, job.mode),
-            table_names=tuple(t.name or "" for t in descriptors.tables if t.kind in ("sparse", "geo")),
+            table_names=names,
+            wiring=packed_wiring(model, names),
             files=tuple(sorted(document.file for document in descriptors.documents)),
             dataset=Dataset(
                 feed.batch_size if feed else 0, *(key in prefixes for key in Dataset._fields[1:])

@@ -192,6 +192,19 @@ def test_diff_sees_weights_that_keep_their_size_and_are_scrambled(changes):
     assert graded("no_weights_move") == []
 
 
+def test_the_manifests_alone_show_a_scramble(changes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    change = changes("swapped")
+    for name, job in zip(("old", "new"), change.specs, strict=True):
+        generate(job, change.folder / name, out=name)
+    (finding,) = run_json("diff", "old", "new").findings
+    assert (finding["rule"], finding["file"]) == ("breaks-checkpoint", "new/manifest.json")
+    assert "--old-program OLD_PROGRAM" in finding["fix"]
+    assert not psdesc.migrate(change.checkpoint, "old", "new", "out").passed
+    programs = ("--old-program", change.folder / "old", "--program", change.folder / "new")
+    assert run_json("diff", "old", "new", *programs).errors[0]["file"].endswith("migration.py")
+
+
 def test_the_command_that_diff_prints_repairs_its_finding(changes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     change = changes("shards_renamed")
