@@ -186,6 +186,11 @@ class TableChanges:
                 self.after, what, lone, Place(after.node.document, f"{after.node.path}.common.dims")
             )
         for delta in self._take("accessor.fea_dim"):
+            if before.size_left_open or after.size_left_open:
+                old, new = ("not set" if t.size_left_open else f"{t.fea_dim:,}" for t in (before, after))
+                effect = Effect("behaviour", "Paddle fills it in only in a `fleet_desc_file`.")
+                yield change_to(after, f"dense size (`fea_dim`) {old} -> {new}", effect, delta.place)
+                continue
             yield self._change(
                 delta, checkpoint.dense_size_change(), self._take("common.dims", "common.table_num")
             )
