@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import checkpoints, smoke, static
+from benchmarks import checkpoints, rehearse, smoke, static
 from benchmarks.measure import PADDLE_PYTHON, ROOT, Bench
 
 PARTS = {
@@ -15,6 +15,7 @@ PARTS = {
     "check": static.many_jobs,
     "verdict": smoke.time_to_verdict,
     "throughput": smoke.throughput,
+    "rehearse": rehearse.against_a_launch,
     "migrate": checkpoints.converting,
     "inspect": checkpoints.inspecting,
     "growth": checkpoints.growing,

@@ -19,7 +19,9 @@ def found(report, rule):
 
 def test_some_test_names_each_rule():
     """`every_rule` holds that each is raised, too."""
-    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    sources = "".join(
+        path.read_text() for path in [*(ROOT / "tests").rglob("*.py"), *ROOT.glob("tests/*/*.yaml")]
+    )
     assert all_rules().keys() - set(re.findall(r"[\w-]+", sources)) == set()
 
 

@@ -20,13 +20,14 @@ from psdesc._base.errors import reporting_paths
 from psdesc._base.files import StrPath, real_path
 from psdesc._base.findings import Finding, Location, Report
 from psdesc._descriptors.descriptors import Descriptors
+from psdesc._descriptors.logins import without_logins
 from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.reader import bundle
 from psdesc._diff.baselines import AtCommit, Baselines, OnDisk
 from psdesc._diff.changes import CHECK_INTENT, RULES, SEVERITIES, summarise
 from psdesc._diff.compare import compare
 from psdesc._diff.repair import Side, repair_command, with_repair
-from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED
+from psdesc._diff.rules import BASELINE_MISSING, BASELINE_ORPHANED, PASSWORD_IN_BASELINE
 from psdesc._project.jobs import Project, ProjectJob
 
 
@@ -121,10 +122,13 @@ def diff_job(
     )
     old = Side(baseline, "OLD" if isinstance(baselines, AtCommit) else str(job.baseline), None)
     repair = repair_command(old, Side(generated._descriptors, "NEW", job.program), findings)
+    for at in without_logins(baseline).exposed[:1] if not isinstance(baselines, AtCommit) else ():
+        fix = f"Run `psdesc accept {job.name}`, and change that password: version control keeps it."
+        findings.append(PASSWORD_IN_BASELINE.finding("This baseline holds a login.", at, fix=fix))
     if baseline.manifest is None:
         message = f"The baseline has no {MANIFEST_FILE}, so the mode, slots and optimizer were not compared."
-        severity = SEVERITIES[fail_on]["none"]
-        findings.append(RULES["none"].finding(message, job.at, fix="Run `psdesc accept`.", severity=severity))
+        severity, fix = SEVERITIES[fail_on]["none"], "Delete its descriptors, and run `psdesc accept`."
+        findings.append(RULES["none"].finding(message, job.at, fix=fix, severity=severity))
     return _report(
         job.own(_with_next_step(finding, job, baselines) for finding in findings), baseline, repair
     )

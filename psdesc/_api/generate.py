@@ -14,6 +14,7 @@ from psdesc._base.files import StrPath, real_path
 from psdesc._base.findings import Finding
 from psdesc._base.rules import LOADER_REFUSES, NUMBER_AS_TEXT
 from psdesc._base.wording import listed
+from psdesc._base.yaml_tree import require_within_limits
 from psdesc._descriptors.manifest import MANIFEST_FILE, Dataset, write_folder
 from psdesc._emit.folder import emit
 from psdesc._emit.opt_info import OptInfo
@@ -241,6 +242,7 @@ def create_trainer_desc(
     if opt_info is not None and not isinstance(opt_info, Mapping):
         raise cannot_run(f"`opt_info` is a dict, not a {type(opt_info).__name__}.")
     require_choice("target", target, TARGETS)
+    require_within_limits(opt_info)
     info = OptInfo(opt_info or {}, as_written=as_written, lines={})
     desc = build_trainer_desc(
         info, program_id=str(program_id), thread_num=thread_num, infer=infer, target=target

@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import charset_normalizer
 
@@ -133,19 +133,22 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
 
 def read_lines(stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int) -> Iterator[str]:
     """Of a plain text that may be huge. Only as much is read as is asked for."""
-    import gzip
-    import zlib
+    # Once Paddle 2.6 is imported, Python's own zlib crashes the process.
+    from gzip import BadGzipFile
 
+    from isal import igzip_threaded, isal_zlib
+
+    unpack: Any = igzip_threaded.open
     try:
-        source = gzip.GzipFile(fileobj=stream) if gzipped else stream
-        for number, line in enumerate(iter(lambda: source.readline(line_bytes + 1), b""), 1):
-            if b"\0" in line:
-                raise unreadable(file, "This is a binary or UTF-16 file, where Paddle reads plain text.")
-            if len(line) > line_bytes:
-                message = f"The line is longer than the limit of {line_bytes // MIB} MiB."
-                raise InputError(OVER_LIMIT.finding(message, Location(file, number)))
-            yield line.decode(errors="replace")
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+        with unpack(stream, block_size=MIB // 16) if gzipped else contextlib.nullcontext(stream) as source:
+            for number, line in enumerate(iter(lambda: source.readline(line_bytes + 1), b""), 1):
+                if b"\0" in line:
+                    raise unreadable(file, "This is a binary or UTF-16 file, where Paddle reads plain text.")
+                if len(line) > line_bytes:
+                    message = f"The line is longer than the limit of {line_bytes // MIB} MiB."
+                    raise InputError(OVER_LIMIT.finding(message, Location(file, number)))
+                yield line.decode(errors="replace")
+    except (EOFError, isal_zlib.IsalError, BadGzipFile):  # type: ignore[misc]
         raise unreadable(file, "This gzip file is cut short or damaged.") from None
 
 

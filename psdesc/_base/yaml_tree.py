@@ -5,7 +5,7 @@ the key that reads it rather than from YAML 1.1's guesses (to which `5e-6` is te
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -111,17 +111,36 @@ def _read(path: Path, data: bytes) -> tuple[Node, "_Builder"]:
     return root, builder
 
 
-def from_python(value: object, depth: int = 0) -> Node:
+def require_within_limits(settings: object) -> None:
+    """Those of a file, for settings that were never in one. A value that is used twice counts twice."""
+    size, pending = 0, [(settings, 0)]
+    while pending:
+        value, depth = pending.pop()
+        inner = value if isinstance(value, Mapping | list | tuple) else ()
+        size += len(inner) + (len(value) // YAML_VALUE_CHARACTERS if isinstance(value, str | bytes) else 0)
+        if depth > NESTING or size > YAML_VALUES:
+            excess = f"nested more than {NESTING} deep" if depth > NESTING else f"over {YAML_VALUES:,} values"
+            raise InputError(OVER_LIMIT.finding(f"The settings are {excess}."))
+        if isinstance(inner, Mapping):
+            pending += [(item, depth + 1 + str(key).count(".")) for key, item in inner.items()]
+        else:
+            pending += [(item, depth + 1) for item in inner]
+
+
+def from_python(settings: object) -> Node:
     """The tree of settings that were never in a file."""
-    if depth > NESTING:
-        raise InputError(OVER_LIMIT.finding(f"The settings are nested more than {NESTING} deep."))
+    require_within_limits(settings)
+    return _tree_of(settings)
+
+
+def _tree_of(value: object) -> Node:
     if isinstance(value, dict):
         mapping = _Mapping()
         for key, item in value.items():
-            mapping.add(str(key), from_python(item, depth + 1 + str(key).count(".")))
+            mapping.add(str(key), _tree_of(item))
         return Node("map", mapping.children, None)
     if isinstance(value, list | tuple):
-        return Node("list", [from_python(item, depth + 1) for item in value], None)
+        return Node("list", [_tree_of(item) for item in value], None)
     return Node("null", None, None) if value is None else Node("text", str(value), None)
 
 

@@ -5,7 +5,7 @@ import struct
 import zlib
 from pathlib import Path
 
-from psdesc._base.errors import cannot_run
+from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import names_in, opened, unreadable
 from psdesc._base.findings import Location
 from psdesc._base.folders import FolderUpdate
@@ -14,6 +14,7 @@ from psdesc._checkpoint.parts import PART_FILE
 
 SIDE_FILE = "psdesc.state"
 """The state that Paddle's own files omit."""
+_MARK_FILE = "psdesc.saved"
 FORMAT_VERSION = 1
 _FIRST_LINE = re.compile(rb"psdesc state (\d{1,9})\n")
 _CHECKSUMS = struct.Struct("<II")
@@ -58,13 +59,36 @@ def require_checkpoint(folder: Path) -> None:
 
 
 def checkpoint_update(target: Path) -> FolderUpdate:
-    """For a checkpoint that replaces nothing but an older one."""
+    """For a checkpoint that replaces nothing but one that a smoke run saved."""
     names = names_in(target) if target.is_dir() else []
-    tables = [f.name for f in table_folders(target) if len(parts_in(f)) == len(names_in(f))] if names else []
-    if (target.exists() and not target.is_dir()) or set(names) - {SIDE_FILE, *tables}:
-        message = "This is in the way, and is not a checkpoint."
-        raise cannot_run(message, Location(str(target)), fix="Save to a new folder.")
+    if (target.exists() and not target.is_dir()) or (names and not _is_as_saved(target, names)):
+        message = "This is in the way, and a smoke run did not save it. Nothing was changed."
+        raise cannot_run(
+            message, Location(str(target)), fix="Save to a new folder, or did you mean `--load`?"
+        )
     return FolderUpdate(target, names)
+
+
+def _is_as_saved(checkpoint: Path, names: list[str]) -> bool:
+    tables = [f.name for f in table_folders(checkpoint) if len(parts_in(f)) == len(names_in(f))]
+    if set(names) - {SIDE_FILE, _MARK_FILE, *tables}:
+        return False
+    if _MARK_FILE in names:
+        return (checkpoint / _MARK_FILE).read_bytes() == _mark(checkpoint)
+    try:
+        return read_side_file(checkpoint) is not None
+    except InputError:
+        return False
+
+
+def mark_as_saved(checkpoint: Path) -> None:
+    """Where there is no side file to show that a smoke run wrote these tables."""
+    if not (checkpoint / SIDE_FILE).exists():
+        (checkpoint / _MARK_FILE).write_bytes(_mark(checkpoint))
+
+
+def _mark(checkpoint: Path) -> bytes:
+    return b"Saved by psdesc smoke. CRC-32 of the parts: %08x\n" % _checksum(checkpoint)
 
 
 def write_side_file(checkpoint: Path, state: bytes) -> None:

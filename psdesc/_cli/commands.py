@@ -48,6 +48,7 @@ from psdesc._cli.output import (
     show_aside,
     write,
 )
+from psdesc._schema.messages import TARGETS
 
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
@@ -241,6 +242,7 @@ def generate(
 )
 @data_options
 @trainer_option
+@click.option("--target", type=click.Choice(TARGETS), help="The Paddle release that is to run the job.")
 @project_options
 @reporting
 def validate(

@@ -3,15 +3,11 @@
 import functools
 import re
 from collections.abc import Mapping
-from types import SimpleNamespace
-
-from google.protobuf.descriptor import FieldDescriptor
 
 from psdesc._base.logins import REDACTED as REDACTED
 from psdesc._base.logins import masked, without_logins
-from psdesc._schema.messages import Message, is_repeated
 from psdesc._schema.parser import UnknownField
-from psdesc._schema.printer import format_value
+from psdesc._schema.printer import quoted
 
 FILE_SYSTEM = "fs_client"
 """Part of the path of every field beside the password, in a descriptor and in a strategy."""
@@ -24,7 +20,6 @@ _SECRET_INSIDE = rf"(?:{_KEY})\w{{0,32}}\s*[:=]|{_IN_ADDRESS}"
 _NOTHING_TO_HIDE = re.compile(r"""\s*(?:""|''|["']?\$\{\w+\}["']?)\s*""")
 _NEW_FIELD = re.compile(r"""\s*(?:[}>\]][\s,;]*$|(?:- )?[\w.-]+\s*(?::(?:\s|$)|[{<]\s*$))""")
 _ALIAS = re.compile(r":\s*\*")
-_STRING = SimpleNamespace(type=FieldDescriptor.TYPE_STRING)
 _ESCAPE = re.compile(rb'\\(?:[0-3][0-7]{2}|[nrt"\\])')
 """Those that the printer writes."""
 _PRINTED_STRING = re.compile(r'^( *(\w+): )"(.*)"$', re.M)
@@ -40,7 +35,7 @@ def may_hold_secret(path: str, value: str) -> bool:
 def without_passwords(files: Mapping[str, bytes]) -> dict[str, bytes]:
     """Descriptors as psdesc prints them, with the same bytes whatever the passwords are, even if empty."""
     return {
-        name: _printed_without(data.decode()).encode() if name.endswith(".prototxt") else data
+        name: printed_without_logins(data.decode()).encode() if name.endswith(".prototxt") else data
         for name, data in files.items()
     }
 
@@ -49,31 +44,15 @@ def _unescaped(found: re.Match[bytes]) -> bytes:
     return found[0].decode("unicode_escape").encode("latin-1")
 
 
-def _printed_without(text: str) -> str:
+def printed_without_logins(text: str, keeps: tuple[str, ...] = ()) -> str:
     @functools.cache
     def line(start: str, field: str, escaped: str) -> str:
         value = _ESCAPE.sub(_unescaped, escaped.encode()).decode(errors="replace")
-        return start + format_value(
-            _STRING, _printed_without(value) if field == "fleet_desc" else masked(field, value)
-        )
+        if field == "fleet_desc":
+            return start + quoted(printed_without_logins(value, keeps))
+        return start + quoted(value if field in keeps else masked(field, value))
 
     return _PRINTED_STRING.sub(lambda found: line(*found.groups()), text)
-
-
-def mask_logins(message: Message) -> bool:
-    """In place, but for the password's own field. Returns whether there was any, masked before or not."""
-    found = False
-    for field, content in message.ListFields():
-        items = content if is_repeated(field) else [content]
-        if field.message_type:
-            found |= any([mask_logins(item) for item in items])  # noqa: C419 (each must be masked)
-        elif field.type == field.TYPE_STRING and field.name not in ("passwd", "fleet_desc"):
-            values = [masked(field.name, item) for item in items]
-            if any(REDACTED in str(value) for value in values):
-                found = True
-                message.ClearField(field.name)
-                message.MergeFrom(type(message)(**{field.name: values if is_repeated(field) else values[0]}))
-    return found
 
 
 def without_password_parts(unknown: tuple[UnknownField, ...], text: str) -> tuple[UnknownField, ...]:

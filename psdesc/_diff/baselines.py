@@ -1,18 +1,15 @@
 """Where baselines are read from: the working tree, or a git commit."""
 
-import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from psdesc._base.errors import InputError, cannot_run
 from psdesc._base.files import checked_content, names_in, real_path
 from psdesc._base.findings import Location
-from psdesc._base.folders import FolderUpdate, commit
 from psdesc._base.limits import DESCRIPTOR_BYTES, MIB
 from psdesc._base.rules import OVER_LIMIT
 from psdesc._descriptors.descriptors import Descriptors
-from psdesc._descriptors.manifest import MANIFEST_FILE
 from psdesc._descriptors.reader import FILE_NAME, parse_folder, read_folder, wanted_files
 
 _GIT_SECONDS = 120
@@ -20,16 +17,6 @@ _GIT_SECONDS = 120
 
 def _has_descriptor(names: Iterable[str]) -> bool:
     return any(FILE_NAME.fullmatch(name) for name in names)
-
-
-def stored_files(folder: Path) -> dict[str, bytes]:
-    """The descriptors and the manifest in `folder`, byte for byte, whatever state they are in."""
-    names = names_in(folder) if folder.exists() else []
-    return {
-        name: (folder / name).read_bytes()
-        for name in names
-        if name == MANIFEST_FILE or FILE_NAME.fullmatch(name)
-    }
 
 
 class OnDisk:
@@ -125,20 +112,3 @@ class AtCommit:
 
 
 Baselines = OnDisk | AtCommit
-
-
-def replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
-    """All or none. Returns what each folder that changed held before. One that is left empty is removed."""
-    changed = {folder: held for folder in wanted if (held := stored_files(folder)) != wanted[folder]}
-    with contextlib.ExitStack() as stack:
-        updates = [
-            stack.enter_context(FolderUpdate(folder, [*held, *wanted[folder]]))
-            for folder, held in changed.items()
-        ]
-        for update, folder in zip(updates, changed, strict=True):
-            update.write(wanted[folder])
-        commit(*updates)
-    for folder in changed:
-        with contextlib.suppress(OSError):
-            folder.rmdir()
-    return changed

@@ -11,6 +11,7 @@ from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding, Location
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.document import Document
+from psdesc._descriptors.logins import without_logins
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
 from psdesc._diff.changes import Change, Effect, Place, effect_of, to_findings
 from psdesc._diff.job_changes import JobChanges
@@ -45,6 +46,9 @@ def compare(
     models: Models = (None, None),
 ) -> list[Finding]:
     """A finding for each change. Without `passwords`, a changed password is not one."""
+    masked = [without_logins(side) for side in (old, new)]
+    if not passwords or any(side.is_masked for side in masked):
+        old, new = (side.descriptors for side in masked)
     return to_findings(_once(_Comparison(old, new, passwords, models).changes()), fail_on)
 
 

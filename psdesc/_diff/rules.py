@@ -49,7 +49,7 @@ NOT_ACCEPTED = Rule(
 PASSWORD_IN_BASELINE = Rule(
     "password-in-baseline",
     "warning",
-    "A field beside `passwd` seems to hold a password, which the baseline would keep.",
-    "`passwd` and the usual forms of a login are masked, and this is neither. Move the password to `passwd`, "
-    "best as `${NAME}`, before you commit the baseline.",
+    "A baseline holds a password, or would.",
+    "`accept` masks `passwd` and the usual forms of a login, but an older baseline may hold one, and a field "
+    "may hold another form. Keep the password in `passwd`, best as `${NAME}`.",
 )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from psdesc._base.logins import masked
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.secrets import REDACTED
 from psdesc._descriptors.tables import SERVER_TABLES, WORKER_TABLES
@@ -61,8 +60,6 @@ class SettingChanges:
             values = [entry.value for entry in (delta.old, delta.new) if entry]
             if delta.name == _PASSWORD and (not passwords or REDACTED in values):
                 continue
-            if len(values) == 2 and REDACTED in str(values) and _differ_in_a_login(delta.key[-1], *values):
-                continue
             if _LABELS.get(delta.key[-1]) == _GRADIENTS and delta.key[:-1] in new_variables:
                 continue
             if delta.key not in leaders:
@@ -98,11 +95,6 @@ class SettingChanges:
         reason = "Paddle finds a table's saved values by its id alone."
         what = f"a dense table moves from id {old_ids[0]} to id {table_id}"
         return Change(what, Effect("checkpoint", reason), delta.place)
-
-
-def _differ_in_a_login(field: str, old: object, new: object) -> bool:
-    """A baseline holds its logins masked."""
-    return bool(masked(field, old) == masked(field, new))
 
 
 def _leaders(deltas: Sequence[Delta], old: Document, new: Document) -> dict[Key, str]:

@@ -8,6 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from psdesc._base.arguments import Cluster
+from psdesc._base.errors import cannot_run
+from psdesc._base.findings import Location
+from psdesc._base.logins import masked
 from psdesc._catalog.optimizers import FIRST_STEP_ONLY, NEEDS_CODE, SCHEDULERS
 from psdesc._catalog.releases import target_of
 from psdesc._catalog.tables import Dialect, Mode
@@ -19,6 +22,7 @@ from psdesc._paddle.guest.live import Replacement, Snapshot, fit_trainer_desc, p
 from psdesc._program.live import model_of
 from psdesc._program.model import Model
 from psdesc._program.reader import read_model
+from psdesc._schema.messages import Message
 from psdesc._schema.printer import to_text
 from psdesc._strategy.live import settings_of
 
@@ -90,8 +94,16 @@ class LiveJob:
         )
 
     def _text(self, document: Document) -> str:
-        """A baseline holds no password, so the script's takes its place."""
+        """A baseline holds no password, so the script's take their places."""
         message = copy.deepcopy(document.message)
-        if message.fs_client_param.passwd == REDACTED:
-            message.fs_client_param.passwd = self.snapshot.password
-        return to_text(message, target=self.target)
+        own = {"passwd": self.snapshot.password, **self.snapshot.strategy.get("fs_client", {})}
+        for field, value in message.fs_client_param.ListFields():
+            if REDACTED in str(value) and masked(field.name, own.get(field.name)) == value:
+                setattr(message.fs_client_param, field.name, own[field.name])
+        return self._unmasked(message, document)
+
+    def _unmasked(self, message: Message, document: Document) -> str:
+        if REDACTED in (text := to_text(message, target=self.target)):
+            fix = "Give a folder that `generate` wrote, which keeps its logins."
+            raise cannot_run("A login in this file is redacted.", Location(document.file), fix=fix)
+        return text

@@ -17,7 +17,7 @@ from psdesc._base.files import StrPath, read_bytes, read_text, real_path, unread
 from psdesc._base.findings import Finding, Location
 from psdesc._base.limits import PROGRAM_BYTES, YAML_BYTES
 from psdesc._base.rules import NUMBER_AS_TEXT
-from psdesc._base.yaml_tree import as_yaml_number, read_yaml
+from psdesc._base.yaml_tree import as_yaml_number, read_yaml, require_within_limits
 from psdesc._paddle.guest.plan import EXPORT, ExportPlan, write_input
 from psdesc._paddle.interpreter import PaddlePython, find_paddle_python
 from psdesc._processes.supervisor import ClusterError, scratch_folder
@@ -202,6 +202,7 @@ _Loader.add_multi_constructor("", _untagged)
 def config_of(source: Path | Mapping[Any, Any], folder: Path) -> dict[str, Any]:
     """What PaddleRec hands to the model in `folder`: one flat dict with dotted keys."""
     if isinstance(source, Mapping):
+        require_within_limits(source)
         return {**_flat(source), "config_abs_dir": str(folder)}
     # This names the line of a mistake, and refuses a file whose aliases blow it up.
     read_yaml(source)

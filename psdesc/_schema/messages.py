@@ -4,6 +4,7 @@ Generated `_pb2` code would refuse older protobuf runtimes, and the default pool
 """
 
 import functools
+import threading
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -23,6 +24,9 @@ ROOTS: dict[Schema, str] = {
 """A schema comes after those that it imports."""
 
 
+_BUILDING = threading.Lock()
+
+
 @functools.cache
 def _pool() -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
@@ -34,8 +38,10 @@ def _pool() -> descriptor_pool.DescriptorPool:
 @functools.cache
 def message_class(schema: Schema, name: str | None = None) -> Any:
     """The class of message `name`, by default the one that a whole file holds."""
-    descriptor = _pool().FindMessageTypeByName(f"psdesc.{schema}.{name or ROOTS[schema]}")
-    return message_factory.GetMessageClass(descriptor)
+    # Two threads could each build a pool, and protobuf crashes on the classes of the one that is dropped.
+    with _BUILDING:
+        descriptor = _pool().FindMessageTypeByName(f"psdesc.{schema}.{name or ROOTS[schema]}")
+        return message_factory.GetMessageClass(descriptor)
 
 
 def new_message(schema: Schema, name: str | None = None) -> Message:

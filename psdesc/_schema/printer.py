@@ -36,12 +36,15 @@ def _shortest(value: float) -> float:
     return next((short for short in candidates if float32(short) == float32(value)), value)
 
 
+def quoted(text: str) -> str:
+    return f'"{text.translate(_ESCAPES)}"'
+
+
 def format_value(field: Any, value: Any) -> str:
     """One scalar, as the text format spells it."""
     kind = field.type
     if kind == FieldDescriptor.TYPE_STRING:
-        text = value.decode(errors="replace") if isinstance(value, bytes) else value
-        return f'"{text.translate(_ESCAPES)}"'
+        return quoted(value.decode(errors="replace") if isinstance(value, bytes) else value)
     if kind == FieldDescriptor.TYPE_FLOAT:
         return repr(shortest_float32(value))
     if kind == FieldDescriptor.TYPE_BOOL:
