@@ -62,7 +62,7 @@ def migrate(
     from psdesc._checkpoint.storage import StoredPath
     from psdesc._checkpoint.workers import workers
     from psdesc._migrate.migration import Migration
-    from psdesc._migrate.output import Output
+    from psdesc._migrate.output import Output, sole_use_of
     from psdesc._migrate.parameters import JobParameters
     from psdesc._migrate.plan import Request, plan
     from psdesc._migrate.steps import steps_of
@@ -110,19 +110,23 @@ def migrate(
     migration = Migration(planned, parameters, saved, by_name=by_name)
     if dry_run or target is None:
         return report("This is a dry run: nothing was written.")
-    output = Output(target, migration.fingerprint)
-    if output.finished:
-        output.finish()
-        details["rows"], found = output.finished["rows"], [Finding(**f) for f in output.finished["findings"]]
-    else:
-        try:
-            with workers(scheduler, on_progress) as pool:
-                output.begin()
-                details["rows"], found = migration.write(output, pool)
-        except InputError:
-            output.abandon()
-            raise
-        output.publish({**details, "findings": list(map(asdict, found))})
+    with sole_use_of(target):
+        output = Output(target, migration.fingerprint)
+        if output.finished:
+            output.finish()
+            details["rows"], found = (
+                output.finished["rows"],
+                [Finding(**f) for f in output.finished["findings"]],
+            )
+        else:
+            try:
+                with workers(scheduler, on_progress) as pool:
+                    output.begin()
+                    details["rows"], found = migration.write(output, pool)
+            except InputError:
+                output.abandon()
+                raise
+            output.publish({**details, "findings": list(map(asdict, found))})
     rows = counted(sum(count["out"] for count in details["rows"].values()), "sparse row")
     ending = f"Wrote {target.shown}, with all {rows}."
     if by_name and not migration.keeps_the_program:

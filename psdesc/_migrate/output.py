@@ -6,11 +6,14 @@ it the output. Elsewhere the files are moved one by one, beside a mark that says
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from psdesc._base.errors import cannot_run
 from psdesc._base.findings import Finding
+from psdesc._base.folders import one_writer
 from psdesc._checkpoint.folder import UNFINISHED_FILE
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._migrate.shards import Receipt
@@ -63,6 +66,12 @@ def _files_in(folder: StoredPath) -> dict[str, int]:
         )
         files |= {name: entry.size} if inner is None else inner
     return files
+
+
+def sole_use_of(folder: StoredPath) -> AbstractContextManager[None]:
+    """A second migration to a local `folder` waits. Writers beside it do not, since this may take hours."""
+    held = folder if folder.exists() else folder.beside(f".{folder.name}{_WORK_FOLDER}")
+    return one_writer([Path(held.path, RECORD_FILE)] if folder.is_local else [])
 
 
 class Output:

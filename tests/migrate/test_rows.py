@@ -343,3 +343,13 @@ def test_a_dask_cluster_gives_the_same_files_though_a_worker_is_killed(folder):
     assert done.returncode == 0, done.stderr[-3000:]
     assert json.loads(done.stdout.splitlines()[-1]) == {"killed": 1, "rows": 8000}
     assert contents(folder / "out") == contents(folder / "local")
+
+
+def test_of_two_migrations_to_one_folder_the_second_is_refused(folder):
+    job("other", shards=5)
+    commands = [[sys.executable, "-m", "psdesc", *COMMAND[:5], new, *COMMAND[6:]] for new in ("new", "other")]
+    running = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+    codes = [process.wait(120) for process in running]
+    assert sorted(codes) == [0, 2] and not list(folder.glob(".*"))
+    assert len(list((folder / "out/000").iterdir())) == (7, 5)[codes.index(0)]
+    assert sorted(lines_in(folder / "out/000")) == sorted(lines_in(folder / "saved/000"))
