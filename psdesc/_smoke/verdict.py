@@ -156,8 +156,8 @@ CHECKS = (
 )
 _EXPLOSION, _SMALL_LOSS = 25, 0.1
 """A loss explodes if it gets to so many times its start, or so many times a small one."""
-_WILD_STRIDE, _WORTHWHILE, _RECOVERED = 1.0, 0.1, 0.5
-"""Weights that have gone further than their own size owe that share of the loss; after an explosion, more."""
+_WILD_STRIDE, _WORTHWHILE = 1.0, 0.1
+"""Weights that have gone further than their own size owe that share of the loss."""
 
 
 class Check(NamedTuple):
@@ -278,7 +278,7 @@ class _Judge:
         message = f"The loss did not fall: on the same batches it went {change}."
         compared = "" if alone is None else f"; in one process, to {alone:.4g}"
         gain, wild = before - after, self.seen.stride > _WILD_STRIDE and not self.job.steps
-        if (explosion := self._explosion()) and not (wild and gain > _RECOVERED * abs(before)):
+        if (explosion := self._explosion()) and not (wild and gain > _WORTHWHILE * abs(before)):
             change, message = f"it exploded {explosion}", f"The loss exploded {explosion}."
         elif gain > (_WORTHWHILE * abs(before) if wild and not self.job.load else 0):
             return Check("loss-falls", "passed", change + compared)

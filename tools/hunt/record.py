@@ -222,7 +222,10 @@ def judge(config, net, logs):
         return {"outcome": "checkpoint_refused"}
     if not all(map(math.isfinite, last)):
         return {"outcome": "not_finite"}
-    stuck = 0.98 if config["hyper_parameters"]["optimizer"]["learning_rate"] >= 0.1 else 1.1
+    optimizer = config["hyper_parameters"]["optimizer"]
+    # A warm-up trains at its own first rate, whatever `learning_rate` says.
+    rate = optimizer.get("lr_scheduler", {}).get("start_lr", optimizer["learning_rate"])
+    stuck = 0.98 if rate >= 0.1 else 1.1
     outcome = "trains" if max(last) < 0.8 else "no_learning" if min(last) > stuck else "slow"
     size = max(1, len(curves[0]) // 8)
     eighths = [curves[0][start : start + size] for start in range(0, 8 * size, size)]

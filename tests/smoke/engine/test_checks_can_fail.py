@@ -54,8 +54,8 @@ def test_lost_optimizer_state_fails_only_resume(monkeypatch):
     [
         ([0.7, 0.69], 0.69, 5, False),
         ([0.7, 0.5], 0.5, 5, True),
-        ([0.7, 1e4, 0.5], 0.5, 5, False),
-        ([0.7, 1e4, 0.2], 0.2, 5, True),
+        ([0.7, 1e4, 0.65], 0.65, 5, False),
+        ([0.7, 1e4, 0.56], 0.56, 5, True),
     ],
 )
 def test_weights_that_go_far_must_have_something_to_show(losses, after, stride, passed):
