@@ -20,7 +20,7 @@ from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._base.files import StrPath
 from psdesc._base.findings import Finding, Location, Report, has_error
 from psdesc._base.folders import commit
-from psdesc._checkpoint.folder import checkpoint_update, require_checkpoint
+from psdesc._checkpoint.folder import checkpoint_update, mark_as_saved, require_checkpoint
 from psdesc._descriptors.descriptors import Descriptors
 from psdesc._processes.supervisor import ClusterError
 from psdesc._smoke.data.batches import SAMPLES, file_data
@@ -105,6 +105,7 @@ def smoke(
         job = replace(job, save=update.staging if update else None, allow_open_ports=allow_open_ports)
         report = _run(job, engine, on_progress)
         if update and report.passed and any(update.staging.iterdir()):
+            mark_as_saved(update.staging)
             commit(update)
             report = replace(report, details={**report.details, "summary": f"Saved a checkpoint in {save}."})
         elif save is not None and not report.passed:

@@ -368,7 +368,12 @@ _OF_ONE_JOB = (
 @click.option("--no-validate", is_flag=True, help="Run even if validation would find an error.")
 @data_options
 @click.option("--seed", type=int, default=0, show_default=True, help="Of the samples and the start values.")
-@click.option("--steps", type=int, metavar="N", help=f"For each trainer. [default: {DEFAULT_STEPS} on torch]")
+@click.option(
+    "--steps",
+    type=int,
+    metavar="N",
+    help=f"For each trainer. [default: {DEFAULT_STEPS} on torch, or more if in doubt]",
+)
 @click.option(
     "--batch-size",
     type=int,

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from psdesc._base.errors import CannotRunError, InputError, cannot_run
+from psdesc._base.errors import CannotRunError, InputError, cannot_run, require_posix
 from psdesc._base.findings import Finding, Location
 from psdesc._processes.activity import Activity
 from psdesc._processes.reporter import (
@@ -68,6 +68,7 @@ class Launcher:
     """A running `launcher.serve`. It starts at once, and takes any number of runs, one after another."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        require_posix("A cluster")
         self._events, their_end = os.pipe()
         self._unread = b""
         self._forked = self.closed = False

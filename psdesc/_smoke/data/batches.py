@@ -148,7 +148,7 @@ def file_data(data: DataText, model: Model, program: Program) -> Data:
     # Several programs read the same lines, each its own slots.
     declared = {var.name: var for each in (*model.programs, program) for var in each.feeds}
     samples: list[Sample] = []
-    findings: list[Finding] = []
+    findings: list[Finding] = [*data.misnamed[:1]]
     for item in read_samples(data, [declared[name] for name in slots]):
         if not isinstance(item, Finding):
             samples.append(item)
