@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from psdesc._base.findings import Finding
+from psdesc._base.findings import Finding, Location
 from psdesc._base.wording import listed
 from psdesc._catalog.ops import (
     AMP_UNSCALE,
@@ -27,6 +27,14 @@ _VALUE_BY_VALUE = ("cast", "scale", "assign", "log", "log1p", "abs", "clip", "dr
 def check_model_limits(job: Job) -> Iterator[Finding]:
     sparse = {entry.name for entry in job.program_tables if entry.name}
     geo = sparse & {table.name for table in job.tables if table.kind == "geo"}
+    if job.mode == "geo" and job.programs[1:]:
+        yield rules.MODEL_UNFIT.finding(
+            "Geo trainers exchange only what lies in the global scope. If the script gives a later program a "
+            "scope of its own, `init_worker` aborts.",
+            Location(job.programs[1].file),
+            fix="Run every program in the global scope, and rehearse the launch.",
+            severity="warning",
+        )
     for program in job.programs:
         if job.mode == "geo":
             yield from _geo_limits(job, program, geo, has_sparse_table=bool(sparse))
