@@ -64,8 +64,8 @@ def test_a_password_written_into_the_strategy_stays_out_of_the_baselines(fresh):
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        ("ads.yaml", "hdfs://", "hdfs://passwd:hunter2/"),
-        ("news.yaml", "  use_cvm", "  fs_hadoop_bin: login --pw=hunter2\n  use_cvm"),
+        ("ads.yaml", "hdfs://", "hdfs://ci:hunter2@"),
+        ("news.yaml", "  use_cvm", "  fs_hadoop_bin: hadoop -D hadoop.job.ugi=ci,hunter2\n  use_cvm"),
     ],
 )
 def test_a_login_in_another_field_reaches_no_baseline(fresh, name, old, new):
