@@ -44,6 +44,9 @@ def doctor(*, device: Device = "auto", timeout: float | None = None) -> Report:
             else:
                 used = result["device"]
                 checks.append({"name": config.task, "status": "passed", "detail": result["detail"]})
+                if used.startswith("cuda") and (config.task, result.get("backend")) == ("all-reduce", "gloo"):
+                    # NCCL takes no two ranks on one card, so with few cards it is tested on a single rank.
+                    runs.append((ClusterConfig(0, 1, device, seconds, task="nccl"), {}))
     lines = [f"{c['name'].capitalize()}: {c['detail']}." for c in checks if c["status"] == "passed"]
     summary = " ".join([f"Device: {used}.", *lines])
     return Report(

@@ -77,6 +77,8 @@ SERVER_FLOATS = 2**30
 ROW_FLOATS = 2**16
 SHARDS = 2**21
 """Of all sparse tables together. A checkpoint has a file for each."""
+LOADED_ROWS, LOADED_FLOATS = 2**20, 40_000_000
+"""Of all sparse tables together. `--load` samples a checkpoint that has more."""
 _MOST_VECTORS = 4
 
 

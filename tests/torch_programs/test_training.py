@@ -60,9 +60,9 @@ def test_bags_of_multislot_text_give_torchs_own_loss_and_gradient(
     model = read_model((module, (WORDS, example, CLICK)))
     (tmp_path / "data").write_text(RAGGED)
     batch = file_data(read_data(tmp_path / "data", limit=100), model, model.programs[0]).batch(4, 0)
-    network = build_network(model.programs[0], ["emb"])
+    network = build_network(model.programs[0], {"emb": "emb"})
     served = module.emb.weight.detach().clone().requires_grad_()
-    (loss,) = network.losses(network.feeds(batch, CPU), {}, lambda asked: [served[ids] for _, ids in asked])
+    (loss,) = network.losses(network.feeds(batch, CPU), {}, lambda asked: [served[x.ids] for x in asked])
     expected = module(torch.tensor([0, 2, 7, 5, 0, 0, 2]), torch.tensor(bounds), CLICK)
     (loss + expected).backward()
     torch.testing.assert_close((loss, served.grad), (expected, module.emb.weight.grad.to_dense()))
@@ -70,7 +70,7 @@ def test_bags_of_multislot_text_give_torchs_own_loss_and_gradient(
 
 def test_padding_reads_as_zeros_and_gets_no_gradient():
     module = module_of(lambda self, ids: self.emb(ids).exp().sum(), emb=table(padding_idx=1))
-    network = build_network(program_of(module, (IDS,)), ["emb"])
+    network = build_network(program_of(module, (IDS,)), {"emb": "emb"})
     rows = torch.ones(4, 4, requires_grad=True)
     (loss,) = network.losses(
         network.feeds({"ids": FeedValues(IDS.tolist(), [1] * 4)}, CPU), {}, lambda asked: [rows]
@@ -212,9 +212,20 @@ def test_lookups_of_feeds_are_one_request():
 def test_everything_stays_on_the_device(name):
     program, meta = read_model(f"{TWINS}:{name}").programs[0], torch.device("meta")
     trainer = Trainer(program, device=meta, batches=1)
-    trainer.fetch_rows = lambda asked: [trainer.tables[lookup.table][ids] for lookup, ids in asked]
+    trainer.fetch_rows = lambda asked: [trainer.tables[x.lookups[0].table][x.ids] for x in asked]
     trainer.loss(0).backward()
     assert all(x.grad.is_meta for x in (*trainer.values.values(), *trainer.tables.values()))
+
+
+def test_a_module_that_changes_the_order_of_its_lookups_gets_the_right_rows():
+    def forward(self, first, second):
+        order = (first, second) if len(first) == len(IDS) else (second, first)
+        return self.emb(order[0]).sum() + 3 * self.emb(order[1]).sum()
+
+    trainer = Trainer(program_of(module_of(forward, emb=table()), (IDS, IDS + 1)))
+    first, second = (torch.tensor(trainer.batches[0][name].values) for name in ("first", "second"))
+    expected = trainer.rows("emb", second).sum() + 3 * trainer.rows("emb", first).sum()
+    torch.testing.assert_close(trainer.loss(0), expected)
 
 
 def with_state():

@@ -1,7 +1,10 @@
 """Blocks of ops, to functions that run them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import groupby
+from operator import itemgetter
+from types import MappingProxyType
 
 from torch import Tensor
 
@@ -10,8 +13,9 @@ from psdesc._catalog.differentiation import takes_gradient
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.graph import Needed, Op, forward_ops, reads
 from psdesc._program.model import Program
-from psdesc._smoke.networks.node import KERNELS, OTHER_ENGINE, Node, Scope, Step
+from psdesc._smoke.networks.node import JOINTS, KERNELS, OTHER_ENGINE, Node, Step
 from psdesc._smoke.networks.ops.tables import served_lookups
+from psdesc._smoke.networks.scope import Scope
 
 _FAILURES = (RuntimeError, IndexError, KeyError, ValueError, TypeError, ZeroDivisionError, AttributeError)
 
@@ -27,7 +31,7 @@ class Compiler:
         self,
         program: Program,
         needed: Needed,
-        served: Collection[str] = (),
+        served: Mapping[str, str] = MappingProxyType({}),
         without_gradient: Collection[Op] = (),
     ) -> None:
         self.program = program
@@ -41,33 +45,71 @@ class Compiler:
     def block(self, index: int) -> Step:
         ops = [op for op in self.program.blocks[index].ops if op in self.needed.ops]
         steps: list[tuple[Op | None, Step]] = []
-        for served, group in groupby(self._lookups_together(ops), lambda item: item[0] % 2 and item[0]):
-            nodes = [Node(op, self) for _, op in group]
-            if served:
+        for _, phase in groupby(self._in_phases(ops), itemgetter(0)):
+            nodes = [Node(op, self) for _, op in phase]
+            if served := [node for node in nodes if self._is_served(node.op)]:
                 # What the engine's `fetch_rows` raises is not the program's fault.
-                steps.append((None, served_lookups(nodes)))
+                steps.append((None, served_lookups(served, self._served)))
+            joints: dict[Hashable, list[tuple[Node, Step]]] = {}
             for node in nodes:
-                if not served:
-                    steps.append((node.op, self._step(node)))
-                if stopped := self._stopped(node.op):
+                stopped = self._stopped(node.op)
+                if not self._is_served(node.op):
+                    step = self._step(node)
+                    if not stopped and (kind := self._joint_kind(node)):
+                        joints.setdefault(kind, []).append((node, step))
+                    else:
+                        steps.append((node.op, step))
+                if stopped:
                     steps.append((node.op, _detach(stopped)))
+            steps += [self._joint(members) for members in joints.values()]
 
-        def run(scope: Scope) -> None:
-            for op, step in steps:
-                try:
-                    step(scope)
-                except _FAILURES as error:
-                    if op is None:
-                        raise
-                    raise self._failure(op, scope, error) from error
+        return partial(self._run, steps)
 
-        return run
+    def _run(self, steps: Sequence[tuple[Op | None, Step]], scope: Scope) -> None:
+        for op, step in steps:
+            try:
+                step(scope)
+            except _FAILURES as error:
+                if op is None:
+                    raise
+                raise self._failure(op, scope, error) from error
 
     def _is_served(self, op: Op) -> bool:
         return op.type in LOOKUPS and op.input("W") in self._served
 
-    def _lookups_together(self, ops: Sequence[Op]) -> list[tuple[int, Op]]:
-        """Ops by phase, each as early as it can run. The odd phases hold the served lookups."""
+    @cached_property
+    def _with_gradient(self) -> set[str]:
+        return set().union(*map(self.program.reached_by, self.program.losses))
+
+    def may_stack(self, output: str) -> bool:
+        """A variable without a gradient stays apart: in a stack, it would pass back one of zeros."""
+        return not self.staged and output in self._with_gradient
+
+    def _may_join(self, op: Op) -> bool:
+        return op.type in JOINTS and any(map(self.may_stack, op.output_names))
+
+    def _joint_kind(self, node: Node) -> Hashable:
+        kind = JOINTS[node.op.type].kind(node) if self._may_join(node.op) else None
+        return kind and (node.op.type, kind)
+
+    def _joint(self, members: Sequence[tuple[Node, Step]]) -> tuple[Op, Step]:
+        """`members` are ops of one kind, each with the step that runs it alone."""
+        first, alone = members[0]
+        if len(members) == 1:
+            return first.op, alone
+        together = JOINTS[first.op.type].kernel([node for node, _ in members])
+
+        def step(scope: Scope) -> None:
+            try:
+                together(scope)
+            except _FAILURES:
+                # To name the op at fault.
+                self._run([(node.op, own) for node, own in members], scope)
+
+        return first.op, step
+
+    def _in_phases(self, ops: Sequence[Op]) -> list[tuple[int, Op]]:
+        """Ops by phase, each as early as it can run. Odd phases hold those that may run together."""
         written: dict[str, int] = {}
         read: dict[str, int] = {}
         phased = []
@@ -78,11 +120,11 @@ class Compiler:
             outputs = [name for part in whole for name in part.output_names]
             after = [written.get(name, 0) for name in inputs + outputs] + [read.get(n, 0) for n in outputs]
             phase = max(after, default=0)
-            phase += phase % 2 + self._is_served(op)
+            phase += phase % 2 + (self._is_served(op) or self._may_join(op))
             written.update(dict.fromkeys(outputs, phase))
             read.update({name: max(phase, read.get(name, 0)) for name in inputs})
             phased.append((phase, op))
-        return sorted(phased, key=lambda item: item[0])
+        return sorted(phased, key=itemgetter(0))
 
     def _step(self, node: Node) -> Step:
         op = node.op
@@ -127,7 +169,7 @@ class Compiler:
         shapes = [
             f"`{name}` {list(value.shape)}"
             for name in list(op.input_names)[:6]
-            if isinstance(value := scope.get(name), Tensor)
+            if isinstance(value := scope.find(name), Tensor)
         ]
         inputs = f" Its inputs: {', '.join(shapes)}." if shapes else ""
         failure = cannot_run(
@@ -141,7 +183,7 @@ class Compiler:
 def _detach(names: Iterable[str]) -> Step:
     def step(scope: Scope) -> None:
         for name in names:
-            if isinstance(value := scope.get(name), Tensor):
+            if isinstance(value := scope.find(name), Tensor):
                 scope[name] = value.detach()
 
     return step

@@ -1,6 +1,7 @@
 """A PyTorch module, run as it is, with the rows of its sparse tables fetched from the servers."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,18 +11,20 @@ from torch.overrides import TorchFunctionMode
 
 from psdesc._base.errors import cannot_run
 from psdesc._program.model import Lookup, Program
+from psdesc._program.torch_module.feeds import Call, map_leaves
 from psdesc._program.torch_module.runnable import Runnable, Stateless, in_mode, placeholder, scalars_in
 from psdesc._program.torch_module.tracer import EMBEDDINGS, EmbeddingCall
 from psdesc._program.torch_module.user_code import explain, line_of
 from psdesc._smoke.job import check_size
 from psdesc._smoke.networks.network import Feed, FetchRows, Network, device_of
-from psdesc._smoke.networks.ops.tables import local_rows, require_rows
+from psdesc._smoke.networks.node import CPU
+from psdesc._smoke.networks.ops.tables import RowRequest, local_rows, require_rows
 from psdesc._smoke.networks.start_values import drawn_value
 
 
 class ModuleNetwork(Network):
     def __init__(
-        self, program: Program, served: Collection[str], skip_ops: Sequence[str], watch: Collection[str]
+        self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
     ) -> None:
         super().__init__(program, served, skip_ops, watch)
         self._runnable: Runnable = program.module
@@ -42,6 +45,8 @@ class ModuleNetwork(Network):
             if lookup.table in self._served and program.variables[lookup.ids].is_feed
         ]
         self._rest: dict[torch.device, dict[str, Tensor]] = {}
+        self._in_order = True
+        """Until the module is seen to look up in another order than it did on the example."""
 
     def initial_values(self, seed: int) -> dict[str, Tensor]:
         """The module's own values, whatever the seed; only what it left on `meta` is drawn."""
@@ -82,16 +87,19 @@ class ModuleNetwork(Network):
             # The backward pass may need the value that is overwritten below.
             state[name] = state[name].clone()
         tables = {id(state[name]): table for table, name in self._runnable.tables.items()}
-        serving = _Serving(self._program, tables, self._served, fetch_rows)
+        serving = _Serving(self._program, tables, self._served, fetch_rows, in_order=self._in_order)
         serving.prefetch([(lookup, feeds[lookup.ids].values.reshape(-1)) for lookup in self._fed_lookups])
         call = self._runnable.call_with(feeds)
         try:
             with (
                 _seeded(getattr(feeds, "seed", 0), device),
+                # What `forward` makes without naming a device must not stay on the CPU.
+                contextlib.nullcontext() if device == CPU else device,
                 in_mode(self._module, training=training),
                 serving,
             ):
                 result = self._stateless(state, call)
+            require_rows(serving.local_lookups)
             scalars = scalars_in(result)
             losses = [scalars[self._runnable.losses[name]].sum().float() for name in self._program.losses]
         except Exception as error:
@@ -99,7 +107,11 @@ class ModuleNetwork(Network):
                 raise
             cause, at = explain(error, line_of(self._module.forward, self._program.file))
             fix = "Let `forward` take any batch size, or give `--data` with samples that suit the model."
+            fix += "" if device == CPU else " If it runs only on a CPU, use `--device cpu`."
             raise cannot_run(f"The module failed on a batch: {cause}", at, fix=fix) from error
+        if not serving.gave_the_right_rows():
+            self._in_order = False
+            return self.losses(feeds, values, fetch_rows, training=training)
         if training:
             with torch.no_grad():
                 for name in self._updated:
@@ -123,22 +135,61 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def _on_one_device(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A tensor that the module keeps as a plain attribute, or gets from numpy, is on the CPU.
+
+    Some functions want an argument there, so it is moved only once torch has refused it.
+    """
+    try:
+        return func(*args, **kwargs)
+    except RuntimeError:
+        given, devices = Call(tuple(args), dict(kwargs)), set()
+        map_leaves(given, lambda _, tensor: devices.add(tensor.device))
+        # A write to the moved copy would be lost.
+        in_place = re.fullmatch("__setitem__|[a-z].*_", getattr(func, "__name__", ""))
+        if len(devices) == 1 or len(others := devices - {CPU}) != 1 or (in_place and args[0].device == CPU):
+            raise
+    (device,) = others
+    placed = map_leaves(given, lambda _, tensor: tensor.to(device))
+    return func(*placed.args, **placed.kwargs)
+
+
 class _Serving(TorchFunctionMode):
     """For one call of the module."""
 
     def __init__(
-        self, program: Program, tables: Mapping[int, str], served: Collection[str], fetch_rows: FetchRows
+        self,
+        program: Program,
+        tables: Mapping[int, str],
+        served: Collection[str],
+        fetch_rows: FetchRows,
+        *,
+        in_order: bool,
     ) -> None:
+        """`in_order` hands out prefetched rows in turn: to compare ids is to wait for a GPU."""
         super().__init__()
+        self._in_order = in_order
+        self._handed_out: list[tuple[Tensor, Tensor]] = []
+        """The ids that were prefetched, and those that the module asked for."""
         self.failure: Exception | None = None
         """What the engine's `fetch_rows` raised, which is not the module's fault."""
         self.rows: dict[str, Tensor] = {}
+        self.local_lookups: list[tuple[Tensor, int, str]] = []
         self._program, self._tables, self._served, self._fetch_rows = program, tables, served, fetch_rows
         self._fetched: dict[str, list[tuple[Lookup, Tensor, Tensor]]] = {}
 
     def prefetch(self, requests: Sequence[tuple[Lookup, Tensor]]) -> None:
-        for (lookup, ids), rows in zip(requests, self._fetch_rows(requests) if requests else (), strict=True):
+        fetched = (
+            self._fetch_rows([RowRequest([x], ids, [len(ids)]) for x, ids in requests]) if requests else ()
+        )
+        for (lookup, ids), rows in zip(requests, fetched, strict=True):
             self._fetched.setdefault(lookup.table, []).append((lookup, ids, rows))
+
+    def gave_the_right_rows(self) -> bool:
+        if not self._handed_out:
+            return True
+        fetched, asked = map(torch.cat, zip(*self._handed_out, strict=True))
+        return fetched.is_meta or fetched.equal(asked)
 
     def __torch_function__(
         self,
@@ -149,30 +200,32 @@ class _Serving(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func not in EMBEDDINGS:
-            return func(*args, **kwargs)
+            return _on_one_device(func, args, kwargs)
         call = EmbeddingCall(func, args, kwargs)
         table = self._tables.get(id(call.weight))
         if table is None:
-            require_rows(call.flat_ids(), len(call.weight), "the embedding")
+            require_rows([(call.flat_ids(), len(call.weight), "the embedding")])
             return func(*args, **kwargs)
         ids = call.flat_ids()
-        return call.result(
-            self._rows(table, ids) if table in self._served else local_rows(call.weight, ids, table)
-        )
+        if table in self._served:
+            return call.result(self._rows(table, ids))
+        self.local_lookups.append((ids.clone(), len(call.weight), f"`{table}`"))
+        return call.result(local_rows(call.weight, ids))
 
     def _rows(self, table: str, ids: Tensor) -> Tensor:
         waiting = self._fetched.get(table, [])
-        # The module may take another path than it took on the example, so the ids decide, not the order.
         for position, (lookup, fetched_ids, rows) in enumerate(waiting):
-            if fetched_ids.shape == ids.shape if ids.is_meta else fetched_ids.equal(ids):
+            if fetched_ids.shape == ids.shape if self._in_order else fetched_ids.equal(ids):
                 del waiting[position]
+                self._handed_out.append((fetched_ids, ids.clone()))
                 self.rows[lookup.output] = rows
                 return rows
         lookups = self._program.lookups_by_table[table]
         computed = (x for x in lookups if not self._program.variables[x.ids].is_feed)
         lookup = next((x for x in computed if x.output not in self.rows), lookups[-1])
         try:
-            (self.rows[lookup.output],) = self._fetch_rows([(lookup, ids)])
+            with CPU:  # the engine's own tensors, unlike the module's, are made there
+                (self.rows[lookup.output],) = self._fetch_rows([RowRequest([lookup], ids, [len(ids)])])
         except Exception as error:
             self.failure = error
             raise

@@ -12,8 +12,9 @@ from torch import Tensor
 from psdesc._base.errors import InputError
 from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.graph import Op, Variable, needed_for
-from psdesc._program.model import Lookup, Program
+from psdesc._program.model import Program
 from psdesc._smoke.data.batches import Batch, feed_shape, row_width
+from psdesc._smoke.networks.ops.tables import RowRequest
 from psdesc._smoke.networks.start_values import initial_rows
 from psdesc._smoke.rules import NEEDED_OP_SKIPPED
 
@@ -26,8 +27,8 @@ class Feed(NamedTuple):
     """For a ragged feed, the rows of each sample."""
 
 
-FetchRows = Callable[[Sequence[tuple[Lookup, Tensor]]], Sequence[Tensor]]
-"""Given lookups and the flat int64 ids of each, the rows of each: [len(ids), width of the table].
+FetchRows = Callable[[Sequence[RowRequest]], Sequence[Tensor]]
+"""For each request, its rows: [len(ids), width of the tables].
 
 A network asks for as many lookups at once as it can. It zeroes the rows of `padding_idx` itself.
 """
@@ -82,11 +83,11 @@ class Network(ABC):
     """One program, runnable in torch. The engine holds all state."""
 
     def __init__(
-        self, program: Program, served: Collection[str], skip_ops: Sequence[str], watch: Collection[str]
+        self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
     ) -> None:
         self.watched: dict[str, Tensor] = {}
         self._program = program
-        self._served = frozenset(served)
+        self._served = served
         self._watch = [name for name in watch if name in program.variables and name not in served]
         self._needed = needed_for(program.blocks, [*program.losses, *self._watch])
         self._fed = program.fed_variables
@@ -151,3 +152,12 @@ def device_of(feeds: Mapping[str, Feed], values: Mapping[str, Tensor]) -> torch.
     for feed in feeds.values():
         return feed.values.device
     return next((value.device for value in values.values()), torch.device("cpu"))
+
+
+def moved(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """In one copy, however many they are. They have one type, and lie on one device."""
+    if not tensors or tensors[0].device == device:
+        return list(tensors)
+    flat = torch.cat([each.reshape(-1) for each in tensors]).to(device)
+    parts = flat.split([each.numel() for each in tensors])
+    return [part.view(each.shape) for part, each in zip(parts, tensors, strict=True)]

@@ -1,9 +1,9 @@
 """One op as its kernel sees it: attributes now, and inputs through readers that run at each step."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,17 +11,17 @@ from torch import Tensor
 from psdesc._base.errors import PsdescError, cannot_run
 from psdesc._catalog.differentiation import has_gradient, passes_gradient
 from psdesc._program.graph import Op, attribute_variables
+from psdesc._smoke.networks.scope import Names, Scope
 
 if TYPE_CHECKING:
     from psdesc._smoke.networks.compiler import Compiler
 
-Scope = dict[str, Any]
-"""The value of each variable, and of the keys below."""
 Read = Callable[[Scope], Any]
 Step = Callable[[Scope], None]
 Kernel = Callable[["Node"], Step]
 
 DEVICE, TRAINING, FETCH_ROWS, SEED = "@device", "@training", "@fetch_rows", "@seed"
+"""What a scope holds beside variables."""
 LENGTHS = "@lengths"
 """After a variable's name: the rows of each of its sequences."""
 OTHER_ENGINE = "Use `--engine paddle`, which runs the program on Paddle itself."
@@ -49,6 +49,25 @@ def kernel(*op_types: str) -> Callable[[Kernel], Kernel]:
         return function
 
     return register
+
+
+class Joint(NamedTuple):
+    """How ops of one type run as one, so that a step's torch calls do not grow with its slots."""
+
+    kind: Callable[["Node"], Hashable]
+    """Ops that do not depend on each other run together if this is equal, and not None."""
+    kernel: Callable[[Sequence["Node"]], Step]
+
+
+JOINTS: dict[str, Joint] = {}
+
+
+def inputs_of(nodes: Sequence["Node"], slot: str = "X") -> Names:
+    return tuple(node.op.inputs[slot][0] for node in nodes)
+
+
+def outputs_of(nodes: Sequence["Node"], slot: str = "Out") -> Names:
+    return tuple(node.op.outputs[slot][0] for node in nodes)
 
 
 def constant(value: Any) -> Read:
@@ -119,6 +138,11 @@ class Node:
         if names := self.op.inputs.get(slot) or attribute_variables(self.op, attribute):
             return lambda scope: scope[names[0]].item()
         return constant(self.attr(attribute, default))
+
+    def row_type(self, slot: str) -> tuple[str, tuple[int, ...]] | None:
+        """Equal for inputs whose rows can be put under each other. None unless the program fixes it."""
+        var = self.compiler.program.variables.get(self.op.input(slot) or "")
+        return (var.dtype, var.shape[1:]) if var and var.shape and -1 not in var.shape[1:] else None
 
     def is_ragged(self, slot: str) -> bool:
         return self.op.input(slot) in self.compiler.ragged

@@ -8,13 +8,14 @@ from torch import Tensor
 from psdesc._program.model import Program
 from psdesc._smoke.networks.compiler import Compiler
 from psdesc._smoke.networks.network import Feed, FetchRows, Network, device_of
-from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, LENGTHS, SEED, TRAINING, Scope
+from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, LENGTHS, SEED, TRAINING
+from psdesc._smoke.networks.scope import Scope
 from psdesc._smoke.networks.start_values import initial_values
 
 
 class OpNetwork(Network):
     def __init__(
-        self, program: Program, served: Collection[str], skip_ops: Sequence[str], watch: Collection[str]
+        self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
     ) -> None:
         super().__init__(program, served, skip_ops, watch)
         compiler = Compiler(program, self._needed, self._served, self._without_gradient)
@@ -35,13 +36,15 @@ class OpNetwork(Network):
         *,
         training: bool = True,
     ) -> list[Tensor]:
-        scope: Scope = {
-            **values,
-            DEVICE: device_of(feeds, values),
-            TRAINING: training,
-            FETCH_ROWS: fetch_rows,
-            SEED: getattr(feeds, "seed", 0),
-        }
+        scope = Scope(
+            {
+                **values,
+                DEVICE: device_of(feeds, values),
+                TRAINING: training,
+                FETCH_ROWS: fetch_rows,
+                SEED: getattr(feeds, "seed", 0),
+            }
+        )
         for name, feed in feeds.items():
             scope[name] = feed.values
             if feed.lengths is not None:
@@ -56,6 +59,6 @@ class OpNetwork(Network):
             with torch.no_grad():
                 for name in self._updated:
                     values[name].copy_(scope[name].reshape(values[name].shape))
-        self.watched = {name: scope[name] for name in self._watch if name in scope}
+        self.watched = {name: value for name in self._watch if (value := scope.find(name)) is not None}
         # Paddle starts the backward pass from ones, whatever the loss's shape.
         return [scope[name].sum().to(scope[DEVICE]) for name in self._program.losses]

@@ -12,8 +12,9 @@ from psdesc._program.graph import Variable, needed_for
 from psdesc._program.model import Program
 from psdesc._smoke.job import check_size
 from psdesc._smoke.networks.compiler import Compiler
-from psdesc._smoke.networks.node import CPU, DEVICE, SEED, TRAINING, Scope, mixed_seed
+from psdesc._smoke.networks.node import CPU, DEVICE, SEED, TRAINING, mixed_seed
 from psdesc._smoke.networks.ops.creation import normal_from_uniform
+from psdesc._smoke.networks.scope import Scope
 
 
 def initial_values(program: Program, variables: Sequence[Variable], seed: int) -> dict[str, Tensor]:
@@ -41,7 +42,7 @@ def drawn_value(program: Program, var: Variable, seed: int) -> Tensor:
 
 
 def _run_startup(program: Program, names: Sequence[str], seed: int) -> Scope:
-    scope: Scope = {DEVICE: CPU, TRAINING: True, SEED: seed}
+    scope = Scope({DEVICE: CPU, TRAINING: True, SEED: seed})
     if program.startup is not None:
         # The startup ops of optimizer state have the optimizer's role.
         ops = [replace(op, attrs={**op.attrs, "op_role": 0}) for op in program.startup.ops]
@@ -72,9 +73,7 @@ def _drawn(initializer: Initializer, uniform: Tensor) -> Tensor:
 
 
 _MIXERS = (-4658895280553007687, -7723592293110705685)  # splitmix64's multipliers
-
-
-_GOLDEN = -7046029254386353131
+GOLDEN = -7046029254386353131
 
 
 def signed(key: int) -> int:
@@ -89,6 +88,6 @@ def _mix(bits: Tensor) -> Tensor:
 
 def keyed_uniform(keys: Tensor, width: int, seed: int) -> Tensor:
     """Values in (-1, 1) that depend on the key and the seed alone, so on no order of arrival or sharding."""
-    columns = torch.arange(1, width + 1, device=keys.device) * _GOLDEN
-    bits = _mix(_mix(keys + signed(seed * _GOLDEN))[:, None] + columns)
+    columns = torch.arange(1, width + 1, device=keys.device) * GOLDEN
+    bits = _mix(_mix(keys + signed(seed * GOLDEN))[:, None] + columns)
     return (((bits >> 41) & (2**23 - 1)).float() + 0.5) / 2**22 - 1

@@ -16,11 +16,11 @@ from psdesc._catalog.tables import TABLE_TYPES, TableKind, dense_block, shards_p
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
 from psdesc._processes.reporter import RoleError
+from psdesc._smoke.torch_engine.keys import distinct, id_mod
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.queues import UpdateQueue
 from psdesc._smoke.torch_engine.server import Request, require_service
 from psdesc._smoke.torch_engine.tables.base import build_accessor, ranks_of, require_known_fields, table_error
-from psdesc._smoke.torch_engine.tables.rows import key_mod
 
 Answer = TypeVar("Answer")
 
@@ -28,14 +28,14 @@ Answer = TypeVar("Answer")
 class SparseRows(NamedTuple):
     """Some rows of a tall matrix."""
 
-    ids: Tensor
+    keys: Tensor
     height: int
     values: Tensor
 
 
 def merge_records(*parts: tuple[Tensor, Tensor], with_slot: bool = True) -> tuple[Tensor, Tensor]:
     """The distinct keys, and for each the sum of its records. A slot, in the first column, is no count."""
-    keys, positions = torch.cat([keys for keys, _ in parts]).unique(return_inverse=True)
+    keys, positions = distinct(*torch.cat([keys for keys, _ in parts]).T)
     records = torch.cat([records for _, records in parts])
     total = records.new_zeros(len(keys), records.shape[1]).index_add_(0, positions, records)
     if with_slot:
@@ -178,7 +178,7 @@ class Client:
         self._send("pull_dense", table_id, [[block]] * len(self._ranks))
         return self._expect(lambda blocks: torch.cat(blocks)[:size])
 
-    # Sparse and geo tables: keys are distinct, and each goes to its server.
+    # Sparse and geo tables: keys are distinct, and each goes to its server. A bundle goes by its first id.
 
     def _split(self, servers: Tensor) -> list[Tensor]:
         return [((servers >= r.start) & (servers < r.stop)).nonzero().flatten() for r in self._ranks]
@@ -187,7 +187,7 @@ class Client:
         if not table.shard_num:
             cause = f"{table.label} has `shard_num` 0, which keys are divided by"
             raise table_error(table, cause, "shard_num", fix="Set it to at least the number of servers.")
-        return key_mod(keys, table.shard_num) // shards_per_server(table.shard_num, self.servers)
+        return id_mod(keys, table.shard_num) // shards_per_server(table.shard_num, self.servers)
 
     def _rows_in_order(self, table: Table, parts: list[Tensor], width: int) -> Pending[Tensor]:
         def combine(replies: list[Tensor]) -> Tensor:
@@ -234,13 +234,13 @@ class Client:
 
     def add_rows(self, table_id: int, keys: Tensor, start: Tensor, change: Tensor) -> None:
         self._check_geo_width(self.table(table_id), change)
-        parts = self._split(key_mod(keys, self.servers))
+        parts = self._split(id_mod(keys, self.servers))
         self._send("add_rows", table_id, [[keys[p], start[p], change[p]] for p in parts])
 
     def read_rows(self, table_id: int, keys: Tensor, start: Tensor) -> Pending[Tensor]:
         """A row that no trainer has changed reads as its `start`."""
         self._check_geo_width(self.table(table_id), start)
-        table, parts = self.table(table_id), self._split(key_mod(keys, self.servers))
+        table, parts = self.table(table_id), self._split(id_mod(keys, self.servers))
         self._send("read_rows", table_id, [[keys[p], start[p]] for p in parts])
         return self._rows_in_order(table, parts, table.embedx_dim)
 
@@ -248,8 +248,8 @@ class Client:
         """From all servers, the rows of a geo table that changed since this trainer's last gather."""
 
         def combine(replies: list[Any]) -> SparseRows:
-            ids, heights, values = zip(*replies, strict=True)
-            return SparseRows(torch.cat(ids), heights[0], torch.cat(values))
+            keys, heights, values = zip(*replies, strict=True)
+            return SparseRows(torch.cat(keys), heights[0], torch.cat(values))
 
         self._send("gather_rows", table_id, [[self.stands_for[-1]]] * len(self._ranks))
         return self._expect(combine)

@@ -1,11 +1,12 @@
 """Which device a process computes on. Only forked roles may ask: a CUDA context does not survive a fork."""
 
 import os
+import re
 import socket
 
 import torch
 
-from psdesc._base.errors import cannot_run
+from psdesc._base.errors import PsdescError, cannot_run
 
 _PRODUCTS_PER_THREAD = 10**8
 
@@ -42,3 +43,28 @@ def use_threads(products: int, processes: int) -> None:
 
 def describe(device: torch.device) -> str:
     return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+
+
+_GPU_FAILURES = {
+    "CUDA( error:)? out of memory": "Lower `--batch-size`, free the GPU, or use `--device cpu`.",
+    "device-side assert": "An index is out of range. `--device cpu` names the operator and the line.",
+    "NCCL error|nccl[A-Z]\\w+Error": "Run `psdesc doctor` with NCCL_DEBUG=WARN, or use `--device cpu`.",
+    "CUDA error|CUDA driver|CUBLAS_STATUS|CUDNN_STATUS": "Run `psdesc doctor`, or use `--device cpu`.",
+}
+"""By what torch's message holds, the fix. Its exception types differ between releases."""
+_PEER_GONE = "ncclRemoteError"
+
+
+def gpu_failure(error: BaseException | None) -> PsdescError | None:
+    """If the GPU or NCCL is behind `error`, which is then no verdict on the job."""
+    while error:
+        text = str(error) if isinstance(error, RuntimeError) else ""
+        fix = next((fix for pattern, fix in _GPU_FAILURES.items() if re.search(pattern, text)), None)
+        if fix and _PEER_GONE not in text:
+            # NCCL's first line is a place in torch's source, and its cause comes last.
+            lines = [line for line in text.strip().splitlines() if line not in ("", "Last error:")]
+            cause = lines[-1] if "NCCL" in lines[0] else lines[0]
+            source = "NCCL" if "NCCL" in lines[0] else "The GPU"
+            return cannot_run(f"{source} failed: {cause.partition('. ')[0].rstrip('.')}.", fix=fix)
+        error = error.__cause__
+    return None

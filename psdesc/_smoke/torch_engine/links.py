@@ -58,14 +58,14 @@ class ClusterLink:
     """In the process group, the trainers come first and the servers after them."""
 
     def __init__(self, servers: int, trainers: int, reporter: Reporter, gpu: str | None) -> None:
-        """`gpu` identifies this process's GPU. NCCL needs one for each trainer."""
+        """`gpu` identifies this process's GPU. NCCL is used if each trainer has its own, even a lone one."""
         self.rank, self.servers, self.trainers, self._reporter = dist.get_rank(), servers, trainers, reporter
         gpus = set(self._gather(gpu, servers + trainers)[:trainers]) - {None}
         self.backend = "nccl" if len(gpus) == trainers and dist.is_nccl_available() else "gloo"
-        with self._talking():
-            self._group = (
-                dist.new_group(list(range(trainers)), backend=self.backend) if trainers > 1 else None
-            )
+        self._group = None
+        if trainers > 1 or self.backend == "nccl":
+            with self._talking():
+                self._group = dist.new_group(list(range(trainers)), backend=self.backend)
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
@@ -114,7 +114,7 @@ class ClusterLink:
         return [*values[: self.rank], value, *values[self.rank :]]
 
     def all_reduce(self, values: Tensor) -> Tensor:
-        if self.trainers == 1:
+        if self._group is None:
             return values
         total = (values if self.backend == "nccl" else values.cpu()).clone()
         with self._talking():

@@ -11,11 +11,13 @@ import torch.distributed as dist
 
 from psdesc._base.arguments import Cluster
 from psdesc._base.errors import cannot_run
+from psdesc._base.wording import counted
 from psdesc._processes.launcher import serve
 from psdesc._processes.reporter import Reporter, RoleError
 from psdesc._smoke.networks.node import CPU
 from psdesc._smoke.torch_engine.client import Client
-from psdesc._smoke.torch_engine.devices import choose_device, describe, occupy
+from psdesc._smoke.torch_engine.devices import choose_device, describe, gpu_failure, occupy
+from psdesc._smoke.torch_engine.keys import ID, keys_of
 from psdesc._smoke.torch_engine.links import ClusterLink, LocalLink
 from psdesc._smoke.torch_engine.run import DEVICE_FILE, ClusterConfig, ServerConfig, read_config
 from psdesc._smoke.torch_engine.server import Server
@@ -35,12 +37,14 @@ def _check_gather(link: ClusterLink, device: torch.device, reporter: Reporter) -
     ids = torch.linspace(0, height - 1, _ROWS).long()
     rows = torch.arange(_ROWS * width, dtype=torch.float32).view(_ROWS, width)
     for turn in range(1, _GATHERS + 1):
-        client.add_rows(table.id, ids, torch.zeros_like(rows), (rows * (link.rank + 1)).to(device))
+        client.add_rows(
+            table.id, keys_of({table.id: ids}), torch.zeros_like(rows), (rows * (link.rank + 1)).to(device)
+        )
         found = client.gather_rows(table.id).get()
-        expected, order_of_ids = rows * turn * sum(range(link.trainers + 1)), found.ids.argsort()
-        if found.height != height or not found.ids[order_of_ids].equal(ids):
-            raise RoleError(f"gather {turn} gave the rows {found.ids.tolist()} of {found.height}")
-        if not found.values[order_of_ids].equal(expected):
+        expected, (found_ids, order) = rows * turn * sum(range(link.trainers + 1)), found.keys[:, ID].sort()
+        if found.height != height or not found_ids.equal(ids):
+            raise RoleError(f"gather {turn} gave the rows {found_ids.tolist()} of {found.height}")
+        if not found.values[order].equal(expected):
             raise RoleError(f"gather {turn} gave other values than the trainers had sent")
     client.tell_servers("stop")
     detail = f"{_ROWS} x {width} values of height {height} from {link.servers} servers, {_GATHERS} times"
@@ -55,13 +59,15 @@ def _check_all_reduce(link: ClusterLink, device: torch.device, reporter: Reporte
     total = link.all_reduce(tensors[link.rank].to(device))
     if total.device != device or not total.cpu().allclose(torch.stack(tensors).sum(0), atol=1e-5):
         raise RoleError("the all-reduce differs from the plain sum")
-    detail = f"{_SIDE} x {_SIDE} values on {link.trainers} ranks equal the plain sum, over {link.backend}"
-    return {"device": describe(device), "detail": detail}
+    ranks = counted(link.trainers, "rank")
+    detail = f"{_SIDE} x {_SIDE} values on {ranks} equal the plain sum, over {link.backend}"
+    return {"device": describe(device), "detail": detail, "backend": link.backend}
 
 
 _CHECKS: dict[str, Callable[[ClusterLink, torch.device, Reporter], dict[str, str]]] = {
     "gather": _check_gather,
     "all-reduce": _check_all_reduce,
+    "nccl": _check_all_reduce,
 }
 
 
@@ -76,6 +82,15 @@ def main() -> None:
 
 
 def _play(reporter: Reporter) -> object:
+    try:
+        return _play_role(reporter)
+    except Exception as error:
+        if failure := gpu_failure(error):
+            raise failure from error
+        raise
+
+
+def _play_role(reporter: Reporter) -> object:
     config: ClusterConfig = read_config(reporter.folder, "cluster")
     rank = config.roles.index(reporter.role)
     device = choose_device(config.device, config.torchrun.local_rank if config.torchrun else rank)

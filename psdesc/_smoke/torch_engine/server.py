@@ -7,14 +7,13 @@ from typing import Any
 from psdesc._base.errors import cannot_run
 from psdesc._base.wording import suggest
 from psdesc._catalog.tables import BRPC_SERVICE, LOCAL_SERVICE, PSLIB_SERVICE, TABLE_CLASSES
-from psdesc._checkpoint.folder import table_folder
 from psdesc._descriptors.document import Document
 from psdesc._descriptors.tables import SERVICE, Table, tables_of
 from psdesc._processes.reporter import EndlessWaitError, RoleError
 from psdesc._smoke.torch_engine.tables.base import (
     Extra,
-    Files,
     Placement,
+    Saved,
     ServerTable,
     build_accessor,
     kind_of,
@@ -67,11 +66,17 @@ class Server:
         require_service(document, ("server_class", "service_class"), gpubox=place.gpubox)
         self.document, self.place = document, place
         self.running = True
-        self.restart()
+        self._described = {table.id: table for table in tables_of(document)}
+        """Of two tables with one id, the later one stays."""
+        self.tables = {table.id: self._build(table) for table in tables_of(document)}
 
-    def restart(self) -> None:
-        """Forget everything. Of two tables with one id, the later one stays."""
-        self.tables = {table.id: self._build(table) for table in tables_of(self.document)}
+    def restart(self, bundles: Sequence[list[int]]) -> None:
+        """Forget everything. From now on, the first table of each bundle holds the rows of all."""
+        others = {table_id for bundle in bundles for table_id in bundle[1:]}
+        self.tables = {i: self._build(table) for i, table in self._described.items() if i not in others}
+        for bundle in bundles:
+            if bundle[0] in self.tables:
+                self.tables[bundle[0]].ids = bundle
 
     def mark(self) -> None:
         for table in self.tables.values():
@@ -109,7 +114,7 @@ class Server:
     def _answer(self, operation: str, table_id: int, *arguments: Any) -> Any:
         if operation in _READS:
             return getattr(self._table(table_id, _READS[operation]), operation)(*arguments)
-        if operation in ("restart", "mark", "stop", "save", "load"):
+        if operation in ("restart", "mark", "stop", "save", "load", "restore"):
             return getattr(self, operation)(*arguments)
         return None
 
@@ -142,9 +147,14 @@ class Server:
             if isinstance(table, DenseTable):
                 table.pour()
 
-    def save(self, settle: bool) -> dict[str, tuple[Files, Extra]]:
-        return {table_folder(key): table.save(settle=settle) for key, table in self.tables.items()}
+    def save(self, settle: bool) -> list[tuple[int, Saved, list[tuple[int, Extra]]]]:
+        found = ((table_id, *table.save(settle=settle)) for table_id, table in self.tables.items())
+        return [(table_id, saved, list(extras.items())) for table_id, saved, extras in found]
 
-    def load(self, folders: dict[str, Files], extras: dict[str, list[Extra]]) -> None:
-        for key, table in self.tables.items():
-            table.load(folders.get(table_folder(key), {}), extras.get(table_folder(key), []))
+    def load(self, table_id: int, saved: Saved) -> None:
+        self.tables[table_id].load(saved)
+
+    def restore(self, extras: Sequence[tuple[int, list[Extra]]]) -> None:
+        by_id = dict(extras)
+        for table in self.tables.values():
+            table.restore(by_id)

@@ -1,11 +1,29 @@
 """Descriptor folders to smoke-train, and what to ask of a verdict."""
 
 import re
+from types import SimpleNamespace
+
+import torch
+from torch import nn
 
 import psdesc
+from psdesc._smoke.networks.node import CPU
+from psdesc._smoke.torch_engine.links import LocalLink
+from psdesc._smoke.torch_engine.server import Server
+from psdesc._smoke.torch_engine.tables.base import Placement
+from psdesc._smoke.torch_engine.trainer.training_run import TrainingRun
 from tests.support import CORPUS, read_case
 
 BASES = CORPUS / "faults/_bases"
+ONE_OF_EACH_MODE = [
+    "one_ps/data_norm_async",
+    "one_ps/deepfm_sync_sgd",
+    "one_ps/geo_adagrad",
+    "one_ps/gpubox_defaults",
+    "one_ps/heter_light_stage",
+    "pslib/ctr_use_cvm",
+    "pslib/ctr_no_use_cvm",
+]
 
 
 def base(name, folder, *edits):
@@ -40,6 +58,29 @@ def generated(case, strategy=None, **options):
     return psdesc.generate(program, strategy or folder / "strategy.yaml", loss=loss, **options)
 
 
+class ManyTables(nn.Module):
+    def __init__(self, widths):
+        super().__init__()
+        self.tables = nn.ModuleList(nn.Embedding(30, width, sparse=True) for width in widths)
+        self.out = nn.Linear(sum(widths), 1)
+
+    def forward(self, slots, click):
+        rows = torch.cat([table(ids) for table, ids in zip(self.tables, slots, strict=True)], dim=1)
+        return nn.functional.binary_cross_entropy_with_logits(self.out(rows), click)
+
+
+def many_tables(widths, mode="async", **options):
+    """A table of each width, of 3 shards. In geo mode, all have the same 30 ids."""
+    torch.manual_seed(0)
+    model = ManyTables(widths), ([torch.tensor([1, 2]) for _ in widths], torch.tensor([[0.0], [1.0]]))
+    strategy = {
+        "runner": {"sync_mode": mode, "thread_num": 1},
+        "hyper_parameters": {"optimizer": {"class": "Adam", "learning_rate": 0.01}},
+        "table_parameters": {f"tables_{index}": {"shard_num": 3} for index in range(len(widths))},
+    }
+    return psdesc.generate(model, strategy, servers=2, trainers=2, **options)
+
+
 TOO_HIGH_WHEN_MERGED = 0.2
 
 
@@ -53,6 +94,16 @@ def at_rate(rate):
         "table_parameters": {"emb": table},
     }
     return generated("one_ps/param_options", strategy, servers=1, trainers=1)
+
+
+def run_in_this_process(job):
+    """So that a test can change the engine."""
+
+    def link():
+        return LocalLink(Server(job.descriptors.server or job.descriptors.fleet, Placement(2, range(2))))
+
+    silent = SimpleNamespace(phase=lambda name: None, progress=lambda done, total: None)
+    return TrainingRun(job, link(), CPU, silent, link).run()
 
 
 def errors(report):

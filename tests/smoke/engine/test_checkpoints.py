@@ -3,13 +3,15 @@
 import gzip
 import itertools
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import psdesc
 from psdesc._api.smoke import prepare_job
 from psdesc._checkpoint.folder import SIDE_FILE
-from tests.smoke.engine.jobs import BASES, base, edit, errors, generated, statuses
+from psdesc._smoke.torch_engine.trainer import checkpoint_files
+from tests.smoke.engine.jobs import BASES, base, edit, errors, generated, run_in_this_process, statuses
 from tests.support import CORPUS, run_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
@@ -147,6 +149,25 @@ def test_state_that_a_checkpoint_drops_fails_the_resume_check(tmp_path):
     report = psdesc.smoke(tmp_path, validate=False, steps=10, **options)
     assert (statuses(report)["save-load"], statuses(report)["resume"]) == ("passed", "failed")
     assert [finding.rule for finding in errors(report)] == ["smoke-checkpoint"]
+
+
+@pytest.mark.parametrize(
+    ("most", "saves", "sampled"), [(80, False, False), (79, False, True), (79, True, False)]
+)
+def test_a_large_checkpoint_is_sampled_unless_it_is_saved_again(copy, most, saves, sampled, monkeypatch):
+    (copy / SIDE_FILE).unlink()
+    for folder in ("000", "001"):
+        for shard, part in enumerate(sorted((copy / folder).iterdir())):
+            width = max(map(len, saved_numbers(copy / folder))) - 1
+            lines = (f"{shard + 10 * n}{' 1' * width}\n" for n in range(4))
+            part.write_bytes(gzip.compress("".join(lines).encode()))
+    monkeypatch.setattr(checkpoint_files, "LOADED_ROWS", most)
+    job = prepare_job(BASES / "async_2x2", program=BASES / "async_2x2/program", steps=2, load=copy)
+    job = replace(job, save=copy.parent / "again" if saves else None)
+    pieces = checkpoint_files.CheckpointFiles(job, copy, []).checkpoint().tables
+    assert sum(len(saved["keys"]) for _, saved in pieces if "keys" in saved) == (60 if sampled else 80)
+    if not saves:
+        assert any("sampled" in text for text in run_in_this_process(job).assumptions) == sampled
 
 
 def saved_numbers(folder):

@@ -1,31 +1,18 @@
 """No descriptor breaks these checks of the torch engine, so the engine itself is broken for them here."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from psdesc._api.smoke import prepare_job
-from psdesc._smoke.networks.node import CPU
 from psdesc._smoke.observations import Observations
-from psdesc._smoke.torch_engine.links import LocalLink
-from psdesc._smoke.torch_engine.server import Server
-from psdesc._smoke.torch_engine.tables.base import Placement
 from psdesc._smoke.torch_engine.tables.dense import DenseTable
 from psdesc._smoke.torch_engine.tables.sparse import SparseTable
-from psdesc._smoke.torch_engine.trainer.training_run import TrainingRun
 from psdesc._smoke.verdict import judge
-from tests.smoke.engine.jobs import BASES, errors, statuses
+from tests.smoke.engine.jobs import BASES, errors, run_in_this_process, statuses
 
 
 def verdict():
-    """Of a run inside this process."""
     job = prepare_job(BASES / "async_2x2", program=BASES / "async_2x2/program", steps=10)
-
-    def link():
-        return LocalLink(Server(job.descriptors.server, Placement(2, range(2))))
-
-    silent = SimpleNamespace(phase=lambda name: None, progress=lambda done, total: None)
-    return judge(job, TrainingRun(job, link(), CPU, silent, link).run(), engine="torch")
+    return judge(job, run_in_this_process(job), engine="torch")
 
 
 def test_unbroken_they_pass():
@@ -43,8 +30,7 @@ def test_a_table_that_loads_nothing_fails_save_load(table, monkeypatch):
 
 
 def test_lost_optimizer_state_fails_only_resume(monkeypatch):
-    load = DenseTable.load
-    monkeypatch.setattr(DenseTable, "load", lambda self, files, extras: load(self, files, []))
+    monkeypatch.setattr(DenseTable, "restore", lambda *_: None)
     found = statuses(verdict())
     assert (found["save-load"], found["resume"]) == ("passed", "failed")
 

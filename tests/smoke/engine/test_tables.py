@@ -1,15 +1,15 @@
 """The tables against what Paddle's own servers were recorded doing."""
 
 import functools
-import io
+import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from psdesc._base.arguments import Cluster
 from psdesc._catalog.optimizers import Optimizer
-from psdesc._checkpoint.parts import part_lines
 from psdesc._descriptors.reader import parse_document, read_descriptors
 from psdesc._descriptors.tables import tables_of
 from psdesc._job.job import Job
@@ -17,14 +17,16 @@ from psdesc._job.sparse import SparseUse
 from psdesc._program.reader import read_model
 from psdesc._smoke.networks.start_values import signed
 from psdesc._smoke.torch_engine.client import Client
+from psdesc._smoke.torch_engine.keys import keys_of
 from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.server import Server
-from psdesc._smoke.torch_engine.tables.base import Placement
+from psdesc._smoke.torch_engine.tables.base import Placement, at_file_precision
 from psdesc._smoke.torch_engine.tables.dense import ADAM_THREADS, DENSE_UPDATES, adam
+from psdesc._smoke.torch_engine.trainer.checkpoint import Checkpoint
+from psdesc._smoke.torch_engine.trainer.checkpoint_files import CheckpointFiles, write_checkpoint
 from psdesc._smoke.torch_engine.trainer.dense import Dense, GeoDense
 from psdesc._smoke.torch_engine.trainer.optimizers import TrainerOptimizer
 from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
-from psdesc._smoke.torch_engine.trainer.worker import read_checkpoint
 from tests.support import CORPUS
 
 TRACES = {file.stem: json.loads(file.read_text()) for file in sorted((CORPUS / "traces").glob("*.json"))}
@@ -51,9 +53,22 @@ def assert_close(found, recorded):
     torch.testing.assert_close(found, torch.tensor(recorded, dtype=torch.float32), rtol=0, atol=1e-5)
 
 
-def saved_lines(client):
-    ((files, _),) = client.tell_servers("save", False)[0].values()
-    return [line for name, data in sorted(files.items()) for line in part_lines(io.BytesIO(data), name)]
+def job_of(client):
+    descriptors = SimpleNamespace(server_tables=tables_of(client.document))
+    return SimpleNamespace(descriptors=descriptors, cluster=Cluster(servers=client.servers), save=None)
+
+
+def saved_lines(client, folder):
+    """Each with the name of its part."""
+    ((table_id, saved, _),) = client.tell_servers("save", False)[0]
+    write_checkpoint(job_of(client), Checkpoint([(table_id, saved)], {}, []), [], folder)
+    parts = ((part.name, part.read_bytes()) for part in sorted(folder.glob("*/part-*")))
+    texts = ((name, gzip.decompress(data) if name.endswith(".gz") else data) for name, data in parts)
+    return [(name, line) for name, text in texts for line in text.decode().splitlines()]
+
+
+def keys_in(table_id, ids):
+    return keys_of({table_id: torch.tensor([signed(int(each)) for each in ids])})
 
 
 def numbers(line):
@@ -62,10 +77,10 @@ def numbers(line):
 
 @pytest.mark.parametrize("servers", [1, 3])
 @pytest.mark.parametrize("trace", traces("sparse"))
-def test_sparse_traces_replay(trace, servers):
+def test_sparse_traces_replay(trace, servers, tmp_path):
     server, client = cluster(document_of(trace["table"]), servers)
     (table,) = server.tables.values()
-    table_id, keys, queued = table.table.id, torch.tensor(trace["keys"]), {}
+    table_id, keys, queued = table.table.id, keys_in(table.table.id, trace["keys"]), {}
     assert_close(client.pull_sparse(table_id, keys).get(), trace["initial"]["values"])
     for step in trace["steps"]:
         for key, show, click, gradient in zip(
@@ -74,16 +89,16 @@ def test_sparse_traces_replay(trace, servers):
             weights = [x * step["batch_size"] for x in gradient[table.accessor.counters :]]
             queued[key] = queued.get(key, 0) + torch.tensor([0.0, show, click, *weights])
         if step["flush"]:
-            client.push_sparse(table_id, torch.tensor(list(queued)), torch.stack(list(queued.values())))
+            client.push_sparse(table_id, keys_in(table_id, queued), torch.stack(list(queued.values())))
             client.flush()
             queued.clear()
         for key, values in step.get("created", {}).items():
             # Paddle's random draws.
-            table.store.rows[table.store.find(torch.tensor([int(key)])), table.columns["embedx_w"]] = (
+            table.store.rows[table.store.find(keys_in(table_id, [key])), table.columns["embedx_w"]] = (
                 torch.tensor(values)
             )
         assert_close(client.pull_sparse(table_id, keys).get(), step["after"])
-    lines = dict(line.split(" ", 1) for line in saved_lines(client))
+    lines = dict(line.split(" ", 1) for _, line in saved_lines(client, tmp_path))
     assert lines.keys() == trace["saved"].keys()
     unused = (5, 7) if trace["name"] == "double_naive" else ()
     for key, line in trace["saved"].items():
@@ -94,7 +109,7 @@ def test_sparse_traces_replay(trace, servers):
 
 
 @pytest.mark.parametrize("trace", traces("dense"))
-def test_dense_traces_replay(trace, monkeypatch):
+def test_dense_traces_replay(trace, monkeypatch, tmp_path):
     server, client = cluster(document_of(trace["table"]), trace["servers"])
     (table_id,) = server.tables
     start, queued, pushes = torch.tensor(trace["initial"]["values"]), 0, 0
@@ -109,7 +124,7 @@ def test_dense_traces_replay(trace, monkeypatch):
             client.push_dense(table_id, queued)
             queued, pushes = 0, pushes + 1
         assert_close(client.pull_dense(table_id, len(start)).get(), step["after"])
-    for found, recorded in zip(saved_lines(client), trace["saved"], strict=True):
+    for (_, found), recorded in zip(saved_lines(client, tmp_path), trace["saved"], strict=True):
         assert numbers(found) == pytest.approx(numbers(recorded), rel=5e-5, abs=1e-5)
 
 
@@ -118,7 +133,7 @@ def test_dense_traces_replay(trace, monkeypatch):
 def test_geo_traces_replay(trace, servers):
     document, count = document_of(trace["table"]), trace["trainers"]
     server, _ = cluster(document, servers)
-    keys, start = torch.tensor(trace["keys"]), torch.tensor(trace["initial"]["values"])
+    keys, start = keys_in(0, trace["keys"]), torch.tensor(trace["initial"]["values"])
     use = SparseUse(table_id=0, local=True)
     optimizer = TrainerOptimizer(Optimizer(kind="sgd", learning_rate=trace["local_learning_rate"]), {})
     trainers = []
@@ -126,12 +141,12 @@ def test_geo_traces_replay(trace, servers):
         link = LocalLink(server)
         link.rank, link.trainers = rank, count
         client = Client(document, Cluster(servers=servers, trainers=count), link)
-        trainers.append(GeoRows(client, "emb", start.shape[1], use, optimizer, start.__getitem__))
+        trainers.append(GeoRows(client, {"emb": 0}, start.shape[1], optimizer, lambda _, ids: start[ids]))
     for step in trace["steps"]:
         rows = trainers[step["trainer"]]
         ids, positions = torch.tensor(step["ids"]).unique(return_inverse=True)
         gradient = torch.zeros(len(ids), start.shape[1]).index_add_(0, positions, torch.tensor(step["grad"]))
-        rows.push(use, ids, torch.nn.functional.pad(gradient, (3, 0)))
+        rows.push(use, keys_in(0, ids), torch.nn.functional.pad(gradient, (3, 0)))
         rows.request_changes()
         rows.take_changes()
         assert_close(rows.held(use, keys)(), step["after"])
@@ -147,32 +162,32 @@ def test_paddles_checkpoint_loads_to_its_recorded_values(servers):
     )
     server = Server(document, Placement(servers, range(servers), file_rank=0 if servers == 2 else None))
     client = Client(document, Cluster(servers=servers), LocalLink(server))
-    checkpoint = read_checkpoint(folder / "model")
-    client.tell_servers("load", checkpoint.folders, checkpoint.extras)
+    for piece in CheckpointFiles(job_of(client), folder / "model", []).checkpoint().tables:
+        client.tell_servers("load", *piece)
     rows, dense = pulled["sparse"]["0"], pulled["dense"]["1"]
-    assert (
-        client.pull_sparse(0, torch.tensor(list(map(int, rows))))
-        .get()
-        .equal(torch.tensor(list(rows.values())))
-    )
+    assert client.pull_sparse(0, keys_in(0, rows)).get().equal(torch.tensor(list(rows.values())))
     assert client.pull_dense(1, len(dense)).get().equal(torch.tensor(dense))
 
 
-def test_unsigned_64_bit_keys_go_to_paddles_shard_and_take_memory_by_count():
+def test_unsigned_64_bit_keys_go_to_paddles_shard_and_take_memory_by_count(tmp_path):
     server, client = cluster(
         document_of(TRACES["sparse_adagrad"]["table"].replace("shard_num: 4", "shard_num: 7")), 3
     )
     keys = [0, 2**63 - 1, 2**63, 2**64 - 1, 2**64 - 5]
     width = 4 + server.tables[0].table.embedx_dim
-    client.push_sparse(0, torch.tensor([signed(key) for key in keys]), torch.ones(len(keys), width))
-    ((files, _),) = client.tell_servers("save", False)[0].values()
-    found = {
-        int(line.split()[0]): name
-        for name, data in files.items()
-        for line in part_lines(io.BytesIO(data), name)
-    }
+    client.push_sparse(0, keys_in(0, keys), torch.ones(len(keys), width))
+    found = {int(line.split()[0]): name for name, line in saved_lines(client, tmp_path)}
     assert found == {key: f"part-{key % 7 // 3:03d}-{key % 7:05d}.gz" for key in keys}
     assert len(server.tables[0].store.rows) <= 2 * len(keys)
+
+
+@pytest.mark.parametrize("number_format", ["%.6g", "%f"])
+def test_rounding_equals_printing_and_reading(number_format):
+    random = torch.Generator().manual_seed(0)
+    values = torch.randn(5000, generator=random) * 10.0 ** torch.randint(-12, 12, [5000], generator=random)
+    values = torch.cat([values, torch.tensor([0.0, 1.0, 0.1, 1e-3, 999999.7, torch.inf])])
+    read = torch.tensor([float(number_format % value) for value in values.tolist()])
+    assert at_file_precision(values, number_format).equal(read)
 
 
 def test_a_sync_table_applies_the_mean_of_the_waiting_pushes():

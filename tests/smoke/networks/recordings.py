@@ -32,7 +32,7 @@ def tensor(recorded, device="cpu"):
 def replay(recording, device="cpu", during=None, program=None):
     """The outputs, the gradients, and the values after one training step, which runs within `during`."""
     program = program or program_of(recording)
-    network = build_network(program, (), watch=list(recording["outputs"]))
+    network = build_network(program, {}, watch=list(recording["outputs"]))
     values = {name: x.to(device) for name, x in network.initial_values(0).items()}
     values |= {name: tensor(recorded, device) for name, recorded in recording["values"].items()}
     feeds = {
@@ -54,3 +54,28 @@ def replay(recording, device="cpu", during=None, program=None):
     if terms:
         sum(terms).backward()
     return outputs, {name: x.grad for name, x in leaves.items()}, values
+
+
+def assert_like_paddle(recording, device, during=None, program=None):
+    outputs, gradients, values = replay(recording, device, during, program)
+
+    def assert_close(ours, recorded, what):
+        assert ours.device.type == device, what
+        torch.testing.assert_close(
+            ours.detach().cpu(),
+            tensor(recorded),
+            rtol=2e-4,
+            atol=2e-5,
+            msg=lambda text: f"{what}: {text}\n{ours}\n{recorded}",
+        )
+
+    for name, recorded in recording["outputs"].items():
+        assert_close(outputs[name], recorded, name)
+    for name, gradient in gradients.items():
+        if recorded := recording["gradients"].get(name):
+            zeros = torch.zeros(recorded["shape"], device=device)
+            assert_close(zeros if gradient is None else gradient, recorded, f"gradient of {name}")
+        else:
+            assert gradient is None or not gradient.any(), f"Paddle gives {name} no gradient"
+    for name, recorded in (recording["values"] | recording["updated"]).items():
+        assert_close(values[name], recorded, f"{name} afterwards")

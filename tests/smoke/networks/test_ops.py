@@ -10,7 +10,7 @@ from psdesc._catalog.ops import LOOKUPS
 from psdesc._program.graph import Op, forward_ops
 from psdesc._smoke.networks import build_network
 from psdesc._smoke.networks.node import KERNELS
-from tests.smoke.networks.recordings import EXACT, RECORDINGS, program_of, replay, tensor
+from tests.smoke.networks.recordings import EXACT, RECORDINGS, assert_like_paddle, program_of, replay, tensor
 from tests.support import ROOT
 
 # Ops that two or more of PaddleRec's 38 static models use, metrics aside.
@@ -24,31 +24,6 @@ stack sum tanh tile top_k_v2 transpose2 tril_triu unsqueeze2 where"""
 READ_VALUES = """arrays case_1 case_2 case_3 concat expand full masked_select range reduce_by_tensor
 reshape_by_tensor rnn_of_cells scale_by_tensor sequence_expand_ragged sequence_mask sequence_pad
 sequence_unpad slice_by_tensor tile unsqueeze while"""
-
-
-def assert_like_paddle(recording, device, during=None, program=None):
-    outputs, gradients, values = replay(recording, device, during, program)
-
-    def assert_close(ours, recorded, what):
-        assert ours.device.type == device, what
-        torch.testing.assert_close(
-            ours.detach().cpu(),
-            tensor(recorded),
-            rtol=2e-4,
-            atol=2e-5,
-            msg=lambda text: f"{what}: {text}\n{ours}\n{recorded}",
-        )
-
-    for name, recorded in recording["outputs"].items():
-        assert_close(outputs[name], recorded, name)
-    for name, gradient in gradients.items():
-        if recorded := recording["gradients"].get(name):
-            zeros = torch.zeros(recorded["shape"], device=device)
-            assert_close(zeros if gradient is None else gradient, recorded, f"gradient of {name}")
-        else:
-            assert gradient is None or not gradient.any(), f"Paddle gives {name} no gradient"
-    for name, recorded in (recording["values"] | recording["updated"]).items():
-        assert_close(values[name], recorded, f"{name} afterwards")
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -66,18 +41,10 @@ def test_everything_stays_on_the_device(name):
     assert all(gradient is None or gradient.is_meta for gradient in gradients.values())
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_a_gpu_computes_the_same():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        for name in EXACT:
-            assert_like_paddle(RECORDINGS[name], "cuda")
-
-
 @pytest.mark.parametrize("name", [name for name in RECORDINGS if name not in EXACT])
 def test_random_numbers_have_paddles_distribution(name):
     ((output, recorded),) = RECORDINGS[name]["distributions"].items()
-    network = build_network(program_of(RECORDINGS[name]), (), watch=[output])
+    network = build_network(program_of(RECORDINGS[name]), {}, watch=[output])
     network.losses({}, network.initial_values(0), fetch_rows=None)
     drawn, spread = network.watched[output].double(), recorded["std"] + 1e-3
     assert float(drawn.mean()) == pytest.approx(recorded["mean"], abs=0.1 * spread)

@@ -13,7 +13,7 @@ STATISTICS = (".batch_size", ".batch_sum", ".batch_square_sum")
 
 def served_tables(program):
     pulled = (lookup for lookup in program.lookups if lookup.op.type.startswith("pull_"))
-    return {lookup.table for lookup in (*remote_lookups(program), *pulled)}
+    return {lookup.table: lookup.table for lookup in (*remote_lookups(program), *pulled)}
 
 
 class Trainer:
@@ -35,7 +35,7 @@ class Trainer:
 
     def fetch_rows(self, requests):
         self.requests += 1
-        return [self.rows(lookup.table, ids) for lookup, ids in requests]
+        return [self.rows(lookups[0].table, ids) for lookups, ids, _ in requests]
 
     def rows(self, name, ids):
         table, known, ids = self.tables[name], self.positions[name], ids.tolist()

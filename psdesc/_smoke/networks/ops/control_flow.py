@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from psdesc._smoke.networks.node import Node, Scope, Step, kernel
+from psdesc._smoke.networks.node import Node, Step, kernel
+from psdesc._smoke.networks.scope import Scope
 
 LOOP_LIMIT = 100_000
 

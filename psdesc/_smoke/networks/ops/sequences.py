@@ -1,9 +1,12 @@
 """Operators on ragged (LoD) tensors: the rows of all sequences, with the length of each."""
 
+from collections.abc import Hashable, Sequence
+
 import torch
 from torch import Tensor
 
-from psdesc._smoke.networks.node import Node, Step, kernel
+from psdesc._smoke.networks.node import JOINTS, Joint, Node, Step, inputs_of, kernel, outputs_of
+from psdesc._smoke.networks.scope import Scope, Stack
 
 
 def sequence_of_rows(lengths: Tensor, rows: int) -> Tensor:
@@ -63,6 +66,26 @@ def _pool(node: Node) -> Step:
     if kind not in ("SUM", "AVERAGE", "SQRT", "MAX", "FIRST", "LAST"):
         raise node.unsupported(f"the `pooltype` {kind}")
     return node.call(lambda x, lengths: pool(x, lengths, kind, pad), "X", node.lengths("X"), like="")
+
+
+def _pool_kind(node: Node) -> Hashable:
+    rows = node.row_type("X")
+    return rows and (rows, node.attr("pooltype"), node.attr("pad_value"))
+
+
+def _pool_together(nodes: Sequence[Node]) -> Step:
+    kind, pad = nodes[0].attr("pooltype", "AVERAGE"), nodes[0].attr("pad_value", 0.0)
+    inputs, outputs, lengths = inputs_of(nodes), outputs_of(nodes), [node.lengths("X") for node in nodes]
+
+    def step(scope: Scope) -> None:
+        each = [read(scope) for read in lengths]
+        pooled = pool(scope.stacked(inputs).rows, torch.cat(each), kind, pad)
+        scope.put(Stack(outputs, pooled, [own.shape[0] for own in each]))
+
+    return step
+
+
+JOINTS["sequence_pool"] = Joint(_pool_kind, _pool_together)
 
 
 @kernel("sequence_softmax")

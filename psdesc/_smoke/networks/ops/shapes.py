@@ -1,15 +1,16 @@
 """Operators that rearrange, pick or replace values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from psdesc._program.graph import spelt_out_values
-from psdesc._smoke.networks.node import Node, Read, Step, kernel
+from psdesc._program.graph import attribute_variables, spelt_out_values
+from psdesc._smoke.networks.node import JOINTS, Joint, Node, Read, Step, inputs_of, kernel, outputs_of
+from psdesc._smoke.networks.scope import Scope, Stack
 
 
 @kernel("assign")
@@ -39,6 +40,28 @@ def _reshape(node: Node) -> Step:
         return x.reshape([size or x.shape[i] for i, size in enumerate(shape)] if 0 in shape else shape)
 
     return node.call(reshape, "X", node.integers("shape", "ShapeTensor", "Shape"))
+
+
+def _reshape_kind(node: Node) -> Hashable:
+    """Of one that reshapes each row."""
+    rows, shape = node.row_type("X"), node.attr("shape") or [0]
+    if not rows or node.has("ShapeTensor") or node.has("Shape") or attribute_variables(node.op, "shape"):
+        return None
+    by_row = shape[0] == -1 and min(shape[1:], default=1) > 0 and math.prod(shape[1:]) == math.prod(rows[1])
+    return (rows, tuple(shape)) if by_row else None
+
+
+def _reshape_together(nodes: Sequence[Node]) -> Step:
+    inputs, outputs, row = inputs_of(nodes), outputs_of(nodes), nodes[0].op.attrs["shape"][1:]
+
+    def step(scope: Scope) -> None:
+        _, rows, sizes = scope.stacked(inputs)
+        scope.put(Stack(outputs, rows.reshape(len(rows), *row), sizes))
+
+    return step
+
+
+JOINTS["reshape"] = JOINTS["reshape2"] = Joint(_reshape_kind, _reshape_together)
 
 
 @kernel("flatten_contiguous_range")
@@ -75,7 +98,20 @@ def _transpose(node: Node) -> Step:
 
 @kernel("concat")
 def _concat(node: Node) -> Step:
-    return node.call(torch.cat, "X*", node.number("axis", "AxisTensor", 0))
+    axis, names = node.number("axis", "AxisTensor", 0), tuple(node.op.inputs["X"])
+    if node.compiler.staged:
+        return node.call(torch.cat, "X*", axis)
+
+    def parts(scope: Scope) -> list[Tensor]:
+        along, found = axis(scope), []
+        for own, rows, sizes in scope.runs(names):
+            if len(own) > 1 and along in (1, 1 - rows.dim()) and rows.dim() > 1 and len(set(sizes)) == 1:
+                found.append(rows.unflatten(0, (len(own), sizes[0])).transpose(0, 1).flatten(1, 2))
+            else:
+                found += [scope[name] for name in own]
+        return found
+
+    return node.call(torch.cat, parts, axis, like="X")
 
 
 @kernel("stack")

@@ -1,13 +1,11 @@
 """What all tables share: their place in the cluster, and the checks that clients make too."""
 
-import io
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from psdesc._base.errors import InputError
 from psdesc._base.wording import suggest
 from psdesc._catalog.accessors import DENSE_ACCESSORS, sparse_accessors
 from psdesc._catalog.tables import DOUBLE_DENSE_ACCESSOR, DOUBLE_DENSE_TABLE, TableKind
@@ -18,8 +16,8 @@ from psdesc._processes.reporter import RoleError
 from psdesc._smoke.networks.node import CPU
 from psdesc._smoke.torch_engine.tables.rows import RowRule
 
-Files = dict[str, bytes]
-"""The parts of one saved table, by name. They travel between processes, which may share no disk."""
+Saved = dict[str, Any]
+"""What Paddle's files would hold of a table, as tensors at their precision: see each table's `save`."""
 Extra = dict[str, Any]
 """State that Paddle's files omit."""
 
@@ -48,18 +46,23 @@ def ranks_of(process: int, processes: int, count: int) -> range:
 class ServerTable:
     def __init__(self, table: Table, place: Placement) -> None:
         self.table, self.place = table, place
+        self.ids = [table.id]
+        """Of all the tables that it holds: those of a bundle."""
 
     def error(
         self, cause: str, field: str = "", index: int | None = None, fix: str | None = None
     ) -> RoleError:
         return table_error(self.table, cause, field, index, fix)
 
-    def save(self, *, settle: bool) -> tuple[Files, Extra]:
-        """With `settle`, the table goes on from the rounded values that it wrote."""
+    def save(self, *, settle: bool) -> tuple[Saved, dict[int, Extra]]:
+        """With `settle`, the table goes on from the rounded values. The extras are by table id."""
         return {}, {}
 
-    def load(self, files: Files, extras: list[Extra]) -> None:
-        """`files` are those of all servers, and `extras` of all the processes that saved."""
+    def load(self, saved: Saved) -> None:
+        """What any of the servers saved. A sparse table may get its rows in several calls."""
+
+    def restore(self, extras: Mapping[int, list[Extra]]) -> None:
+        """After every `load`, with the extras of all the processes that saved."""
 
 
 def table_error(
@@ -91,21 +94,9 @@ def build_accessor(table: Table) -> list[RowRule]:
     return [RowRule(table, rule) for rule in table.sparse_rules]
 
 
-Line = TypeVar("Line")
-
-
-def saved_lines(
-    read: Callable[[BinaryIO, str], Iterator[Line | None]], data: bytes, file: str
-) -> Iterator[Line]:
-    """`read` is the reader of a dense or of a sparse part."""
-    try:
-        for number, line in enumerate(read(io.BytesIO(data), file), 1):
-            if line is None:
-                raise RoleError(f"line {number} of {file} holds something other than numbers")
-            yield line
-    except InputError:
-        raise RoleError(f"{file} is damaged or cut short") from None
-
-
 def at_file_precision(matrix: Tensor, number_format: str = NUMBER_FORMAT) -> Tensor:
-    return torch.tensor([float(number_format % x) for x in matrix.flatten().tolist()]).view(matrix.shape)
+    """As if printed and read again: with 6 decimals for `%f`, and else with 6 digits."""
+    exact = matrix.double()
+    scale = 1e6 if number_format == "%f" else 10 ** (5 - exact.abs().log10().floor())
+    rounded = (exact * scale).round() / scale
+    return torch.where(rounded.isfinite(), rounded, exact).float()

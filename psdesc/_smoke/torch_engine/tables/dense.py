@@ -1,8 +1,7 @@
 """A dense table: one vector, of which each server holds a slice, and the rules that update a slice."""
 
-import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -14,16 +13,9 @@ from psdesc._catalog.tables import dense_block, dense_slice
 from psdesc._catalog.update_rules import ADAM_DEFAULTS, DENSE_RULES, SUMMARY_DECAY
 from psdesc._checkpoint.folder import table_folder
 from psdesc._checkpoint.layout import dense_columns
-from psdesc._checkpoint.parts import part_name, read_dense, write_dense
+from psdesc._checkpoint.parts import part_name
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.torch_engine.tables.base import (
-    Extra,
-    Files,
-    Placement,
-    ServerTable,
-    at_file_precision,
-    saved_lines,
-)
+from psdesc._smoke.torch_engine.tables.base import Extra, Placement, Saved, ServerTable, at_file_precision
 
 Vectors = dict[str, Tensor]
 Scalars = dict[str, float]
@@ -238,44 +230,46 @@ class DenseTable(ServerTable):
             elif name in part.scalars and len(column):
                 part.scalars[name] = float(column[0])
 
-    def save(self, *, settle: bool) -> tuple[Files, Extra]:
+    def save(self, *, settle: bool) -> tuple[Saved, dict[int, Extra]]:
+        """By the name of each part, its lines as a matrix."""
         if (kind := self.rule.kind) is None:
             raise self._unknown_rule()
-        files, omitted = Files(), Extra()
+        saved, omitted = Saved(), Extra()
         for part in self.slices:
-            columns, file = self._columns(part, saving=True), io.BytesIO()
+            columns = self._columns(part, saving=True)
             filled = {name: torch.full([len(part)], part.scalars.get(name, 0.0)) for name in columns}
             matrix = torch.stack([part.vectors.get(n, filled[n])[: len(part)].cpu() for n in columns], dim=1)
             name = part_name(part.rank, gzipped=self.table.node.message.compress_in_save)
-            write_dense(file, name, matrix.tolist(), kind.number_format)
-            files[name] = file.getvalue()
+            saved[name] = at_file_precision(matrix, kind.number_format)
             if settle:
-                self._take(part, columns, at_file_precision(matrix, kind.number_format))
+                self._take(part, columns, saved[name])
             if len(part) and not omitted:
                 omitted = {
                     name: part.scalars[name] for name in kind.unsaved if name in part.scalars.keys() - columns
                 }
-        return files, omitted
+        return saved, {self.table.id: omitted}
 
-    def load(self, files: Files, extras: list[Extra]) -> None:
-        names, folder = sorted(files), table_folder(self.table.id)
+    def load(self, saved: Saved) -> None:
+        names, folder = sorted(saved), table_folder(self.table.id)
         for part in filter(len, self.slices):
             if not names:
                 raise self.error(f"the checkpoint has no folder {folder} for {self.table.label}", "table_id")
-            part.scalars |= {name: x for extra in extras for name, x in extra.items() if name in part.scalars}
             each, start = dense_block(self.table.fea_dim, len(names)), self._share(part.rank).start
-            lines: list[list[float]] = []
+            columns, pieces = self._columns(part, saving=False), []
             for index in range(start // each, min(len(names), (start + len(part) - 1) // each + 1)):
-                file = f"{folder}/{names[index]}"
-                found = list(saved_lines(read_dense, files[names[index]], file))
-                self._check_count(len(found), index, len(names), file, part)
-                lines += found[max(0, start - index * each) :]
-            columns, lines = self._columns(part, saving=False), lines[: len(part)]
-            if any(len(line) != len(columns) for line in lines):
+                lines = saved[names[index]]
+                self._check_count(len(lines), index, len(names), f"{folder}/{names[index]}", part)
+                pieces += [lines[max(0, start - index * each) :]] * bool(len(lines))
+            if any(piece.shape[1] != len(columns) for piece in pieces):
                 cause = f"a line in {folder} does not have the {len(columns)} column(s) of {self.table.label}"
                 fix = "Keep the rule that the checkpoint was saved with, and give no server a single value."
                 raise self.error(cause, f"{self.rule_field}.name", fix=fix)
-            self._take(part, columns, torch.tensor(lines).view(-1, len(columns)))
+            self._take(part, columns, torch.cat([torch.empty(0, len(columns)), *pieces])[: len(part)])
+
+    def restore(self, extras: Mapping[int, list[Extra]]) -> None:
+        for part in self.slices:
+            for extra in extras.get(self.table.id, ()):
+                part.scalars |= {name: value for name, value in extra.items() if name in part.scalars}
 
     def _check_count(self, lines: int, index: int, files: int, file: str, part: _Slice) -> None:
         share = len(dense_slice(self.table.fea_dim, files, index))

@@ -1,4 +1,4 @@
-"""Rows by key, and the rules that update many at once. A key is a uint64, held in an int64 tensor."""
+"""Rows by key, and the rules that update many at once."""
 
 from collections.abc import Callable
 
@@ -10,38 +10,34 @@ from psdesc._catalog.update_rules import SPARSE_RULES
 from psdesc._descriptors.tables import SparseRule, Table
 from psdesc._processes.reporter import RoleError
 from psdesc._smoke.networks.node import CPU
-
-
-def key_mod(keys: Tensor, divisor: int) -> Tensor:
-    """The remainder of the unsigned keys."""
-    return keys.remainder(divisor).add_(keys < 0, alpha=2**64 % divisor).remainder_(divisor)
-
-
-def positions_in(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each key lies, and whether it is there at all."""
-    if not len(sorted_keys):
-        return torch.zeros_like(keys), torch.zeros_like(keys, dtype=torch.bool)
-    at = torch.searchsorted(sorted_keys, keys).clamp_(max=len(sorted_keys) - 1)
-    return at, sorted_keys[at] == keys
+from psdesc._smoke.torch_engine.keys import TABLE, from_hashes, hashes
 
 
 class RowStore:
     """Memory grows with the keys seen. The index stays on the CPU; the rows lie on `device`."""
 
     def __init__(self, width: int, device: torch.device = CPU) -> None:
-        self.keys = torch.empty(0, dtype=torch.int64)
+        self._hashes = torch.empty(0, dtype=torch.int64)
         """Sorted."""
+        self._tables = torch.empty(0, dtype=torch.int64)
         self.slots = torch.empty(0, dtype=torch.int64)
         """For each of `keys`, its row."""
         self.rows = torch.zeros(1, width, device=device)
         """Row 0 stays zero, and stands for every absent key."""
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.slots)
+
+    @property
+    def keys(self) -> Tensor:
+        return from_hashes(self._hashes, self._tables)
 
     def find(self, keys: Tensor) -> Tensor:
-        at, present = positions_in(self.keys, keys)
-        return self.slots[at] * present if len(self) else at
+        wanted = hashes(keys)
+        if not len(self):
+            return torch.zeros_like(wanted)
+        at = torch.searchsorted(self._hashes, wanted).clamp_(max=len(self) - 1)
+        return self.slots[at] * (self._hashes[at] == wanted)
 
     def read(self, keys: Tensor) -> Tensor:
         return self.rows.index_select(0, self.find(keys).to(self.rows.device))
@@ -58,18 +54,23 @@ class RowStore:
         slots = self.find_or_add(keys, lambda absent: rows[absent])
         self.rows[slots] = rows.to(self.rows.device)
 
+    def reserve(self, count: int) -> None:
+        """Room for so many rows, and as many again. It takes no memory until they are written."""
+        if count >= len(self.rows):
+            grown = self.rows.new_empty(2 * count, self.rows.shape[1])
+            grown[: len(self) + 1] = self.rows[: len(self) + 1]
+            self.rows = grown
+
     def _add(self, keys: Tensor, rows: Tensor) -> Tensor:
         first, end = len(self) + 1, len(self) + 1 + len(keys)
-        if end > len(self.rows):
-            grown = self.rows.new_zeros(max(end, 2 * len(self.rows)), self.rows.shape[1])
-            grown[:first] = self.rows[:first]
-            self.rows = grown
+        self.reserve(end - 1)
         self.rows[first:end] = rows.to(self.rows.device)
         slots = torch.arange(first, end)
-        keys, order = keys.sort()
+        hashed, order = hashes(keys).sort()
         is_new = torch.zeros(end - 1, dtype=torch.bool)
-        is_new[torch.searchsorted(self.keys, keys) + torch.arange(len(keys))] = True
-        self.keys = _interleave(is_new, keys, self.keys)
+        is_new[torch.searchsorted(self._hashes, hashed) + torch.arange(len(keys))] = True
+        self._hashes = _interleave(is_new, hashed, self._hashes)
+        self._tables = _interleave(is_new, keys[order, TABLE], self._tables)
         self.slots = _interleave(is_new, slots[order], self.slots)
         return slots
 

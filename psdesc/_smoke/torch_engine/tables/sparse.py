@@ -1,31 +1,26 @@
 """Tables of rows: a sparse one applies update rules to gradients, and a geo one only adds differences."""
 
-import copy
-import io
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from psdesc._catalog.accessors import COUNTER_COLUMNS
-from psdesc._catalog.tables import shards_per_server, sparse_shards
-from psdesc._checkpoint.folder import table_folder
+from psdesc._catalog.tables import shards_per_server
 from psdesc._checkpoint.layout import row_widths
-from psdesc._checkpoint.parts import Row, part_name, read_sparse, write_sparse
 from psdesc._descriptors.tables import Table
-from psdesc._smoke.networks.start_values import keyed_uniform, signed
+from psdesc._smoke.networks.start_values import keyed_uniform
+from psdesc._smoke.torch_engine.keys import ID, by_table, hashes, id_mod, keys_of
 from psdesc._smoke.torch_engine.tables.base import (
     Extra,
-    Files,
     Placement,
+    Saved,
     ServerTable,
     at_file_precision,
     build_accessor,
-    saved_lines,
 )
-from psdesc._smoke.torch_engine.tables.rows import RowRule, RowStore, key_mod
+from psdesc._smoke.torch_engine.tables.rows import RowRule, RowStore
 
 _HAS_EMBEDX, _SERVER = -2, -1
 """Two columns of our own follow Paddle's. A row holds its embedx from the start, hidden until it is due."""
@@ -48,7 +43,7 @@ class SparseTable(ServerTable):
         self.columns = {c.name: slice(end - c.width, end) for c, end in zip(layout, ends, strict=True)}
         self.embedx_from, self.width = row_widths(layout)
         self.store = RowStore(self.width + 2, place.device)
-        self.marked = RowStore(self.width + 2, place.device)
+        self.mark()
         self.statistics = table.statistics.message
         self.threshold = table.accessor_node.message.embedx_threshold
         self.divides_by_show = self.accessor.has_embed_w and (
@@ -62,18 +57,15 @@ class SparseTable(ServerTable):
         return self._select(self._read(keys, servers))
 
     def mark(self) -> None:
-        self.marked = copy.copy(self.store)
-        self.marked.rows = self.store.rows.clone()
+        self.marked = RowStore(self.width + 2, self.place.device)
+        """Each row that was pushed to since, as it was before."""
 
     def pull_start(self, keys: Tensor, servers: Tensor) -> Tensor:
         """The rows with today's counters, and the weights that they had at `mark` or were created with."""
-        rows, start = self._read(keys, servers), self._new_rows(keys, servers).to(self.place.device)
-        start = torch.where(
-            self.marked.find(keys).to(rows.device)[:, None] > 0, self.marked.read(keys), start
-        )
-        known = self.store.find(keys).to(rows.device)[:, None] > 0
+        rows = self._read(keys, servers)
+        start = torch.where(self.marked.find(keys).to(rows.device)[:, None] > 0, self.marked.read(keys), rows)
         for part in self.rules:
-            rows[:, self.columns[f"{part}_w"]] = start[:, self.columns[f"{part}_w"]] * known
+            rows[:, self.columns[f"{part}_w"]] = start[:, self.columns[f"{part}_w"]]
         return self._select(rows)
 
     def push_sparse(self, keys: Tensor, servers: Tensor, records: Tensor) -> None:
@@ -85,6 +77,7 @@ class SparseTable(ServerTable):
         self._local_shards(keys, servers)
         slots = self.store.find_or_add(keys, lambda absent: self._new_rows(keys[absent], servers[absent]))
         rows, records = self.store.rows.index_select(0, slots), records.to(self.place.device)
+        self.marked.find_or_add(keys, lambda absent: rows[absent])
         show = None
         if self.accessor.has_embed_w:
             show = self._count(rows, records)
@@ -138,7 +131,7 @@ class SparseTable(ServerTable):
 
     def _new_rows(self, keys: Tensor, servers: Tensor) -> Tensor:
         rows = torch.zeros(len(keys), self.width + 2)
-        uniform = keyed_uniform(keys, 1 + self.table.embedx_dim, self.place.seed * 65537 + self.table.id)
+        uniform = keyed_uniform(hashes(keys), 1 + self.table.embedx_dim, self.place.seed * 65537)
         for part, rule in self.rules.items():
             if part == "embedx":
                 rows[:, self.columns["embedx_w"]] = rule.start_weights(uniform[:, 1:])
@@ -169,77 +162,54 @@ class SparseTable(ServerTable):
         if not count:
             raise self.error(f"{label} has `shard_num` 0, which it divides by", "shard_num")
         each = shards_per_server(count, self.place.servers)
-        local = key_mod(keys, count) % each
+        local = id_mod(keys, count) % each
         if (servers * each + local >= count).any():
             cause = f"it was sent a key of {label} for a shard that it does not have, of {count} in all"
             raise self.error(cause, "shard_num", fix="Give both files the same `shard_num`.")
         return local
 
-    def save(self, *, settle: bool) -> tuple[Files, Extra]:
+    def save(self, *, settle: bool) -> tuple[Saved, dict[int, Extra]]:
+        """The `keys`, `shards` and `rows`, and which of them are `whole`: the others lack their embedx."""
         keys, rows = self.store.keys, self.store.rows[self.store.slots].cpu()
         has_embedx, servers = rows[:, _HAS_EMBEDX] > 0, rows[:, _SERVER].long()
         whole = has_embedx & self._is_due(rows)
         each = shards_per_server(self.table.shard_num, self.place.servers)
-        shards = servers * each + self._local_shards(keys, servers) if len(keys) else keys
-        by_shard: dict[int, list[Row]] = defaultdict(list)
-        for chosen, width in ((whole, self.width), (~whole, self.embedx_from)):
-            saved = (keys[chosen].tolist(), shards[chosen].tolist(), rows[chosen, :width].tolist())
-            for key, shard, values in zip(*saved, strict=True):
-                by_shard[shard].append(Row(key % 2**64, values))
-            if settle:
-                rows[chosen, :width] = at_file_precision(rows[chosen, :width])
+        shards = servers * each + self._local_shards(keys, servers) if len(keys) else servers
+        rounded = at_file_precision(rows[:, : self.width])
         if settle:
+            rows[:, : self.width] = torch.where(self._written(whole), rounded, rows[:, : self.width])
             self.store.write(keys, rows)
-        files, gzipped = {}, self.table.node.message.compress_in_save
-        for rank in self.place.ranks:
-            for shard in sparse_shards(self.table.shard_num, self.place.servers, rank):
-                name, file = part_name(rank, shard, gzipped=gzipped), io.BytesIO()
-                write_sparse(file, name, by_shard.get(shard, ()))
-                files[name] = file.getvalue()
-        omitted = has_embedx & ~whole
-        extra = {"keys": keys[omitted], "embedx": rows[omitted, self.embedx_from : self.width]}
-        return files, extra if omitted.any() else {}
+        omitted, extras = has_embedx & ~whole, {}
+        if omitted.any():
+            lost, embedx = keys[omitted], rows[omitted, self.embedx_from : self.width]
+            positions = by_table(lost, self.ids).items()
+            extras = {i: {"keys": lost[at, ID], "embedx": embedx[at]} for i, at in positions if len(at)}
+        return {"keys": keys, "shards": shards, "rows": rounded, "whole": whole}, extras
 
-    def load(self, files: Files, extras: list[Extra]) -> None:
-        count, names = self.table.shard_num, sorted(files)
-        if len(names) != count:
-            cause = (
-                f"the checkpoint has {len(names)} files for {self.table.label}, of `shard_num` {count}; "
-                "Paddle only logs that, and trains on an empty table"
-            )
-            raise self.error(
-                cause, "shard_num", fix="Keep the `shard_num` that the checkpoint was saved with."
-            )
-        for rank in self.place.ranks:
-            by_width: dict[int, dict[int, Sequence[float]]] = defaultdict(dict)
-            for shard in sparse_shards(count, self.place.servers, rank):
-                file = f"{table_folder(self.table.id)}/{names[shard]}"
-                for number, (key, values) in enumerate(
-                    saved_lines(read_sparse, files[names[shard]], file), 1
-                ):
-                    self._check_width(len(values), f"line {number} of {file}")
-                    by_width[len(values)][signed(key)] = values
-            for width, saved in by_width.items():
-                keys = torch.tensor(list(saved))
-                rows = self._new_rows(keys, torch.full_like(keys, rank))
-                rows[:, :width] = torch.tensor(list(saved.values()))
-                rows[:, _HAS_EMBEDX] = width == self.width
-                self.store.write(keys, rows)
-        for extra in extras:
-            slots = self.store.find(extra["keys"])
+    def _written(self, whole: Tensor) -> Tensor:
+        """For each row, the columns that its line has."""
+        return whole[:, None] | (torch.arange(self.width) < self.embedx_from)
+
+    def load(self, saved: Saved) -> None:
+        """`saved` may say that `room` is needed for so many rows in all."""
+        if not len(saved["keys"]):
+            return
+        servers = saved["shards"] // shards_per_server(self.table.shard_num, self.place.servers)
+        mine = (servers >= self.place.ranks.start) & (servers < self.place.ranks.stop)
+        keys, whole = saved["keys"][mine], saved["whole"][mine]
+        rows = self._new_rows(keys, servers[mine])
+        rows[:, : self.width] = torch.where(self._written(whole), saved["rows"][mine], rows[:, : self.width])
+        rows[:, _HAS_EMBEDX] = whole
+        self.store.reserve(saved.get("room", 0))
+        self.store.write(keys, rows)
+
+    def restore(self, extras: Mapping[int, list[Extra]]) -> None:
+        for table_id, extra in ((i, extra) for i in self.ids for extra in extras.get(i, ())):
+            slots = self.store.find(keys_of({table_id: extra["keys"]}))
             if extra["embedx"].shape[1] == self.width - self.embedx_from:
                 embedx = extra["embedx"][slots > 0].to(self.place.device)
                 self.store.rows[slots[slots > 0], self.embedx_from : self.width] = embedx
                 self.store.rows[slots[slots > 0], _HAS_EMBEDX] = 1
-
-    def _check_width(self, width: int, where: str) -> None:
-        if width not in (self.width, self.embedx_from or self.width):
-            cause = (
-                f"{where} has {width} columns after its key, and not the {self.width} of {self.table.label}; "
-                "Paddle misreads such a line without a word"
-            )
-            fix = "Keep the accessor, `embedx_dim` and rules that the checkpoint was saved with."
-            raise self.error(cause, "accessor", fix=fix)
 
 
 class GeoTable(ServerTable):
@@ -278,7 +248,7 @@ class GeoTable(ServerTable):
         return torch.where(self.store.find(keys)[:, None] > 0, self.store.read(keys)[:, :-1], start)
 
     def gather_rows(self, trainer: int) -> list[object]:
-        """The ids, the table's height and the values of the rows that changed since this trainer asked."""
+        """The keys, the table's height and the values of the rows that changed since this trainer asked."""
         if trainer >= self.common.trainer_num:
             cause = (
                 f"trainer {trainer} asked for the changed rows of {self.table.label}, which keeps track of "
@@ -290,12 +260,18 @@ class GeoTable(ServerTable):
         values = self.store.rows[self.store.slots[changed], :-1]
         return [self.store.keys[changed], self.common.table_num, values]
 
-    def save(self, *, settle: bool) -> tuple[Files, Extra]:
-        return {}, {"keys": self.store.keys, "rows": self.store.rows[self.store.slots, :-1]}
+    def save(self, *, settle: bool) -> tuple[Saved, dict[int, Extra]]:
+        keys, rows = self.store.keys, self.store.rows[self.store.slots, :-1]
+        return {}, {i: {"keys": keys[at, ID], "rows": rows[at]} for i, at in by_table(keys, self.ids).items()}
 
-    def load(self, files: Files, extras: list[Extra]) -> None:
-        ranks = self.place.ranks
-        for extra in extras:
-            servers = key_mod(extra["keys"], self.place.servers)
-            mine = (servers >= ranks.start) & (servers < ranks.stop)
-            self.add_rows(extra["keys"][mine], extra["rows"][mine], torch.zeros_like(extra["rows"][mine]))
+    def restore(self, extras: Mapping[int, list[Extra]]) -> None:
+        if not (own := {i: extras[i] for i in self.ids if extras.get(i)}):
+            return
+        keys = keys_of({i: torch.cat([extra["keys"] for extra in each]) for i, each in own.items()})
+        parts = [extra["rows"] for each in own.values() for extra in each]
+        for part in parts:
+            self._check_width(part)
+        servers = id_mod(keys, self.place.servers)
+        mine = (servers >= self.place.ranks.start) & (servers < self.place.ranks.stop)
+        rows = torch.cat(parts)[mine]
+        self.add_rows(keys[mine], rows, torch.zeros_like(rows))

@@ -10,7 +10,8 @@ from psdesc._catalog.ops import AMP_UNSCALE, BACKWARD, CLIP_SCOPE, FORWARD, LOSS
 from psdesc._program.graph import Op, needed_for
 from psdesc._program.model import Program
 from psdesc._smoke.networks.compiler import Compiler
-from psdesc._smoke.networks.node import DEVICE, KERNELS, SEED, TRAINING, Scope
+from psdesc._smoke.networks.node import DEVICE, KERNELS, SEED, TRAINING
+from psdesc._smoke.networks.scope import Scope
 from psdesc._smoke.networks.start_values import initial_values
 
 _COPIES = ("merge_selected_rows", "get_tensor_from_selected_rows")
@@ -68,8 +69,8 @@ class GradientOps:
         """The gradients to apply, and each parameter's rate. A sparse table is the batch's rows."""
         assert self._run
         device = next(iter(weights.values())).device
-        scope: Scope = {DEVICE: device, TRAINING: True, SEED: 0}
-        scope |= {name: value.to(device) for name, value in state.items()}
+        scope = Scope({DEVICE: device, TRAINING: True, SEED: 0})
+        scope.update({name: value.to(device) for name, value in state.items()})
         for name, parameter in self._inputs.items():
             value = weights.get(parameter, torch.zeros(0))
             given = value if name == parameter else gradients.get(parameter, torch.zeros_like(value))
@@ -80,4 +81,5 @@ class GradientOps:
             name: scope.get(self._gradients.get(name, ""), gradient).to(gradient.device)
             for name, gradient in gradients.items()
         }
-        return changed, {name: float(scope[rate]) for name, rate in self._rates.items() if rate in scope}
+        rates = {rate: float(scope[rate]) for rate in set(self._rates.values()) if rate in scope}
+        return changed, {name: rates[rate] for name, rate in self._rates.items() if rate in rates}

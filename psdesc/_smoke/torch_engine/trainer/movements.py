@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from psdesc._catalog.ops import DATA_NORM_SUFFIXES
-from psdesc._job.sparse import SparseUse
+from psdesc._descriptors.tables import Table
 from psdesc._job.trainer import DenseUse
 from psdesc._smoke.networks.start_values import keyed_uniform
 from psdesc._smoke.observations import CLICKED, ONLY_SHOWN, Movement, Part, judge_pinning, pinning_bounds
+from psdesc._smoke.torch_engine.keys import keys_of
 from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
 from psdesc._smoke.torch_engine.trainer.worker import Records, Update, Worker
 
@@ -36,27 +37,35 @@ def probe(worker: Worker, prepared: PreparedProgram) -> list[Movement]:
         summed = worker.dense.sums_statistics and name.endswith(DATA_NORM_SUFFIXES)
         gradients[name] = value.abs().clamp(min=1) * (prepared.batch_size if summed else signs)
         directions[name] = (gradients[name] if summed else -gradients[name]).sign().flatten().cpu()
-    records = _known_records(worker, prepared)
+    known = _known_records(worker, prepared)
+    records, ids = _bundled(prepared, known), {name: own for name, (own, _) in known.items()}
     _make_popular(worker, prepared, records)
-    keys = {name: pushed[0] for name, pushed in records.items()}
-    dense_before, rows_before = worker.dense.held(trainer.dense), held_rows(worker, prepared, keys)
+    dense_before, rows_before = worker.dense.held(trainer.dense), worker.read_rows(prepared, ids, "held")
     for push in range(_PROBE_PUSHES):
         worker.apply(prepared, Update(gradients, {} if push else records))
-    dense_after, rows_after = worker.dense.held(trainer.dense), held_rows(worker, prepared, keys)
+    dense_after, rows_after = worker.dense.held(trainer.dense), worker.read_rows(prepared, ids, "held")
     movements = list(_in_no_table(worker, prepared))
     for use, before, after in zip(trainer.dense, dense_before, dense_after, strict=True):
         movements += _dense_slices(worker, prepared, use, after - before, directions)
-    for name, (_, pushed) in records.items():
-        movements += _sparse_parts(
-            worker, trainer.sparse[name], name, rows_before[name], rows_after[name], pushed
-        )
+    # For judging only: training knows nothing of the server's descriptor.
+    served = {table.id: table for table in trainer.job.descriptors.server_tables}
+    for name, (_, pushed) in known.items():
+        table = served.get(trainer.sparse[name].table_id)
+        movements += _sparse_parts(worker, prepared, name, table, rows_before[name], rows_after[name], pushed)
     return movements
 
 
 def _sparse_parts(
-    worker: Worker, use: SparseUse, name: str, before: Tensor, after: Tensor, pushed: Tensor
+    worker: Worker,
+    prepared: PreparedProgram,
+    name: str,
+    served: Table | None,
+    before: Tensor,
+    after: Tensor,
+    pushed: Tensor,
 ) -> Iterator[Movement]:
-    for part, columns in worker.tables[name].parts(use).items():
+    use = prepared.trainer.sparse[name]
+    for part, columns in worker.tables[prepared.bundle_of[name]].parts(use).items():
         moved, gradient = (after - before)[:, columns], pushed[:, -after.shape[1] :][:, columns]
         movement = Movement(
             label=_label(name, part),
@@ -69,23 +78,35 @@ def _sparse_parts(
             uphill=int((moved * gradient > 0).sum()),
             cause=use.withheld,
         )
-        bounds = pinning_bounds(worker.server_table(use.table_id), part)
+        bounds = pinning_bounds(served, part)
         pinned = sum(int((after[:, columns] == bound).sum()) for bound in bounds)
         yield judge_pinning(movement, pinned)
 
 
-def _known_records(worker: Worker, prepared: PreparedProgram) -> Records:
-    records = {}
-    for name in prepared.trained_tables:
-        use, keys = prepared.trainer.sparse[name], torch.arange(1, _PROBE_KEYS + 1)
-        if use.local:
-            keys = keys[: max(1, prepared.program.variables[name].shape[0])] - 1
-        signs = keyed_uniform(keys, worker.tables[name].width - use.counters, seed=-1).sign()
-        records[name] = (
-            keys,
-            torch.cat([torch.tensor([[0.0, 1.0, 0.0]]).expand(len(keys), -1), signs], dim=1),
+def _known_records(worker: Worker, prepared: PreparedProgram) -> dict[str, tuple[Tensor, Tensor]]:
+    """By parameter, some ids and their records."""
+    records, ids = {}, torch.arange(1, _PROBE_KEYS + 1)
+    shown_once = torch.tensor([[0.0, 1.0, 0.0]]).expand(len(ids), -1)
+    for first in set(prepared.trained_tables).intersection(prepared.bundles):
+        use = prepared.trainer.sparse[first]
+        own = ids - int(use.local)
+        signs = keyed_uniform(own, worker.tables[first].width - use.counters, seed=-1).sign()
+        known = torch.cat([shown_once, signs], dim=1)
+        for name in prepared.bundles[first]:
+            count = max(1, prepared.program.variables[name].shape[0]) if use.local else len(ids)
+            records[name] = own[:count], known[:count]
+    return {name: records[name] for name in prepared.trained_tables}
+
+
+def _bundled(prepared: PreparedProgram, known: Mapping[str, tuple[Tensor, Tensor]]) -> Records:
+    return {
+        first: (
+            keys_of({i: known[n][0] for n, i in bundle.items()}),
+            torch.cat([known[n][1] for n in bundle]),
         )
-    return records
+        for first, bundle in prepared.bundles.items()
+        if first in known
+    }
 
 
 def _make_popular(worker: Worker, prepared: PreparedProgram, records: Records) -> None:
@@ -99,12 +120,6 @@ def _make_popular(worker: Worker, prepared: PreparedProgram, records: Records) -
             worker.client.flush()
             worker.tables[name].push(use, keys, popular)
     worker.client.flush()
-
-
-def held_rows(worker: Worker, prepared: PreparedProgram, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    later = {name: worker.tables[name].held(prepared.trainer.sparse[name], keys[name]) for name in keys}
-    worker.client.flush()
-    return {name: rows() for name, rows in later.items()}
 
 
 def _label(name: str, part: Part) -> str:
@@ -128,7 +143,7 @@ def _spans(worker: Worker, use: DenseUse) -> Iterator[tuple[str, int, int]]:
 
 
 def _misrouting(prepared: PreparedProgram, use: DenseUse) -> str | None:
-    pushed = [use.names for use in prepared.trainer.pushes if use.table_id == use.table_id]
+    pushed = [push.names for push in prepared.trainer.pushes if push.table_id == use.table_id]
     if not pushed:
         return prepared.trainer.withheld or "the TrainerDesc does not push this table"
     return None if pushed[0] == use.names else "`dense_grad_name` does not pair up with the variables"
@@ -161,7 +176,7 @@ def in_training(
     prepared: PreparedProgram,
     before: list[Tensor],
     after: list[Tensor],
-    keys: Mapping[str, Tensor],
+    ids: Mapping[str, Tensor],
 ) -> tuple[list[Movement], list[Movement]]:
     """The tables that stood still in spite of a gradient, and the parts that the pass never reached."""
     gathered = worker.client.all_gather(sorted(worker.with_gradient))
@@ -182,12 +197,12 @@ def in_training(
             if weight and start < end and old[start:end].equal(new[start:end]):
                 entry = resting(name, f"`{name}`", dense.table_id, "dense", end - start, too_small)
                 (stuck if frozen and not prepared.trainer.tags else unreached).append(entry)
-    for name in prepared.trained_tables:
-        table, use = worker.tables[name], prepared.trainer.sparse[name]
-        later = table.fetch(use, keys[name], start=True), table.fetch(use, keys[name])
-        worker.client.flush()
-        for part, columns in table.parts(use).items():
-            old, new = (rows()[:, columns] for rows in later)
+    trained = {name: ids[name] for name in prepared.trained_tables}
+    start_rows, rows = worker.read_rows(prepared, trained, "start"), worker.read_rows(prepared, trained)
+    for name in trained:
+        use = prepared.trainer.sparse[name]
+        for part, columns in worker.tables[prepared.bundle_of[name]].parts(use).items():
+            old, new = start_rows[name][:, columns], rows[name][:, columns]
             if old.equal(new):
                 cause = too_small
                 if part == "embedx" and not new.any():

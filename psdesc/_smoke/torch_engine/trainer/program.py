@@ -11,7 +11,6 @@ from psdesc._catalog.tables import DOUBLE_DENSE_TABLE, TRAINER_SIDE_MODES
 from psdesc._catalog.workers import TAG_VARIABLE
 from psdesc._job.trainer import Trainer
 from psdesc._processes.reporter import RoleError
-from psdesc._program.model import Lookup
 from psdesc._program.rules import DATA_LINE
 from psdesc._smoke.data.batches import Batch, Samples, batch_size
 from psdesc._smoke.data.synthetic import synthetic_data
@@ -20,8 +19,10 @@ from psdesc._smoke.length import SHORT_STEPS, long_run_batches
 from psdesc._smoke.networks import build_network
 from psdesc._smoke.networks.compiler import OpFailedError
 from psdesc._smoke.networks.network import Feed
+from psdesc._smoke.networks.ops.tables import RowRequest
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.tables.base import require_known_fields
+from psdesc._smoke.torch_engine.trainer.bundles import bundles_of, is_trained
 from psdesc._smoke.torch_engine.trainer.gradient_ops import GradientOps
 
 _BATCHES, _MOST_BATCHES = 10, 20
@@ -34,22 +35,15 @@ class PreparedProgram:
         self.trainer = trainer = _runnable_trainer(job, index)
         counts = [name for use in trainer.sparse.values() for name in (use.show, use.click) if name]
         watch = {*counts, *[TAG_VARIABLE] * bool(trainer.tags)}
+        self.bundles = bundles_of(job, trainer.sparse)
+        self.bundle_of = {name: first for first, bundle in self.bundles.items() for name in bundle}
         self.network = build_network(
-            program, trainer.sparse, skip_ops=list(trainer.block.message.skip_ops), watch=watch
+            program, self.bundle_of, skip_ops=list(trainer.block.message.skip_ops), watch=watch
         )
         self.batch_size = batch_size(program, job.batch_size)
         self.trained = [name for name in program.trained if name not in trainer.sparse]
         """The dense variables that get a gradient."""
-        self.trained_tables = [
-            name
-            for name in trainer.sparse
-            if not program.variables[name].stop_gradient
-            and any(
-                x.output in program.reached_by(loss)
-                for x in program.lookups_by_table[name]
-                for loss in program.losses
-            )
-        ]
+        self.trained_tables = [name for name in trainer.sparse if is_trained(program, name)]
         self._data, self._link, self._device = job.data[index], link, device
         self._made: list[Mapping[str, Feed]] = []
         self.batches = [self._nth(n) for n in range(min(job.steps, _MOST_BATCHES) if job.steps else _BATCHES)]
@@ -69,9 +63,9 @@ class PreparedProgram:
         """After an op has failed: the line of the user's data that is to blame, if other samples run."""
         data, size = self._data, self.batch_size
 
-        def zeros(requests: Sequence[tuple[Lookup, Tensor]]) -> list[Tensor]:
-            widths = (self.program.variables[lookup.table].shape[-1] for lookup, _ in requests)
-            return [ids.new_zeros(len(ids), n).float() for (_, ids), n in zip(requests, widths, strict=True)]
+        def zeros(requests: Sequence[RowRequest]) -> list[Tensor]:
+            widths = (self.program.variables[each.lookups[0].table].shape[-1] for each in requests)
+            return [x.ids.new_zeros(len(x.ids), n).float() for x, n in zip(requests, widths, strict=True)]
 
         def failure(batch: Batch) -> Finding | None:
             try:

@@ -1,7 +1,7 @@
-"""A trainer's side of the sparse tables: the rows that a batch pulls, and the records that it pushes."""
+"""A trainer's side of a bundle of sparse tables: rows that servers hold, or in geo mode its own."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,15 +9,13 @@ from torch import Tensor
 from psdesc._catalog.accessors import COUNTER_COLUMNS
 from psdesc._job.sparse import SparseUse
 from psdesc._processes.reporter import RoleError
-from psdesc._program.model import Lookup
-from psdesc._smoke.networks.network import Feed
-from psdesc._smoke.networks.ops.tables import padding_id
 from psdesc._smoke.observations import Part
-from psdesc._smoke.torch_engine.client import Client, Pending, SparseRows, merge_records
+from psdesc._smoke.torch_engine.client import Client, Pending, SparseRows
+from psdesc._smoke.torch_engine.keys import ID, by_table, distinct, keys_of
 from psdesc._smoke.torch_engine.tables.base import table_error
 from psdesc._smoke.torch_engine.tables.rows import RowStore
+from psdesc._smoke.torch_engine.trainer.bundles import Bundle
 from psdesc._smoke.torch_engine.trainer.optimizers import STATES, TrainerOptimizer
-from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
 
 Later = Callable[[], Tensor]
 """Gives the rows once the client has flushed."""
@@ -26,9 +24,9 @@ Later = Callable[[], Tensor]
 class Rows:
     """The servers hold the rows and update them. Keys and rows are on the CPU here."""
 
-    def __init__(self, client: Client, name: str, width: int, use: SparseUse) -> None:
-        self.client, self.name, self.width = client, name, width
-        self.table = client.table(use.table_id)
+    def __init__(self, client: Client, bundle: Bundle, width: int) -> None:
+        self.client, self.bundle, self.name, self.width = client, bundle, next(iter(bundle)), width
+        self.table = client.table(bundle[self.name])
 
     def parts(self, use: SparseUse) -> dict[Part, slice]:
         """The columns of the program's row that are weights."""
@@ -96,6 +94,7 @@ class Rows:
         """After `request_changes` and a flush."""
 
     def state(self) -> dict[str, Any]:
+        """By parameter."""
         return {}
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -113,14 +112,15 @@ class GeoRows(Rows):
     def __init__(
         self,
         client: Client,
-        name: str,
+        bundle: Bundle,
         width: int,
-        use: SparseUse,
         optimizer: TrainerOptimizer,
-        initial_rows: Callable[[Tensor], Tensor],
+        initial_rows: Callable[[str, Tensor], Tensor],
     ) -> None:
-        super().__init__(client, name, width, use)
-        self._optimizer, self._initial_rows = optimizer, initial_rows
+        """`initial_rows` is given a parameter and some of its ids."""
+        super().__init__(client, bundle, width)
+        self._optimizer, self._rows_of_ids = optimizer, initial_rows
+        self._initial = RowStore(width)
         self._store = RowStore((_MOMENTS + STATES) * width)
         self._marked = RowStore(width)
         self._updates = 0
@@ -130,19 +130,37 @@ class GeoRows(Rows):
     def parts(self, use: SparseUse) -> dict[Part, slice]:
         return {"rows": slice(self.width)}
 
+    def _initial_rows(self, keys: Tensor) -> Tensor:
+        """They are kept, since each table has to draw its own."""
+
+        def drawn(absent: Tensor) -> Tensor:
+            rows, positions = (
+                torch.zeros(len(absent), self.width),
+                by_table(keys[absent], self.bundle.values()),
+            )
+            for name, table_id in self.bundle.items():
+                if len(at := positions[table_id]):
+                    rows[at] = self._rows_of_ids(name, keys[absent[at], ID]).float()
+            return rows
+
+        slots = self._initial.find_or_add(keys, drawn)
+        return self._initial.rows[slots]
+
     def _slots(self, keys: Tensor) -> Tensor:
         def new_rows(absent: Tensor) -> Tensor:
-            rows = self._initial_rows(keys[absent]).float()
+            rows = self._initial_rows(keys[absent])
             return torch.nn.functional.pad(rows, (0, self._store.rows.shape[1] - self.width))
 
         return self._store.find_or_add(keys, new_rows)
 
-    def _read(self, slots: Tensor) -> Tensor:
+    def _read(self, slots: Tensor, layers: int = _MOMENTS + STATES) -> Tensor:
         """[layer, key, column]"""
-        return self._store.rows[slots].view(len(slots), _MOMENTS + STATES, self.width).transpose(0, 1)
+        rows = self._store.rows[:, : layers * self.width].index_select(0, slots)
+        return rows.view(len(slots), layers, self.width).transpose(0, 1)
 
     def weights(self, keys: Tensor) -> Tensor:
-        return self._read(self._slots(keys))[:_MOMENTS].sum(0)
+        layers = self._read(self._slots(keys), _MOMENTS)
+        return layers[_SEEN] + layers[_AHEAD]
 
     def fetch(self, use: SparseUse, keys: Tensor, *, start: bool = False) -> Later:
         rows = self.weights(keys)
@@ -152,7 +170,7 @@ class GeoRows(Rows):
         return lambda: rows
 
     def held(self, use: SparseUse, keys: Tensor) -> Later:
-        pending = self.client.read_rows(use.table_id, keys, self._initial_rows(keys).float())
+        pending = self.client.read_rows(use.table_id, keys, self._initial_rows(keys))
         return pending.get
 
     def copy(self, keys: Tensor) -> Tensor:
@@ -166,11 +184,11 @@ class GeoRows(Rows):
             every_row = gradient.new_zeros(len(self._store) + 1, self.width).index_copy_(0, slots, gradient)
             slots, gradient = torch.arange(1, len(every_row)), every_row[1:]
         layers = self._read(slots)
-        weights = layers[:_MOMENTS].sum(0)
+        weights = layers[_SEEN] + layers[_AHEAD]
         self._updates += 1
         self._optimizer.descend(self.name, self._updates, weights, layers[_MOMENTS:], gradient)
         layers[_AHEAD] = weights - layers[_SEEN]
-        self._store.rows[slots] = layers.transpose(0, 1).flatten(1)
+        self._store.rows.index_copy_(0, slots, layers.transpose(0, 1).flatten(1))
         self._touched.append(keys)
 
     def begin_pass(self) -> None:
@@ -179,7 +197,7 @@ class GeoRows(Rows):
     def request_changes(self) -> None:
         """After sending this trainer's share of those of the rows that it has touched."""
         if self._touched:
-            keys, self._touched = torch.cat(self._touched).unique(), []
+            keys, self._touched = distinct(*torch.cat(self._touched).T)[0], []
             slots = self._slots(keys)
             seen, ahead, *_ = self._read(slots)
             self.client.add_rows(self.table.id, keys, seen, ahead * self.client.share)
@@ -189,139 +207,25 @@ class GeoRows(Rows):
     def take_changes(self) -> None:
         assert self._changes
         changed = self._changes.get()
-        slots = self._slots(changed.ids)
+        slots = self._slots(changed.keys)
         if len(slots):
             self._store.rows[slots, : self.width] = changed.values
 
     def state(self) -> dict[str, Any]:
+        keys, rows = self._store.keys, self._store.rows[self._store.slots]
+        positions = by_table(keys, self.bundle.values())
         return {
-            "keys": self._store.keys,
-            "rows": self._store.rows[self._store.slots],
-            "updates": self._updates,
+            name: {"keys": keys[positions[i], ID], "rows": rows[positions[i]], "updates": self._updates}
+            for name, i in self.bundle.items()
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        if state and state["rows"].shape[1] == self._store.rows.shape[1]:
+        saved = {i: state[name] for name, i in self.bundle.items() if state.get(name)}
+        if saved := {i: own for i, own in saved.items() if own["rows"].shape[1] == self._store.rows.shape[1]}:
             # Weights must come from the servers' checkpoint.
-            slots = self._slots(state["keys"])
-            self._store.rows[slots, self.width :] = state["rows"][:, self.width :]
-            self._updates = state["updates"]
+            slots = self._slots(keys_of({i: own["keys"] for i, own in saved.items()}))
+            rows = torch.cat([own["rows"] for own in saved.values()])
+            self._store.rows[slots, self.width :] = rows[:, self.width :]
+            self._updates = max(own["updates"] for own in saved.values())
         self.request_changes()
         self.take_changes()
-
-
-class Fetched(NamedTuple):
-    """One request for the rows of one table."""
-
-    lookups: list[Lookup]
-    keys: Tensor
-    """Distinct."""
-    positions: Sequence[Tensor]
-    """For each lookup, where each of its ids lies in `keys`."""
-    rows: list[Tensor]
-    """For each lookup, a leaf of the graph."""
-
-
-class Lookups:
-    def __init__(
-        self,
-        prepared: PreparedProgram,
-        tables: Mapping[str, Rows],
-        feeds: Mapping[str, Feed],
-        *,
-        start: bool = False,
-    ) -> None:
-        """With `start`, the rows have the weights that the pass began with."""
-        self._prepared, self._tables, self._feeds, self._start = prepared, tables, feeds, start
-        self.fetched: dict[str, list[Fetched]] = {}
-
-    def fetch_rows(self, requests: Sequence[tuple[Lookup, Tensor]]) -> list[Tensor]:
-        by_table: dict[str, list[int]] = {}
-        for index, (lookup, _) in enumerate(requests):
-            by_table.setdefault(lookup.table, []).append(index)
-        asked = []
-        for name, indexes in by_table.items():
-            keys, positions = torch.cat([requests[i][1] for i in indexes]).cpu().unique(return_inverse=True)
-            later = self._tables[name].fetch(self._prepared.trainer.sparse[name], keys, start=self._start)
-            asked.append((name, indexes, keys, positions, later))
-        if remote := [self._tables[name] for name in by_table if not isinstance(self._tables[name], GeoRows)]:
-            remote[0].client.flush(alone=True)
-        results: dict[int, Tensor] = {}
-        for name, indexes, keys, positions, later in asked:
-            rows, device = later(), requests[indexes[0]][1].device
-            if self._prepared.trainer.sparse[name].skips_id_zero:
-                rows = rows.masked_fill((keys == 0)[:, None], 0)
-            counts = [len(requests[i][1]) for i in indexes]
-            parts = rows.to(device).index_select(0, positions.to(device)).split(counts)
-            leaves = [part.detach().requires_grad_(torch.is_grad_enabled()) for part in parts]
-            results.update(zip(indexes, leaves, strict=True))
-            lookups = [requests[i][0] for i in indexes]
-            self.fetched.setdefault(name, []).append(Fetched(lookups, keys, positions.split(counts), leaves))
-        return [results[index] for index in range(len(requests))]
-
-    @property
-    def leaves(self) -> list[Tensor]:
-        return [rows for requests in self.fetched.values() for fetched in requests for rows in fetched.rows]
-
-    def records(self, name: str, gradients: Mapping[int, Tensor | None]) -> tuple[Tensor, Tensor] | None:
-        """The distinct keys to push, and their summed records. `gradients` are by the `id` of each leaf."""
-        use = self._prepared.trainer.sparse[name]
-        merged = [
-            part for fetched in self.fetched.get(name, ()) if (part := self._merged(use, fetched, gradients))
-        ]
-        if not merged:
-            return None
-        keys, records = merge_records(*merged) if len(merged) > 1 else merged[0]
-        if use.scaled and not isinstance(self._tables[name], GeoRows):
-            records[:, 1 + COUNTER_COLUMNS :] *= self._prepared.batch_size
-        return keys, records
-
-    def _merged(
-        self, use: SparseUse, fetched: Fetched, gradients: Mapping[int, Tensor | None]
-    ) -> tuple[Tensor, Tensor] | None:
-        pushed = [
-            (lookup, positions, gradient)
-            for lookup, positions, rows in zip(fetched.lookups, fetched.positions, fetched.rows, strict=True)
-            if lookup.output in use.pushed_slots and (gradient := gradients.get(id(rows))) is not None
-        ]
-        if not pushed:
-            return None
-        keys, positions = fetched.keys, torch.cat([positions for _, positions, _ in pushed])
-        gradient = torch.cat([gradient for _, _, gradient in pushed]).float().cpu()
-        if use.counts_by_gradient:
-            counts = gradient[:, :COUNTER_COLUMNS]
-        else:
-            counts = self._counts(use, [(lookup, len(at)) for lookup, at, _ in pushed])
-        each = torch.cat([counts, gradient[:, use.counters :]], dim=1)
-        total = each.new_zeros(len(keys), each.shape[1]).index_add_(0, positions, each)
-        slots = torch.full([len(keys)], torch.nan)
-        for lookup, at, _ in pushed:
-            padding = 0 if use.skips_id_zero else padding_id(lookup.op)
-            slots.index_fill_(
-                0, at if padding is None else at[keys[at] != padding], use.pushed_slots[lookup.output]
-            )
-        met = (~slots.isnan()).nonzero().flatten()
-        return keys[met], torch.cat([slots[:, None], total], dim=1).index_select(0, met)
-
-    def _counts(self, use: SparseUse, lookups: list[tuple[Lookup, int]]) -> Tensor:
-        """Show and click for each id of each lookup: those of its sample."""
-        unlabelled = torch.tensor([[1.0, 0.0]])
-        if not use.show and not use.click:
-            return unlabelled.expand(sum(count for _, count in lookups), -1)
-        size = self._prepared.batch_size
-        samples = unlabelled.repeat(size, 1)
-        for column, name in enumerate((use.show, use.click)):
-            if name and len(values := self._prepared.variable(name, self._feeds).flatten()) == size:
-                samples[:, column] = values.cpu()
-        parts = []
-        for lookup, count in lookups:
-            feed = self._feeds.get(lookup.ids)
-            if feed and feed.lengths is not None and count:
-                repeats = feed.lengths.cpu() * (count // len(feed.values))
-                parts.append(samples.repeat_interleave(repeats, dim=0, output_size=count))
-            else:
-                even = count % size == 0
-                parts.append(
-                    samples.repeat_interleave(count // size, 0) if even else unlabelled.expand(count, -1)
-                )
-        return torch.cat(parts)

@@ -22,16 +22,10 @@ from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe, use_threads
 from psdesc._smoke.torch_engine.links import Link
 from psdesc._smoke.torch_engine.trainer import movements
+from psdesc._smoke.torch_engine.trainer.checkpoint import NO_CHECKPOINT, load_checkpoint, save_checkpoint
+from psdesc._smoke.torch_engine.trainer.checkpoint_files import CheckpointFiles, write_checkpoint
 from psdesc._smoke.torch_engine.trainer.program import PreparedProgram, assumptions, start_values
-from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
-from psdesc._smoke.torch_engine.trainer.worker import (
-    NO_CHECKPOINT,
-    Worker,
-    load_checkpoint,
-    read_checkpoint,
-    save_checkpoint,
-    write_checkpoint,
-)
+from psdesc._smoke.torch_engine.trainer.worker import Worker
 
 Parameters = dict[str, tuple[int | None, Tensor]]
 """By label, the table's id and the values, on the CPU."""
@@ -42,7 +36,7 @@ _SAVE_STEPS, _STEPS_AFTER_SAVE = (2, 5), 3
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 """The files keep 6 significant digits, or 6 decimals."""
 _CHECKPOINT_VALUES = 10_000_000
-"""Writing more dense values than these as text would take minutes."""
+"""The checks hold several copies of a checkpoint."""
 _PROGRESS_REPORTS = 50
 
 
@@ -54,6 +48,10 @@ def _stride(start: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float:
     moved = sum(float((now[name].detach() - value).double().square().sum()) for name, value in start.items())
     size = sum(float(value.double().square().sum()) for value in start.values())
     return stride_of(moved, size, sum(value.numel() for value in start.values()))
+
+
+def _labelled(prepared: PreparedProgram, rows: Mapping[str, Tensor]) -> Parameters:
+    return {f"`{name}`": (prepared.trainer.sparse[name].table_id, own) for name, own in rows.items()}
 
 
 def _own_optimizer(job: SmokeJob) -> Optimizer | None:
@@ -81,7 +79,7 @@ class TrainingRun:
         self.programs = [PreparedProgram(job, i, link, device) for i in range(len(job.model.programs))]
         self.start = start_values(job, self.programs)
         use_threads(job.batch_size * sum(value.numel() for value in self.start.values()), link.trainers)
-        self.keys: list[dict[str, Tensor]] = []
+        self.ids: list[dict[str, Tensor]] = []
         """For each program, what the trainers look up in each table."""
         self.seen = Observations(
             device=describe(device),
@@ -115,7 +113,9 @@ class TrainingRun:
         worker = self._worker()
         if job.load:
             self.reporter.phase("loading the checkpoint")
-            load_checkpoint(worker, read_checkpoint(job.load) if first else NO_CHECKPOINT)
+            files = CheckpointFiles(job, job.load, worker.bundled) if first else None
+            load_checkpoint(worker, files.checkpoint() if files else NO_CHECKPOINT)
+            seen.assumptions += [files.sampling] if files and files.sampling else []
         for prepared in self.programs:
             try:
                 self._train(worker, prepared)
@@ -132,7 +132,7 @@ class TrainingRun:
             self.reporter.phase("saving the checkpoint")
             checkpoint = save_checkpoint(worker)
             if first:
-                write_checkpoint(checkpoint, job.save)
+                write_checkpoint(job, checkpoint, worker.bundled, job.save)
         if reason := self.client.all_gather(self._why_no_checkpoints())[0]:
             seen.skipped |= {"save-load": reason, "resume": reason}
         else:
@@ -161,9 +161,9 @@ class TrainingRun:
             losses, done = self._take_steps(worker, prepared, range(done, end)), end
             self.reporter.phase("measuring")
             worker.dense.end_pass(prepared.trainer)
-            (before, _), (after, keys) = worker.evaluate(prepared, weights), worker.evaluate(prepared)
+            (before, _), (after, ids) = worker.evaluate(prepared, weights), worker.evaluate(prepared)
             gathered = self.client.all_gather(
-                [[before, after, _stride(weights, worker.values), *losses], keys]
+                [[before, after, _stride(weights, worker.values), *losses], ids]
             )
             before, after, stride, *curve = (
                 sum(x) / len(x) for x in zip(*(each for each, _ in gathered), strict=True)
@@ -177,10 +177,10 @@ class TrainingRun:
         seen.loss_after += settled_loss(measured) if restless else after
         seen.stride = max(seen.stride, stride * restless)
         self._steps.append(done)
-        keys = {name: torch.cat([each[name] for _, each in gathered]).unique() for name in keys}
-        self.keys.append(keys)
-        dense_after, rows = worker.dense.held(uses), movements.held_rows(worker, prepared, keys)
-        stuck, unreached = movements.in_training(worker, prepared, dense_before, dense_after, keys)
+        ids = {name: torch.cat([each[name] for _, each in gathered]).unique() for name in ids}
+        self.ids.append(ids)
+        dense_after, rows = worker.dense.held(uses), worker.read_rows(prepared, ids, "held")
+        stuck, unreached = movements.in_training(worker, prepared, dense_before, dense_after, ids)
         wrong = {entry.table_id for entry in seen.movements if entry.still or entry.uphill}
         seen.movements += [entry for entry in stuck if entry.table_id not in wrong]
         seen.untrained += [entry for entry in unreached if entry.table_id not in wrong]
@@ -191,14 +191,11 @@ class TrainingRun:
             for target, flat in ((held, values), (copies, worker.dense.copy(use).cpu())):
                 parts = zip(use.names, flat.split(sizes), strict=True)
                 target.update({f"`{name}`": (use.table_id, part) for name, part in parts})
-        for name, table in worker.tables.items():
-            if name in rows:
-                held[f"`{name}`"] = (table.table.id, rows[name])
-                if isinstance(table, GeoRows):
-                    copies[f"`{name}`"] = (table.table.id, table.copy(keys[name]))
+        held |= _labelled(prepared, rows)
+        copies |= _labelled(prepared, worker.read_rows(prepared, ids, "copy"))
         seen.not_finite += [label for label, (_, values) in held.items() if not values.isfinite().all()]
         seen.copies = (seen.copies or []) + self._compare(copies, held, exact=not worker.dense.drifts)
-        seen.frozen = (seen.frozen or []) + self._frozen(worker, prepared, start, keys)
+        seen.frozen = (seen.frozen or []) + self._frozen(worker, prepared, start, ids)
 
     def _take_steps(self, worker: Worker, prepared: PreparedProgram, steps: range) -> list[float]:
         self.reporter.phase("training")
@@ -238,7 +235,7 @@ class TrainingRun:
         worker: Worker,
         prepared: PreparedProgram,
         start: Mapping[str, Tensor],
-        keys: Mapping[str, Tensor],
+        ids: Mapping[str, Tensor],
     ) -> list[Comparison]:
         program = prepared.program
         running = {name for op in forward_ops(program.blocks) for name in op.output_names}
@@ -248,13 +245,10 @@ class TrainingRun:
             if var.is_parameter and name in start and name not in running and name not in prepared.trained:
                 before[f"`{name}`"] = (None, start[name].cpu())
                 after[f"`{name}`"] = (None, worker.values[name].detach().cpu())
-        for name, use in prepared.trainer.sparse.items():
-            if name not in prepared.trained_tables:
-                for target, at_start in ((before, True), (after, False)):
-                    target[f"`{name}`"] = (
-                        use.table_id,
-                        worker.tables[name].fetch(use, keys[name], start=at_start)(),
-                    )
+        trained = set(prepared.trained_tables)
+        ids = {name: own for name, own in ids.items() if name not in trained}
+        before |= _labelled(prepared, worker.read_rows(prepared, ids, "start"))
+        after |= _labelled(prepared, worker.read_rows(prepared, ids))
         return self._compare(after, before, exact=True)
 
     def _compare(self, found: Parameters, expected: Parameters, *, exact: bool = False) -> list[Comparison]:
@@ -279,9 +273,8 @@ class TrainingRun:
             f"`{name}`": (tables.get(name), value.detach().to("cpu", torch.float32, copy=True))
             for name, value in worker.values.items()
         }
-        for prepared, keys in zip(self.programs, self.keys, strict=True):
-            for name, use in prepared.trainer.sparse.items():
-                found[f"`{name}`"] = (use.table_id, worker.tables[name].fetch(use, keys[name])())
+        for prepared, ids in zip(self.programs, self.ids, strict=True):
+            found |= _labelled(prepared, worker.read_rows(prepared, ids))
         return found
 
     def _run_steps(self, worker: Worker, steps: range) -> None:

@@ -1,37 +1,34 @@
-"""A trainer's state: one training step on it, and saving and loading it with the servers' tables."""
+"""A trainer's state, and one training step on it."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from psdesc._base.errors import cannot_run, reporting_paths
 from psdesc._catalog.accessors import COUNTER_COLUMNS
 from psdesc._catalog.optimizers import Optimizer
 from psdesc._catalog.staleness import geo_delay
 from psdesc._catalog.tables import TRAINER_SIDE_MODES
 from psdesc._catalog.workers import TAG_VARIABLE
-from psdesc._checkpoint.folder import parts_in, read_side_file, table_folders, write_side_file
-from psdesc._descriptors.tables import Table
 from psdesc._job.trainer import ASSUMED_OPTIMIZER
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.networks.network import Feed
-from psdesc._smoke.torch_engine import wire
 from psdesc._smoke.torch_engine.client import Client
+from psdesc._smoke.torch_engine.keys import ID, TABLE, by_table, distinct, keys_of
 from psdesc._smoke.torch_engine.queues import UpdateQueue
-from psdesc._smoke.torch_engine.tables.base import Extra, Files
 from psdesc._smoke.torch_engine.trainer.dense import Dense, GeoDense, Gradients, ReplicatedDense, SyncDense
 from psdesc._smoke.torch_engine.trainer.gradient_ops import GradientOps
+from psdesc._smoke.torch_engine.trainer.lookups import Lookups
 from psdesc._smoke.torch_engine.trainer.optimizers import TrainerOptimizer, check_known
 from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
-from psdesc._smoke.torch_engine.trainer.sparse import GeoRows, Lookups, Rows
+from psdesc._smoke.torch_engine.trainer.sparse import GeoRows, Rows
 
 Records = Mapping[str, tuple[Tensor, Tensor]]
-"""By sparse parameter, distinct keys and their records: see `Rows.push`."""
+"""By bundle, distinct keys and their records: see `Rows.push`."""
 
 
 class Update(NamedTuple):
@@ -71,11 +68,12 @@ class Worker:
         self._unexchanged, self._exchange_period = 0, 1
         self.dense = self._dense()
         self.tables: dict[str, Rows] = {}
+        """By the first parameter of each bundle."""
         for prepared in programs:
-            self.tables |= {
-                n: self._rows(prepared, n) for n in prepared.trainer.sparse if n not in self.tables
-            }
-        client.tell_servers("restart")
+            self.tables |= {n: self._rows(prepared, n) for n in prepared.bundles if n not in self.tables}
+        self.bundled = [list(rows.bundle.values()) for rows in self.tables.values() if len(rows.bundle) > 1]
+        """The ids of the tables that the servers hold as one."""
+        client.tell_servers("restart", self.bundled)
         self.dense.start()
 
     def _dense(self) -> Dense:
@@ -89,17 +87,38 @@ class Worker:
     def _rows(self, prepared: PreparedProgram, name: str) -> Rows:
         use, width = prepared.trainer.sparse[name], prepared.program.variables[name].shape[-1]
         if not use.local and not self._alone:
-            return Rows(self.client, name, width, use)
+            return Rows(self.client, prepared.bundles[name], width)
 
-        def initial_rows(keys: Tensor) -> Tensor:
-            rows = prepared.network.initial_rows(name, keys, self._job.seed)
+        def initial_rows(table: str, ids: Tensor) -> Tensor:
+            rows = prepared.network.initial_rows(table, ids, self._job.seed)
             return rows if use.local else rows.index_fill(1, torch.arange(use.counters), 0)
 
-        return GeoRows(self.client, name, width, use, self._optimizer, initial_rows)
+        return GeoRows(self.client, prepared.bundles[name], width, self._optimizer, initial_rows)
 
-    def server_table(self, table_id: int) -> Table | None:
-        """For judging the run only: training knows nothing of the server's descriptor."""
-        return next((table for table in self._job.descriptors.server_tables if table.id == table_id), None)
+    def read_rows(
+        self,
+        prepared: PreparedProgram,
+        ids: Mapping[str, Tensor],
+        which: Literal["used", "start", "held", "copy"] = "used",
+    ) -> dict[str, Tensor]:
+        """The rows of some distinct ids of each parameter: see `fetch`, `held` and `copy` of `Rows`."""
+        asked = []
+        for first, bundle in prepared.bundles.items():
+            if not (names := [name for name in bundle if name in ids]):
+                continue
+            table, use = self.tables[first], prepared.trainer.sparse[first]
+            keys = keys_of({bundle[name]: ids[name] for name in names})
+            if which in ("used", "start"):
+                asked.append((names, table.fetch(use, keys, start=which == "start")))
+            elif which == "held":
+                asked.append((names, table.held(use, keys)))
+            elif isinstance(table, GeoRows):
+                asked.append((names, partial(table.copy, keys)))
+        self.client.flush()
+        found: dict[str, Tensor] = {}
+        for names, later in asked:
+            found.update(zip(names, later().split([len(ids[name]) for name in names]), strict=True))
+        return {name: found[name] for name in ids if name in found}
 
     def begin_pass(self, prepared: PreparedProgram) -> None:
         self.with_gradient.clear()
@@ -119,9 +138,7 @@ class Worker:
         found = torch.autograd.grad(loss, leaves, allow_unused=True) if loss.requires_grad else ()
         by_leaf = dict(zip(map(id, leaves), found, strict=False))
         gradients = {name: g for name, value in weights.items() if (g := by_leaf.get(id(value))) is not None}
-        records = {
-            name: merged for name in prepared.trainer.sparse if (merged := lookups.records(name, by_leaf))
-        }
+        records = lookups.records(by_leaf)
         self._note_gradients(prepared, gradients, records)
         tag = int(prepared.variable(TAG_VARIABLE, feeds).flatten()[0]) if prepared.trainer.tags else None
         update = self._after_gradient_ops(prepared, Update(gradients, records, tag))
@@ -158,29 +175,36 @@ class Worker:
         if ops.idle:
             return update
         gradients, weights = dict(update.gradients), dict(self.values)
-        for name, (keys, records) in update.records.items():
-            table, gradients[name] = self.tables[name], records[:, first:]
+        local: list[tuple[str, Tensor, Tensor]] = []
+        for bundle, (keys, records) in update.records.items():
+            table = self.tables[bundle]
             held = table.weights(keys) if isinstance(table, GeoRows) else torch.zeros_like(records)
-            weights[name] = held[:, held.shape[1] - gradients[name].shape[1] :]
+            held = held[:, held.shape[1] - records.shape[1] + first :]
+            positions = by_table(keys, prepared.bundles[bundle].values())
+            for name, at in zip(prepared.bundles[bundle], positions.values(), strict=True):
+                gradients[name], weights[name] = records[at, first:], held[at]
+                local += [(name, records, at)] * isinstance(table, GeoRows)
         gradients, self._optimizer.rates = ops.run(gradients, weights, self._schedule)
-        for name, (_, records) in update.records.items():
-            if isinstance(self.tables[name], GeoRows):
-                records[:, first:] = gradients[name]
+        for name, records, at in local:
+            records[at, first:] = gradients[name]
         return update._replace(gradients={name: gradients[name] for name in update.gradients})
 
     def _note_gradients(self, prepared: PreparedProgram, gradients: Gradients, records: Records) -> None:
-        parts = {(name, "dense"): gradient for name, gradient in gradients.items()}
-        for name, (_, pushed) in records.items():
-            table = self.tables[name]
-            columns = table.parts(prepared.trainer.sparse[name])
-            parts |= {(name, part): pushed[:, -table.width :][:, where] for part, where in columns.items()}
-        self.with_gradient |= {key for key in parts.keys() - self.with_gradient if parts[key].any()}
+        if names := [name for name in gradients if (name, "dense") not in self.with_gradient]:
+            nonzero = torch.stack([gradients[name].any() for name in names]).cpu().tolist()
+            self.with_gradient.update((name, "dense") for name in compress(names, nonzero))
+        for first, (keys, pushed) in records.items():
+            table, bundle = self.tables[first], prepared.bundles[first]
+            for part, columns in table.parts(prepared.trainer.sparse[first]).items():
+                if waiting := [name for name in bundle if (name, part) not in self.with_gradient]:
+                    reached = set(keys[pushed[:, -table.width :][:, columns].any(1), TABLE].tolist())
+                    self.with_gradient.update((name, part) for name in waiting if bundle[name] in reached)
 
     def apply(self, prepared: PreparedProgram, update: Update) -> None:
         """What a step does with its gradients. All trainers do it together."""
-        for name, use in prepared.trainer.sparse.items():
-            if name in update.records and not use.withheld:
-                self.tables[name].push(use, *update.records[name])
+        for name, records in update.records.items():
+            if not (use := prepared.trainer.sparse[name]).withheld:
+                self.tables[name].push(use, *records)
         self.dense.update(prepared.trainer, update.gradients, prepared.batch_size, update.tag)
         self._unexchanged += self._job.mode == "geo" and not self._alone
         if self._unexchanged >= self._exchange_period:
@@ -188,104 +212,47 @@ class Worker:
 
     def _exchange(self, prepared: PreparedProgram) -> None:
         self._unexchanged = 0
-        for name in prepared.trainer.sparse:
+        for name in prepared.bundles:
             self.tables[name].request_changes()
         self.dense.exchange(prepared.trainer)
-        for name in prepared.trainer.sparse:
+        for name in prepared.bundles:
             self.tables[name].take_changes()
 
     @torch.no_grad()
     def evaluate(
         self, prepared: PreparedProgram, start: Mapping[str, Tensor] | None = None
     ) -> tuple[float, dict[str, Tensor]]:
-        """The mean loss on this trainer's batches, and the keys that they look up in each table.
+        """The mean loss on this trainer's batches, and the ids that they look up in each table.
 
         With `start`, those dense values replace today's, and rows have the weights that the pass began with.
         Counters and statistics stay today's: that they grow is no learning.
         """
         values, losses = {**self.values, **(start or {})}, []
-        keys = {name: [torch.empty(0, dtype=torch.int64)] for name in prepared.trainer.sparse}
+        keys = {name: [torch.empty(0, 2, dtype=torch.int64)] for name in prepared.bundles}
         for feeds in prepared.batches:
             lookups = Lookups(prepared, self.tables, feeds, start=start is not None)
             losses += prepared.network.losses(feeds, values, lookups.fetch_rows, training=False)
-            for name, requests in lookups.fetched.items():
-                keys[name] += [fetched.keys for fetched in requests]
+            for fetched in lookups.fetched:
+                keys[fetched.bundle].append(fetched.keys)
         mean = float(torch.stack(losses).cpu().double().sum()) / len(prepared.batches)
-        return mean, {name: torch.cat(parts).unique() for name, parts in keys.items()}
+        ids: dict[str, Tensor] = {}
+        for first, bundle in prepared.bundles.items():
+            met, _ = distinct(*torch.cat(keys[first]).T)
+            positions = by_table(met, bundle.values())
+            ids |= {name: met[positions[table_id], ID] for name, table_id in bundle.items()}
+        return mean, {name: ids[name] for name in prepared.trainer.sparse}
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint of the servers omits."""
         return {
             "schedule": dict(self._schedule),
             "dense": self.dense.state(),
-            "rows": {name: rows.state() for name, rows in self.tables.items()},
+            "rows": {name: own for rows in self.tables.values() for name, own in rows.state().items()},
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Take over what the servers hold, and `state`."""
         self._schedule |= {n: x for n, x in state.get("schedule", {}).items() if n in self._schedule}
         self.dense.restore(state.get("dense", {}))
-        for name, rows in self.tables.items():
-            rows.restore(state.get("rows", {}).get(name, {}))
-
-
-class Checkpoint(NamedTuple):
-    """Paddle's files, and the state that they omit."""
-
-    folders: dict[str, Files]
-    extras: dict[str, list[Extra]]
-    """By folder, from each server process."""
-    trainers: list[dict[str, Any]]
-
-
-NO_CHECKPOINT = Checkpoint({}, {}, [])
-"""What the trainers other than the first have."""
-
-
-def save_checkpoint(worker: Worker, *, settle: bool = False) -> Checkpoint:
-    """All trainers call this, and the first gets the checkpoint.
-
-    With `settle`, the run goes on from the rounded numbers that the files hold.
-    """
-    checkpoint = Checkpoint({}, {}, worker.client.all_gather(worker.state()))
-    for tables in worker.client.tell_servers("save", settle):
-        for folder, (files, extra) in tables.items():
-            if files:
-                checkpoint.folders.setdefault(folder, {}).update(files)
-            if extra:
-                checkpoint.extras.setdefault(folder, []).append(extra)
-    if settle:
-        worker.restore(worker.state())
-    return checkpoint
-
-
-def load_checkpoint(worker: Worker, checkpoint: Checkpoint) -> None:
-    """All trainers call this; only the first one's `checkpoint` counts."""
-    client = worker.client
-    client.tell_servers("load", checkpoint.folders, checkpoint.extras)
-    states = client.all_gather([] if client.link.rank else checkpoint.trainers)[0]
-    worker.restore(states[client.link.rank % len(states)] if states else {})
-
-
-def write_checkpoint(checkpoint: Checkpoint, target: Path) -> None:
-    try:
-        for folder, files in checkpoint.folders.items():
-            (target / folder).mkdir()
-            for name, data in files.items():
-                (target / folder / name).write_bytes(data)
-        write_side_file(
-            target, bytes(wire.encode({"tables": checkpoint.extras, "trainers": checkpoint.trainers}))
-        )
-    except OSError as error:
-        raise cannot_run(f"Cannot save the checkpoint: {error.strerror}.") from None
-
-
-def read_checkpoint(source: Path) -> Checkpoint:
-    with reporting_paths():
-        folders = {
-            f.name: {part.name: part.read_bytes() for part in parts_in(f)} for f in table_folders(source)
-        }
-    if (side_file := read_side_file(source)) is None:
-        return Checkpoint(folders, {}, [])
-    state = wire.decode(bytearray(side_file))
-    return Checkpoint(folders, state["tables"], state["trainers"])
+        for rows in self.tables.values():
+            rows.restore(state.get("rows", {}))
