@@ -73,6 +73,8 @@ class Observations:
     """Values after a load, against the saved ones."""
     resumed: list[Comparison] | None = None
     """The end of a resumed run, against that of an unbroken one."""
+    fewer_shards: list[tuple[int, int]] = field(default_factory=list)
+    """Each `shard_num` that the run replaced, with its stand-in."""
     skipped: dict[str, str] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)
     """Sentences on what the engine did not run as written; notes."""

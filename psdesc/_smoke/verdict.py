@@ -248,6 +248,7 @@ class _Judge:
         cluster = self.job.cluster
         if (cluster.servers, cluster.trainers) != (servers, trainers):
             detail += f", for {counted(cluster.servers, 'server')} and {counted(cluster.trainers, 'trainer')}"
+        detail += "".join(f", with {used} shards for {given:,}" for given, used in self.seen.fewer_shards)
         return Check("cluster", "passed", detail)
 
     def _finite(self) -> Check:

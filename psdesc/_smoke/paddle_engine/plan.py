@@ -1,5 +1,7 @@
 """A smoke job as the plain data that Paddle's interpreter reads: ops, start values and batches."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -44,6 +46,8 @@ _COUNTER_MISFITS: dict[CounterMisfit, tuple[str, str]] = {
         f"Use `{PLAIN_ACCESSOR}`, or pass rows through `cvm`.",
     ),
 }
+_FEW_SHARDS, _SHARDS_PER_SERVER = 16, 2
+_SHARD_NUM = re.compile(r"\bshard_num\s*:\s*([1-9][0-9]{0,9})\b")
 _WIDEST_PULL = 2**20
 _PLACEHOLDER = Variable("psdesc.sample", (-1, 1), "int64", stop_gradient=True)
 """A dataset needs at least one slot."""
@@ -55,7 +59,37 @@ def trainer_processes(job: SmokeJob) -> int:
     return trainers if job.descriptors.mode == "geo" else min(trainers, DEFAULT_PROCESSES)
 
 
-def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
+def fewer_shards(job: SmokeJob) -> dict[int, int]:
+    """For each `shard_num` that the run replaces, its stand-in.
+
+    Paddle starts several processes for each shard that it saves or loads. A count is replaced only where
+    it can be no fault: both files agree on every table's, and each server has some of the shards.
+    """
+    descriptors, servers = job.descriptors, job.cluster.servers
+    served, believed = (
+        {table.id: table.shard_num for table in tables if table.kind == "sparse"}
+        for tables in (descriptors.server_tables, descriptors.client_tables)
+    )
+    if job.save or job.load or served != believed:
+        return {}
+    texts = [_text_of(document) for document in (descriptors.server, descriptors.worker) if document]
+    written = [Counter(map(int, _SHARD_NUM.findall(text))) for text in texts]
+    return {
+        count: _SHARDS_PER_SERVER * servers
+        for count, tables in Counter(served.values()).items()
+        if count > max(_FEW_SHARDS, _SHARDS_PER_SERVER * servers)
+        and sparse_shards(count, servers, servers - 1)
+        and all(found[count] >= tables for found in written)
+    }
+
+
+def _with_shards(text: str, counts: Mapping[int, int]) -> str:
+    """The rest of the text stays as it is, for Paddle's own parser to judge."""
+    return _SHARD_NUM.sub(lambda x: f"shard_num: {counts[int(x[1])]}" if int(x[1]) in counts else x[0], text)
+
+
+def plan_for(job: SmokeJob, fewer: Mapping[int, int], *, saves: bool) -> Plan:
+    """`fewer` is from `fewer_shards`."""
     descriptors, servers, steps = job.descriptors, job.cluster.servers, job.steps or LOCK_STEPS
     assert descriptors.worker
     geo, minimized = descriptors.mode == "geo", is_minimized(job)
@@ -66,9 +100,9 @@ def plan_for(job: SmokeJob, *, saves: bool) -> Plan:
     # Feeds that are set by hand allow only single steps.
     free = all(list(each.batches[0][0]) == each.slots for each in programs)
     return Plan(
-        server_texts=[_server_text(descriptors, rank) for rank in range(servers)],
-        worker_text=_text_of(descriptors.worker),
-        tables={table.id: _table_plan(table, servers) for table in descriptors.client_tables},
+        server_texts=[_with_shards(_server_text(descriptors, rank), fewer) for rank in range(servers)],
+        worker_text=_with_shards(_text_of(descriptors.worker), fewer),
+        tables={table.id: _table_plan(table, servers, fewer) for table in descriptors.client_tables},
         programs=programs,
         trainers=trainer_processes(job),
         geo_step=job.geo_step,
@@ -106,8 +140,8 @@ def _optimizer(job: SmokeJob, geo: bool) -> tuple[str, dict[str, float]]:
     return classes[optimizer.kind], {key: float(value) for key, value in arguments.items()}
 
 
-def _table_plan(table: Table, servers: int) -> TablePlan:
-    shards, common = max(1, table.shard_num), table.node.message.common
+def _table_plan(table: Table, servers: int, fewer: Mapping[int, int]) -> TablePlan:
+    shards, common = max(1, fewer.get(table.shard_num, table.shard_num)), table.node.message.common
     first = _FIRST_PROBE_KEY - _FIRST_PROBE_KEY % shards
     owned = (sparse_shards(shards, servers, rank) for rank in range(servers))
     return TablePlan(

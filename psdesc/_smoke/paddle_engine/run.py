@@ -17,7 +17,7 @@ from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.length import is_restless, settled_loss, stride_of
 from psdesc._smoke.observations import Comparison, Movement, Observations, judge_pinning
-from psdesc._smoke.paddle_engine.plan import is_minimized, plan_for
+from psdesc._smoke.paddle_engine.plan import fewer_shards, is_minimized, plan_for
 from psdesc._smoke.paddle_engine.refusals import check_job, check_survey, reason_not_to_save
 from psdesc._smoke.paddle_engine.watch import BarrierRaceError, Watch
 
@@ -32,11 +32,13 @@ def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations
     check_job(job)
     unsaved = reason_not_to_save(job)
     with paddle_clusters(job) as clusters:
-        plan = plan_for(job, saves=unsaved is None)
+        fewer = {} if unsaved else fewer_shards(job)
+        plan = plan_for(job, fewer, saves=unsaved is None)
         clusters.survey()
         if job.load:
             (clusters.folder / GIVEN_CHECKPOINT).symlink_to(real_path(job.load))
         seen = _observations(job, clusters.run(plan, on_progress))
+        seen.fewer_shards = sorted(fewer.items())
         if unsaved:
             seen.skipped["save-load"] = unsaved
         elif not seen.not_finite:

@@ -75,7 +75,7 @@ def test_paddle_pulls_from_torchs_checkpoint_what_torch_does(saved_by_torch):
     with paddle_clusters(job) as clusters:
         shutil.copytree(saved_by_torch, clusters.folder / OWN_CHECKPOINT)
         np.savez(clusters.folder / SNAPSHOT, **expected)
-        trainers = clusters.run(plan_for(job, saves=False)._replace(reloading=True))
+        trainers = clusters.run(plan_for(job, {}, saves=False)._replace(reloading=True))
     found = [{entry["table_id"]: (entry["values"], entry["different"]) for entry in own} for own in trainers]
     assert found == [{0: (100, 0), 1: (160, 1), 2: (153, 0)}] * 2
 
@@ -83,7 +83,7 @@ def test_paddle_pulls_from_torchs_checkpoint_what_torch_does(saved_by_torch):
 def test_torch_pulls_from_paddles_checkpoint_what_paddle_did():
     job = job_of(JOB, program=JOB / "program", steps=6)
     with paddle_clusters(job) as clusters:
-        clusters.run(plan_for(job, saves=True))
+        clusters.run(plan_for(job, {}, saves=True))
         found = pulled_by_torch(job, clusters.folder / OWN_CHECKPOINT)
         with np.load(clusters.folder / SNAPSHOT) as pulled_by_paddle:
             assert set(found) == set(pulled_by_paddle)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import psdesc
+from psdesc._api.smoke import prepare_job
+from psdesc._smoke.paddle_engine.plan import fewer_shards
 from psdesc._smoke.paddle_engine.run import PaddleClusters
 from tests.smoke.engine.jobs import BASES, base
 from tests.smoke.paddle_engine.runs import STEPS, detail, edited, on_paddle, passed_checks
@@ -19,7 +21,7 @@ TRAINED = {"cluster", "finite", "loss-falls", "dense-moves", "sparse-moves", "co
 
 
 def generated(program, folder, **options):
-    """With few shards, since Paddle starts a shell for each file of a checkpoint."""
+    """With few shards, which a run that saves or loads does not replace."""
     (folder / "strategy.yaml").write_text(
         "runner: {sync_mode: async, thread_num: 3}\n"
         "hyper_parameters: {optimizer: {class: SGD, learning_rate: 0.02}}\n"
@@ -55,6 +57,18 @@ def test_the_command_needs_no_torch_and_leaves_nothing_behind(tmp_path):
         "save-load",
     }
     assert not [*(tmp_path / "work").iterdir(), *(tmp_path / "temporary").iterdir()]
+
+
+def test_many_shards_are_replaced_by_few_and_the_verdict_says_so(tmp_path):
+    thousand = ("server worker", "shard_num: 10$", "shard_num: 1000")
+    report = edited("async_2x2", tmp_path, thousand, thousand, *[("worker", *thousand[1:])] * 2)
+    assert "save-load" in passed_checks(report)
+    assert detail(report, "cluster").endswith("with 4 shards for 1,000")
+
+
+def test_shards_on_which_the_files_disagree_are_not_replaced(tmp_path):
+    base("async_2x2", tmp_path, *[("server", "shard_num: 10$", "shard_num: 1000")] * 2)
+    assert fewer_shards(prepare_job(tmp_path)) == {}
 
 
 def test_every_process_is_in_a_network_with_only_loopback(tmp_path):
