@@ -5,7 +5,7 @@ HAS_PADDLE := $(shell $(PYTHON) -c 'import platform as p, sys; \
 	print(p.system() == "Linux" and p.machine() == "x86_64" and sys.version_info < (3, 13))')
 PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.0/installed .venv-paddle-3.3/installed)
 
-.PHONY: rehearsal versions demo test lint bench hunt paddle generated
+.PHONY: rehearsal versions demo test lint bench gpu-check hunt paddle generated
 
 demo: .venv/installed
 	$(BIN)/psdesc check
@@ -26,6 +26,10 @@ lint: .venv/installed
 
 bench: .venv/installed paddle
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Exits 2 without a GPU; ARGS="--device cpu" runs the same steps there.
+gpu-check: .venv/installed
+	$(BIN)/python -m tools.gpu_check $(ARGS)
 
 # The tests that need no Paddle, on the lowest versions that pyproject.toml declares, and on the newest.
 # Each environment gets a torch of its own, which is a large download.

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import checkpoints, rehearse, smoke, static
+from benchmarks import checkpoints, production, rehearse, smoke, static
 from benchmarks.measure import PADDLE_PYTHON, ROOT, Bench
 
 PARTS = {
@@ -19,8 +19,15 @@ PARTS = {
     "migrate": checkpoints.converting,
     "inspect": checkpoints.inspecting,
     "growth": checkpoints.growing,
+    "tables": production.many_tables,
+    "pooled": production.pooled_throughput,
+    "shards": production.many_shards,
+    "load": production.loading,
+    "jobs": production.ten_jobs,
+    "rehearse-tables": production.rehearsing,
+    "migrate-tables": production.migrating,
 }
-WITHOUT_PADDLE = {"migrate", "inspect", "growth"}
+WITHOUT_PADDLE = {"migrate", "inspect", "growth", "load"}
 
 
 def main() -> int:

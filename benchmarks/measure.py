@@ -1,5 +1,6 @@
 """Timing whole processes."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -12,13 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 ROOT = Path(__file__).resolve().parent.parent
 PADDLE_PYTHON = ROOT / ".venv-paddle-2.6/bin/python"
 PSDESC = (Path(sys.executable).with_name("psdesc"),)
 # Paddle's fleet opens ports, so it gets a network of its own.
 _ISOLATED = ("unshare", "-rnu", "sh", "-c", 'ip link set lo up; hostname localhost; exec "$@"', "sh")
 PADDLE_JOB = (*_ISOLATED, PADDLE_PYTHON, ROOT / "benchmarks/paddle_job.py")
-_DEADLINE_S = 240
+_DEADLINE_S = 300
 
 Command = Sequence[str | int | Path]
 
@@ -42,6 +45,11 @@ class Row(NamedTuple):
     met: bool
 
 
+def at_most(factor: float, work: str, ours: Cost, name: str, other: Cost) -> Row:
+    ratio, against = ours.seconds / other.seconds, f"{name}: {other.seconds:.2f} s"
+    return Row(work, f"{ours.seconds:.2f} s", against, f"{ratio:.2f}x", f"at most {factor}x", ratio <= factor)
+
+
 def run(command: Command, *, exit_code: int = 0) -> Cost:
     words = [str(word) for word in command]
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
@@ -62,6 +70,22 @@ def run(command: Command, *, exit_code: int = 0) -> Cost:
                 f"{' '.join(words)} exited {process.returncode}:\n{(stdout.read() + stderr.read())[-3000:]}"
             )
         return Cost(seconds, usage.ru_maxrss / 1024, stdout.read())
+
+
+def peak_in_all(command: Command) -> Cost:
+    """With the memory of all its processes together, in which a shared page counts once."""
+    done, samples = threading.Event(), []
+
+    def sample() -> None:
+        while not done.wait(0.05):
+            with contextlib.suppress(psutil.Error):
+                children = psutil.Process().children(recursive=True)
+                samples.append(sum(child.memory_full_info().pss for child in children))
+
+    threading.Thread(target=sample, daemon=True).start()
+    cost = run(command)
+    done.set()
+    return cost._replace(mib=max(samples) / 2**20)
 
 
 @dataclass(frozen=True)

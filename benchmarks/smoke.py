@@ -10,6 +10,11 @@ from benchmarks.static import STRATEGY, generate
 
 BASE = ROOT / "tests/corpus/faults/_bases/async_2x2"
 STEPS, BATCH = 120, 1000
+ON_PADDLE = ("--engine", "paddle", "--paddle-python", PADDLE_PYTHON)
+
+
+def reported_rate(cost: Cost) -> float:
+    return float(json.loads(cost.stdout)["smoke"]["examples_per_s"])
 
 
 def time_to_verdict(bench: Bench) -> Iterator[Row]:
@@ -25,21 +30,18 @@ def time_to_verdict(bench: Bench) -> Iterator[Row]:
 
 
 def throughput(bench: Bench) -> Iterator[Row]:
-    def reported(cost: Cost) -> float:
-        return float(json.loads(cost.stdout)["smoke"]["examples_per_s"])
-
-    # On two cores Paddle is fastest with two threads. Few shards shorten its save, which is not timed.
-    strategy, shards = bench.folder / "throughput.yaml", "table_parameters.SparseFeatFactors.shard_num: 48\n"
-    strategy.write_text(STRATEGY.read_text().replace("thread_num: 16", "thread_num: 2") + shards)
+    # On two cores Paddle is fastest with two threads.
+    strategy = bench.folder / "throughput.yaml"
+    strategy.write_text(STRATEGY.read_text().replace("thread_num: 16", "thread_num: 2"))
     program, folder = bench.program("criteo400"), bench.folder / "criteo400.ours"
     run(generate(program, folder, strategy))
     smoke = [*PSDESC, "smoke", folder, "--program", program, "--steps", STEPS, "--batch-size", BATCH]
     ours, paddle, plain = bench.runs(
         [*smoke, "--format", "json", "--device", bench.device],
-        [*smoke, "--format", "json", "--engine", "paddle", "--paddle-python", PADDLE_PYTHON],
+        [*smoke, "--format", "json", *ON_PADDLE],
         [sys.executable, "-m", "benchmarks.plain_torch", 2 * STEPS, BATCH, bench.device],
     )
-    our_rate, paddle_rate = (statistics.median(map(reported, costs)) for costs in (ours, paddle))
+    our_rate, paddle_rate = (statistics.median(map(reported_rate, costs)) for costs in (ours, paddle))
     plain_rate = statistics.median(float(cost.stdout) for cost in plain)
     yield Row(
         f"`smoke` throughput, {bench.device}",

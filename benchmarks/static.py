@@ -58,19 +58,21 @@ def at_scale(bench: Bench) -> Iterator[Row]:
     yield Row(work, str(ours), against, f"{ratio:.1f}x faster", "2x", ratio >= 2)
 
 
-def many_jobs(bench: Bench) -> Iterator[Row]:
+def project(bench: Bench, model: str, count: int) -> Path:
     """Each job has a program file and a strategy of its own."""
-    commands = []
-    for count in (1, 50):
-        folder, jobs = bench.folder / f"project{count}", ""
-        for index in range(count):
-            job = shutil.copytree(bench.program("criteo"), folder / f"job{index}")
-            (job / "strategy.yaml").write_text(STRATEGY.read_text().replace("0.001", f"0.00{index + 1}"))
-            jobs += f"  {job.name}: {{program: {job.name}, strategy: {job.name}/strategy.yaml}}\n"
-        (folder / "psdesc.yaml").write_text(f"defaults: {{servers: 2, trainers: 2}}\njobs:\n{jobs}")
-        run([*PSDESC, "accept", "--project", folder])
-        commands.append([*PSDESC, "check", "--no-smoke", "--project", folder])
-    one, many = bench.compare(*commands)
+    folder, jobs = bench.folder / f"project.{model}.{count}", ""
+    for index in range(count):
+        job = shutil.copytree(bench.program(model), folder / f"job{index}")
+        (job / "strategy.yaml").write_text(STRATEGY.read_text().replace("0.001", f"0.001{index}"))
+        jobs += f"  {job.name}: {{program: {job.name}, strategy: {job.name}/strategy.yaml}}\n"
+    (folder / "psdesc.yaml").write_text(f"defaults: {{servers: 2, trainers: 2}}\njobs:\n{jobs}")
+    run([*PSDESC, "accept", "--project", folder])
+    return folder
+
+
+def many_jobs(bench: Bench) -> Iterator[Row]:
+    projects = (project(bench, "criteo", count) for count in (1, 50))
+    one, many = bench.compare(*([*PSDESC, "check", "--no-smoke", "--project", each] for each in projects))
     ratio = many.seconds / one.seconds
     against = f"one job: {one.seconds:.2f} s"
     yield Row("`check --no-smoke`, 50 jobs", str(many), against, f"{ratio:.1f}x", "under 10x", ratio < 10)
