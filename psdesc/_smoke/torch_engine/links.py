@@ -11,9 +11,7 @@ from torch import Tensor
 from psdesc._processes.reporter import LostContactError, Reporter
 from psdesc._smoke.torch_engine import wire
 from psdesc._smoke.torch_engine.server import Request, Server
-
-_HEAD_BYTES = 16384
-"""A receiver must know the length beforehand, so a message is a head of this size, then any rest."""
+from psdesc._smoke.torch_engine.transports import Transport
 
 
 class Link(Protocol):
@@ -57,9 +55,12 @@ class LocalLink:
 class ClusterLink:
     """In the process group, the trainers come first and the servers after them."""
 
-    def __init__(self, servers: int, trainers: int, reporter: Reporter, gpu: str | None) -> None:
+    def __init__(
+        self, servers: int, trainers: int, reporter: Reporter, transport: Transport, gpu: str | None
+    ) -> None:
         """`gpu` identifies this process's GPU. NCCL is used if each trainer has its own, even a lone one."""
         self.rank, self.servers, self.trainers, self._reporter = dist.get_rank(), servers, trainers, reporter
+        self._transport = transport
         gpus = set(self._gather(gpu, servers + trainers)[:trainers]) - {None}
         self.backend = "nccl" if len(gpus) == trainers and dist.is_nccl_available() else "gloo"
         self._group = None
@@ -77,27 +78,9 @@ class ClusterLink:
         self._reporter.waiting(False)
 
     def _talk(self, outgoing: Mapping[int, object], sources: Sequence[int]) -> list[Any]:
-        frames = [
-            (peer, torch.frombuffer(wire.encode(value, at_least=_HEAD_BYTES), dtype=torch.uint8))
-            for peer, value in outgoing.items()
-        ]
-        pieces = [
-            (peer, part) for peer, frame in frames for part in (frame[:_HEAD_BYTES], frame[_HEAD_BYTES:])
-        ]
-        heads = [bytearray(_HEAD_BYTES) for _ in sources]
+        messages = {peer: wire.encode(value) for peer, value in outgoing.items()}
         with self._talking():
-            arriving = [_receive(head, 0, peer) for head, peer in zip(heads, sources, strict=True)]
-            pending = [dist.isend(part, peer) for peer, part in pieces if len(part)]
-            buffers = []
-            for peer, head, arrival in zip(sources, heads, arriving, strict=True):
-                arrival.wait()
-                length, _ = wire.PREFIX.unpack_from(head)
-                buffers.append(bytearray(length) if length > _HEAD_BYTES else head)
-                if length > _HEAD_BYTES:
-                    buffers[-1][:_HEAD_BYTES] = head
-                    pending.append(_receive(buffers[-1], _HEAD_BYTES, peer))
-            for work in filter(None, pending):
-                work.wait()
+            buffers = self._transport(messages, sources)
         return [wire.decode(buffer) for buffer in buffers]
 
     def exchange(self, by_server: Sequence[Sequence[Request]], *, alone: bool) -> list[list[Any]]:
@@ -148,7 +131,3 @@ class ClusterLink:
         with contextlib.suppress(RuntimeError):  # the quickest may be gone already
             dist.barrier()
         return result
-
-
-def _receive(buffer: bytearray, offset: int, peer: int) -> Any:
-    return dist.irecv(torch.frombuffer(buffer, dtype=torch.uint8, offset=offset), peer)

@@ -23,6 +23,7 @@ from psdesc._smoke.torch_engine.run import DEVICE_FILE, ClusterConfig, ServerCon
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement, ranks_of
 from psdesc._smoke.torch_engine.trainer.training_run import TrainingRun
+from psdesc._smoke.torch_engine.transports import Pipes, over_gloo
 
 _ROWS, _GATHERS, _SIDE = 3, 2, 32
 
@@ -157,4 +158,5 @@ def _join(config: ClusterConfig, rank: int, reporter: Reporter, gpu: str | None)
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         fix = "Check that the network interface is up; between machines, name it in GLOO_SOCKET_IFNAME."
         raise cannot_run(f"The processes cannot connect to each other: {cause}.", fix=fix) from None
-    return ClusterLink(config.servers, config.trainers, reporter, gpu)
+    transport = over_gloo if config.torchrun else Pipes(reporter.folder, rank)
+    return ClusterLink(config.servers, config.trainers, reporter, transport, gpu)

@@ -32,7 +32,7 @@ def _aligned(length: int) -> int:
     return -(-length // _ALIGNMENT) * _ALIGNMENT
 
 
-def encode(value: object, *, at_least: int = 0) -> bytearray:
+def encode(value: object) -> bytearray:
     blobs: list[tuple[int, Tensor | bytes]] = []
     size = 0
 
@@ -50,7 +50,7 @@ def encode(value: object, *, at_least: int = 0) -> bytearray:
 
     header = json.dumps(value, default=place, separators=(",", ":")).encode()
     base = _aligned(PREFIX.size + len(header))
-    buffer = bytearray(max(base + size, at_least))
+    buffer = bytearray(base + size)
     PREFIX.pack_into(buffer, 0, len(buffer), len(header))
     buffer[PREFIX.size : PREFIX.size + len(header)] = header
     for start, blob in blobs:

@@ -166,7 +166,9 @@ def test_one_trainer_with_a_gpu_reduces_over_nccl(monkeypatch):
     monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
     monkeypatch.setattr(dist, "new_group", lambda ranks, backend: (ranks, backend))
     monkeypatch.setattr(dist, "all_reduce", lambda values, group: calls.append((values.device, group)))
-    ClusterLink(0, 1, SimpleNamespace(waiting=bool), "host/card").all_reduce(torch.ones(2, device=META))
+    ClusterLink(0, 1, SimpleNamespace(waiting=bool), lambda *_: [], "host/card").all_reduce(
+        torch.ones(2, device=META)
+    )
     assert calls == [(META, ([0], "nccl"))]
 
 
