@@ -18,7 +18,6 @@ from pathlib import Path
 import psdesc
 from hunt.jobs import BATCH, data_lines, read_job, seeds
 from psdesc._program.reader import read_model
-from psdesc._smoke.paddle_engine import refusals
 from psdesc._smoke.torch_engine.run import one_launcher
 
 UNSEEN_IN_LOSS = ("cvm-layout", "accessor-unfit")
@@ -71,8 +70,6 @@ def main():
     parser.add_argument("--engine", default="torch", choices=["torch", "paddle"])
     parser.add_argument("--verbose", action="store_true", help="a line for every job")
     arguments = parser.parse_args()
-    # The plain run saves nothing, and the default 1,000 shards would take most of the time.
-    refusals.MOST_FILES = 100
     counts = collections.Counter()
     with one_launcher():
         for folder in (arguments.folder / f"seed_{seed}" for seed in arguments.seeds):

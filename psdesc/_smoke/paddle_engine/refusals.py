@@ -1,6 +1,7 @@
 """What the Paddle engine does not run. Each of these is "not run", never a verdict."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +83,12 @@ def _checkpoint_obstacle(job: SmokeJob) -> tuple[str, Location] | None:
     return None
 
 
-def reason_not_to_save(job: SmokeJob) -> str | None:
-    """Why the run leaves out its check of saving and loading."""
+def reason_not_to_save(job: SmokeJob, fewer: Mapping[int, int]) -> str | None:
+    """Why the run leaves out its check of saving and loading. `fewer` is from `fewer_shards`."""
     if obstacle := _checkpoint_obstacle(job):
         return obstacle[0]
-    files = sum(table.shard_num for table in job.descriptors.server_tables if table.kind == "sparse")
+    counts = (table.shard_num for table in job.descriptors.server_tables if table.kind == "sparse")
+    files = sum(fewer.get(count, count) for count in counts)
     if files > MOST_FILES and not job.save:
         return f"a checkpoint would have {files:,} files, each written by a shell; `--save` writes it"
     return None

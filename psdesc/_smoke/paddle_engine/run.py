@@ -30,9 +30,10 @@ _REBUILT = (
 def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations:
     """Raises `ClusterError` if the cluster does not get to the end, and `CannotRunError`."""
     check_job(job)
-    unsaved = reason_not_to_save(job)
+    fewer = fewer_shards(job)
+    if unsaved := reason_not_to_save(job, fewer):
+        fewer = {}
     with paddle_clusters(job) as clusters:
-        fewer = {} if unsaved else fewer_shards(job)
         plan = plan_for(job, fewer, saves=unsaved is None)
         clusters.survey()
         if job.load:

@@ -7,7 +7,7 @@ from psdesc._smoke.observations import Observations
 from psdesc._smoke.torch_engine.tables.dense import DenseTable
 from psdesc._smoke.torch_engine.tables.sparse import SparseTable
 from psdesc._smoke.verdict import judge
-from tests.smoke.engine.jobs import BASES, errors, run_in_this_process, statuses
+from tests.smoke.engine.jobs import BASES, errors, generated, run_in_this_process, statuses
 
 
 def verdict():
@@ -27,6 +27,13 @@ def test_a_table_that_loads_nothing_fails_save_load(table, monkeypatch):
     first = errors(report)[0]
     assert first.rule == "smoke-checkpoint" and "differ from the saved ones" in first.message
     assert (first.table == "MergedDense") == (table is DenseTable)
+
+
+def test_each_dense_table_is_judged_by_its_own_push():
+    seen = run_in_this_process(prepare_job(generated("one_ps/data_norm_async"), steps=2))
+    dense = [entry for entry in seen.movements if entry.part == "dense"]
+    assert len({entry.table_id for entry in dense}) == 2
+    assert {(entry.evidence, entry.cause) for entry in dense} == {("probe", None)}
 
 
 def test_lost_optimizer_state_fails_only_resume(monkeypatch):

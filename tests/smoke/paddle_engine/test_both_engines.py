@@ -16,11 +16,12 @@ from psdesc._paddle.guest.plan import OWN_CHECKPOINT, SNAPSHOT
 from psdesc._smoke.paddle_engine.plan import plan_for
 from psdesc._smoke.paddle_engine.run import paddle_clusters, run_on_paddle
 from psdesc._smoke.torch_engine.client import Client
+from psdesc._smoke.torch_engine.keys import keys_of
 from psdesc._smoke.torch_engine.links import LocalLink
 from psdesc._smoke.torch_engine.run import one_launcher, run_on_torch
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
-from psdesc._smoke.torch_engine.trainer.worker import read_checkpoint
+from psdesc._smoke.torch_engine.trainer.checkpoint_files import CheckpointFiles
 from tests.smoke.engine.jobs import BASES, errors
 from tests.smoke.paddle_engine.runs import edited, on_paddle
 from tests.support import CORPUS, paddle_python, read_case
@@ -40,8 +41,8 @@ def pulled_by_torch(job, folder):
     """Every value of a checkpoint, as the torch engine's client gets it after a load."""
     server = Server(job.descriptors.server, Placement(2, range(2)))
     client = Client(job.descriptors.worker, job.cluster, LocalLink(server))
-    checkpoint = read_checkpoint(folder)
-    client.tell_servers("load", checkpoint.folders, checkpoint.extras)
+    for piece in CheckpointFiles(job, folder, []).checkpoint().tables:
+        client.tell_servers("load", *piece)
     pulled = {f"dense-{DENSE_TABLE}": client.pull_dense(DENSE_TABLE, DENSE_VALUES).get()[:DENSE_VALUES]}
     for table in SPARSE_TABLES:
         files = (folder / f"{table:03d}").iterdir()
@@ -49,7 +50,7 @@ def pulled_by_torch(job, folder):
             int(line.split()[0]) for f in files for line in gzip.decompress(f.read_bytes()).splitlines()
         )
         pulled[f"ids-{table}"] = torch.tensor(ids)
-        pulled[f"rows-{table}"] = client.pull_sparse(table, torch.tensor(ids)).get()
+        pulled[f"rows-{table}"] = client.pull_sparse(table, keys_of({table: torch.tensor(ids)})).get()
         assert len(ids) == 20 and pulled[f"rows-{table}"].all()
     return {name: values.numpy() for name, values in pulled.items()}
 
