@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import NOWHERE, Finding, Location, Report, Rule
@@ -156,6 +157,8 @@ CHECKS = (
 )
 _EXPLOSION, _SMALL_LOSS = 25, 0.1
 """A loss explodes if it gets to so many times its start, or so many times a small one."""
+_STEADY_SAMPLES = 32
+"""The loss of fewer is a matter of luck, so the steps of smaller batches are averaged."""
 _WILD_STRIDE, _WORTHWHILE = 1.0, 0.1
 """Weights that have gone further than their own size owe that share of the loss."""
 
@@ -297,9 +300,10 @@ class _Judge:
 
     def _explosion(self) -> str | None:
         """Such a run seldom recovers, since its units are saturated."""
-        losses = self.seen.losses
+        losses, steps = self.seen.losses, max(1, _STEADY_SAMPLES // self.job.batch_size)
         for start, end in pairwise([*self.seen.pass_starts, len(losses)]):
-            curve = losses[start:end]
+            firsts = range(start, max(start + 1, end - steps + 1), steps) if end > start else ()
+            curve = [fmean(losses[first : min(end, first + steps)]) for first in firsts]
             if curve and max(curve) > _EXPLOSION * max(
                 abs(curve[0]), abs(self.seen.loss_before), _SMALL_LOSS
             ):

@@ -69,3 +69,11 @@ def test_the_loss_must_fall_and_never_explode(losses, after, said):
     report = judge(job, seen, engine="torch")
     assert statuses(report)["loss-falls"] == ("failed" if said else "passed")
     assert [said in finding.message for finding in errors(report)] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(("batch_size", "passed"), [(1, True), (32, False)])
+def test_one_unlucky_sample_is_no_explosion(batch_size, passed):
+    job = prepare_job(BASES / "async", program=BASES / "async/program", batch_size=batch_size)
+    losses = [0.7] * 40 + [100.0] + [0.5] * 23
+    seen = Observations(device="cpu", processes=(1, 1), losses=losses, loss_before=0.7, loss_after=0.5)
+    assert judge(job, seen, engine="torch").passed == passed
