@@ -160,6 +160,8 @@ class Evaluator:
         self._training, self._dense, self._seed = training, dense, seed
         self._scope, self._executor = paddle.static.Scope(), paddle.static.Executor(CPU)
         self._executor.run(built.startup.clone(), scope=self._scope)
+        for name in training.plan.frozen:  # no table holds them, and this startup run drew other values
+            self.share(name)
         self._program = built.main.clone()
         block = self._program.global_block()
         for index, op in reversed(list(enumerate(block.ops))):

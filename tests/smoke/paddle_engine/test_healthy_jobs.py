@@ -115,6 +115,29 @@ def test_a_forward_program_with_frozen_parameters_on_several_threads(tmp_path):
     ]
 
 
+WITH_A_FROZEN_LAST_LAYER = """
+import paddle
+paddle.enable_static()
+x, y = paddle.static.data("x", [-1, 4]), paddle.static.data("y", [-1, 1])
+frozen = paddle.ParamAttr(trainable=False, initializer=paddle.nn.initializer.Normal(std=0.15))
+guess = paddle.static.nn.fc(paddle.static.nn.fc(x, 64), 1, weight_attr=frozen, bias_attr=False)
+paddle.mean(paddle.nn.functional.square_error_cost(guess, y))
+for name in ("main", "startup"):
+    program = getattr(paddle.static, f"default_{name}_program")()
+    open(f"{name}.pb", "wb").write(program.desc.serialize_to_string())
+"""
+
+
+def test_the_loss_is_measured_with_the_trainers_own_frozen_weights(tmp_path):
+    subprocess.run([paddle_python(), "-c", WITH_A_FROZEN_LAST_LAYER], cwd=tmp_path, check=True)
+    optimizer = {"class": "SGD", "learning_rate": 0.15}
+    job = psdesc.generate(
+        tmp_path, {"runner": {"sync_mode": "async"}, "hyper_parameters": {"optimizer": optimizer}}
+    )
+    loss = on_paddle(job, steps=20).details["smoke"]["loss"]
+    assert loss["after"] < 0.1 * loss["before"]
+
+
 @pytest.mark.parametrize("program", ["paddle-1.8.5/program", "paddle-3.3.1/inference.pdmodel"])
 def test_a_program_of_another_release(program, tmp_path):
     job = generated(CORPUS / "programs" / program, tmp_path)
