@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from psdesc._base.arguments import DEFAULT_STEPS
+from psdesc._catalog.tables import TRAINER_SIDE_MODES
 from psdesc._smoke.job import SmokeJob
 
 SHORT_STEPS = 3 * DEFAULT_STEPS
@@ -34,6 +35,7 @@ def pass_ends(job: SmokeJob) -> list[int]:
 
 _SMALLEST_WEIGHT = 0.1
 _RESTLESS_STRIDE, _RESTLESS_RISE = 0.5, 2.0
+_BOLD_RATE = 0.1
 
 
 def stride_of(moved: float, size: float, count: int) -> float:
@@ -44,6 +46,17 @@ def stride_of(moved: float, size: float, count: int) -> float:
 def is_restless(stride: float, losses: Sequence[float], before: float) -> bool:
     """Whether a pass was so violent that a fallen loss may not stay down."""
     return stride > _RESTLESS_STRIDE or max(losses) > _RESTLESS_RISE * max(abs(before), abs(losses[0]))
+
+
+def steps_boldly(job: SmokeJob) -> bool:
+    """Whether dense steps grow with the gradient, at a rate that can start calmly and diverge much later."""
+    if job.mode in TRAINER_SIDE_MODES:
+        plain = job.optimizer and job.optimizer.kind in ("sgd", "momentum")
+        rates = [job.optimizer.learning_rate] if job.optimizer and plain else []
+    else:
+        rules = (table.dense_rule for table in job.tables if table.kind == "dense")
+        rates = [x.scalars.get("LearningRate", 0) for x in rules if x.kind and x.kind.formula == "sgd"]
+    return any(rate >= _BOLD_RATE for rate in rates)
 
 
 def settled_loss(measured: Sequence[float]) -> float:

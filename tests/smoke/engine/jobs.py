@@ -100,7 +100,8 @@ def run_in_this_process(job):
     """So that a test can change the engine."""
 
     def link():
-        return LocalLink(Server(job.descriptors.server or job.descriptors.fleet, Placement(2, range(2))))
+        place = Placement(job.cluster.servers, range(job.cluster.servers))
+        return LocalLink(Server(job.descriptors.server or job.descriptors.fleet, place))
 
     silent = SimpleNamespace(phase=lambda name: None, progress=lambda done, total: None)
     return TrainingRun(job, link(), CPU, silent, link).run()

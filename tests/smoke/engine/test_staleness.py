@@ -7,9 +7,11 @@ from itertools import pairwise
 import pytest
 
 import psdesc
+from psdesc._api.smoke import prepare_job
 from psdesc._catalog.staleness import dense_delay, sparse_delay
 from psdesc._smoke.torch_engine.queues import UpdateQueue
-from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, errors
+from psdesc._smoke.torch_engine.trainer import training_run
+from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, errors, run_in_this_process
 from tests.support import CORPUS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
@@ -50,6 +52,13 @@ def test_a_calm_run_is_short_and_has_the_loss_of_one_process_beside_its_own():
     assert len(smoke["losses"]) == 40
     assert loss["before"] > max(loss["after"], loss["in_one_process"])
     assert f"in one process, to {loss['in_one_process']:.4g}" in smoke["checks"][2]["detail"]
+
+
+def test_sgd_at_a_bold_rate_gets_a_long_run_however_calm_its_start(monkeypatch):
+    monkeypatch.setattr(training_run, "is_restless", lambda *_: False)
+    monkeypatch.setattr(training_run, "pass_ends", lambda _: [5, 10])
+    jobs = (prepare_job(at_rate(rate)) for rate in (0.09, 0.1))
+    assert [len(run_in_this_process(job).losses) for job in jobs] == [5, 10]
 
 
 def geo_losses(*, trainers=1, **runner):

@@ -15,7 +15,7 @@ from psdesc._catalog.optimizers import OPTIMIZER_CLASSES, Optimizer
 from psdesc._processes.reporter import Reporter
 from psdesc._program.graph import forward_ops
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.length import is_restless, pass_ends, settled_loss, stride_of
+from psdesc._smoke.length import is_restless, pass_ends, settled_loss, steps_boldly, stride_of
 from psdesc._smoke.networks.compiler import OpFailedError
 from psdesc._smoke.observations import Comparison, Observations
 from psdesc._smoke.torch_engine.client import Client
@@ -156,7 +156,7 @@ class TrainingRun:
         dense_before = worker.dense.held(uses)
         start = {name: value.detach().clone() for name, value in worker.values.items()}
         weights = {n: start[n] for n in prepared.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
-        done, measured, restless = 0, [], False
+        done, measured, restless = 0, [], steps_boldly(self.job)
         for end in pass_ends(self.job):
             losses, done = self._take_steps(worker, prepared, range(done, end)), end
             self.reporter.phase("measuring")
