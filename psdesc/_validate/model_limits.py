@@ -56,7 +56,8 @@ def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: 
     if not has_sparse_table and program.trained:
         message = (
             "This geo job has no sparse table, so Paddle adds no `send` op. The servers' dense values never "
-            "change, and each trainer learns on its own."
+            "change: each trainer learns on its own, starts every `train_from_dataset` from the first values "
+            "again, and fleet saves those."
         )
         at = program.source(program.trained[0])
         severity = rules.warning_if(job.descriptors.cluster.trainers == 1)

@@ -45,6 +45,8 @@ class Observer:
     ) -> None:
         self._plan, self._training, self._evaluator = plan, training, evaluator
         self._geo = bool(plan.geo_step)
+        self._alone = self._geo and plan.trainers == 1 and not layout.sparse
+        """Such a trainer learns in its own copy, and `model-unfit` warns of what that costs."""
         self._dense = []
         for table_id, shapes in layout.dense.items():
             table = DenseTable(client, table_id, sum(map(math.prod, shapes.values())))
@@ -146,6 +148,8 @@ class Observer:
         return float(moved @ moved), float(start @ start), len(start)
 
     def copies(self, rank: int) -> list[dict[str, Any]]:
+        if self._alone:
+            return []
         if self._geo:
             return geo_copies(
                 self._training, rank, self._plan.trainers, self._dense, [*self._geo_rows.values()]
@@ -164,17 +168,20 @@ class Observer:
     def _trained_by_now(self) -> tuple[list[dict[str, Any]], list[str]]:
         movements, values = [], {}
         for watch in self._dense:
-            end = watch.table.read()
+            end = self._own_copy(watch) if self._alone else watch.table.read()
             movements += watch.trained(end)
             values.update(watch.variables(end))
         for rows in self._rows:
             geo = self._geo_rows.get(rows.table_id)
             values[rows.name] = geo.served() if geo else self._weights(rows.table_id, rows.ids)
             movements += rows.trained(values[rows.name])
-        if self._geo:
+        if self._geo and not self._alone:
             cause = _GEO_SILENT if self._rows else _GEO_WITHOUT_ROWS
             movements = [{**entry, "cause": cause} for entry in movements]
         return movements, [f"`{name}`" for name, value in values.items() if not np.isfinite(value).all()]
+
+    def _own_copy(self, watch: DenseWatch) -> Array:
+        return np.concatenate([values_of(self._training.scope, name).ravel() for name in watch.shapes])
 
     def snapshot(self) -> dict[str, Array]:
         """What `roles.reload` expects to find."""

@@ -176,6 +176,14 @@ def test_paddle_3_0_runs_the_job_too(name, tmp_path):
     assert passed_checks(report) == TRAINED | ({"save-load"} if name != "geo" else set())
 
 
+def test_a_lone_geo_trainer_without_a_sparse_table_gets_only_the_warning():
+    case = CORPUS / "one_ps/dense_only_geo"
+    strategy = {"runner": {"sync_mode": "geo"}}
+    report = on_paddle(psdesc.generate(case / "program", strategy, trainers=1), validate=True, steps=40)
+    assert passed_checks(report) >= {"loss-falls", "dense-moves"}
+    assert [x.severity for x in report.findings if "no sparse table" in x.message] == ["warning"]
+
+
 def test_two_programs_share_a_table(tmp_path):
     case = CORPUS / "one_ps/two_programs_sgd"
     for file in (case / "expected").iterdir():
