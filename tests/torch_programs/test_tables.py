@@ -271,6 +271,12 @@ def test_a_live_modules_initializer_is_told_from_its_values(fill, assumed):
     assert f"`emb` is assumed to be {assumed}," in note.message
 
 
+def test_pretrained_vectors_are_pointed_to_migrate():
+    emb = nn.Embedding.from_pretrained(torch.arange(40.0).reshape(10, 4), freeze=False, sparse=True)
+    (note,) = by_rule(one_ps_tables(*simple(emb=emb))[1], "program-assumption")
+    assert "psdesc migrate --vectors emb=FILE" in note.fix
+
+
 def test_options_that_servers_lack_are_warned_of():
     _, findings = one_ps_tables(*simple(emb=table(max_norm=1.0, scale_grad_by_freq=True)))
     assert [f.message.split("`")[1] for f in by_rule(findings, "torch-option-lost")] == [

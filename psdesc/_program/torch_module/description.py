@@ -192,11 +192,15 @@ class _Description:
             by_start.setdefault(self.starts[table], []).append(table)
         for start, tables in by_start.items():
             basis = "as the code fills the weight" if start.seen else "going by the layer's type and values"
+            fix = (
+                "To choose it, fill it with `nn.init` in a `model.py:build`. Write pretrained vectors into a "
+                f"checkpoint with `psdesc migrate --vectors {tables[0]}=FILE`, and load that."
+            )
             yield PROGRAM_ASSUMPTION.finding(
                 f"The initializer of {listed(tables)} is assumed to be {start}, {basis}. Servers draw the "
                 "rows; the weight's own values are not used.",
                 program.source(tables[0]),
-                fix=None if start.seen else "To choose it, fill it with `nn.init` in a `model.py:build`.",
+                fix=None if start.seen else fix,
             )
         yield from dict.fromkeys(self._lost_options())
 
