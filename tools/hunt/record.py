@@ -7,8 +7,9 @@ programs after a plain `minimize`, and paddle.json. A job is `unclear` unless tw
 or a loss below half of guessing, needs no second run.
 
   trains    the last losses are below 80% of the loss of guessing
-  fails     a process raised, died or hung; a checkpoint was refused; no dense parameter changed; the loss is
-            not finite, or ends above 110% of guessing, or above 98% at a rate of 0.1 or more
+  fails     a process raised, died or hung; a checkpoint was refused; no dense parameter changed; a trained
+            table is saved as zeros; the loss is not finite, or ends above 110% of guessing, or above 98% at
+            a rate of 0.1 or more
 """
 
 import argparse
@@ -126,8 +127,20 @@ def train(config, launch, load=None, save=None):
             executor.train_from_dataset(part.cost.block.program, dataset, scope=scope, **watched)
         if np.array_equal(start, np.array(scope.find_var(bias).get_tensor())):
             print("\nFROZEN")
+    if "remote_sparse" in config["runner"] and keeps_rows_to_itself(executor, parts[0]):
+        print("\nFROZEN")
     if save:
         fleet.save_persistables(executor, save, mode=0)
+
+
+def keeps_rows_to_itself(executor, part):
+    """Whether the saved model has a trained table of zeros. A geo trainer's loss falls all the same."""
+    import paddle
+    from paddle.distributed import fleet
+
+    fleet.save_inference_model(executor, "model", ["dense"], [part.model.inference_target_var], part.main)
+    files = (Path("model/dnn_plugin", x["name"]) for x in part.model.spec["tables"] if not x["frozen"])
+    return any(not paddle.load(str(file), return_numpy=True).any() for file in files if file.exists())
 
 
 def fork(work, name, script, environment=()):
