@@ -59,6 +59,11 @@ def steps_boldly(job: SmokeJob) -> bool:
     return any(rate >= _BOLD_RATE for rate in rates)
 
 
+def had_time_to_learn(job: SmokeJob, steps: int) -> bool:
+    """After the whole long run at a bold rate, a loss that has hardly fallen is stuck, not slow."""
+    return not job.steps and steps >= _LONG_STEPS and steps_boldly(job)
+
+
 def settled_loss(measured: Sequence[float]) -> float:
     """Of the losses after each pass. A restless run's last one is a matter of luck."""
     return statistics.median_high(measured[-3:]) if math.isfinite(measured[-1]) else measured[-1]

@@ -57,6 +57,8 @@ class Observations:
     """As `loss_after`, for the same model without fleet."""
     stride: float = 0.0
     """How far the dense weights went, for their size; 0 in a run that was too calm or short to tell by."""
+    steps: int = 0
+    """Of the program that was trained for the fewest."""
     pass_starts: list[int] = field(default_factory=lambda: [0])
     """Where in `losses` each program begins."""
     not_finite: list[str] = field(default_factory=list)

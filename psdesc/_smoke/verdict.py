@@ -16,6 +16,7 @@ from psdesc._job.job import Job
 from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
 from psdesc._smoke import rules
 from psdesc._smoke.job import SmokeJob
+from psdesc._smoke.length import had_time_to_learn
 from psdesc._smoke.observations import Comparison, Movement, Observations, Part
 
 
@@ -160,7 +161,7 @@ _EXPLOSION, _SMALL_LOSS = 25, 0.1
 _STEADY_SAMPLES = 32
 """The loss of fewer is a matter of luck, so the steps of smaller batches are averaged."""
 _WILD_STRIDE, _WORTHWHILE = 1.0, 0.1
-"""Weights that have gone further than their own size owe that share of the loss."""
+"""Weights that went further than their own size, or had time to learn, owe that share of the loss."""
 
 
 class Check(NamedTuple):
@@ -282,17 +283,22 @@ class _Judge:
         message = f"The loss did not fall: on the same batches it went {change}."
         compared = "" if alone is None else f"; in one process, to {alone:.4g}"
         gain, wild = before - after, self.seen.stride > _WILD_STRIDE and not self.job.steps
-        if (explosion := self._explosion()) and not (wild and gain > _WORTHWHILE * abs(before)):
+        worthwhile = _WORTHWHILE * abs(before)
+        # Where one process gains little more, the data has no more to teach.
+        able = had_time_to_learn(self.job, self.seen.steps) and (alone is None or alone < after - worthwhile)
+        if (explosion := self._explosion()) and not (wild and gain > worthwhile):
             change, message = f"it exploded {explosion}", f"The loss exploded {explosion}."
-        elif gain > (_WORTHWHILE * abs(before) if wild and not self.job.load else 0):
+        elif gain > (worthwhile if (wild or able) and not self.job.load else 0):
             return Check("loss-falls", "passed", change + compared)
         elif self.job.load and -gain < max(abs(before), _SMALL_LOSS):
             return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}")
         elif gain > 0:
-            message = (
-                f"The dense weights moved by {self.seen.stride:.3g} times their size, and the loss on the "
-                f"same batches only went {change}."
+            effort = (
+                f"The dense weights moved by {self.seen.stride:.3g} times their size"
+                if wild
+                else f"The model took {self.seen.steps} steps at a high rate"
             )
+            message = f"{effort}, and the loss on the same batches only went {change}."
         message += "" if explained else self._in_one_process()
         likely = LikelyCause() if explained else _rate_cause(self.job)
         finding = self._finding(rules.LOSS_NOT_FALLING, message, likely)

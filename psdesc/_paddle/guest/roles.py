@@ -148,7 +148,7 @@ class _Trainer:
             if self.barrier.decide(self.rank == 0 and self._has_seen_enough(free=free)):
                 break
         examples, seconds = map(sum, zip(*timed))
-        return {"losses": losses, "examples": examples, "seconds": seconds}
+        return {"losses": losses, "steps": done, "examples": examples, "seconds": seconds}
 
     def _has_seen_enough(self, *, free: bool) -> bool:
         """Single steps are slow, and show nothing of Paddle's staleness however many they are."""

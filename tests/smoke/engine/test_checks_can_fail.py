@@ -7,7 +7,7 @@ from psdesc._smoke.observations import Observations
 from psdesc._smoke.torch_engine.tables.dense import DenseTable
 from psdesc._smoke.torch_engine.tables.sparse import SparseTable
 from psdesc._smoke.verdict import judge
-from tests.smoke.engine.jobs import BASES, errors, generated, run_in_this_process, statuses
+from tests.smoke.engine.jobs import BASES, at_rate, errors, generated, run_in_this_process, statuses
 
 
 def verdict():
@@ -57,6 +57,23 @@ def test_weights_that_go_far_must_have_something_to_show(losses, after, stride, 
         device="cpu", processes=(1, 1), losses=losses, loss_before=0.7, loss_after=after, stride=stride
     )
     assert judge(job, seen, engine="torch").passed == passed
+
+
+@pytest.mark.parametrize(
+    ("rate", "steps", "after", "alone", "passed"),
+    [
+        (0.3, 800, 0.67, 0.27, False),
+        (0.3, 800, 0.67, None, False),
+        (0.3, 800, 0.67, 0.65, True),
+        (0.3, 800, 0.6, 0.27, True),
+        (0.3, 120, 0.67, 0.27, True),
+        (0.03, 800, 0.67, 0.27, True),
+    ],
+)
+def test_a_long_run_at_a_bold_rate_must_have_something_to_show(rate, steps, after, alone, passed):
+    losses = {"losses": [0.7, after], "loss_before": 0.7, "loss_after": after, "loss_in_one_process": alone}
+    seen = Observations(device="cpu", processes=(1, 1), steps=steps, **losses)
+    assert judge(prepare_job(at_rate(rate)), seen, engine="torch").passed == passed
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,7 @@ class TrainingRun:
         seen.loss_after += settled_loss(measured) if restless else after
         seen.stride = max(seen.stride, stride * restless)
         self._steps.append(done)
+        seen.steps = min(self._steps)
         ids = {name: torch.cat([each[name] for _, each in gathered]).unique() for name in ids}
         self.ids.append(ids)
         dense_after, rows = worker.dense.held(uses), worker.read_rows(prepared, ids, "held")
