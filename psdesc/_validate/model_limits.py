@@ -18,6 +18,7 @@ from psdesc._catalog.optimizers import DENSE_ONLY_OPTIMIZERS
 from psdesc._job.job import Job
 from psdesc._program.graph import Op, forward_ops, needed_for
 from psdesc._program.model import Program
+from psdesc._program.multislot import SLOT_TYPES
 from psdesc._program.tables import remote_lookups
 from psdesc._validate import rules
 
@@ -42,6 +43,8 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
         else:
             yield from _read_in_trainer(job, program, sparse)
         yield from _fixed_width_of_ragged_slots(program)
+        if job.mode == "async" and not program.module:
+            yield from _feeds_without_dataset(job, program)
         if not job.pslib:
             yield from _clipping(job, program, served=sparse - geo)
             yield from _loss_scaling(job, program, sparse)
@@ -169,6 +172,28 @@ def _fixed_width_of_ragged_slots(program: Program) -> Iterator[Finding]:
             )
             fix = "Use `lod_level=0` for a fixed number of values, or the shape [-1, 1] and `sequence_pool`."
             yield rules.SLOT_WIDTH.finding(message, program.source(var.name), fix=fix)
+
+
+def _feeds_without_dataset(job: Job, program: Program) -> Iterator[Finding]:
+    read = {name for op in forward_ops(program.blocks) for name in op.input_names}
+    feeds = [var for var in program.feeds if var.name in read]
+    other_type = [var.name for var in feeds if var.dtype not in SLOT_TYPES]
+    open_axis = [x.name for x in feeds if not x.lod_level and x.shape[:1] == (-1,) and -1 in x.shape[1:]]
+    for names, cause, fix in (
+        (other_type, "is neither int64 nor float32", "Feed one of those, and cast it in the model."),
+        (
+            open_axis,
+            "has -1 on a second axis",
+            "Pad the samples to a fixed length, or use `lod_level=1` and the shape [-1, 1].",
+        ),
+    ):
+        if names:
+            message = (
+                f"No dataset can fill {listed(names)}: it raises on a feed that {cause}. Async trainers pull "
+                f"the dense weights only in `train_from_dataset`.{' For PSLib that is inferred.' * job.pslib}"
+            )
+            at = program.source(names[0])
+            yield rules.SLOT_UNFIT.finding(message, at, fix=fix, severity=rules.warning_if(job.pslib))
 
 
 def _relies_on_shape(program: Program, slot: str) -> Op | None:

@@ -286,6 +286,13 @@ SLOT_WIDTH = Rule(
     "A dataset feeds such a slot as one column of all the batch's values, whatever width was declared, so "
     "later ops get other shapes than the program shows. A reshape right after the lookup hides that.",
 )
+SLOT_UNFIT = Rule(
+    "slot-unfit",
+    "error",
+    "An async job has a feed that no dataset can fill.",
+    "Datasets read only int64 and float32, and only the first axis of a slot without `lod_level` may be -1. "
+    "Async trainers need a dataset: under `Executor.run` they never pull the dense weights.",
+)
 DATA_FEED = Rule(
     "data-feed",
     "error",

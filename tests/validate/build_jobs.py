@@ -37,7 +37,8 @@ def rows_of(options, name, kind):
 
 def build(options):
     """The tables are `a` and `b`, and the dense weight is `w`."""
-    parts = [paddle.static.data("dense", [-1, 4], "float32")]
+    shape, dtype = options.get("dense", ([-1, 4], "float32"))
+    parts = [paddle.static.data("dense", shape, dtype).astype("float32").reshape([-1, 4])]
     parts += [rows_of(options, *table) for table in zip("ab", options["tables"], strict=False)]
     x = paddle.concat(parts, axis=1)
     logit = paddle.nn.Linear(x.shape[1], 1, attributes(options, "w"))(x)

@@ -54,6 +54,10 @@ async | /b | tables: [layer, layer] |
 async | /b | tables: [layer, layer], optimizer: SGD | sparse-lists lacks `a`
 async | / | tables: [layer], ragged_width: 4, sum: true | slot-width lod_level=0
 async | / | tables: [layer], ragged_width: 4 |
+async | / | tables: [layer], dense: [[-1, -1], float32] | slot-unfit fixed length
+async | / | tables: [layer], dense: [[-1, 4], float64] | slot-unfit cast it
+async | / | tables: [layer], dense: [[32, -1], float32] |
+geo | / | tables: [layer], dense: [[-1, -1], float64] |
 async | / | tables: [dense], rows: 2097151 | dense-too-large `a` (16,777,208 values) a sparse table
 async | / | tables: [dense], rows: 2097140 |
 """
