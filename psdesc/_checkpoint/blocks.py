@@ -21,8 +21,8 @@ from psdesc._checkpoint.storage import StoredPath
 Texts = Any
 """An Arrow array of strings."""
 Counts = NDArray[Any]
-BLOCK_BYTES = MIB // 2
-"""Larger blocks fall out of the processor's cache, and smaller ones spend their time in Python."""
+BLOCK_BYTES = MIB
+"""Larger blocks only cost each core more memory, and smaller ones spend their time in Python."""
 _LINE_BYTES = MIB
 _GZIP, _GZIP_OF_NUMBERS = 16 + 15, 16 + 9
 """As `wbits`: gzip's framing, and the window. Digits repeat only by chance, so a short one does better."""
@@ -81,16 +81,16 @@ def joined(columns: list[Texts]) -> Texts:
 class Block:
     """Whole lines, with one space between words."""
 
-    def __init__(self, data: bytes, file: StoredPath, first_line: int) -> None:
+    def __init__(self, data: bytes | memoryview, file: StoredPath, first_line: int) -> None:
         self.file, self._first_line = file, first_line
         self._kept: Counts | None = None
         separators = self._split(data)
         self.lines_read = len(self)
         plain = np.count_nonzero(separators == _SPACE) + len(self) == len(separators)
         if not plain or not self._ends[0] or np.diff(self._ends).min(initial=2) < 2:
-            self._tidy(data)
+            self._tidy(bytes(data))
 
-    def _split(self, data: bytes) -> NDArray[np.uint8]:
+    def _split(self, data: bytes | memoryview) -> NDArray[np.uint8]:
         """Returns what stands behind each word."""
         self.data = np.frombuffer(data, np.uint8)
         self._ends = np.flatnonzero(self.data <= _SPACE)
@@ -225,9 +225,9 @@ class PartReader:
             if self._typed and line == 1:
                 text = text.removeprefix(codecs.BOM_UTF8)
             end = text.rfind(b"\n") + 1
-            text, rest = text[:end], text[end:]
-            if text:
-                block = Block(text, self.file, line)
+            rest = text[end:]
+            if end:
+                block = Block(memoryview(text)[:end], self.file, line)
                 line += block.lines_read
                 self.is_untidy |= block.was_tidied
                 if len(block):

@@ -31,7 +31,7 @@ from psdesc._checkpoint.vectors import Vectors, read_vectors
 from psdesc._checkpoint.workers import cores
 from psdesc._migrate.rows import Conversion
 
-_PIECE_BYTES = MIB // 64
+_PIECE_BYTES = MIB // 16
 _HELD_BYTES, _LEAST_HELD_BYTES = 32 * MIB, 2 * MIB
 """Text is held back until a shard's piece is worth packing: so much by all cores, and so much by each."""
 _PIECE = np.dtype([(name, "<i8") for name in ("shard", "start", "size", "rows", "checksum")])
@@ -165,12 +165,14 @@ class Scatter:
         lines = lines.take(to_arrow(np.argsort(shards, kind="stable")))
         counts = np.bincount(shards)
         text, bounds = bytes_of(lines), offsets_of(lines)[np.concatenate([[0], np.cumsum(counts)])]
-        pieces = []
+        pieces, packed, start = [], [], spill.tell()
         for shard in np.flatnonzero(counts).tolist():
             rows = text[bounds[shard] : bounds[shard + 1]]
             data = gzipped(rows) if self.packed else rows.tobytes()
-            pieces.append((shard, spill.tell(), len(data), counts[shard], isal_zlib.crc32(data)))
-            spill.write(data)
+            pieces.append((shard, start, len(data), counts[shard], isal_zlib.crc32(data)))
+            packed.append(data)
+            start += len(data)
+        spill.write(b"".join(packed))
         return np.array(pieces, _PIECE)
 
 
