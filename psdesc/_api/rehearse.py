@@ -45,6 +45,7 @@ from psdesc._rehearse.training import losses_of
 from psdesc._rehearse.verdict import launch_findings
 from psdesc._strategy.reader import Strategy, read_strategy
 from psdesc._validate.checks import check_descriptors
+from psdesc._validate.rules import GEO_SCOPES
 
 _MORE_ROUNDS = 12
 _MOST_PROCESSES = 64
@@ -227,7 +228,9 @@ class Rehearsal:
             _origins={(name, ""): minimize for name in files}
             | {key: placed(at) for key, at in origins.items() if key != (MANIFEST_FILE, "mode")},
         )
-        checked = (at_origin(f, generated) for f in check_descriptors(descriptors, captured.model))
+        found = check_descriptors(descriptors, captured.model)
+        # The launch itself shows which scopes the script uses.
+        checked = (at_origin(f, generated) for f in found if f.rule != GEO_SCOPES.id)
         moved = [_at(f, minimize) if f.file == LIVE_FILE else f for f in checked]
         return replace(generated, findings=one_per_cause(planned, moved))
 

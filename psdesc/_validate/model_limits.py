@@ -29,12 +29,11 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
     sparse = {entry.name for entry in job.program_tables if entry.name}
     geo = sparse & {table.name for table in job.tables if table.kind == "geo"}
     if job.mode == "geo" and job.programs[1:]:
-        yield rules.MODEL_UNFIT.finding(
+        yield rules.GEO_SCOPES.finding(
             "Geo trainers exchange only what lies in the global scope. If the script gives a later program a "
             "scope of its own, `init_worker` aborts.",
             Location(job.programs[1].file),
-            fix="Run every program in the global scope, and rehearse the launch.",
-            severity="warning",
+            fix="Use async mode. Or run every program in the global scope, and ignore this rule.",
         )
     for program in job.programs:
         if job.mode == "geo":

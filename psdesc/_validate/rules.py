@@ -212,6 +212,14 @@ SYNC_MODE = Rule(
     "geo. If your own build trains sync jobs, ignore this rule: the torch engine then trains them too. With "
     "heter trainers the crash is only inferred, which makes this a warning.",
 )
+GEO_SCOPES = Rule(
+    "geo-scopes",
+    "error",
+    "A geo job has several programs.",
+    "`init_worker` takes a scope for each, and geo trainers exchange only what lies in the global one. Such "
+    "a job trains only if its script runs every program there. A rehearsal shows that, and leaves this rule "
+    "out.",
+)
 MODEL_UNFIT = Rule(
     "model-unfit",
     "error",

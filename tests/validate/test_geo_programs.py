@@ -4,10 +4,10 @@ import psdesc
 from tests.support import CORPUS
 
 
-def test_a_second_program_gets_a_warning_about_its_scope():
-    def warnings(mode):
+def test_a_second_program_is_refused_for_its_scope():
+    def said(mode):
         strategy = {"runner": {"sync_mode": mode, "geo_step": 4}}
         findings = psdesc.generate(CORPUS / "one_ps/two_programs_sgd/program", strategy).findings
         return [(f.rule, f.severity) for f in findings if "global scope" in f.message]
 
-    assert (warnings("geo"), warnings("async")) == ([("model-unfit", "warning")], [])
+    assert (said("geo"), said("async")) == ([("geo-scopes", "error")], [])
