@@ -27,7 +27,9 @@ from psdesc._smoke.data.batches import SAMPLES, file_data
 from psdesc._smoke.data.ranges import check_ranges
 from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
+from psdesc._smoke.length import needs_second_start
 from psdesc._smoke.observations import Observations
+from psdesc._smoke.rules import ASSUMPTION
 from psdesc._smoke.stand_in import stand_in_model
 from psdesc._smoke.torch_engine.run import one_launcher as one_launcher
 from psdesc._smoke.torch_engine.run import run_on_torch, start_launcher
@@ -192,6 +194,15 @@ def _validation(job: SmokeJob, source: DescriptorSource) -> list[Finding]:
 
 def _run(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
     check_ranges(job)
+    report = _run_once(job, engine, on_progress)
+    if not report.passed or not needs_second_start(job):
+        return report
+    second = _run_once(replace(job, seed=job.seed ^ 1, save=None), engine, on_progress)
+    luck = ASSUMPTION.finding("From other start values the job trained, so at this rate that is luck.")
+    return report if second.passed else replace(second, findings=(*second.findings, luck))
+
+
+def _run_once(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
     outcome: Observations | Finding
     try:
         if engine == "torch":

@@ -59,6 +59,11 @@ def steps_boldly(job: SmokeJob) -> bool:
     return any(rate >= _BOLD_RATE for rate in rates)
 
 
+def needs_second_start(job: SmokeJob) -> bool:
+    """At a bold rate, the start values can decide whether a job trains, and Paddle draws them anew."""
+    return not job.steps and not job.load and steps_boldly(job)
+
+
 def had_time_to_learn(job: SmokeJob, steps: int) -> bool:
     """After the whole long run at a bold rate, a loss that has hardly fallen is stuck, not slow."""
     return not job.steps and steps >= _LONG_STEPS and steps_boldly(job)

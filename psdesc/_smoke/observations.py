@@ -55,6 +55,8 @@ class Observations:
     """Both on the same batches."""
     loss_in_one_process: float | None = None
     """As `loss_after`, for the same model without fleet."""
+    loss_untrained: float | None = None
+    """After a load: as `loss_before`, without the checkpoint."""
     stride: float = 0.0
     """How far the dense weights went, for their size; 0 in a run that was too calm or short to tell by."""
     steps: int = 0

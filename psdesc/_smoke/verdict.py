@@ -286,11 +286,12 @@ class _Judge:
         worthwhile = _WORTHWHILE * abs(before)
         # Where one process gains little more, the data has no more to teach.
         able = had_time_to_learn(self.job, self.seen.steps) and (alone is None or alone < after - worthwhile)
+        learnt = self._loaded_model_has_learnt()
         if (explosion := self._explosion()) and not (wild and gain > worthwhile):
             change, message = f"it exploded {explosion}", f"The loss exploded {explosion}."
-        elif gain > (worthwhile if (wild or able) and not self.job.load else 0):
+        elif gain > (worthwhile if (wild or able) and not learnt else 0):
             return Check("loss-falls", "passed", change + compared)
-        elif self.job.load and -gain < max(abs(before), _SMALL_LOSS):
+        elif learnt and -gain < max(abs(before), _SMALL_LOSS):
             return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}")
         elif gain > 0:
             effort = (
@@ -301,8 +302,20 @@ class _Judge:
             message = f"{effort}, and the loss on the same batches only went {change}."
         message += "" if explained else self._in_one_process()
         likely = LikelyCause() if explained else _rate_cause(self.job)
+        if self.seen.loss_untrained is not None and not learnt and not explained:
+            message += f" Without the checkpoint it starts at {self.seen.loss_untrained:.4g}."
+            likely = likely._replace(
+                fix=f"Load an earlier checkpoint, if this one has diverged. {likely.fix}"
+            )
         finding = self._finding(rules.LOSS_NOT_FALLING, message, likely)
         return Check("loss-falls", "failed", change + compared, [finding])
+
+    def _loaded_model_has_learnt(self) -> bool:
+        """Only then may its loss stay level. A run of a given length is too short to tell."""
+        untrained = self.seen.loss_untrained
+        if untrained is None or self.job.steps:
+            return untrained is not None
+        return self.seen.loss_before < untrained - _WORTHWHILE * abs(untrained)
 
     def _explosion(self) -> str | None:
         """Such a run seldom recovers, since its units are saturated."""

@@ -70,8 +70,9 @@ class _Trainer:
     def run(self) -> dict[str, Any]:
         frozen = [frozen_values(training) for training in self.trainings]
         self._join()
+        untrained = self._load() if self.plan.loads else None
         self._watch()
-        seen = self._train()
+        seen = {**self._train(), "loss_untrained": untrained}
         if self.rank == 0:
             seen.update(self._measure())
         self.barrier.trainers()  # comparing geo copies sends rows, which must not pass for training's
@@ -112,13 +113,22 @@ class _Trainer:
                 "geo mode cannot upload a `sparse_embedding`, whose variable is a SelectedRows and no tensor",
                 fix="In geo mode, use `paddle.nn.Embedding(..., sparse=True)`.",
             ) from None
-        if self.plan.loads:
-            self.reporter.phase("loading the checkpoint")
-            fleet.load_model(f"../{GIVEN_CHECKPOINT}", 0)
+
+    def _load(self) -> float:
+        """Returns the loss without the checkpoint."""
+        self._watch()
+        untrained = self._loss_before()
+        self.reporter.phase("loading the checkpoint")
+        fleet.load_model(f"../{GIVEN_CHECKPOINT}", 0)
+        return untrained
+
+    def _loss_before(self) -> float:
+        return sum(observer.loss_before for observer in self.observers)
 
     def _watch(self) -> None:
         self.reporter.phase("evaluating the untrained model")
         self.used_tables: set[int] = set()
+        self.observers = []
         for built, training in zip(self.built, self.trainings):
             layout = layout_of(built, self.runtime)
             self.used_tables.update(layout.dense, layout.sparse)
@@ -152,7 +162,7 @@ class _Trainer:
 
     def _has_seen_enough(self, *, free: bool) -> bool:
         """Single steps are slow, and show nothing of Paddle's staleness however many they are."""
-        fell = self._measured[-1] < sum(observer.loss_before for observer in self.observers)
+        fell = self._measured[-1] < self._loss_before()
         return not np.isfinite(self._measured[-1]) or (fell and not free)
 
     def _in_lock_step(self, steps: range, planned: int, losses: list[float]) -> list[tuple[int, float]]:
@@ -176,7 +186,7 @@ class _Trainer:
         self.reporter.phase("evaluating the trained model")
         trained = [observer.trained() for observer in self.observers]
         return {
-            "loss_before": sum(observer.loss_before for observer in self.observers),
+            "loss_before": self._loss_before(),
             "measured": self._measured,
             "distances": [observer.distance() for observer in self.observers],
             "movements": [entry for movements, _ in trained for entry in movements],

@@ -62,6 +62,7 @@ def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations
         losses=first["losses"],
         loss_before=first["loss_before"],
         loss_after=settled_loss(measured) if restless else measured[-1],
+        loss_untrained=first["loss_untrained"],
         stride=stride * restless,
         steps=first["steps"],
         not_finite=first["not_finite"],

@@ -55,6 +55,13 @@ def test_a_loaded_run_goes_on_where_another_cluster_stopped(name, tmp_path):
     assert losses(second)[0] < losses(first)[0] / 5
 
 
+def test_a_loaded_model_is_measured_against_an_untrained_one(saved):
+    job = prepare_job(BASES / "async_2x2", program=BASES / "async_2x2/program", steps=2)
+    cold, warm = run_in_this_process(job), run_in_this_process(replace(job, load=saved))
+    assert warm.loss_untrained == pytest.approx(cold.loss_before, rel=0.1)
+    assert warm.loss_before < warm.loss_untrained / 5
+
+
 def test_paddles_files_alone_load(copy):
     (copy / SIDE_FILE).unlink()
     assert losses(train("async_2x2", load=copy))[0] < losses(train("async_2x2", steps=1))[0] / 5

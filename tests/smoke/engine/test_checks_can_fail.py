@@ -2,6 +2,7 @@
 
 import pytest
 
+import psdesc
 from psdesc._api.smoke import prepare_job
 from psdesc._smoke.observations import Observations
 from psdesc._smoke.torch_engine.tables.dense import DenseTable
@@ -94,3 +95,31 @@ def test_one_unlucky_sample_is_no_explosion(batch_size, passed):
     losses = [0.7] * 40 + [100.0] + [0.5] * 23
     seen = Observations(device="cpu", processes=(1, 1), losses=losses, loss_before=0.7, loss_after=0.5)
     assert judge(job, seen, engine="torch").passed == passed
+
+
+@pytest.mark.parametrize(
+    ("loaded", "steps", "status"),
+    [(0.3, None, "skipped"), (0.68, None, "failed"), (4.9, None, "failed"), (0.68, 5, "skipped")],
+)
+def test_only_a_checkpoint_that_has_learnt_may_stay_level(loaded, steps, status):
+    losses = {"losses": [loaded] * 2, "loss_before": loaded, "loss_after": loaded, "loss_untrained": 0.7}
+    seen = Observations(device="cpu", processes=(1, 1), **losses)
+    report = judge(prepare_job(at_rate(0.01), steps=steps), seen, engine="torch")
+    assert statuses(report)["loss-falls"] == status
+    assert ["earlier checkpoint" in error.fix for error in errors(report)] == [True] * (status == "failed")
+
+
+@pytest.mark.parametrize(("rate", "steps", "seeds"), [(0.1, None, [0, 1]), (0.09, None, [0]), (0.1, 50, [0])])
+def test_a_bold_rate_must_train_from_two_starts(rate, steps, seeds, monkeypatch):
+    started = []
+
+    def lucky_at_first(job, _):
+        started.append(job.seed)
+        after = 5.0 if job.seed else 0.1
+        return Observations(device="cpu", processes=(1, 1), losses=[0.7], loss_before=0.7, loss_after=after)
+
+    monkeypatch.setattr("psdesc._api.smoke.run_on_torch", lucky_at_first)
+    monkeypatch.setattr("psdesc._api.smoke.start_launcher", lambda: None)
+    report = psdesc.smoke(at_rate(rate), steps=steps)
+    assert (started, report.passed) == (seeds, seeds == [0])
+    assert any("other start values" in finding.message for finding in report.findings) != report.passed

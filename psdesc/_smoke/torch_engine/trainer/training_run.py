@@ -139,6 +139,9 @@ class TrainingRun:
             seen.loaded, seen.resumed = self._save_and_load(), self._resume()
         if first and not _is_broken(seen):
             seen.loss_in_one_process = self._loss_in_one_process()
+        if first and job.load:
+            untrained = self._worker(self._connect(self._alone()))
+            seen.loss_untrained = sum(untrained.evaluate(prepared)[0] for prepared in self.programs)
         self.client.tell_servers("stop")
         return seen
 
