@@ -68,6 +68,12 @@ STATE_NOT_SAVED = Rule(
     "A job that resumes on Paddle starts that state afresh. The torch engine keeps it in a side file, so its "
     "own resume is exact.",
 )
+ONE_BATCH_SIZE = Rule(
+    "smoke-batch-size",
+    "warning",
+    "An async job's program is written for one batch size.",
+    "The run gave it only whole batches. A launch trains only if each thread's samples fill whole ones.",
+)
 ASSUMPTION = Rule(
     "smoke-assumption",
     "note",

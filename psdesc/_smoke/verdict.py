@@ -15,6 +15,7 @@ from psdesc._descriptors.tables import Table
 from psdesc._job.job import Job
 from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
 from psdesc._smoke import rules
+from psdesc._smoke.data.batches import only_batch_size
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.length import had_time_to_learn
 from psdesc._smoke.observations import Comparison, Movement, Observations, Part
@@ -431,6 +432,14 @@ def _caveats(job: SmokeJob, engine: str) -> Iterator[Finding]:
             "This run follows what sync mode is meant to do; Paddle 2.6.2's CPU wheel segfaults in it.",
             fix="Use async or geo mode on that wheel.",
         )
+    for program in job.programs if descriptors.mode == "async" else ():
+        if not program.module and (size := only_batch_size(program) or 1) > 1:
+            yield rules.ONE_BATCH_SIZE.finding(
+                f"The program takes only batches of {size}. A dataset ends each thread's data with a shorter "
+                "one, on which the trainer raises.",
+                Location(program.file),
+                fix="Take the size from the tensors: -1 in shapes, and `full_like` in place of `full`.",
+            )
     if job.stand_in:
         yield rules.ASSUMPTION.finding(
             "There is no program, so a stand-in model shaped from the descriptors was trained.",

@@ -42,6 +42,8 @@ def build(options):
     parts += [rows_of(options, *table) for table in zip("ab", options["tables"], strict=False)]
     x = paddle.concat(parts, axis=1)
     logit = paddle.nn.Linear(x.shape[1], 1, attributes(options, "w"))(x)
+    if "margins" in options:
+        logit += paddle.full([options["margins"], 1], 0.1)
     label = paddle.static.data("label", [-1, 1], "float32")
     loss = paddle.nn.functional.binary_cross_entropy_with_logits(logit, label)
     clip = getattr(paddle.nn, f"ClipGradBy{options['clip']}")(5.0) if "clip" in options else None

@@ -85,7 +85,7 @@ OTHERS = [
         ["note target-release CPU wheel cannot", "warning release-unfit `sequence_reverse`"],
     ),
 ]
-BOX = "tables: [box]"
+BOX, FOR_48_SAMPLES = "tables: [box]", "tables: [layer], margins: 48"
 ROWS = [[cell.strip() for cell in row.split("|")] for row in JOBS.strip().splitlines()]
 RULE = {"name": "SparseAdamSGDRule", "adam.learning_rate": 0.01, "adam.initial_range": 0.05}
 TABLE = {"accessor": {"embed_sgd_param": RULE, "embedx_sgd_param": RULE}}
@@ -94,7 +94,7 @@ TABLE = {"accessor": {"embed_sgd_param": RULE, "embedx_sgd_param": RULE}}
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     root = tmp_path_factory.mktemp("programs")
-    models = [*(row[2] for row in ROWS), *(row[1] for row in OTHERS), BOX]
+    models = [*(row[2] for row in ROWS), *(row[1] for row in OTHERS), BOX, FOR_48_SAMPLES]
     folders = {options: str(root / str(index)) for index, options in enumerate(models)}
     jobs = json.dumps({folder: yaml.safe_load(f"{{{options}}}") for options, folder in folders.items()})
     script = Path(__file__).with_name("build_jobs.py")
@@ -128,6 +128,14 @@ def test_the_servers_that_a_large_dense_table_asks_for_are_enough(programs):
     (error,) = psdesc.generate(*job).findings
     assert error.fix.startswith("Use at least 2 servers.")
     assert psdesc.generate(*job, servers=2).findings == ()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("launcher")
+def test_a_program_for_one_batch_size_trains_on_it_and_is_warned_of_the_last_batch(programs):
+    report = psdesc.smoke(psdesc.generate(programs[FOR_48_SAMPLES], {"runner.sync_mode": "async"}), steps=20)
+    assert report.passed
+    assert ["batches of 48" in f.message for f in report.findings if f.rule == "smoke-batch-size"] == [True]
 
 
 def test_a_pull_from_the_gpu_is_blamed_on_the_model(programs):
