@@ -15,7 +15,7 @@ from psdesc._descriptors.tables import Table
 from psdesc._job.job import Job
 from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
 from psdesc._smoke import rules
-from psdesc._smoke.data.batches import only_batch_size
+from psdesc._smoke.data.batches import takes_one_batch_size
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.length import had_time_to_learn
 from psdesc._smoke.observations import Comparison, Movement, Observations, Part
@@ -287,12 +287,15 @@ class _Judge:
         worthwhile = _WORTHWHILE * abs(before)
         # Where one process gains little more, the data has no more to teach.
         able = had_time_to_learn(self.job, self.seen.steps) and (alone is None or alone < after - worthwhile)
-        learnt = self._loaded_model_has_learnt()
+        # Only a loaded model that has learnt may stay level. A run of a given length is too short to tell.
+        learnt = self.seen.loss_untrained is not None and (
+            bool(self.job.steps) or self._beats_untrained(before)
+        )
         if (explosion := self._explosion()) and not (wild and gain > worthwhile):
             change, message = f"it exploded {explosion}", f"The loss exploded {explosion}."
         elif gain > (worthwhile if (wild or able) and not learnt else 0):
             return Check("loss-falls", "passed", change + compared)
-        elif learnt and -gain < max(abs(before), _SMALL_LOSS):
+        elif learnt and (-gain < max(abs(before), _SMALL_LOSS) or self._beats_untrained(after)):
             return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}")
         elif gain > 0:
             effort = (
@@ -311,22 +314,18 @@ class _Judge:
         finding = self._finding(rules.LOSS_NOT_FALLING, message, likely)
         return Check("loss-falls", "failed", change + compared, [finding])
 
-    def _loaded_model_has_learnt(self) -> bool:
-        """Only then may its loss stay level. A run of a given length is too short to tell."""
+    def _beats_untrained(self, loss: float) -> bool:
         untrained = self.seen.loss_untrained
-        if untrained is None or self.job.steps:
-            return untrained is not None
-        return self.seen.loss_before < untrained - _WORTHWHILE * abs(untrained)
+        return untrained is not None and loss < untrained - _WORTHWHILE * abs(untrained)
 
     def _explosion(self) -> str | None:
         """Such a run seldom recovers, since its units are saturated."""
         losses, steps = self.seen.losses, max(1, _STEADY_SAMPLES // self.job.batch_size)
+        usual = max(abs(self.seen.loss_before), abs(self.seen.loss_untrained or 0), _SMALL_LOSS)
         for start, end in pairwise([*self.seen.pass_starts, len(losses)]):
             firsts = range(start, max(start + 1, end - steps + 1), steps) if end > start else ()
             curve = [fmean(losses[first : min(end, first + steps)]) for first in firsts]
-            if curve and max(curve) > _EXPLOSION * max(
-                abs(curve[0]), abs(self.seen.loss_before), _SMALL_LOSS
-            ):
+            if curve and max(curve) > _EXPLOSION * max(abs(curve[0]), usual):
                 return f"from {curve[0]:.4g} to {max(curve):.4g}"
         return None
 
@@ -433,10 +432,10 @@ def _caveats(job: SmokeJob, engine: str) -> Iterator[Finding]:
             fix="Use async or geo mode on that wheel.",
         )
     for program in job.programs if descriptors.mode == "async" else ():
-        if not program.module and (size := only_batch_size(program) or 1) > 1:
+        if not program.module and takes_one_batch_size(program):
             yield rules.ONE_BATCH_SIZE.finding(
-                f"The program takes only batches of {size}. A dataset ends each thread's data with a shorter "
-                "one, on which the trainer raises.",
+                "The program takes only one batch size. A dataset ends each thread's data with a shorter "
+                "batch, on which the trainer raises.",
                 Location(program.file),
                 fix="Take the size from the tensors: -1 in shapes, and `full_like` in place of `full`.",
             )

@@ -132,10 +132,11 @@ def test_the_servers_that_a_large_dense_table_asks_for_are_enough(programs):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("launcher")
-def test_a_program_for_one_batch_size_trains_on_it_and_is_warned_of_the_last_batch(programs):
-    report = psdesc.smoke(psdesc.generate(programs[FOR_48_SAMPLES], {"runner.sync_mode": "async"}), steps=20)
+def test_a_program_for_one_batch_size_is_warned_of_the_last_batch(programs):
+    job = psdesc.generate(programs[FOR_48_SAMPLES], {"runner.sync_mode": "async"})
+    report = psdesc.smoke(job, steps=20, batch_size=48)
     assert report.passed
-    assert ["batches of 48" in f.message for f in report.findings if f.rule == "smoke-batch-size"] == [True]
+    assert [f.severity for f in report.findings if f.rule == "smoke-batch-size"] == ["warning"]
 
 
 def test_a_pull_from_the_gpu_is_blamed_on_the_model(programs):

@@ -64,16 +64,19 @@ _ROWS_COME_FROM = {CVM: "X", "sequence_expand": "Y", "sequence_expand_as": "Y"}
 
 def batch_size(program: Program, wanted: int) -> int:
     """`wanted`, unless the program is written for one batch size."""
-    return only_batch_size(program) or wanted
+    return _stated_batch_size(program) or wanted
 
 
-def only_batch_size(program: Program) -> int | None:
+def takes_one_batch_size(program: Program) -> bool:
+    stated = _stated_batch_size(program) or 1
+    return stated > 1 or any(_joins_fixed_rows_to_samples(op, program) for op in program.forward_ops)
+
+
+def _stated_batch_size(program: Program) -> int | None:
     leading = [var.shape[0] for var in program.fed_variables if var.shape and not var.lod_level]
     if leading and min(leading) > 0 and not any(var.lod_level for var in program.feeds):
         return max(leading, key=leading.count)
     for op in program.forward_ops:
-        if op.type.startswith("elementwise_") and (size := _fixed_rows_beside_samples(op, program)):
-            return size
         source = program.variables.get(op.input("X") or "") if op.type in _RESHAPES else None
         shape = op.attrs.get("shape") if source else None
         if not source or source.shape[:1] != (-1,) or -1 in source.shape[1:] or source.lod_level:
@@ -83,12 +86,13 @@ def only_batch_size(program: Program) -> int | None:
     return None
 
 
-def _fixed_rows_beside_samples(op: Op, program: Program) -> int | None:
+def _joins_fixed_rows_to_samples(op: Op, program: Program) -> bool:
+    """That does not tell the batch size: a sample may have several rows."""
+    if not op.type.startswith("elementwise_"):
+        return False
     operands = (program.variables.get(op.input(slot) or "") for slot in ("X", "Y"))
     shapes = sorted(var.shape for var in operands if var and len(var.shape) > 1 and not var.lod_level)
-    if len(shapes) == 2 and len(shapes[0]) == len(shapes[1]) and shapes[0][0] == -1 and shapes[1][0] > 1:
-        return shapes[1][0]
-    return None
+    return len(shapes) == 2 and len(shapes[0]) == len(shapes[1]) and shapes[0][0] == -1 and shapes[1][0] > 1
 
 
 class Sequences(NamedTuple):

@@ -109,6 +109,15 @@ def test_only_a_checkpoint_that_has_learnt_may_stay_level(loaded, steps, status)
     assert ["earlier checkpoint" in error.fix for error in errors(report)] == [True] * (status == "failed")
 
 
+@pytest.mark.parametrize(
+    ("worst", "after", "passed"), [(2.9, 0.03, True), (0.6, 0.5, True), (0.7, 0.68, False), (30, 0.03, False)]
+)
+def test_a_small_loaded_loss_may_swing_while_it_beats_an_untrained_one(worst, after, passed):
+    losses = {"losses": [0.02, worst], "loss_before": 0.02, "loss_after": after, "loss_untrained": 0.7}
+    seen = Observations(device="cpu", processes=(1, 1), **losses)
+    assert judge(prepare_job(at_rate(0.01)), seen, engine="torch").passed == passed
+
+
 @pytest.mark.parametrize(("rate", "steps", "seeds"), [(0.1, None, [0, 1]), (0.09, None, [0]), (0.1, 50, [0])])
 def test_a_bold_rate_must_train_from_two_starts(rate, steps, seeds, monkeypatch):
     started = []
