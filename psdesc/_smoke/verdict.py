@@ -6,145 +6,17 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
-from psdesc._base.findings import NOWHERE, Finding, Location, Report, Rule
+from psdesc._base.findings import Finding, Location, Report, Rule
 from psdesc._base.wording import counted, sentence
-from psdesc._catalog.staleness import dense_delay
 from psdesc._catalog.tables import TRAINER_SIDE_MODES
-from psdesc._descriptors.descriptors import Descriptors
 from psdesc._descriptors.tables import Table
-from psdesc._job.job import Job
-from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
+from psdesc._job.trainer import ASSUMED_OPTIMIZER
 from psdesc._smoke import rules
+from psdesc._smoke.causes import LikelyCause, bounds_cause, rate_cause, stale_cause, table_cause, why_worse
 from psdesc._smoke.data.batches import takes_one_batch_size
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.length import had_time_to_learn
-from psdesc._smoke.observations import Comparison, Movement, Observations, Part
-
-
-class LikelyCause(NamedTuple):
-    """The field most likely to blame for a part that trained wrongly. Only the run decides that it did."""
-
-    at: Location = NOWHERE
-    fix: str | None = None
-
-
-def _table_cause(job: Job, table: Table | None, part: Part, *, probed: bool) -> LikelyCause:
-    """`probed`: the table itself mishandled a known gradient, so the TrainerDesc is not to blame."""
-    if table is None or not probed:
-        return _trainer_cause(job.trainers[0]) if job.descriptors.trainer_descs else LikelyCause()
-    if table.kind == "dense":
-        return _dense_cause(job.descriptors, table)
-    return _sparse_cause(table, part) if table.sparse_rules else LikelyCause(table.node.at())
-
-
-def _bounds_cause(table: Table, part: Part) -> LikelyCause:
-    rule = table.rule_of(part)
-    assert rule.values
-    values = rule.values.message
-    fix = (
-        f"Keep `learning_rate` ({values.learning_rate:.6g}) and `initial_range` ({values.initial_range:.6g}) "
-        "well inside the bounds."
-    )
-    return LikelyCause(rule.values.at("weight_bounds", 0), fix)
-
-
-def _trainer_cause(trainer: Trainer) -> LikelyCause:
-    if trainer.block.message.skip_ops and not trainer.job.pslib:
-        return LikelyCause(
-            trainer.block.at("skip_ops", 0), "Check `skip_ops`: it matches operators by substring."
-        )
-    if trainer.idle:
-        return LikelyCause(trainer.root.at("device_worker_name"), "List the loss in `loss_names`.")
-    return LikelyCause(
-        trainer.root.at("downpour_param"), "Check that the TrainerDesc pushes this table's gradients."
-    )
-
-
-def _stale_cause(descriptors: Descriptors) -> LikelyCause:
-    if not descriptors.trainer_descs or descriptors.mode != "async":
-        return LikelyCause()
-    fix = (
-        "`pull_dense_param` must list each dense table by its id, with its variables in order and a "
-        "`device_num` equal to `thread_num`, and the device worker must be a Downpour one."
-    )
-    return LikelyCause(descriptors.trainer_descs[0].root.at("pull_dense_param"), fix)
-
-
-def _why_worse(job: SmokeJob) -> str:
-    if job.mode == "geo":
-        return "Geo trainers, and their threads, each step from weights that lack the others' latest changes."
-    if job.mode == "async" and not job.pslib:
-        return (
-            f"Async trainers send the sum of {dense_delay(1).merged} batches' gradients as one late update."
-        )
-    return ""
-
-
-def _rate_cause(job: SmokeJob) -> LikelyCause:
-    """The highest dense learning rate."""
-    descriptors, program = job.descriptors, job.model.programs[0]
-    if job.mode in TRAINER_SIDE_MODES and job.optimizer:
-        op = next(iter(program.optimizer_ops.values()), None)
-        fix = (
-            f"Check the learning rates; that of the trainers' optimizer is {job.optimizer.learning_rate:.6g}."
-        )
-        return LikelyCause(program.source(op) if op else NOWHERE, fix)
-    rates = [
-        (abs(table.dense_rule.scalars["LearningRate"]), index)
-        for index, table in enumerate(descriptors.tables)
-        if table.kind == "dense" and "LearningRate" in table.dense_rule.scalars
-    ]
-    if not rates:
-        return LikelyCause(fix="Check the learning rates.")
-    table = descriptors.tables[max(rates)[1]]
-    rate = table.dense_rule.scalars["LearningRate"]
-    return LikelyCause(_dense_rate(table), f"Check the learning rates; that of {table.label} is {rate:.6g}.")
-
-
-def _dense_rate(table: Table) -> Location:
-    node = table.dense_rule.node
-    if table.dialect == "pslib":
-        return node.child(node.message.name).at("learning_rate")
-    return node.at("initializers", list(node.message.params).index("LearningRate"))
-
-
-def _dense_cause(descriptors: Descriptors, table: Table) -> LikelyCause:
-    rule = table.dense_rule
-    rate = rule.scalars.get("LearningRate")
-    if table.dialect == "one_ps" and rule.node.message.sync and descriptors.mode != "sync":
-        return LikelyCause(
-            rule.node.at("sync"), "Set `sync: false`: only sync mode's barrier applies the pushes."
-        )
-    if rate is not None and rate < 1e-7:
-        return LikelyCause(_dense_rate(table), f"The learning rate is {rate:.6g}; make it larger than zero.")
-    if table.dialect == "pslib" or (rate is None) != (descriptors.mode == "geo"):
-        return LikelyCause(rule.node.at("name"), f"Check that the rule `{rule.name}` suits these variables.")
-    fix = f"Check `dims` against each server's share of `fea_dim` {table.fea_dim}, and the `initializers`."
-    return LikelyCause(rule.node.at("dims", 0), fix)
-
-
-def _sparse_cause(table: Table, part: Part) -> LikelyCause:
-    rule = table.rule_of(part)
-    if rule.values is None:
-        return LikelyCause(rule.node.at("name"))
-    values = rule.values.message
-    bounds = list(values.weight_bounds)
-    if values.learning_rate <= 0:
-        fix = f"The learning rate is {values.learning_rate:.6g}; make it larger than zero."
-        return LikelyCause(rule.values.at("learning_rate"), fix)
-    if len(bounds) > 1 and bounds[0] >= bounds[1]:
-        return LikelyCause(rule.values.at("weight_bounds", 0), "Give a lower bound and then a higher one.")
-    if getattr(values, "initial_g2sum", 1) <= 0:
-        return LikelyCause(rule.values.at("initial_g2sum"), "Make `initial_g2sum` larger than zero.")
-    if part == "embedx" and table.accessor and table.accessor.gpu_only:
-        return LikelyCause(
-            table.accessor_node.at("accessor_class"), "Outside gpubox, use `CtrCommonAccessor`."
-        )
-    if part == "embedx" and (threshold := table.accessor_node.message.embedx_threshold):
-        fix = f"Lower `embedx_threshold`: no id reached a score of {threshold}."
-        return LikelyCause(table.accessor_node.at("embedx_threshold"), fix)
-    return LikelyCause(rule.values.at(), f"Check the values of `{rule.name}`.")
-
+from psdesc._smoke.observations import Comparison, Movement, Observations
 
 CHECKS = (
     "cluster",
@@ -265,7 +137,7 @@ class _Judge:
         places = [f"the loss from step {step}"] if step else []
         places += [*broken[:3], *([counted(len(broken) - 3, "other")] if len(broken) > 3 else [])]
         detail = f"NaN or infinity in {', '.join(places) or 'the loss'}"
-        likely = _rate_cause(self.job)
+        likely = rate_cause(self.job)
         likely = likely._replace(fix=f"{likely.fix} Also check how the optimizer's state starts.")
         finding = self._finding(rules.NOT_FINITE, f"{detail}.{self._in_one_process()}", likely)
         return Check("finite", "failed", detail, [finding])
@@ -275,7 +147,7 @@ class _Judge:
         alone, start = self.seen.loss_in_one_process, self.seen.losses[0]
         if alone is None or not alone < start - _WORTHWHILE * abs(start):
             return ""
-        return f" In one process, the same model's loss falls to {alone:.4g}. {_why_worse(self.job)}".rstrip()
+        return f" In one process, the same model's loss falls to {alone:.4g}. {why_worse(self.job)}".rstrip()
 
     def _loss(self, explained: bool) -> Check:
         before, after, alone = self.seen.loss_before, self.seen.loss_after, self.seen.loss_in_one_process
@@ -305,7 +177,7 @@ class _Judge:
             )
             message = f"{effort}, and the loss on the same batches only went {change}."
         message += "" if explained else self._in_one_process()
-        likely = LikelyCause() if explained else _rate_cause(self.job)
+        likely = LikelyCause() if explained else rate_cause(self.job)
         if self.seen.loss_untrained is not None and not learnt and not explained:
             message += f" Without the checkpoint it starts at {self.seen.loss_untrained:.4g}."
             likely = likely._replace(
@@ -360,9 +232,9 @@ class _Judge:
         message = f"{count:,} of {counted(first.values, 'value')} of {first.label} {verb} {when}{cause}."
         table = self._table(first.table_id)
         if first.pinned and table:
-            likely = _bounds_cause(table, first.part)
+            likely = bounds_cause(table, first.part)
         else:
-            likely = _table_cause(self.job, table, first.part, probed=bool(probed) or not cause)
+            likely = table_cause(self.job, table, first.part, probed=bool(probed) or not cause)
         return self._finding(rule, message + _and_others(entries), likely, first.table_id)
 
     def _equal(self, name: str, comparisons: list[Comparison] | None, rule: Rule, others: str) -> Check:
@@ -379,7 +251,7 @@ class _Judge:
         if rule is rules.CHECKPOINT:
             likely = LikelyCause(table.node.at()) if table else LikelyCause()
         else:
-            likely = _stale_cause(self.job.descriptors)
+            likely = stale_cause(self.job.descriptors)
         finding = self._finding(rule, f"{sentence(detail)}.{_and_others(wrong)}", likely, first.table_id)
         return Check(name, "failed", detail, [finding])
 
