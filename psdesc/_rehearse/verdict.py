@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from psdesc._base.findings import Finding, has_error
 from psdesc._base.rules import CANNOT_RUN
 from psdesc._base.wording import listed
+from psdesc._paddle.logs import is_dying
 from psdesc._rehearse import failures, rules
 from psdesc._rehearse.capture import Capture
 from psdesc._rehearse.launch import Launch
@@ -19,7 +20,9 @@ def launch_findings(launch: Launch, captured: Capture | None, checkpoints: list[
     if launch.ending.how == "refused":
         return [failures.refusal(launch)]
     data = data_findings(launch, captured)
-    found = [*data, *checkpoints, *_of_the_ending(launch, captured, has_error(data), has_error(checkpoints))]
+    found = [*data, *checkpoints]
+    if not _load_killed_a_server(launch, checkpoints):
+        found += _of_the_ending(launch, captured, has_error(data), has_error(checkpoints))
     lacking = [event for event in launch.all("remote", lacking=True) if _stays_lacking(launch, event["path"])]
     if lacking and has_error(found) and not _is_sure(launch, found):
         first = next(finding for finding in found if finding.severity == "error")
@@ -27,6 +30,12 @@ def launch_findings(launch: Launch, captured: Capture | None, checkpoints: list[
         message = f"The script needs {paths}, which is out of reach. It led to this: {first.message}"
         found = [CANNOT_RUN.finding(message, launch.place(lacking[0]["at"]), fix=_MAP_IT)]
     return [*found, *_notes(launch)]
+
+
+def _load_killed_a_server(launch: Launch, checkpoints: list[Finding]) -> bool:
+    """The trainer's call returns all the same, so it may be anywhere by the time that the death shows."""
+    died = (launch.open_call(server) and is_dying(launch.log(server)) for server in launch.servers)
+    return any(finding.rule == rules.LOAD.id for finding in checkpoints) and any(died)
 
 
 def _stays_lacking(launch: Launch, path: str) -> bool:
