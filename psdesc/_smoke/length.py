@@ -48,20 +48,24 @@ def is_restless(stride: float, losses: Sequence[float], before: float) -> bool:
     return stride > _RESTLESS_STRIDE or max(losses) > _RESTLESS_RISE * max(abs(before), abs(losses[0]))
 
 
-def steps_boldly(job: SmokeJob) -> bool:
-    """Whether dense steps grow with the gradient, at a rate that can start calmly and diverge much later."""
+def _bold_formulas(job: SmokeJob) -> set[str]:
+    """The dense updates that have a high rate."""
     if job.mode in TRAINER_SIDE_MODES:
-        plain = job.optimizer and job.optimizer.kind in ("sgd", "momentum")
-        rates = [job.optimizer.learning_rate] if job.optimizer and plain else []
+        rates = [(job.optimizer.kind, job.optimizer.learning_rate)] if job.optimizer else []
     else:
         rules = (table.dense_rule for table in job.tables if table.kind == "dense")
-        rates = [x.scalars.get("LearningRate", 0) for x in rules if x.kind and x.kind.formula == "sgd"]
-    return any(rate >= _BOLD_RATE for rate in rates)
+        rates = [(x.kind.formula, x.scalars.get("LearningRate", 0)) for x in rules if x.kind]
+    return {formula for formula, rate in rates if rate >= _BOLD_RATE}
+
+
+def steps_boldly(job: SmokeJob) -> bool:
+    """Whether dense steps grow with the gradient, at a rate that can start calmly and diverge much later."""
+    return not _bold_formulas(job).isdisjoint(("sgd", "momentum"))
 
 
 def needs_second_start(job: SmokeJob) -> bool:
     """At a bold rate, the start values can decide whether a job trains, and Paddle draws them anew."""
-    return not job.steps and not job.load and steps_boldly(job)
+    return not job.steps and not job.load and bool(_bold_formulas(job))
 
 
 def had_time_to_learn(job: SmokeJob, steps: int) -> bool:

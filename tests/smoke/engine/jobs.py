@@ -84,13 +84,13 @@ def many_tables(widths, mode="async", **options):
 TOO_HIGH_WHEN_MERGED = 0.2
 
 
-def at_rate(rate):
-    """A small regression under SGD, whose rows move too little to matter."""
+def at_rate(rate, optimizer="SGD"):
+    """A small regression, whose rows move too little to matter."""
     rule = {"name": "SparseAdaGradSGDRule", "adagrad": {"learning_rate": 0.01}}
     table = {"shard_num": 1, "accessor": {"embed_sgd_param": rule, "embedx_sgd_param": rule}}
     strategy = {
         "runner": {"sync_mode": "async"},
-        "hyper_parameters": {"optimizer": {"class": "SGD", "learning_rate": rate}},
+        "hyper_parameters": {"optimizer": {"class": optimizer, "learning_rate": rate}},
         "table_parameters": {"emb": table},
     }
     return generated("one_ps/param_options", strategy, servers=1, trainers=1)

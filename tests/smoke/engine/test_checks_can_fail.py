@@ -119,7 +119,8 @@ def test_a_small_loaded_loss_may_swing_while_it_beats_an_untrained_one(worst, af
 
 
 @pytest.mark.parametrize(("rate", "steps", "seeds"), [(0.1, None, [0, 1]), (0.09, None, [0]), (0.1, 50, [0])])
-def test_a_bold_rate_must_train_from_two_starts(rate, steps, seeds, monkeypatch):
+@pytest.mark.parametrize("optimizer", ["SGD", "Adam"])
+def test_a_bold_rate_must_train_from_two_starts(optimizer, rate, steps, seeds, monkeypatch):
     started = []
 
     def lucky_at_first(job, _):
@@ -129,6 +130,6 @@ def test_a_bold_rate_must_train_from_two_starts(rate, steps, seeds, monkeypatch)
 
     monkeypatch.setattr("psdesc._api.smoke.run_on_torch", lucky_at_first)
     monkeypatch.setattr("psdesc._api.smoke.start_launcher", lambda: None)
-    report = psdesc.smoke(at_rate(rate), steps=steps)
+    report = psdesc.smoke(at_rate(rate, optimizer), steps=steps)
     assert (started, report.passed) == (seeds, seeds == [0])
     assert any("other start values" in finding.message for finding in report.findings) != report.passed
