@@ -3,8 +3,8 @@
     python tools/hunt/record.py FOLDER 1-200    # with tools/ on PYTHONPATH; `make hunt` does that
 
 Nothing of psdesc takes part, and nothing in Paddle is replaced. Each job gets a folder with its config, the
-programs after a plain `minimize`, and paddle.json. A job is `unclear` unless two runs agree. An exception,
-or a loss below half of guessing, needs no second run.
+programs after a plain `minimize`, and paddle.json. A job is `unclear` unless two runs agree. An exception
+needs no second run. At a rate of 0.1 or more a job can train by luck, so there it takes five runs.
 
   trains    the last losses are below 80% of the loss of guessing
   fails     a process raised, died or hung; a checkpoint was refused; no dense parameter changed; a trained
@@ -34,6 +34,7 @@ from run_on_paddle import telling_lines
 from hunt.jobs import BATCH, data_lines, read_job, seeds, write_job
 
 EPOCHS, DEADLINE_S, LAST_STEPS = 4, 90, 40
+BOLD_RATE, BOLD_RUNS = 0.1, 5
 SERVER_PORT, TRAINER_PORT = 21000, 22000
 
 
@@ -225,6 +226,24 @@ def run_cluster(script, config, launch, work):
             os.waitpid(pid, 0)
 
 
+def is_bold(config):
+    optimizer = config["hyper_parameters"]["optimizer"]
+    # A warm-up trains at its own first rate, whatever `learning_rate` says.
+    return optimizer.get("lr_scheduler", {}).get("start_lr", optimizer["learning_rate"]) >= BOLD_RATE
+
+
+def verdict_of(runs):
+    kinds = {{"trains": "trains", "slow": "unclear"}.get(run["outcome"], "fails") for run in runs}
+    return kinds.pop() if len(kinds) == 1 else "unclear"
+
+
+def is_settled(config, runs):
+    verdict = verdict_of(runs)
+    if verdict == "unclear" or runs[0]["outcome"] == "raised":
+        return True
+    return len(runs) >= (BOLD_RUNS if verdict == "trains" and is_bold(config) else 2)
+
+
 def judge(config, net, logs):
     guessing = math.log(2) * (BATCH if net["loss"] == "sum" else 1)
     curves = [
@@ -235,10 +254,7 @@ def judge(config, net, logs):
         return {"outcome": "checkpoint_refused"}
     if not all(map(math.isfinite, last)):
         return {"outcome": "not_finite"}
-    optimizer = config["hyper_parameters"]["optimizer"]
-    # A warm-up trains at its own first rate, whatever `learning_rate` says.
-    rate = optimizer.get("lr_scheduler", {}).get("start_lr", optimizer["learning_rate"])
-    stuck = 0.98 if rate >= 0.1 else 1.1
+    stuck = 0.98 if is_bold(config) else 1.1
     outcome = "trains" if max(last) < 0.8 else "no_learning" if min(last) > stuck else "slow"
     size = max(1, len(curves[0]) // 8)
     eighths = [curves[0][start : start + size] for start in range(0, 8 * size, size)]
@@ -288,13 +304,9 @@ def record(folder):
     if "warm_start" in launch and not (folder / "checkpoint").exists():
         save_warm_start(folder, data)
     runs = [run_once(folder, data)]
-    first = runs[0]
-    if first["outcome"] not in ("raised", "slow") and not (
-        first["outcome"] == "trains" and first["loss_over_guessing"] < 0.5
-    ):
+    while not is_settled(config, runs):
         runs.append(run_once(folder, data))
-    kinds = {{"trains": "trains", "slow": "unclear"}.get(run["outcome"], "fails") for run in runs}
-    verdict = kinds.pop() if len(kinds) == 1 else "unclear"
+    verdict = verdict_of(runs)
     result = {"verdict": verdict, "paddle": sys.modules["paddle"].__version__, "runs": runs}
     (folder / "paddle.json").write_text(json.dumps(result) + "\n")
     print(folder.name, verdict, *(run.get("loss_over_guessing", run["outcome"]) for run in runs), flush=True)
