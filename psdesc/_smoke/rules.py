@@ -72,7 +72,8 @@ ONE_BATCH_SIZE = Rule(
     "smoke-batch-size",
     "warning",
     "An async job's program is written for one batch size.",
-    "The run gave it only whole batches. A launch trains only if each thread's samples fill whole ones.",
+    "The run gave it only whole batches. A launch trains only if each thread's samples fill whole ones. "
+    "It is an error where an operator needs that size, and `--data` is not seen to fill whole batches.",
 )
 ASSUMPTION = Rule(
     "smoke-assumption",

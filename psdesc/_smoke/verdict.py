@@ -13,7 +13,7 @@ from psdesc._descriptors.tables import Table
 from psdesc._job.trainer import ASSUMED_OPTIMIZER
 from psdesc._smoke import rules
 from psdesc._smoke.causes import LikelyCause, bounds_cause, rate_cause, stale_cause, table_cause, why_worse
-from psdesc._smoke.data.batches import takes_one_batch_size
+from psdesc._smoke.data.batches import Samples, batch_size, refuses_a_short_batch, takes_one_batch_size
 from psdesc._smoke.job import SmokeJob
 from psdesc._smoke.length import had_time_to_learn
 from psdesc._smoke.observations import Comparison, Movement, Observations
@@ -54,7 +54,7 @@ def judge(job: SmokeJob, outcome: Observations | Finding, *, engine: str) -> Rep
         checks = _Judge(job, outcome).checks()
         notes = [*_untrained(job, outcome), *_unsaved_state(job)]
         notes += map(rules.ASSUMPTION.finding, dict.fromkeys(outcome.assumptions))
-    notes += _caveats(job, engine)
+    notes += [*_short_batches(job), *_caveats(job, engine)]
     losses = [] if isinstance(outcome, Finding) else outcome.losses
     verdict: dict[str, Any] = {
         "engine": engine,
@@ -289,6 +289,23 @@ def _unsaved_state(job: SmokeJob) -> Iterator[Finding]:
         yield rules.STATE_NOT_SAVED.finding(f"Paddle's checkpoint of these tables omits {'; '.join(lost)}.")
 
 
+def _short_batches(job: SmokeJob) -> Iterator[Finding]:
+    """The run gave only whole batches. An async launch needs a dataset, which drops no sample."""
+    for program, data in zip(job.model.programs, job.data, strict=True):
+        if job.descriptors.mode == "async" and not program.module and takes_one_batch_size(program):
+            short = isinstance(data, Samples) and not data.fills_whole_batches(
+                batch_size(program, job.batch_size)
+            )
+            sure = short and refuses_a_short_batch(program)
+            yield rules.ONE_BATCH_SIZE.finding(
+                "The program is written for one batch size. A dataset ends each thread's data with a "
+                f"shorter batch, on which the trainer {'raises' if sure else 'can raise'}.",
+                Location(program.file),
+                fix="Take the size from the tensors: -1 in shapes, and `full_like` in place of `full`.",
+                severity="error" if sure else "warning",
+            )
+
+
 def _is_inferred(job: SmokeJob) -> bool:
     """Whether some of what the run imitates was never seen on a running Paddle."""
     descriptors = job.descriptors
@@ -303,14 +320,6 @@ def _caveats(job: SmokeJob, engine: str) -> Iterator[Finding]:
             "This run follows what sync mode is meant to do; Paddle 2.6.2's CPU wheel segfaults in it.",
             fix="Use async or geo mode on that wheel.",
         )
-    for program in job.programs if descriptors.mode == "async" else ():
-        if not program.module and takes_one_batch_size(program):
-            yield rules.ONE_BATCH_SIZE.finding(
-                "The program takes only one batch size. A dataset ends each thread's data with a shorter "
-                "batch, on which the trainer raises.",
-                Location(program.file),
-                fix="Take the size from the tensors: -1 in shapes, and `full_like` in place of `full`.",
-            )
     if job.stand_in:
         yield rules.ASSUMPTION.finding(
             "There is no program, so a stand-in model shaped from the descriptors was trained.",

@@ -132,11 +132,17 @@ def test_the_servers_that_a_large_dense_table_asks_for_are_enough(programs):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("launcher")
-def test_a_program_for_one_batch_size_is_warned_of_the_last_batch(programs):
+@pytest.mark.parametrize(("lines", "severity"), [(0, "warning"), (96, "warning"), (97, "error")])
+def test_a_program_for_one_batch_size_fails_on_data_with_a_short_last_batch(
+    programs, tmp_path, lines, severity
+):
     job = psdesc.generate(programs[FOR_48_SAMPLES], {"runner.sync_mode": "async"})
-    report = psdesc.smoke(job, steps=20, batch_size=48)
-    assert report.passed
-    assert [f.severity for f in report.findings if f.rule == "smoke-batch-size"] == ["warning"]
+    data = tmp_path / "part"
+    data.write_text("".join(f"4 {n % 2} 0 0 0 1 {n % 40 + 1} 1 {n % 2}\n" for n in range(lines)))
+    given = {"data": data, "slots": ["dense", "a_ids", "label"]} if lines else {}
+    report = psdesc.smoke(job, steps=20, batch_size=48, **given)
+    assert report.passed == (severity == "warning"), report.findings
+    assert [f.severity for f in report.findings if f.rule == "smoke-batch-size"] == [severity]
 
 
 def test_a_pull_from_the_gpu_is_blamed_on_the_model(programs):

@@ -64,18 +64,27 @@ _ROWS_COME_FROM = {CVM: "X", "sequence_expand": "Y", "sequence_expand_as": "Y"}
 
 def batch_size(program: Program, wanted: int) -> int:
     """`wanted`, unless the program is written for one batch size."""
-    return _stated_batch_size(program) or wanted
+    return _declared_batch_size(program) or _reshaped_batch_size(program) or wanted
 
 
 def takes_one_batch_size(program: Program) -> bool:
-    stated = _stated_batch_size(program) or 1
-    return stated > 1 or any(_joins_fixed_rows_to_samples(op, program) for op in program.forward_ops)
+    return (_declared_batch_size(program) or 1) > 1 or refuses_a_short_batch(program)
 
 
-def _stated_batch_size(program: Program) -> int | None:
+def refuses_a_short_batch(program: Program) -> bool:
+    """A size in the feeds' shapes is not enough for that, since a dataset overrides it."""
+    reshaped = _reshaped_batch_size(program) or 1
+    return reshaped > 1 or any(_joins_fixed_rows_to_samples(op, program) for op in program.forward_ops)
+
+
+def _declared_batch_size(program: Program) -> int | None:
     leading = [var.shape[0] for var in program.fed_variables if var.shape and not var.lod_level]
     if leading and min(leading) > 0 and not any(var.lod_level for var in program.feeds):
         return max(leading, key=leading.count)
+    return None
+
+
+def _reshaped_batch_size(program: Program) -> int | None:
     for op in program.forward_ops:
         source = program.variables.get(op.input("X") or "") if op.type in _RESHAPES else None
         shape = op.attrs.get("shape") if source else None
@@ -201,6 +210,10 @@ class Samples:
     places: list[Location]
     padded: list[str]
     """The feeds that leave a length open. Zeros fill them up to the batch's longest, as a reader would."""
+
+    def fills_whole_batches(self, size: int) -> bool:
+        """Data that goes on beyond what was read is not taken to."""
+        return len(self.places) < SAMPLES and not len(self.places) % size
 
     def lines(self, size: int, index: int) -> list[int]:
         return [line % len(self.places) for line in range(index * size, (index + 1) * size)]
