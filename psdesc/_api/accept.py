@@ -1,7 +1,7 @@
 """`accept`: making the jobs' current descriptors their baselines."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,21 +53,30 @@ def _accept(
     project: Project, names: Sequence[str], break_checkpoints: bool, prune: bool, strict: bool
 ) -> Report:
     jobs = project.select(names)
+    built: dict[str, Generated] = {}
     wanted: dict[Path, Mapping[str, bytes]] = {}
 
-    def review(job: ProjectJob) -> Report:
-        generated = generate_job(job)
-        written_files(job.baseline)  # refuses a manifest.json that is someone else's
+    def build(job: ProjectJob) -> Report:
+        generated = built[job.name] = generate_job(job)
         wanted[job.baseline] = without_passwords(generated.files)
-        changes = _changes(job, generated, break_checkpoints)
-        return Report(findings=(*generated.findings, *_stray_passwords(generated), *changes))
+        return Report(findings=(*generated.findings, *_stray_passwords(generated)))
 
-    report = for_each_job(jobs, review)
-    failing = ("error", "warning") if strict else ("error",)
-    if refusals := [finding for finding in report.findings if finding.severity in failing]:
-        return replace(report, findings=(*report.findings, _refusal(refusals, project)))
+    def review(job: ProjectJob) -> Report:
+        written_files(job.baseline)  # refuses a manifest.json that is someone else's
+        return Report(findings=tuple(_changes(job, built[job.name], break_checkpoints)))
+
+    def refusals(findings: Iterable[Finding]) -> list[Finding]:
+        return [f for f in findings if f.severity == "error" or (strict and f.severity == "warning")]
+
+    report = for_each_job(jobs, build)
     orphans = [folder for folder in orphaned_folders(project) if _is_all_ours(folder)] if prune else []
-    before = _replace_baselines(wanted | {folder: {} for folder in orphans})
+    # What was reviewed must be what is replaced. Locking creates folders, so a refused run does without.
+    with one_writer([] if refusals(report.findings) else [*wanted, *orphans]):
+        reviewed = for_each_job((job for job in jobs if job.name in built), review)
+        report = replace(report, findings=(*report.findings, *reviewed.findings))
+        if refused := refusals(report.findings):
+            return replace(report, findings=(*report.findings, _refusal(refused, project)))
+        before = _replace_baselines(wanted | {folder: {} for folder in orphans})
     results = {job.name: {"summary": _result(job, before.get(job.baseline))} for job in jobs}
     findings = (
         [*report.findings, *_orphans(project, orphans, prune)] if prune or not names else report.findings
@@ -90,7 +99,7 @@ def _stray_passwords(generated: Generated) -> Iterator[Finding]:
 
 def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
     """All or none. Returns what psdesc had in each folder that changed. One that is left empty is removed."""
-    with one_writer(wanted), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         changed = {f: held for f in wanted if not _is_current(held := _own_files(f), wanted[f])}
         updates = [stack.enter_context(FolderUpdate(folder, held)) for folder, held in changed.items()]
         for update, folder in zip(updates, changed, strict=True):

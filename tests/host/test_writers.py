@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -98,8 +98,28 @@ def test_two_writers_leave_the_whole_result_of_one(write):
     whole = results(write)
     with ThreadPoolExecutor(4) as pool:
         for _ in range(6):
-            assert all(report.passed for report in pool.map(write, [CRITEO, DOWNPOUR] * 2))
+            for report in pool.map(write, [CRITEO, DOWNPOUR] * 2):
+                assert report.passed, report.findings
             assert content() in whole and not list(Path().rglob(".psdesc-*"))
+
+
+def test_a_second_accept_waits_while_the_first_reads_the_baseline(monkeypatch):
+    first, second = results(accept)
+    assert accept(DOWNPOUR).passed
+    opened, rivals = Path.open, []
+
+    def open_beside_a_rival(path, *arguments, **options):
+        if path.parent.name == "out" and path.suffix == ".prototxt" and not rivals:
+            rivals.append(None)
+            rivals[0] = pool.submit(accept, CRITEO)
+            wait(rivals, timeout=1)
+            assert content() == second
+        return opened(path, *arguments, **options)
+
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(Path, "open", open_beside_a_rival)
+        assert accept(DOWNPOUR).passed and rivals[0].result().passed
+    assert content() == first
 
 
 def in_a_process(write, before="", shell='exec "$@"'):
