@@ -53,6 +53,13 @@ def contents(folder):
     return {f.relative_to(folder).as_posix(): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
 
 
+def as_read(files):
+    """ISA-L now and then packs the same text into other bytes, so sizes are left out too."""
+    texts = {name: gzip.decompress(data) if name.endswith(".gz") else data for name, data in files.items()}
+    record = json.loads(texts["psdesc-migration.json"])
+    return {**texts, "psdesc-migration.json": (record["plan"], record["rows"], sorted(record["files"]))}
+
+
 def by_name(generated, line):
     words = iter(line.split()[1:])
     columns = generated._descriptors.tables[0].row_layout
@@ -307,12 +314,7 @@ def test_urls_and_a_run_that_stops_while_its_files_move(folder, monkeypatch):
     psdesc.migrate(f"{root}/saved", "old", "new", f"{root}/out")
     psdesc.migrate("saved", "old", "new", "out")
     remote = {name.partition("/out/")[2]: memory.cat(name) for name in memory.find(f"{root}/out")}
-    local = contents(folder / "out")
-    assert (
-        json.loads(remote.pop("psdesc-migration.json"))["rows"]
-        == json.loads(local.pop("psdesc-migration.json"))["rows"]
-    )
-    assert remote == local
+    assert as_read(remote) == as_read(contents(folder / "out"))
     memory.rm(root, recursive=True)
 
 
@@ -342,7 +344,7 @@ def test_a_dask_cluster_gives_the_same_files_though_a_worker_is_killed(folder):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert json.loads(done.stdout.splitlines()[-1]) == {"killed": 1, "rows": 8000}
-    assert contents(folder / "out") == contents(folder / "local")
+    assert as_read(contents(folder / "out")) == as_read(contents(folder / "local"))
 
 
 def test_of_two_migrations_to_one_folder_the_second_is_refused(folder):
