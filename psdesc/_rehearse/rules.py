@@ -22,6 +22,14 @@ CALL_ORDER = Rule(
     "Every role calls `fleet.init` and `minimize`. A server then calls `init_server` and `run_server`. A "
     "trainer runs the startup program, calls `init_worker`, trains, and calls `stop_worker`.",
 )
+NO_BARRIER = Rule(
+    "launch-no-barrier",
+    "warning",
+    "The trainers do not wait for the servers.",
+    "`init_worker` fails on a server that does not listen yet, as while it loads a checkpoint. Paddle 2.6 "
+    "waits in `minimize` unless `launch_barrier` is off; 3.0.0 never waits. Ignore this if your launcher "
+    "starts the trainers only once the servers listen.",
+)
 NO_DATA = Rule(
     "launch-no-data",
     "error",

@@ -94,6 +94,12 @@ def _of_the_ending(
 def _notes(launch: Launch) -> Iterator[Finding]:
     if (isolated := launch.first("isolated")) and isolated["refusal"]:
         yield rules.UNISOLATED.finding(f"What the script did to files is real: {isolated['refusal']}.")
+    if unawaited := launch.first("unawaited"):
+        yield rules.NO_BARRIER.finding(
+            "This call fails if a server does not listen yet, and nothing before it waits for them.",
+            launch.place(unawaited["at"]),
+            fix="First connect to each of `fleet.server_endpoints()`, again and again until it answers.",
+        )
     if unmapped := launch.all("remote", mapped=False):
         message = f"The script tried to reach {listed(dict.fromkeys(event['path'] for event in unmapped))}."
         yield rules.REMOTE.finding(message, launch.place(unmapped[0]["at"]), fix=_MAP_IT)

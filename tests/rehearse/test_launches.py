@@ -44,6 +44,7 @@ def test_the_example_is_captured_as_an_ordinary_folder(python):
     assert [f["message"] for f in done.findings if f["rule"] == "launch-cut"] == [
         "This loop ran for 2 of its 1,000,000 rounds."
     ]
+    assert not [f for f in done.findings if f["severity"] == "warning"]
     assert done.json["launch"]["saves"] == ["output/0", "output/999999"]
     assert done.json["launch"]["calls"]["server 1"][-2:] == ["init_server", "run_server"]
     assert sorted(log.name for log in Path("../logs").iterdir())[1:3] == ["server-1.log", "trainer-0.log"]
@@ -110,12 +111,29 @@ def test_remote_data_without_a_sample_cannot_be_judged(python):
     )
 
 
-def test_paddle_3_0_trains(python, monkeypatch):
-    lay_out(Path())
+LATE_SERVER = {"    fleet.init_server(": "    import time; time.sleep(2)\n    fleet.init_server("}
+OWN_BARRIER = """import socket, time
+for host, port in (endpoint.split(":") for endpoint in fleet.server_endpoints()):
+    while socket.socket().connect_ex((host, int(port))):
+        time.sleep(0.5)
+fleet.init_worker()"""
+
+
+def test_a_script_may_wait_for_its_servers_itself(python, monkeypatch):
+    lay_out(Path(), edit={**LATE_SERVER, "fleet.init_worker()": OWN_BARRIER})
+    monkeypatch.setenv("FLAGS_LAUNCH_BARRIER", "0")
+    report = psdesc.rehearse([python, "train.py"])
+    assert report.passed and not of_rule(report, "launch-no-barrier"), report.findings
+
+
+def test_paddle_3_0_trains_and_does_not_wait_for_its_servers(python, monkeypatch):
+    lay_out(Path(), edit=LATE_SERVER)
     monkeypatch.setenv("FLAGS_enable_pir_api", "0")
     report = psdesc.rehearse([paddle_python("3.0"), "train.py"])
     assert report.passed and report.details["launch"]["paddle"] == "3.0.0", report.findings
     assert len(report.details["launch"]["losses"]) == 64
+    [race] = of_rule(report, "launch-no-barrier")
+    assert Path(race.file).read_text().splitlines()[race.line - 1] == "fleet.init_worker()"
 
 
 def test_a_later_cpu_wheel_cannot_run(python):

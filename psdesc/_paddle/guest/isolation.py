@@ -12,6 +12,7 @@ from pathlib import Path
 
 _NEW_NETWORK, _NEW_HOST_NAME, _NEW_USER = 0x40000000, 0x04000000, 0x10000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
+_LISTENING = "0A"
 
 
 def isolate() -> str | None:
@@ -25,6 +26,11 @@ def isolate() -> str | None:
             _enter(as_other_user)
             return None
     return f"the system refuses a network namespace ({os.strerror(error)})"
+
+
+def listening_ports() -> set[int]:
+    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return {int(fields[1].rpartition(":")[2], 16) for fields in sockets if fields[3] == _LISTENING}
 
 
 def _try_in_child(as_other_user: bool) -> int:

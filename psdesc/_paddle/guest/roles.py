@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +12,7 @@ import paddle
 from paddle.distributed import fleet
 
 from psdesc._paddle.guest.fleet_job import LOOPBACK, layout_of, minimize, server_hosts
+from psdesc._paddle.guest.isolation import listening_ports
 from psdesc._paddle.guest.movement import with_causes
 from psdesc._paddle.guest.observer import Observer, compare
 from psdesc._paddle.guest.plan import GIVEN_CHECKPOINT, JOINING, LOCK_STEPS, OWN_CHECKPOINT, SNAPSHOT, Plan
@@ -236,7 +236,6 @@ def reload(plan: Plan, rank: int, reporter: Reporter) -> list[dict[str, Any]]:
 
 
 _POLL_S = 0.005
-_LISTENING = "0A"
 
 
 class Barrier:
@@ -266,15 +265,10 @@ class Barrier:
         return ballot.exists()
 
     def servers(self) -> None:
-        self._wait(lambda: _listening_ports().issuperset(self._ports))
+        self._wait(lambda: listening_ports().issuperset(self._ports))
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         self._reporter.waiting(True)
         while not ready():
             time.sleep(_POLL_S)
         self._reporter.waiting(False)
-
-
-def _listening_ports() -> set[int]:
-    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    return {int(fields[1].rpartition(":")[2], 16) for fields in sockets if fields[3] == _LISTENING}

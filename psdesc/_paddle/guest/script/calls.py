@@ -18,7 +18,7 @@ from paddle.base.proto.trainer_desc_pb2 import TrainerDesc
 
 from psdesc._catalog.ops import SEND, SERVED_PULL, SERVED_PUSH
 from psdesc._paddle.guest import live
-from psdesc._paddle.guest.script import datasets, loops
+from psdesc._paddle.guest.script import datasets, loops, servers
 from psdesc._paddle.guest.script.journal import ask, here, record, settings
 from psdesc._paddle.guest.script.learning import PassWatch, dense_names, local_values, movement
 from psdesc._paddle.guest.script.remote import HADOOP_HOME, local_path
@@ -98,6 +98,8 @@ class _Script:
     def noting(self, name: str) -> Callable[..., Any]:
         def hook(original: Any, *given: Any, **named: Any) -> Any:
             with self._call(name, **self._details(name, given, named)):
+                if name == "init_worker" and settings().role.startswith("trainer"):
+                    servers.wait_for(given[0].endpoints)
                 return original(*given, **named)
 
         return hook
@@ -249,6 +251,7 @@ def install() -> None:
     if not has_servers:
         return
     script = _Script()
+    servers.install()
     for method, name in _RUNTIME_CALLS.items():
         _around(modules["paddle.distributed.ps.the_one_ps"].TheOnePSRuntime, method, script.noting(name))
     for method in ("init", "barrier", "all_reduce", "all_gather"):
