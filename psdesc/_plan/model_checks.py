@@ -5,7 +5,7 @@ from psdesc._base.wording import listed
 from psdesc._catalog.ops import GRADIENT_SUFFIX, LOOKUPS, OPTIMIZE, PULL_SPARSE_OPS, show_click_names
 from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
 from psdesc._plan import rules
-from psdesc._plan.optimizer import Choice
+from psdesc._plan.optimizer import SCHEDULER, Choice
 from psdesc._plan.plan import TABLES, Request
 from psdesc._program.model import Lookup, Program
 from psdesc._program.tables import ProgramTables, TableGroup, counting_lookup, remote_lookups
@@ -200,6 +200,10 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
             "programs train."
         )
         request.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use SGD.")
+    if SCHEDULER in request.strategy.values.sections and mode not in TRAINER_SIDE_MODES:
+        message = "With a scheduler, Paddle's trainer stops with a KeyError at the second program."
+        at, fix = request.strategy.values.where(f"{SCHEDULER}.class"), "Remove `lr_scheduler`."
+        request.say(rules.GENERATOR_CRASH, at, message, fix)
     tables = [{lookup.table for lookup in remote_lookups(program)} for program in programs]
     uneven = sorted(set().union(*tables) - set.intersection(*tables))
     if uneven and mode != "geo":

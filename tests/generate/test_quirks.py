@@ -162,3 +162,19 @@ def test_geo_trainers_need_an_optimizer_that_takes_sparse_gradients(tmp_path, na
     strategy.write_text(f"runner: {{sync_mode: geo, geo_step: 4}}\n{optimizer}")
     findings = generate_case("one_ps/word2vec_geo", strategy=strategy).findings
     assert [(f.rule, f.line) for f in findings if f.severity == "error"] == [("model-unfit", 2)] * errors
+
+
+@pytest.mark.parametrize("form", ["program", "forward"])
+def test_a_scheduler_crashes_a_job_of_several_programs(tmp_path, form):
+    case, strategy = CORPUS / "one_ps/two_programs_sgd", tmp_path / "strategy.yaml"
+    plain = (case / "strategy.yaml").read_text()
+
+    def errors(text):
+        strategy.write_text(text)
+        report = psdesc.generate(case / form, strategy, loss=["0:mean_0.tmp_0", "1:mean_1.tmp_0"])
+        return [(finding.rule, finding.line) for finding in report.findings if finding.severity == "error"]
+
+    assert errors(plain + "    lr_scheduler: {class: StepDecay, step_size: 100}\n") == [
+        ("generator-crash", 8)
+    ]
+    assert errors(plain) == []
