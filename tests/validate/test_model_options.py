@@ -35,6 +35,8 @@ geo | a/b | tables: [layer, layer], b: {learning_rate: 2.0} |
 async | /a,b | tables: [served, served], w: {decay: true} | sparse-lists regularizer
 async | /a,b | tables: [served, served], w: {learning_rate: 2.0} | sparse-lists learning rate
 geo | / | tables: [layer, served] | model-unfit sparse_embedding
+geo | / | tables: [layer, served], b: {trainable: false} | model-unfit sparse_embedding
+geo | / | tables: [layer, layer], b: {trainable: false} |
 geo | a/b | tables: [layer, served] |
 geo | b/a | tables: [layer, served] | model-unfit sparse_embedding
 geo | /a | tables: [layer, layer] | sparse-lists never trained
