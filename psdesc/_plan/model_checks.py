@@ -2,7 +2,7 @@
 
 from psdesc._base.settings import Setting
 from psdesc._base.wording import listed
-from psdesc._catalog.ops import GRADIENT_SUFFIX, LOOKUPS, OPTIMIZE, PULL_SPARSE_OPS, show_click_names
+from psdesc._catalog.ops import GRADIENT_SUFFIX, LOOKUPS, PULL_SPARSE_OPS, show_click_names
 from psdesc._catalog.tables import TRAINER_SIDE_MODES, Mode
 from psdesc._plan import rules
 from psdesc._plan.optimizer import SCHEDULER, Choice
@@ -20,13 +20,6 @@ def rate_factor(program: Program, name: str) -> float:
         return 1.0
     ops = (op for op in program.blocks[0].ops if op.type == "scale" and op.output("Out") == rate)
     return next((factor for op in ops if isinstance(factor := op.attrs.get("scale"), float)), 1.0)
-
-
-def regularized(program: Program) -> list[str]:
-    """The parameters to whose gradient ops add a penalty."""
-    ops = (op for op in program.blocks[0].ops if op.role == OPTIMIZE and not op.input("Param"))
-    penalties = (op for op in ops if "regularization" in op.attrs.get("op_namescope", ""))
-    return sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]})
 
 
 def note_pretrained(request: Request, program: Program, name: str) -> None:
@@ -122,7 +115,7 @@ def _note_dense_embeddings(request: Request, mode: Mode, program: Program) -> No
 def _note_lost_options(request: Request, program: Program, served: set[str]) -> None:
     if not program.optimizer_ops:
         return
-    if names := regularized(program):
+    if names := program.regularized:
         message = f"The regularizer of {listed(names)} is lost: servers apply the bare gradient."
         fix = "Add the penalty to the loss instead."
         request.say(rules.PARAMETER_OPTION_LOST, program.source(names[0]), message, fix)

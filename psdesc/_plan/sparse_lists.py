@@ -7,7 +7,7 @@ from psdesc._base.settings import Setting
 from psdesc._base.wording import listed
 from psdesc._catalog.tables import Mode
 from psdesc._plan import rules
-from psdesc._plan.model_checks import rate_factor, regularized
+from psdesc._plan.model_checks import rate_factor
 from psdesc._plan.plan import Request, name_list, not_a_table
 from psdesc._program.model import Program
 
@@ -117,7 +117,7 @@ def _optimizer_kind(request: Request, program: Program) -> str:
 
 def _check_kept_optimizer(request: Request, program: Program, remote: Collection[str]) -> None:
     """Fleet removes only the optimizer ops of the `remote` tables, and trips over what feeds the others."""
-    if names := regularized(program):
+    if names := program.regularized:
         message = f"With `remote_sparse`, fleet's `minimize` raises on the regularizer of {listed(names)}."
         request.say(
             rules.SPARSE_LISTS, program.source(names[0]), message, "Add the penalty to the loss instead."

@@ -145,6 +145,13 @@ class Program:
         return [name for name in dict.fromkeys(mentions) if name in self.variables]
 
     @cached_property
+    def regularized(self) -> list[str]:
+        """The parameters to whose gradient ops add a penalty."""
+        ops = (op for op in self.blocks[0].ops if op.role == OPTIMIZE and not op.input("Param"))
+        penalties = (op for op in ops if "regularization" in op.attrs.get("op_namescope", ""))
+        return sorted({name for op in penalties for name in (op.attrs.get("op_role_var") or ())[:1]})
+
+    @cached_property
     def startup_ops(self) -> dict[str, list[Op]]:
         """The startup ops that write each variable."""
         writers: dict[str, list[Op]] = {}

@@ -45,7 +45,7 @@ def check_model_limits(job: Job) -> Iterator[Finding]:
         if job.mode == "async" and not program.module:
             yield from _feeds_without_dataset(job, program)
         if not job.pslib:
-            yield from _clipping(job, program, served=sparse - geo)
+            yield from _clipping(job, program, sparse, geo)
             yield from _loss_scaling(job, program, sparse)
         if job.mode not in ("gpubox", "heter"):
             yield from _only_on_gpus(job, program)
@@ -79,7 +79,9 @@ def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: 
 def _optimizer_for_rows(job: Job, program: Program, geo: set[str]) -> Iterator[Finding]:
     manifest = job.descriptors.manifest
     optimizer = program.optimizer or (manifest and manifest.optimizer)
-    if optimizer and optimizer.kind in DENSE_ONLY_OPTIMIZERS and (tables := sorted(geo & {*program.trained})):
+    # A regularizer makes the gradient dense.
+    tables = sorted(geo.intersection(program.trained).difference(program.regularized))
+    if optimizer and optimizer.kind in DENSE_ONLY_OPTIMIZERS and tables:
         message = (
             f"Geo trainers apply `{optimizer.kind}` to {listed(tables)}, and Paddle 2.6.2 raises because it "
             "cannot take a sparse gradient."
@@ -90,11 +92,12 @@ def _optimizer_for_rows(job: Job, program: Program, geo: set[str]) -> Iterator[F
         yield rules.MODEL_UNFIT.finding(message, at, fix=fix)
 
 
-def _clipping(job: Job, program: Program, served: set[str]) -> Iterator[Finding]:
+def _clipping(job: Job, program: Program, sparse: set[str], geo: set[str]) -> Iterator[Finding]:
     later = (op for op in program.blocks[0].ops if not op.is_forward and not op.type.endswith("_grad"))
     clips = [op for op in later if CLIP_SCOPE in op.attrs.get("op_namescope", "")]
     renaming = next((op for op in clips if op.type in RENAMING_CLIPS), None)
-    if job.mode == "geo" and renaming:
+    # Without a sparse table, geo trainers send nothing and so look for no name.
+    if job.mode == "geo" and sparse and renaming:
         message = (
             f"`{RENAMING_CLIPS[renaming.type]}` renames the gradients. Geo trainers find their parameters by "
             "those names, and crash."
@@ -104,7 +107,7 @@ def _clipping(job: Job, program: Program, served: set[str]) -> Iterator[Finding]
         )
         return
     readers = {name: op for op in reversed(clips) for name in op.input_names}
-    if tables := sorted(table for table in served if gradient_name(table) in readers):
+    if tables := sorted(table for table in sparse - geo if gradient_name(table) in readers):
         inferred = job.mode in ("gpubox", "heter")
         message = (
             f"`grad_clip` reads the gradient of {listed(tables)}, which fleet pushes slot by slot and never "

@@ -23,12 +23,15 @@ async | / | tables: [dense], clip: GlobalNorm |
 geo | / | tables: [layer], clip: GlobalNorm |
 geo | / | tables: [layer], clip: Value | optimizer-unfit ClipGradByGlobalNorm
 geo | / | tables: [layer], clip: Norm, a: {need_clip: false} | optimizer-unfit ClipGradByGlobalNorm
+geo | / | tables: [dense], clip: Value |
 geo | a/b | tables: [layer, served], clip: GlobalNorm | optimizer-unfit `b`
 geo | a/b | tables: [layer, served], clip: GlobalNorm, b: {need_clip: false} |
 async | / | tables: [dense], amp: true | optimizer-unfit loss scale
 geo | / | tables: [layer], amp: true | optimizer-unfit sparse table
 async | / | tables: [layer], a: {decay: true, learning_rate: 2.0} |
 geo | / | tables: [layer], a: {decay: true, learning_rate: 2.0} |
+geo | / | tables: [layer], optimizer: AdamW | model-unfit sparse gradient
+geo | / | tables: [layer], optimizer: AdamW, a: {decay: true} |
 geo | a/b | tables: [layer, served], w: {decay: true} | sparse-lists regularizer
 geo | a/b | tables: [layer, layer], a: {learning_rate: 2.0} | sparse-lists learning rate
 geo | a/b | tables: [layer, layer], b: {learning_rate: 2.0} |
