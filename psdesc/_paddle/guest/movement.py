@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 _TELLING = 0.01
 """A gradient of this share of its weight changes a float32 at any learning rate that is in use."""
-_OVERWHELMING = 1000.0
-"""A probe is so many times the largest gradient seen, which outweighs any momentum."""
+_PROBE = 1000.0
+_OVERWHELMING = 1e15
+"""Outweighs the momentum that any batch has left, and its square is still a float32."""
 
 
 def is_due(gradient: Array, weights: Array) -> Array:
@@ -47,7 +48,6 @@ class DenseWatch:
         self._block = plan.dense_block
         self._start = table.read()
         self._due = np.zeros(len(self._start), bool)
-        self._largest = 1.0
 
     def variables(self, vector: Array) -> dict[str, Array]:
         return {name: vector[span].reshape(self.shapes[name]) for name, span in self._spans.items()}
@@ -55,7 +55,6 @@ class DenseWatch:
     def expect(self, gradients: dict[str, Array], weights: dict[str, Array]) -> None:
         for name in gradients.keys() & self._spans.keys():
             self._due[self._spans[name]] |= is_due(gradients[name], weights[name]).ravel()
-            self._largest = max(self._largest, float(np.abs(gradients[name]).max(initial=0)))
 
     def _slices(self) -> Iterator[tuple[str, slice]]:
         for name, span in self._spans.items():
@@ -72,9 +71,10 @@ class DenseWatch:
 
     def probe(self) -> list[dict[str, Any]]:
         """From a value of 1, as a step that cannot change that is none. It destroys what was trained."""
+        self.table.push(np.full_like(self._start, _OVERWHELMING))
         self.table.write(np.ones_like(self._start))
         before = self.table.read()
-        self.table.push(np.full_like(before, _OVERWHELMING * self._largest))
+        self.table.push(np.full_like(before, _PROBE))
         change = self.table.read() - before
         # Where a server holds fewer values than it is asked for, the rest is whatever was in memory.
         still = (before != 1) | (change == 0) | ~np.isfinite(change)

@@ -138,6 +138,27 @@ def test_the_loss_is_measured_with_the_trainers_own_frozen_weights(tmp_path):
     assert loss["after"] < 0.1 * loss["before"]
 
 
+PRICES = """
+import paddle
+paddle.enable_static()
+x, price = paddle.static.data("x", [-1, 2]), paddle.static.data("price", [-1, 1])
+paddle.optimizer.Adam(0.01).minimize(paddle.nn.functional.mse_loss(paddle.nn.Linear(2, 1)(x), price))
+for name in ("main", "startup"):
+    program = getattr(paddle.static, f"default_{name}_program")()
+    open(f"{name}.pb", "wb").write(program.desc.serialize_to_string())
+open("slots.txt", "w").write("x\\nprice\\n")
+"""
+
+
+@pytest.mark.parametrize("d2sum", [True, False])
+def test_the_momentum_of_a_late_outlier_is_not_taken_for_a_table_that_moves_uphill(tmp_path, d2sum):
+    subprocess.run([paddle_python(), "-c", PRICES], cwd=tmp_path, check=True)
+    job = psdesc.generate(tmp_path, {"runner.sync_mode": "async", "hyper_parameters.adam_d2sum": d2sum})
+    data = tmp_path / "train.txt"
+    data.write_text("".join(f"2 1 1 1 {price}\n" * 8 for price in [5] * 190 + [10**6] + [5] * 9))
+    assert "dense-moves" in passed_checks(on_paddle(job, data=data, batch_size=8, steps=None))
+
+
 @pytest.mark.parametrize("program", ["paddle-1.8.5/program", "paddle-3.3.1/inference.pdmodel"])
 def test_a_program_of_another_release(program, tmp_path):
     job = generated(CORPUS / "programs" / program, tmp_path)
