@@ -67,7 +67,7 @@ def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: 
     # A frozen one gets no table at all.
     frozen = {lookup.table for lookup in remote_lookups(program)} - {*program.trained}
     for table, (lookup, *_) in program.lookups_by_table.items():
-        if table in geo | frozen and lookup.op.attrs.get("is_distributed"):
+        if (table in geo or table in frozen) and lookup.op.attrs.get("is_distributed"):
             message = (
                 f"`{table}` is a `sparse_embedding`, of which a trainer holds no rows. Geo trainers need all "
                 "of them, and Paddle raises before it trains."
