@@ -64,6 +64,14 @@ def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: 
         at = program.source(program.trained[0])
         severity = rules.warning_if(job.descriptors.cluster.trainers == 1)
         yield rules.MODEL_UNFIT.finding(message, at, fix="Use async mode.", severity=severity)
+    if has_sparse_table and len(program.losses) > 1:
+        message = (
+            f"Each of the {len(program.losses)} losses gets a dense table with the same variables, and a geo "
+            "trainer exchanges with all at once. Its weights jump between them, updates are lost, and it can "
+            "segfault."
+        )
+        fix = "Add the losses up, and minimize the sum."
+        yield rules.MODEL_UNFIT.finding(message, program.source(program.losses[1]), fix=fix)
     # A frozen one gets no table at all.
     frozen = {lookup.table for lookup in remote_lookups(program)} - {*program.trained}
     for table, (lookup, *_) in program.lookups_by_table.items():

@@ -226,7 +226,8 @@ MODEL_UNFIT = Rule(
     "Paddle generates descriptors for this model, and then cannot train it in this mode.",
     "No descriptor can mend it. A geo table cannot be a `sparse_embedding`; "
     "geo trainers exchange nothing without a sparse table, and raise on one under AdamW, Adamax or Adadelta; "
-    "an op that reads a served table as a whole, as a tied output layer does, finds no rows; nothing "
+    "several losses of one program corrupt a geo trainer's dense weights; an op that reads a served table as "
+    "a whole, as a tied output layer does, finds no rows; nothing "
     "initialises an `is_distributed` embedding that is in a dense table; and `fused_seqpool_cvm` needs "
     "a GPU.",
 )

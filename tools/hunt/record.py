@@ -7,9 +7,9 @@ programs after a plain `minimize`, and paddle.json. A job is `unclear` unless tw
 needs no second run. At a rate of 0.1 or more a job can train by luck, so there it takes five runs.
 
   trains    the last losses are below 80% of the loss of guessing
-  fails     a process raised, died or hung; a checkpoint was refused; no dense parameter changed; a trained
-            table is saved as zeros; the loss is not finite, or ends above 110% of guessing, or above 98% at
-            a rate of 0.1 or more
+  fails     a process raised, died or hung; a checkpoint was refused; no dense parameter changed; a geo
+            trainer's weights jump about after training; a trained table is saved as zeros; the loss is not
+            finite, or ends above 110% of guessing, or above 98% at a rate of 0.1 or more
 """
 
 import argparse
@@ -35,6 +35,7 @@ from hunt.jobs import BATCH, data_lines, read_job, seeds, write_job
 
 EPOCHS, DEADLINE_S, LAST_STEPS = 4, 90, 40
 BOLD_RATE, BOLD_RUNS = 0.1, 5
+ROUNDING = 1e-4
 SERVER_PORT, TRAINER_PORT = 21000, 22000
 
 
@@ -128,10 +129,23 @@ def train(config, launch, load=None, save=None):
             executor.train_from_dataset(part.cost.block.program, dataset, scope=scope, **watched)
         if np.array_equal(start, np.array(scope.find_var(bias).get_tensor())):
             print("\nFROZEN")
+    if config["runner"]["sync_mode"] == "geo" and never_rests(scopes[-1].find_var(bias)):
+        print("\nJUMPING")
     if "remote_sparse" in config["runner"] and keeps_rows_to_itself(executor, parts[0]):
         print("\nFROZEN")
     if save:
         fleet.save_persistables(executor, save, mode=0)
+
+
+def never_rests(variable):
+    """Whether a geo trainer's weights still jump about once training is over. Exchanges go on meanwhile."""
+    import numpy as np
+
+    seen = []
+    for _ in range(50):
+        seen.append(np.array(variable.get_tensor()))
+        time.sleep(0.01)
+    return np.ptp(seen, axis=0).max() > ROUNDING * max(1, np.abs(seen).max())
 
 
 def keeps_rows_to_itself(executor, part):
@@ -249,6 +263,8 @@ def judge(config, net, logs):
     curves = [
         [float(v) / guessing for v in re.findall(r"cost(?:\[\d*\])?:\[([^\]]+)\]", log)] for log in logs
     ]
+    if not all(curves):
+        return {"outcome": "no_steps"}
     last = [sum(curve[-LAST_STEPS:]) / len(curve[-LAST_STEPS:]) for curve in curves]
     if any(re.search(r"load model from path.*failed", log) for log in logs):
         return {"outcome": "checkpoint_refused"}
@@ -258,8 +274,9 @@ def judge(config, net, logs):
     outcome = "trains" if max(last) < 0.8 else "no_learning" if min(last) > stuck else "slow"
     size = max(1, len(curves[0]) // 8)
     eighths = [curves[0][start : start + size] for start in range(0, 8 * size, size)]
+    damage = (kind for kind in ("frozen", "jumping") if any(f"\n{kind.upper()}" in log for log in logs))
     return {
-        "outcome": "frozen" if any("\nFROZEN" in log for log in logs) else outcome,
+        "outcome": next(damage, outcome),
         "loss_over_guessing": round(max(last), 3),
         "curve": [round(sum(part) / size, 3) for part in eighths],
     }
