@@ -197,7 +197,7 @@ def _run(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Repor
     report = _run_once(job, engine, on_progress)
     if not report.passed or not needs_second_start(job):
         return report
-    second = _run_once(replace(job, seed=job.seed ^ 1, save=None), engine, on_progress)
+    second = _run_once(replace(job, seed=job.seed ^ 1, save=None, second_start=True), engine, on_progress)
     luck = ASSUMPTION.finding("From other start values the job trained, so at this rate that is luck.")
     return report if second.passed else replace(second, findings=(*second.findings, luck))
 

@@ -9,7 +9,6 @@ from psdesc._catalog.tables import TRAINER_SIDE_MODES
 from psdesc._smoke.job import SmokeJob
 
 SHORT_STEPS = 3 * DEFAULT_STEPS
-"""Up to here a trainer goes round a few batches, on which a healthy loss falls soon."""
 _LONG_STEPS, _LONG_PASS = 800, 100
 _MOST_WORK = 10**10
 """Of a long run, in dense values times samples."""
@@ -27,10 +26,15 @@ def pass_ends(job: SmokeJob) -> list[int]:
         return [job.steps]
     dense = sum(group.size for group in job.groups if group.kind != "sparse")
     most = min(_LONG_STEPS, _MOST_WORK // max(1, dense * job.batch_size))
-    return [
-        *range(DEFAULT_STEPS, SHORT_STEPS + 1, DEFAULT_STEPS),
-        *range(2 * _LONG_PASS, most + 1, _LONG_PASS),
-    ]
+    long = range(2 * _LONG_PASS, most + 1, _LONG_PASS)
+    if long and is_bold(job):
+        return [SHORT_STEPS, *long]
+    return [*range(DEFAULT_STEPS, SHORT_STEPS + 1, DEFAULT_STEPS), *long]
+
+
+def steps_on_few_batches(job: SmokeJob) -> int:
+    """A healthy loss falls soon on those. A run that will be long anyway starts as a launch does."""
+    return 0 if not job.steps and pass_ends(job)[0] == SHORT_STEPS else SHORT_STEPS
 
 
 _SMALLEST_WEIGHT = 0.1
@@ -58,19 +62,19 @@ def _bold_formulas(job: SmokeJob) -> set[str]:
     return {formula for formula, rate in rates if rate >= _BOLD_RATE}
 
 
-def steps_boldly(job: SmokeJob) -> bool:
-    """Whether dense steps grow with the gradient, at a rate that can start calmly and diverge much later."""
-    return not _bold_formulas(job).isdisjoint(("sgd", "momentum"))
+def is_bold(job: SmokeJob) -> bool:
+    """Whether the dense rate is one that can start calmly and diverge much later."""
+    return bool(_bold_formulas(job))
 
 
 def needs_second_start(job: SmokeJob) -> bool:
     """At a bold rate, the start values can decide whether a job trains, and Paddle draws them anew."""
-    return not job.steps and not job.load and bool(_bold_formulas(job))
+    return not job.steps and not job.load and is_bold(job)
 
 
 def had_time_to_learn(job: SmokeJob, steps: int) -> bool:
     """After the whole long run at a bold rate, a loss that has hardly fallen is stuck, not slow."""
-    return not job.steps and steps >= _LONG_STEPS and steps_boldly(job)
+    return not job.steps and steps >= _LONG_STEPS and is_bold(job)
 
 
 def settled_loss(measured: Sequence[float]) -> float:

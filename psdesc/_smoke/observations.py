@@ -59,6 +59,10 @@ class Observations:
     """After a load: as `loss_before`, without the checkpoint."""
     stride: float = 0.0
     """How far the dense weights went, for their size; 0 in a run that was too calm or short to tell by."""
+    passes: list[list[float]] = field(default_factory=list)
+    """For each program, the loss before training and after each pass."""
+    dead: bool = False
+    """Whether a program's sparse tables had a gradient at first, and none of them has one at the end."""
     steps: int = 0
     """Of the program that was trained for the fewest."""
     pass_starts: list[int] = field(default_factory=lambda: [0])
@@ -99,6 +103,7 @@ class Observations:
         return cls(**values)
 
 
+CHECKED_ALREADY = "the first start has checked it"
 CLICKED, ONLY_SHOWN = (1000.0, 500.0), (5000.0, 0.0)
 """The shows and clicks of the probe's ids. An `embedx_threshold` past their score is out of reach."""
 _PINNED_SHARE = 0.1

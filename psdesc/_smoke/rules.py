@@ -12,8 +12,15 @@ NOT_FINITE = Rule(
 LOSS_NOT_FALLING = Rule(
     "smoke-loss",
     "error",
-    "Training did not lower the loss on the very batches that it trained on, or made it explode.",
+    "Training did not lower the loss on the very batches that it trained on, made it explode, or killed the "
+    "network.",
     "Usually a learning rate is far too high or negative, or the gradients do not reach the servers.",
+)
+UNSTEADY = Rule(
+    "smoke-unsteady",
+    "warning",
+    "At a high learning rate, the loss gave back more than half of what it had gained.",
+    "Such a job ends well or badly by luck, and worse the longer it runs. Lower the rate.",
 )
 NOT_MOVING = Rule(
     "smoke-frozen",

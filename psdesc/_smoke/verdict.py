@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from psdesc._base.findings import Finding, Location, Report, Rule
@@ -12,10 +10,10 @@ from psdesc._catalog.tables import TRAINER_SIDE_MODES
 from psdesc._descriptors.tables import Table
 from psdesc._job.trainer import ASSUMED_OPTIMIZER
 from psdesc._smoke import rules
-from psdesc._smoke.causes import LikelyCause, bounds_cause, rate_cause, stale_cause, table_cause, why_worse
+from psdesc._smoke.causes import LikelyCause, bounds_cause, rate_cause, stale_cause, table_cause
 from psdesc._smoke.data.batches import Samples, batch_size, refuses_a_short_batch, takes_one_batch_size
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.length import had_time_to_learn
+from psdesc._smoke.loss import Losses
 from psdesc._smoke.observations import Comparison, Movement, Observations
 
 CHECKS = (
@@ -29,12 +27,6 @@ CHECKS = (
     "save-load",
     "resume",
 )
-_EXPLOSION, _SMALL_LOSS = 25, 0.1
-"""A loss explodes if it gets to so many times its start, or so many times a small one."""
-_STEADY_SAMPLES = 32
-"""The loss of fewer is a matter of luck, so the steps of smaller batches are averaged."""
-_WILD_STRIDE, _WORTHWHILE = 1.0, 0.1
-"""Weights that went further than their own size, or had time to learn, owe that share of the loss."""
 
 
 class Check(NamedTuple):
@@ -88,7 +80,7 @@ def _and_others(entries: Sequence[object]) -> str:
 
 class _Judge:
     def __init__(self, job: SmokeJob, seen: Observations) -> None:
-        self.job, self.seen = job, seen
+        self.job, self.seen, self.losses = job, seen, Losses(job, seen)
         self.tables = {table.id: table for table in job.descriptors.tables}
 
     def checks(self) -> list[Check]:
@@ -139,67 +131,30 @@ class _Judge:
         detail = f"NaN or infinity in {', '.join(places) or 'the loss'}"
         likely = rate_cause(self.job)
         likely = likely._replace(fix=f"{likely.fix} Also check how the optimizer's state starts.")
-        finding = self._finding(rules.NOT_FINITE, f"{detail}.{self._in_one_process()}", likely)
+        finding = self._finding(rules.NOT_FINITE, f"{detail}.{self.losses.in_one_process()}", likely)
         return Check("finite", "failed", detail, [finding])
 
-    def _in_one_process(self) -> str:
-        """Sentences for a failed run, if the cluster is to blame."""
-        alone, start = self.seen.loss_in_one_process, self.seen.losses[0]
-        if alone is None or not alone < start - _WORTHWHILE * abs(start):
-            return ""
-        return f" In one process, the same model's loss falls to {alone:.4g}. {why_worse(self.job)}".rstrip()
-
     def _loss(self, explained: bool) -> Check:
-        before, after, alone = self.seen.loss_before, self.seen.loss_after, self.seen.loss_in_one_process
-        digits = next((n for n in range(4, 10) if f"{before:.{n}g}" != f"{after:.{n}g}"), 4)
-        change = f"from {before:.{digits}g} to {after:.{digits}g}"
-        message = f"The loss did not fall: on the same batches it went {change}."
-        compared = "" if alone is None else f"; in one process, to {alone:.4g}"
-        gain, wild = before - after, self.seen.stride > _WILD_STRIDE and not self.job.steps
-        worthwhile = _WORTHWHILE * abs(before)
-        # Where one process gains little more, the data has no more to teach.
-        able = had_time_to_learn(self.job, self.seen.steps) and (alone is None or alone < after - worthwhile)
-        # Only a loaded model that has learnt may stay level. A run of a given length is too short to tell.
-        learnt = self.seen.loss_untrained is not None and (
-            bool(self.job.steps) or self._beats_untrained(before)
-        )
-        if (explosion := self._explosion()) and not (wild and gain > worthwhile):
-            change, message = f"it exploded {explosion}", f"The loss exploded {explosion}."
-        elif gain > (worthwhile if (wild or able) and not learnt else 0):
-            return Check("loss-falls", "passed", change + compared)
-        elif learnt and (-gain < max(abs(before), _SMALL_LOSS) or self._beats_untrained(after)):
-            return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}")
-        elif gain > 0:
-            effort = (
-                f"The dense weights moved by {self.seen.stride:.3g} times their size"
-                if wild
-                else f"The model took {self.seen.steps} steps at a high rate"
-            )
-            message = f"{effort}, and the loss on the same batches only went {change}."
-        message += "" if explained else self._in_one_process()
-        likely = LikelyCause() if explained else rate_cause(self.job)
-        if self.seen.loss_untrained is not None and not learnt and not explained:
-            message += f" Without the checkpoint it starts at {self.seen.loss_untrained:.4g}."
-            likely = likely._replace(
-                fix=f"Load an earlier checkpoint, if this one has diverged. {likely.fix}"
-            )
-        finding = self._finding(rules.LOSS_NOT_FALLING, message, likely)
-        return Check("loss-falls", "failed", change + compared, [finding])
+        losses, seen = self.losses, self.seen
+        alone = seen.loss_in_one_process
+        detail = losses.change + ("" if alone is None else f"; in one process, to {alone:.4g}")
+        if (message := losses.fault()) is None:
+            if losses.fell:
+                return Check("loss-falls", "passed", detail, [*self._unsteady()])
+            return Check("loss-falls", "skipped", f"the loaded model may have converged: {losses.change}")
+        likely = LikelyCause()
+        if not explained:
+            message, likely = message + losses.in_one_process(), rate_cause(self.job)
+            if seen.loss_untrained is not None and not losses.learnt:
+                message += f" Without the checkpoint it starts at {seen.loss_untrained:.4g}."
+                fix = f"Load an earlier checkpoint, if this one has diverged. {likely.fix}"
+                likely = likely._replace(fix=fix)
+        return Check("loss-falls", "failed", detail, [self._finding(rules.LOSS_NOT_FALLING, message, likely)])
 
-    def _beats_untrained(self, loss: float) -> bool:
-        untrained = self.seen.loss_untrained
-        return untrained is not None and loss < untrained - _WORTHWHILE * abs(untrained)
-
-    def _explosion(self) -> str | None:
-        """Such a run seldom recovers, since its units are saturated."""
-        losses, steps = self.seen.losses, max(1, _STEADY_SAMPLES // self.job.batch_size)
-        usual = max(abs(self.seen.loss_before), abs(self.seen.loss_untrained or 0), _SMALL_LOSS)
-        for start, end in pairwise([*self.seen.pass_starts, len(losses)]):
-            firsts = range(start, max(start + 1, end - steps + 1), steps) if end > start else ()
-            curve = [fmean(losses[first : min(end, first + steps)]) for first in firsts]
-            if curve and max(curve) > _EXPLOSION * max(abs(curve[0]), usual):
-                return f"from {curve[0]:.4g} to {max(curve):.4g}"
-        return None
+    def _unsteady(self) -> Iterator[Finding]:
+        if relapse := self.losses.relapse():
+            message = f"The loss had fallen to {relapse.low:.4g}, and rose again to {relapse.high:.4g}."
+            yield self._finding(rules.UNSTEADY, message, rate_cause(self.job))
 
     def _moves(self, name: str, movements: list[Movement]) -> Check:
         if not movements:

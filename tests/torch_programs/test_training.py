@@ -1,5 +1,6 @@
 """Smoke's network for a module computes what the module computes, on data that suits it."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -236,9 +237,9 @@ def with_state():
 def test_dropout_follows_the_batch_and_buffers_live_in_the_values():
     module = with_state()
     trainer = Trainer(program_of(module, (IDS, CLICK)))
-    trainer.loss(0, training=False)
+    measured = trainer.loss(0, measuring=True)
     assert not trainer.values["out.0.running_mean"].any()
-    assert trainer.loss(0) == trainer.loss(0) != trainer.loss(0, training=False)
+    assert trainer.loss(0) == trainer.loss(0) == measured
     assert trainer.values["out.0.running_mean"].all()
     assert not module.out[0].running_mean.any()
 
@@ -275,7 +276,9 @@ def test_another_process_gets_the_same_network_without_the_tables_rows(tmp_path)
     done = subprocess.run(
         [sys.executable, "-c", code], input=packed, capture_output=True, cwd=ROOT, timeout=120
     )
-    assert done.stdout.decode().strip() == str([Trainer(x).mean_loss() for x in programs]), done.stderr
+    assert done.returncode == 0, done.stderr
+    # A batch's statistics are summed in an order that depends on torch's threads.
+    assert json.loads(done.stdout) == pytest.approx([Trainer(x).mean_loss() for x in programs], rel=1e-6)
 
 
 def test_a_module_that_cannot_be_sent_is_refused_with_the_way_out():

@@ -62,6 +62,8 @@ class Observer:
 
         first = self._evaluate_all()
         self.loss_before, self._start = _mean_loss(first), self._dense_weights()
+        self._table_ids = {name: table_id for table_id, (name, _) in layout.sparse.items()}
+        self._reached_rows = self._reaches_rows(first)
         self._rows: list[RowWatch] = []
         self._geo_rows: dict[int, GeoRows] = {}
         for table_id, (name, shape) in layout.sparse.items():
@@ -137,6 +139,18 @@ class Observer:
 
     def loss_after(self) -> float:
         return _mean_loss(self._evaluate_all())
+
+    def _reaches_rows(self, evaluations: list[Evaluation]) -> bool:
+        counters = self._training.plan.pushed_counters
+        return any(
+            gradients[:, counters.get(self._table_ids[name], 0) :].any()
+            for evaluation in evaluations
+            for name, (_, gradients) in evaluation.sparse.items()
+        )
+
+    def is_dead(self) -> bool:
+        """See `Observations.dead`."""
+        return self._reached_rows and not self._reaches_rows(self._evaluate_all())
 
     def _dense_weights(self) -> Array:
         weights = (x for name, x in self._refresh().items() if name not in self._training.plan.statistics)

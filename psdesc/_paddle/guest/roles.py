@@ -188,6 +188,7 @@ class _Trainer:
         return {
             "loss_before": self._loss_before(),
             "measured": self._measured,
+            "dead": any(observer.is_dead() for observer in self.observers),
             "distances": [observer.distance() for observer in self.observers],
             "movements": [entry for movements, _ in trained for entry in movements],
             "not_finite": [label for _, labels in trained for label in labels],

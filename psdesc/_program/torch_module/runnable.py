@@ -68,11 +68,11 @@ def placeholder(like: Tensor, device: torch.device | str = "cpu") -> Tensor:
 
 
 @contextlib.contextmanager
-def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
+def in_training_mode(module: nn.Module) -> Iterator[None]:
     """A layer that the user has put in evaluation mode, within a module that trains, stays so."""
     modes = {layer: layer.training for layer in module.modules()}
-    if not (training and module.training):
-        module.train(training)
+    if not module.training:
+        module.train()
     try:
         yield
     finally:
@@ -174,7 +174,7 @@ def run_once(built: Built, file: str) -> Run:
     if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
         message = "This module is compiled by TorchScript, wholly or in part, which hides its lookups."
         raise model_error(message, at, "Give the module as it is before `torch.jit.script` or `trace`.")
-    with as_users_code(at), seeded(), in_mode(module, training=True), torch.enable_grad():
+    with as_users_code(at), seeded(), in_training_mode(module), torch.enable_grad():
         try:
             lazy, declared = any(map(nn.parameter.is_lazy, state_of(module).values())), _sparse_layers(module)
             run = _trace(module, call, declared, at)

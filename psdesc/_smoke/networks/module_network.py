@@ -12,7 +12,13 @@ from torch.overrides import TorchFunctionMode
 from psdesc._base.errors import cannot_run
 from psdesc._program.model import Lookup, Program
 from psdesc._program.torch_module.feeds import Call, map_leaves
-from psdesc._program.torch_module.runnable import Runnable, Stateless, in_mode, placeholder, scalars_in
+from psdesc._program.torch_module.runnable import (
+    Runnable,
+    Stateless,
+    in_training_mode,
+    placeholder,
+    scalars_in,
+)
 from psdesc._program.torch_module.tracer import EMBEDDINGS, EmbeddingCall
 from psdesc._program.torch_module.user_code import explain, line_of
 from psdesc._smoke.job import check_size
@@ -74,7 +80,7 @@ class ModuleNetwork(Network):
         values: dict[str, Tensor],
         fetch_rows: FetchRows,
         *,
-        training: bool = True,
+        measuring: bool = False,
     ) -> list[Tensor]:
         device, own = device_of(feeds, values), self._runnable.state
         state = dict(self._rest_on(device))
@@ -95,7 +101,7 @@ class ModuleNetwork(Network):
                 _seeded(getattr(feeds, "seed", 0), device),
                 # What `forward` makes without naming a device must not stay on the CPU.
                 contextlib.nullcontext() if device == CPU else device,
-                in_mode(self._module, training=training),
+                in_training_mode(self._module),
                 serving,
             ):
                 result = self._stateless(state, call)
@@ -111,8 +117,8 @@ class ModuleNetwork(Network):
             raise cannot_run(f"The module failed on a batch: {cause}", at, fix=fix) from error
         if not serving.gave_the_right_rows():
             self._in_order = False
-            return self.losses(feeds, values, fetch_rows, training=training)
-        if training:
+            return self.losses(feeds, values, fetch_rows, measuring=measuring)
+        if not measuring:
             with torch.no_grad():
                 for name in self._updated:
                     values[name].copy_(state[name].reshape(values[name].shape))

@@ -139,12 +139,13 @@ class Network(ABC):
         values: dict[str, Tensor],
         fetch_rows: FetchRows,
         *,
-        training: bool = True,
+        measuring: bool = False,
     ) -> list[Tensor]:
         """One scalar per loss of the program.
 
         Their backward pass gives Paddle's gradients, including those that are no derivative: show and click
-        from `cvm`, batch statistics from `data_norm`. Running statistics in `values` are updated in training.
+        from `cvm`, batch statistics from `data_norm`. Unless `measuring`, running statistics in `values`
+        are updated.
         """
 
 

@@ -20,7 +20,7 @@ Read = Callable[[Scope], Any]
 Step = Callable[[Scope], None]
 Kernel = Callable[["Node"], Step]
 
-DEVICE, TRAINING, FETCH_ROWS, SEED = "@device", "@training", "@fetch_rows", "@seed"
+DEVICE, FETCH_ROWS, SEED = "@device", "@fetch_rows", "@seed"
 """What a scope holds beside variables."""
 LENGTHS = "@lengths"
 """After a variable's name: the rows of each of its sequences."""
@@ -84,7 +84,7 @@ class Node:
         self.op = op
         self.compiler = compiler
         self.attr = op.attrs.get
-        self.training: Read = constant(False) if self.attr("is_test") else itemgetter(TRAINING)
+        self.training: Read = constant(not self.attr("is_test"))
         on_cpu = compiler.staged and self.attr("op_device") == "cpu"
         self.device: Read = constant(CPU) if on_cpu else itemgetter(DEVICE)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from psdesc._program.model import Program
 from psdesc._smoke.networks.compiler import Compiler
 from psdesc._smoke.networks.network import Feed, FetchRows, Network, device_of
-from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, LENGTHS, SEED, TRAINING
+from psdesc._smoke.networks.node import DEVICE, FETCH_ROWS, LENGTHS, SEED
 from psdesc._smoke.networks.scope import Scope
 from psdesc._smoke.networks.start_values import initial_values
 
@@ -34,13 +34,12 @@ class OpNetwork(Network):
         values: dict[str, Tensor],
         fetch_rows: FetchRows,
         *,
-        training: bool = True,
+        measuring: bool = False,
     ) -> list[Tensor]:
         scope = Scope(
             {
                 **values,
                 DEVICE: device_of(feeds, values),
-                TRAINING: training,
                 FETCH_ROWS: fetch_rows,
                 SEED: getattr(feeds, "seed", 0),
             }
@@ -55,7 +54,7 @@ class OpNetwork(Network):
             # The backward pass may need the value that is overwritten below.
             scope[name] = scope[name].clone()
         self._run(scope)
-        if training and self._updated:
+        if self._updated and not measuring:
             with torch.no_grad():
                 for name in self._updated:
                     values[name].copy_(scope[name].reshape(values[name].shape))

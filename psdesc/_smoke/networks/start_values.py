@@ -12,7 +12,7 @@ from psdesc._program.graph import Variable, needed_for
 from psdesc._program.model import Program
 from psdesc._smoke.job import check_size
 from psdesc._smoke.networks.compiler import Compiler
-from psdesc._smoke.networks.node import CPU, DEVICE, SEED, TRAINING, mixed_seed
+from psdesc._smoke.networks.node import CPU, DEVICE, SEED, mixed_seed
 from psdesc._smoke.networks.ops.creation import normal_from_uniform
 from psdesc._smoke.networks.scope import Scope
 
@@ -42,7 +42,7 @@ def drawn_value(program: Program, var: Variable, seed: int) -> Tensor:
 
 
 def _run_startup(program: Program, names: Sequence[str], seed: int) -> Scope:
-    scope = Scope({DEVICE: CPU, TRAINING: True, SEED: seed})
+    scope = Scope({DEVICE: CPU, SEED: seed})
     if program.startup is not None:
         # The startup ops of optimizer state have the optimizer's role.
         ops = [replace(op, attrs={**op.attrs, "op_role": 0}) for op in program.startup.ops]

@@ -112,7 +112,7 @@ def plan_for(job: SmokeJob, fewer: Mapping[int, int], *, saves: bool) -> Plan:
         optimizer_class=optimizer_class,
         optimizer_arguments=optimizer_arguments,
         seed=job.seed % 2**31,
-        steps=steps,
+        steps=1 if job.second_start and free else steps,  # single steps would calm a violent start
         pass_ends=[end for end in pass_ends(job) if end >= SHORT_STEPS or job.steps]
         if free or job.steps
         else _SINGLE_STEPS,

@@ -15,7 +15,7 @@ from psdesc._paddle.interpreter import find_paddle_python, free_ports
 from psdesc._paddle.logs import cause_in
 from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.length import is_restless, settled_loss, steps_boldly, stride_of
+from psdesc._smoke.length import is_bold, is_restless, settled_loss, stride_of
 from psdesc._smoke.observations import Comparison, Movement, Observations, judge_pinning
 from psdesc._smoke.paddle_engine.plan import fewer_shards, is_minimized, plan_for
 from psdesc._smoke.paddle_engine.refusals import check_job, check_survey, reason_not_to_save
@@ -53,9 +53,7 @@ def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations
 def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations:
     first = trainers[0]
     measured, stride = first["measured"], max(stride_of(*distance) for distance in first["distances"])
-    restless = len(measured) > 1 and (
-        steps_boldly(job) or is_restless(stride, measured, first["loss_before"])
-    )
+    restless = len(measured) > 1 and (is_bold(job) or is_restless(stride, measured, first["loss_before"]))
     return Observations(
         device="cpu",
         processes=(job.cluster.servers, len(trainers)),
@@ -64,6 +62,8 @@ def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations
         loss_after=settled_loss(measured) if restless else measured[-1],
         loss_untrained=first["loss_untrained"],
         stride=stride * restless,
+        passes=[[first["loss_before"], *measured]],
+        dead=first["dead"],
         steps=first["steps"],
         not_finite=first["not_finite"],
         movements=[_movement(**entry) for entry in first["movements"]],

@@ -1,5 +1,6 @@
 """Descriptor folders to smoke-train, and what to ask of a verdict."""
 
+import random
 import re
 from types import SimpleNamespace
 
@@ -94,6 +95,15 @@ def at_rate(rate, optimizer="SGD"):
         "table_parameters": {"emb": table},
     }
     return generated("one_ps/param_options", strategy, servers=1, trainers=1)
+
+
+def with_an_offset(rate, folder):
+    """A regression whose loss falls far through its last bias alone, as one on rare clicks does."""
+    dice, data = random.Random(0), folder / "train.txt"
+    ids = [(dice.randint(1, 9), dice.randint(1, 9)) for _ in range(2000)]
+    data.write_text("".join(f"1 {a} 1 {b} 4 1 1 1 1 1 {200 + 15 * (a - 5)}\n" for a, b in ids))
+    options = base("async", folder, ("server worker", r"(MemoryDenseTable.*?&)0\.00999\d*", rf"\g<1>{rate}"))
+    return {**options, "data": data, "slots": ["item", "user", "x", "y"]}
 
 
 def run_in_this_process(job):

@@ -133,3 +133,28 @@ def test_a_bold_rate_must_train_from_two_starts(optimizer, rate, steps, seeds, m
     report = psdesc.smoke(at_rate(rate, optimizer), steps=steps)
     assert (started, report.passed) == (seeds, seeds == [0])
     assert any("other start values" in finding.message for finding in report.findings) != report.passed
+
+
+@pytest.mark.parametrize(
+    ("rate", "passes", "warned"),
+    [
+        (0.3, [0.7, 0.3, 0.55, 0.3], True),
+        (0.3, [0.7, 0.3, 0.45, 0.3], False),
+        (0.3, [0.7, 0.65, 2.0, 0.3], False),
+        (0.01, [0.7, 0.3, 0.55, 0.3], False),
+    ],
+)
+def test_a_loss_that_gives_back_its_gain_at_a_bold_rate_is_a_warning(rate, passes, warned):
+    losses = {"losses": [0.7], "loss_before": 0.7, "loss_after": 0.3, "passes": [passes]}
+    seen = Observations(device="cpu", processes=(1, 1), **losses)
+    report = judge(prepare_job(at_rate(rate)), seen, engine="torch")
+    said = [finding.message for finding in report.findings if finding.rule == "smoke-unsteady"]
+    assert said == ["The loss had fallen to 0.3, and rose again to 0.55."] * warned
+    assert report.passed
+
+
+@pytest.mark.parametrize(("after", "passed"), [(0.13, False), (0.001, True)])
+def test_only_a_model_without_mistakes_may_lose_its_gradient(after, passed):
+    losses = {"losses": [0.7], "loss_before": 0.7, "loss_after": after}
+    seen = Observations(device="cpu", processes=(1, 1), dead=True, **losses)
+    assert judge(prepare_job(at_rate(0.3)), seen, engine="torch").passed == passed

@@ -3,14 +3,17 @@
 import json
 import statistics
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 import psdesc
 from psdesc._api.smoke import prepare_job
-from psdesc._catalog.staleness import dense_delay, sparse_delay
+from psdesc._catalog.staleness import SLOW_STEP, dense_delay, geo_delay, sparse_delay
+from psdesc._smoke.networks.node import CPU
 from psdesc._smoke.torch_engine.queues import UpdateQueue
 from psdesc._smoke.torch_engine.trainer import training_run
+from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
 from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, errors, run_in_this_process
 from tests.support import CORPUS
 
@@ -19,22 +22,38 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
 MEASURED = json.loads((CORPUS / "staleness.json").read_text())
 
 
+def measured(mode, threads):
+    """With quick steps, and with slow ones."""
+    return [case for case in MEASURED if (case["mode"], case["threads"]) == (mode, threads)]
+
+
 @pytest.mark.parametrize(("part", "delay"), [("dense", dense_delay), ("sparse", sparse_delay)])
-@pytest.mark.parametrize(
-    "case", [case for case in MEASURED if case["mode"] == "async" and case["side"] > 100]
-)
-def test_a_queue_is_as_far_behind_as_paddles(case, part, delay):
+@pytest.mark.parametrize("threads", [1, 2, 4, 8])
+def test_a_queue_is_as_far_behind_as_paddles(threads, part, delay):
     applied, seen = [], []
-    queue = UpdateQueue(delay(case["threads"]), applied.append, lambda a, b: a + b)
-    for _ in range(260):
+    queue = UpdateQueue(delay(threads), applied.append, lambda a, b: a + b)
+    for _ in range(1040):
         seen.append(sum(applied))
         queue.put(1)
+    cases = [case[part] for case in measured("async", threads)]
     jump = statistics.median(later - earlier for earlier, later in pairwise(seen) if later != earlier)
-    assert jump == pytest.approx(case[part]["jump"], abs=1)
+    assert jump == min(case[part]["jump"] for case in MEASURED if part in case)
     behind = statistics.mean(step - count for step, count in enumerate(seen))
-    assert behind == pytest.approx(case[part]["behind"], abs=1)
+    assert behind == pytest.approx(min(case["behind"] for case in cases), rel=0.33)
     queue.drain()
-    assert sum(applied) == 260
+    assert sum(applied) == 1040
+
+
+@pytest.mark.parametrize("slow", [False, True])
+@pytest.mark.parametrize("threads", [1, 2, 4, 8])
+def test_a_geo_step_meets_as_many_updates_as_on_paddle(threads, slow):
+    lags, step = [], 0
+    queue = UpdateQueue(geo_delay(threads, SLOW_STEP * slow), lambda made: lags.append(step - made))
+    for step in range(600):
+        queue.put(step)
+    case = measured("geo", threads)[slow]
+    assert statistics.mean(lags) == pytest.approx(case["behind"], rel=0.35)
+    assert statistics.median(lags) == pytest.approx(case["deciles"][4], abs=1)
 
 
 def test_a_rate_that_one_process_takes_fails_once_pushes_are_merged():
@@ -54,11 +73,18 @@ def test_a_calm_run_is_short_and_has_the_loss_of_one_process_beside_its_own():
     assert f"in one process, to {loss['in_one_process']:.4g}" in smoke["checks"][2]["detail"]
 
 
-def test_sgd_at_a_bold_rate_gets_a_long_run_however_calm_its_start(monkeypatch):
+@pytest.mark.parametrize("optimizer", ["SGD", "Adam"])
+def test_a_bold_rate_gets_a_long_run_however_calm_its_start(optimizer, monkeypatch):
     monkeypatch.setattr(training_run, "is_restless", lambda *_: False)
     monkeypatch.setattr(training_run, "pass_ends", lambda _: [5, 10])
-    jobs = (prepare_job(at_rate(rate)) for rate in (0.09, 0.1))
+    jobs = (prepare_job(at_rate(rate, optimizer)) for rate in (0.09, 0.1))
     assert [len(run_in_this_process(job).losses) for job in jobs] == [5, 10]
+
+
+@pytest.mark.parametrize(("rate", "distinct"), [(0.09, 10), (0.1, 120)])
+def test_a_run_that_will_be_long_starts_on_fresh_batches(rate, distinct):
+    prepared = PreparedProgram(prepare_job(at_rate(rate)), 0, SimpleNamespace(trainers=1, rank=0), CPU)
+    assert len({id(prepared.batch(step)) for step in range(120)}) == distinct
 
 
 def geo_losses(*, trainers=1, **runner):

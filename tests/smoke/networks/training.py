@@ -47,13 +47,13 @@ class Trainer:
             known.update({x: len(known) + i for i, x in enumerate(new)})
         return table[torch.tensor([known[x] for x in ids], dtype=torch.int64, device=self.device)]
 
-    def loss(self, index, training=True):
+    def loss(self, index, measuring=False):
         feeds = self.network.feeds(self.batches[index % len(self.batches)], self.device)
-        return sum(self.network.losses(feeds, self.values, self.fetch_rows, training=training))
+        return sum(self.network.losses(feeds, self.values, self.fetch_rows, measuring=measuring))
 
     def mean_loss(self):
         with torch.no_grad():
-            return sum(float(self.loss(i, training=False)) for i in range(len(self.batches))) / len(
+            return sum(float(self.loss(i, measuring=True)) for i in range(len(self.batches))) / len(
                 self.batches
             )
 

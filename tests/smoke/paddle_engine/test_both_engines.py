@@ -22,7 +22,7 @@ from psdesc._smoke.torch_engine.run import one_launcher, run_on_torch
 from psdesc._smoke.torch_engine.server import Server
 from psdesc._smoke.torch_engine.tables.base import Placement
 from psdesc._smoke.torch_engine.trainer.checkpoint_files import CheckpointFiles
-from tests.smoke.engine.jobs import BASES, errors
+from tests.smoke.engine.jobs import BASES, errors, with_an_offset
 from tests.smoke.paddle_engine.runs import edited, on_paddle
 from tests.support import CORPUS, paddle_python, read_case
 
@@ -176,3 +176,14 @@ def test_both_clip_and_decay_and_keep_each_parameters_rate(tmp_path):
     assert paddles.loss_after < paddles.loss_before - 0.1
     assert not any(entry.still for entry in (*paddles.movements, *torchs.movements))
     assert torchs.losses == pytest.approx(paddles.losses, rel=0, abs=1e-4)
+
+
+@pytest.mark.parametrize("engine", ["torch", "paddle"])
+def test_a_network_that_dies_fails_although_its_loss_has_fallen(engine, tmp_path):
+    options = with_an_offset(0.7, tmp_path)
+    report = psdesc.smoke(tmp_path, engine=engine, paddle_python=paddle_python(), **options)
+    (finding,) = errors(report)
+    loss = report.details["smoke"]["loss"]
+    assert loss["after"] < 0.1 * loss["before"]
+    assert finding.rule == "smoke-loss" and finding.message.startswith("The network died")
+    assert "In one process" not in finding.message

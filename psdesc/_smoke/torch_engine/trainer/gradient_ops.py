@@ -10,7 +10,7 @@ from psdesc._catalog.ops import AMP_UNSCALE, BACKWARD, CLIP_SCOPE, FORWARD, LOSS
 from psdesc._program.graph import Op, needed_for
 from psdesc._program.model import Program
 from psdesc._smoke.networks.compiler import Compiler
-from psdesc._smoke.networks.node import DEVICE, KERNELS, SEED, TRAINING
+from psdesc._smoke.networks.node import DEVICE, KERNELS, SEED
 from psdesc._smoke.networks.scope import Scope
 from psdesc._smoke.networks.start_values import initial_values
 
@@ -69,7 +69,7 @@ class GradientOps:
         """The gradients to apply, and each parameter's rate. A sparse table is the batch's rows."""
         assert self._run
         device = next(iter(weights.values())).device
-        scope = Scope({DEVICE: device, TRAINING: True, SEED: 0})
+        scope = Scope({DEVICE: device, SEED: 0})
         scope.update({name: value.to(device) for name, value in state.items()})
         for name, parameter in self._inputs.items():
             value = weights.get(parameter, torch.zeros(0))

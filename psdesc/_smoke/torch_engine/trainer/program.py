@@ -15,7 +15,7 @@ from psdesc._program.rules import DATA_LINE
 from psdesc._smoke.data.batches import Batch, Samples, batch_size
 from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.length import SHORT_STEPS, long_run_batches
+from psdesc._smoke.length import long_run_batches, steps_on_few_batches
 from psdesc._smoke.networks import build_network
 from psdesc._smoke.networks.compiler import OpFailedError
 from psdesc._smoke.networks.network import Feed
@@ -45,6 +45,7 @@ class PreparedProgram:
         """The dense variables that get a gradient."""
         self.trained_tables = [name for name in trainer.sparse if is_trained(program, name)]
         self._data, self._link, self._device = job.data[index], link, device
+        self._few_until = steps_on_few_batches(job)
         self._made: list[Mapping[str, Feed]] = []
         self.batches = [self._nth(n) for n in range(min(job.steps, _MOST_BATCHES) if job.steps else _BATCHES)]
         """Those that a short run goes round. The loss is compared on them."""
@@ -57,7 +58,8 @@ class PreparedProgram:
 
     def batch(self, step: int) -> Mapping[str, Feed]:
         few = len(self.batches)
-        return self._nth(step % (few if step < SHORT_STEPS else max(few, long_run_batches(self.batch_size))))
+        count = few if step < self._few_until else max(few, long_run_batches(self.batch_size))
+        return self._nth(step % count)
 
     def faulty_line(self, values: Mapping[str, Tensor], seed: int) -> Finding | None:
         """After an op has failed: the line of the user's data that is to blame, if other samples run."""
@@ -70,7 +72,7 @@ class PreparedProgram:
         def failure(batch: Batch) -> Finding | None:
             try:
                 self.network.losses(
-                    self.network.feeds(batch, self._device), {**values}, zeros, training=False
+                    self.network.feeds(batch, self._device), {**values}, zeros, measuring=True
                 )
             except OpFailedError as error:
                 return error.findings[0]

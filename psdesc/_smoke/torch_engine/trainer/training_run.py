@@ -15,9 +15,9 @@ from psdesc._catalog.optimizers import OPTIMIZER_CLASSES, Optimizer
 from psdesc._processes.reporter import Reporter
 from psdesc._program.graph import forward_ops
 from psdesc._smoke.job import SmokeJob
-from psdesc._smoke.length import is_restless, pass_ends, settled_loss, steps_boldly, stride_of
+from psdesc._smoke.length import is_bold, is_restless, pass_ends, settled_loss, stride_of
 from psdesc._smoke.networks.compiler import OpFailedError
-from psdesc._smoke.observations import Comparison, Observations
+from psdesc._smoke.observations import CHECKED_ALREADY, Comparison, Observations
 from psdesc._smoke.torch_engine.client import Client
 from psdesc._smoke.torch_engine.devices import describe, use_threads
 from psdesc._smoke.torch_engine.links import Link
@@ -48,6 +48,10 @@ def _stride(start: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float:
     moved = sum(float((now[name].detach() - value).double().square().sum()) for name, value in start.items())
     size = sum(float(value.double().square().sum()) for value in start.values())
     return stride_of(moved, size, sum(value.numel() for value in start.values()))
+
+
+def _has_rows(parts: set[tuple[str, str]]) -> bool:
+    return any(part != "dense" for _, part in parts)
 
 
 def _labelled(prepared: PreparedProgram, rows: Mapping[str, Tensor]) -> Parameters:
@@ -146,6 +150,8 @@ class TrainingRun:
         return seen
 
     def _why_no_checkpoints(self) -> str | None:
+        if self.job.second_start:
+            return CHECKED_ALREADY
         if self.seen.not_finite or _is_broken(self.seen):
             return "training is broken"
         if sum(value.numel() for value in self.start.values()) > _CHECKPOINT_VALUES:
@@ -159,8 +165,10 @@ class TrainingRun:
         dense_before = worker.dense.held(uses)
         start = {name: value.detach().clone() for name, value in worker.values.items()}
         weights = {n: start[n] for n in prepared.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
-        done, measured, restless = 0, [], steps_boldly(self.job)
+        done, measured, restless = 0, [], is_bold(self.job)
+        earlier: set[tuple[str, str]] = set()
         for end in pass_ends(self.job):
+            earlier, worker.with_gradient = earlier | worker.with_gradient, set()
             losses, done = self._take_steps(worker, prepared, range(done, end)), end
             self.reporter.phase("measuring")
             worker.dense.end_pass(prepared.trainer)
@@ -176,7 +184,10 @@ class TrainingRun:
             restless = restless or is_restless(stride, curve, before)
             if not math.isfinite(after) or (after < before and not restless):
                 break
+        seen.dead |= all(self.client.all_gather(_has_rows(earlier) and not _has_rows(worker.with_gradient)))
+        worker.with_gradient |= earlier
         seen.loss_before += before
+        seen.passes.append([before, *measured])
         seen.loss_after += settled_loss(measured) if restless else after
         seen.stride = max(seen.stride, stride * restless)
         self._steps.append(done)

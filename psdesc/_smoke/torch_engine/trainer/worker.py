@@ -158,7 +158,8 @@ class Worker:
         if job.mode in ("async", "geo") and not (job.pslib or job.lock_step or self._alone):
             self.client.delay_pushes(threads)
             if job.mode == "geo":
-                self._late = UpdateQueue(geo_delay(threads), partial(self.apply, prepared))
+                work = prepared.batch_size * sum(value.numel() for value in self.values.values())
+                self._late = UpdateQueue(geo_delay(threads, work), partial(self.apply, prepared))
                 self._exchange_period = job.geo_step
         yield
         if self._late:
@@ -225,13 +226,13 @@ class Worker:
         """The mean loss on this trainer's batches, and the ids that they look up in each table.
 
         With `start`, those dense values replace today's, and rows have the weights that the pass began with.
-        Counters and statistics stay today's: that they grow is no learning.
+        Counters and `data_norm` sums stay today's: that they grow is no learning.
         """
         values, losses = {**self.values, **(start or {})}, []
         keys = {name: [torch.empty(0, 2, dtype=torch.int64)] for name in prepared.bundles}
         for feeds in prepared.batches:
             lookups = Lookups(prepared, self.tables, feeds, start=start is not None)
-            losses += prepared.network.losses(feeds, values, lookups.fetch_rows, training=False)
+            losses += prepared.network.losses(feeds, values, lookups.fetch_rows, measuring=True)
             for fetched in lookups.fetched:
                 keys[fetched.bundle].append(fetched.keys)
         mean = float(torch.stack(losses).cpu().double().sum()) / len(prepared.batches)
