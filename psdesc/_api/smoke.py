@@ -29,7 +29,7 @@ from psdesc._smoke.data.synthetic import synthetic_data
 from psdesc._smoke.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
 from psdesc._smoke.length import needs_second_start
 from psdesc._smoke.observations import Observations
-from psdesc._smoke.rules import ASSUMPTION
+from psdesc._smoke.rules import ASSUMPTION, UNSTEADY
 from psdesc._smoke.stand_in import stand_in_model
 from psdesc._smoke.torch_engine.run import one_launcher as one_launcher
 from psdesc._smoke.torch_engine.run import run_on_torch, start_launcher
@@ -198,8 +198,11 @@ def _run(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Repor
     if not report.passed or not needs_second_start(job):
         return report
     second = _run_once(replace(job, seed=job.seed ^ 1, save=None, second_start=True), engine, on_progress)
-    luck = ASSUMPTION.finding("From other start values the job trained, so at this rate that is luck.")
-    return report if second.passed else replace(second, findings=(*second.findings, luck))
+    if not second.passed:
+        luck = ASSUMPTION.finding("From other start values the job trained, so at this rate that is luck.")
+        return replace(second, findings=(*second.findings, luck))
+    unsteady = [finding for finding in (*report.findings, *second.findings) if finding.rule == UNSTEADY.id]
+    return replace(report, findings=tuple(dict.fromkeys((*report.findings, *unsteady[:1]))))
 
 
 def _run_once(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:

@@ -73,8 +73,8 @@ def needs_second_start(job: SmokeJob) -> bool:
 
 
 def had_time_to_learn(job: SmokeJob, steps: int) -> bool:
-    """After the whole long run at a bold rate, a loss that has hardly fallen is stuck, not slow."""
-    return not job.steps and steps >= _LONG_STEPS and is_bold(job)
+    """After the whole long run of bold steps that grow with the gradient, a high loss is stuck, not slow."""
+    return not job.steps and steps >= _LONG_STEPS and not _bold_formulas(job).isdisjoint(("sgd", "momentum"))
 
 
 def settled_loss(measured: Sequence[float]) -> float:

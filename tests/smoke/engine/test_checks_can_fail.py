@@ -158,3 +158,16 @@ def test_only_a_model_without_mistakes_may_lose_its_gradient(after, passed):
     losses = {"losses": [0.7], "loss_before": 0.7, "loss_after": after}
     seen = Observations(device="cpu", processes=(1, 1), dead=True, **losses)
     assert judge(prepare_job(at_rate(0.3)), seen, engine="torch").passed == passed
+
+
+@pytest.mark.parametrize("unsteady", [(), (0,), (1,), (0, 1)])
+def test_a_relapse_from_either_start_is_said_once(unsteady, monkeypatch):
+    def run(job, _):
+        passes = [[0.7, 0.3, (0.6 + job.seed / 10) if job.seed in unsteady else 0.3]]
+        losses = {"losses": [0.7], "loss_before": 0.7, "loss_after": 0.3, "passes": passes}
+        return Observations(device="cpu", processes=(1, 1), **losses)
+
+    monkeypatch.setattr("psdesc._api.smoke.run_on_torch", run)
+    monkeypatch.setattr("psdesc._api.smoke.start_launcher", lambda: None)
+    rules = [finding.rule for finding in psdesc.smoke(at_rate(0.3)).findings]
+    assert rules.count("smoke-unsteady") == bool(unsteady)
