@@ -201,8 +201,10 @@ def _run(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Repor
     if not second.passed:
         luck = ASSUMPTION.finding("From other start values the job trained, so at this rate that is luck.")
         return replace(second, findings=(*second.findings, luck))
-    unsteady = [finding for finding in (*report.findings, *second.findings) if finding.rule == UNSTEADY.id]
-    return replace(report, findings=tuple(dict.fromkeys((*report.findings, *unsteady[:1]))))
+    if any(finding.rule == UNSTEADY.id for finding in report.findings):
+        return report
+    unsteady = (finding for finding in second.findings if finding.rule == UNSTEADY.id)
+    return replace(report, findings=(*report.findings, *unsteady))
 
 
 def _run_once(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
