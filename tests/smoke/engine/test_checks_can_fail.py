@@ -171,3 +171,13 @@ def test_a_relapse_from_either_start_is_said_once(unsteady, monkeypatch):
     monkeypatch.setattr("psdesc._api.smoke.start_launcher", lambda: None)
     rules = [finding.rule for finding in psdesc.smoke(at_rate(0.3)).findings]
     assert rules.count("smoke-unsteady") == bool(unsteady)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "steps", "passed"), [("SGD", 800, False), ("SGD", 700, True), ("Adam", 800, True)]
+)
+def test_a_small_gain_after_a_whole_bold_run_fails_sgd_but_not_adam(optimizer, steps, passed):
+    losses = {"losses": [0.7] * steps, "loss_before": 0.7, "loss_after": 0.68, "steps": steps}
+    seen = Observations(device="cpu", processes=(1, 1), **losses)
+    report = judge(prepare_job(at_rate(0.3, optimizer)), seen, engine="torch")
+    assert ["800 steps at a high rate" in error.message for error in errors(report)] == [True] * (not passed)
