@@ -1,6 +1,7 @@
 """Whole jobs, drawn by seed: a PaddleRec config, a cluster, and data whose labels can be learnt."""
 
 import json
+import math
 import random
 
 import yaml
@@ -14,13 +15,14 @@ RULES = {
     "SparseSharedAdamSGDRule": "adam",
     "SparseNaiveSGDRule": "naive",
 }
-RATES = {
-    "Adam": [1e-3, 3e-3, 1e-2, 1e-2, 0.03, 0.3],
-    "SGD": [0.03, 0.1, 0.1, 0.3, 1.0],
-    "Adagrad": [0.02, 0.1],
-    "Momentum": [0.01, 0.05],
-    "AdamW": [3e-3],
-    "RMSProp": [3e-3],
+# From a rate that is almost too slow for 800 steps to one that seldom trains.
+RATE_RANGES = {
+    "Adam": (5e-4, 0.5),
+    "SGD": (0.01, 2.0),
+    "Adagrad": (0.01, 1.0),
+    "Momentum": (3e-3, 0.5),
+    "AdamW": (5e-4, 0.5),
+    "RMSProp": (5e-4, 0.1),
 }
 SCHEDULERS = [
     {"class": "ExponentialDecay", "gamma": 0.9},
@@ -38,6 +40,9 @@ class Dice(random.Random):
 
     def chance(self, share):
         return self.random() < share
+
+    def log_uniform(self, low, high):
+        return float(f"{math.exp(self.uniform(math.log(low), math.log(high))):.3g}")
 
 
 def draw(seed):
@@ -61,7 +66,7 @@ def draw(seed):
     }
     rare = 1 if mode == "geo" else 0.15  # only geo trainers run the optimizer themselves
     kind = dice.pick(Adam=12, SGD=5, Adagrad=rare, Momentum=rare, AdamW=rare, RMSProp=rare)
-    optimizer = {"class": kind, "learning_rate": dice.choice(RATES[kind])}
+    optimizer = {"class": kind, "learning_rate": dice.log_uniform(*RATE_RANGES[kind])}
     if dice.chance(0.12):
         optimizer["lr_scheduler"] = dict(dice.choice(SCHEDULERS))
     config = {

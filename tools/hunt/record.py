@@ -3,13 +3,7 @@
     python tools/hunt/record.py FOLDER 1-200    # with tools/ on PYTHONPATH; `make hunt` does that
 
 Nothing of psdesc takes part, and nothing in Paddle is replaced. Each job gets a folder with its config, the
-programs after a plain `minimize`, and paddle.json. A job is `unclear` unless two runs agree. An exception
-needs no second run. At a rate of 0.1 or more a job can train by luck, so there it takes five runs.
-
-  trains    the last losses are below 80% of the loss of guessing
-  fails     a process raised, died or hung; a checkpoint was refused; no dense parameter changed; a geo
-            trainer's weights jump about after training; a trained table is saved as zeros; the loss is not
-            finite, or ends above 110% of guessing, or above 98% at a rate of 0.1 or more
+programs after a plain `minimize`, and paddle.json. docs/internals/hunt.md says how runs and jobs are labelled.
 """
 
 import argparse
@@ -22,6 +16,7 @@ import os
 import re
 import shutil
 import signal
+import statistics
 import sys
 import tempfile
 import time
@@ -34,7 +29,7 @@ from run_on_paddle import telling_lines
 from hunt.jobs import BATCH, data_lines, read_job, seeds, write_job
 
 EPOCHS, DEADLINE_S, LAST_STEPS = 4, 90, 40
-BOLD_RATE, BOLD_RUNS = 0.1, 5
+RUNS = 5
 ROUNDING = 1e-4
 SERVER_PORT, TRAINER_PORT = 21000, 22000
 
@@ -124,8 +119,9 @@ def train(config, launch, load=None, save=None):
             dataset.load_into_memory()
         bias = max(p.name for p in part.main.all_parameters() if re.fullmatch(r"linear_\d+\.b_0", p.name))
         start = np.array(scope.find_var(bias).get_tensor())
+        fetched = {"cost": part.cost, "prediction": part.model.inference_target_var}
+        watched = {"fetch_list": [*fetched.values()], "fetch_info": [*fetched], "print_period": 1}
         for _ in range(EPOCHS):
-            watched = {"fetch_list": [part.cost], "fetch_info": ["cost"], "print_period": 1}
             executor.train_from_dataset(part.cost.block.program, dataset, scope=scope, **watched)
         if np.array_equal(start, np.array(scope.find_var(bias).get_tensor())):
             print("\nFROZEN")
@@ -240,45 +236,55 @@ def run_cluster(script, config, launch, work):
             os.waitpid(pid, 0)
 
 
-def is_bold(config):
-    optimizer = config["hyper_parameters"]["optimizer"]
-    # A warm-up trains at its own first rate, whatever `learning_rate` says.
-    return optimizer.get("lr_scheduler", {}).get("start_lr", optimizer["learning_rate"]) >= BOLD_RATE
-
-
 def verdict_of(runs):
     kinds = {{"trains": "trains", "slow": "unclear"}.get(run["outcome"], "fails") for run in runs}
+    if {"trains", "fails"} <= kinds:
+        return "unsteady"
     return kinds.pop() if len(kinds) == 1 else "unclear"
 
 
-def is_settled(config, runs):
-    verdict = verdict_of(runs)
-    if verdict == "unclear" or runs[0]["outcome"] == "raised":
+def is_settled(runs, wanted):
+    """Only a loss is a matter of luck. An exception needs one run, and other failures two."""
+    outcomes = {run["outcome"] for run in runs}
+    if outcomes == {"raised"} or verdict_of(runs) == "unsteady":
         return True
-    return len(runs) >= (BOLD_RUNS if verdict == "trains" and is_bold(config) else 2)
+    if outcomes <= {"crash", "frozen", "jumping", "checkpoint_refused", "no_steps"} or outcomes == {"slow"}:
+        return len(runs) >= 2
+    return len(runs) >= wanted
 
 
-def judge(config, net, logs):
+def fetched(name, log):
+    """The values that a trainer printed under `name`, for each step."""
+    steps = re.findall(name + r"(?:\[[\d, ]*\])?:\[([^\]]+)\]", log)
+    return [[float(value) for value in re.findall(r"-?(?:nan|inf|[\d.]+(?:e[-+]?\d+)?)", s)] for s in steps]
+
+
+def predicts_a_constant(log):
+    steps = fetched("prediction", log)[-LAST_STEPS:]
+    return bool(steps) and all(max(step) - min(step) < ROUNDING for step in steps)
+
+
+def judge(net, logs):
     guessing = math.log(2) * (BATCH if net["loss"] == "sum" else 1)
-    curves = [
-        [float(v) / guessing for v in re.findall(r"cost(?:\[\d*\])?:\[([^\]]+)\]", log)] for log in logs
-    ]
-    if not all(curves):
+    curves = [[step[0] / guessing for step in fetched("cost", log)] for log in logs]
+    if not curves or not all(curves):
         return {"outcome": "no_steps"}
-    last = [sum(curve[-LAST_STEPS:]) / len(curve[-LAST_STEPS:]) for curve in curves]
+    last = [statistics.fmean(curve[-LAST_STEPS:]) for curve in curves]
     if any(re.search(r"load model from path.*failed", log) for log in logs):
         return {"outcome": "checkpoint_refused"}
     if not all(map(math.isfinite, last)):
         return {"outcome": "not_finite"}
-    stuck = 0.98 if is_bold(config) else 1.1
-    outcome = "trains" if max(last) < 0.8 else "no_learning" if min(last) > stuck else "slow"
+    if all(map(predicts_a_constant, logs)):
+        outcome = "constant"
+    else:
+        outcome = "trains" if max(last) < 0.8 else "no_learning" if min(last) > 1.1 else "slow"
     size = max(1, len(curves[0]) // 8)
     eighths = [curves[0][start : start + size] for start in range(0, 8 * size, size)]
     damage = (kind for kind in ("frozen", "jumping") if any(f"\n{kind.upper()}" in log for log in logs))
     return {
         "outcome": next(damage, outcome),
         "loss_over_guessing": round(max(last), 3),
-        "curve": [round(sum(part) / size, 3) for part in eighths],
+        "curve": [round(statistics.fmean(part), 3) for part in eighths if part],
     }
 
 
@@ -294,7 +300,7 @@ def run_once(folder, data):
     with working_folder(data) as work:
         load = (folder / "checkpoint").exists() and shutil.copytree(folder / "checkpoint", work / "warm").name
         result = run_cluster(lambda: train(config, launch, load=load), config, launch, work)
-    return result if isinstance(result, dict) else judge(config, net, result)
+    return result if isinstance(result, dict) else judge(net, result)
 
 
 def save_warm_start(folder, data):
@@ -310,22 +316,23 @@ def save_warm_start(folder, data):
             shutil.move(work / "saved", folder / "checkpoint")
 
 
-def record(folder):
-    """A folder that has its verdict only gets its programs."""
+def record(folder, wanted):
+    """A folder keeps the runs that it has, and gets more if they are fewer than `wanted`."""
     config, launch, net = read_job(folder)
     with working_folder("") as work:
         os.waitpid(fork(work, "save", lambda: save_programs(config, folder / "program")), 0)
-    if (folder / "paddle.json").exists():
+    label = folder / "paddle.json"
+    runs = json.loads(label.read_text())["runs"] if label.exists() else []
+    if runs and is_settled(runs, wanted):
         return
     data = "".join(data_lines(net, launch["seed"]))
-    if "warm_start" in launch and not (folder / "checkpoint").exists():
+    if "warm_start" in launch and not runs and not (folder / "checkpoint").exists():
         save_warm_start(folder, data)
-    runs = [run_once(folder, data)]
-    while not is_settled(config, runs):
+    while not runs or not is_settled(runs, wanted):
         runs.append(run_once(folder, data))
     verdict = verdict_of(runs)
     result = {"verdict": verdict, "paddle": sys.modules["paddle"].__version__, "runs": runs}
-    (folder / "paddle.json").write_text(json.dumps(result) + "\n")
+    label.write_text(json.dumps(result) + "\n")
     print(folder.name, verdict, *(run.get("loss_over_guessing", run["outcome"]) for run in runs), flush=True)
 
 
@@ -343,13 +350,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("seeds", type=seeds, help="such as 7, 1-200 or 3,10-12")
+    parser.add_argument("--runs", type=int, default=RUNS, help="for a job that is judged by its loss")
     arguments = parser.parse_args()
     import_paddle()
     for seed in arguments.seeds:
         folder = arguments.folder.resolve() / f"seed_{seed}"
         if not (folder / "job.json").exists():
             write_job(folder, seed)
-        record(folder)
+        record(folder, arguments.runs)
 
 
 if __name__ == "__main__":
