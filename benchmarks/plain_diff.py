@@ -7,7 +7,7 @@ from typing import Any
 from deepdiff import DeepDiff
 from google.protobuf import json_format, text_format
 
-from psdesc._schema.messages import new_message
+from psdesc._core.schema.messages import new_message
 
 
 def read(folder: str) -> dict[str, Any]:

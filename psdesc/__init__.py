@@ -7,26 +7,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from psdesc._api.accept import accept
-    from psdesc._api.attach import attach
-    from psdesc._api.check import check
-    from psdesc._api.diff import diff
-    from psdesc._api.doctor import doctor
-    from psdesc._api.explain import explain
-    from psdesc._api.export import export
-    from psdesc._api.generate import create_trainer_desc, generate
-    from psdesc._api.init import init
-    from psdesc._api.inputs import Generated
-    from psdesc._api.inspect import inspect
-    from psdesc._api.migrate import migrate
-    from psdesc._api.rehearse import rehearse
-    from psdesc._api.schema import schema
-    from psdesc._api.smoke import smoke
-    from psdesc._api.validate import validate
-    from psdesc._base.errors import CannotRunError, InputError, PsdescError
-    from psdesc._base.findings import Finding, Report
+    from psdesc._check.diff import diff
+    from psdesc._check.validate import validate
+    from psdesc._checkpoint.inspect import inspect
+    from psdesc._checkpoint.migrate import migrate
+    from psdesc._core.errors import CannotRunError, InputError, PsdescError
+    from psdesc._core.findings import Finding, Report
+    from psdesc._generate.generate import create_trainer_desc, generate
+    from psdesc._job.inputs import Generated
+    from psdesc._model.export import export
+    from psdesc._project.accept import accept
+    from psdesc._project.check import check, smoke_project
+    from psdesc._project.diff import diff_project
+    from psdesc._project.explain import explain
+    from psdesc._project.init import init
+    from psdesc._project.schema import schema
+    from psdesc._project.stages import generate_project
+    from psdesc._project.validate import validate_project
+    from psdesc._run.attach import attach
+    from psdesc._run.doctor import doctor
+    from psdesc._run.rehearse import rehearse
+    from psdesc._run.smoke import smoke
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CannotRunError",
     "Finding",
@@ -39,27 +42,50 @@ __all__ = [
     "check",
     "create_trainer_desc",
     "diff",
+    "diff_project",
     "doctor",
     "explain",
     "export",
     "generate",
+    "generate_project",
     "init",
     "inspect",
     "migrate",
     "rehearse",
     "schema",
     "smoke",
+    "smoke_project",
     "validate",
+    "validate_project",
 ]
 
 _MODULES = {
-    "CannotRunError": "_base.errors",
-    "InputError": "_base.errors",
-    "PsdescError": "_base.errors",
-    "Finding": "_base.findings",
-    "Report": "_base.findings",
-    "Generated": "_api.inputs",
-    "create_trainer_desc": "_api.generate",
+    "CannotRunError": "_core.errors",
+    "Finding": "_core.findings",
+    "Generated": "_job.inputs",
+    "InputError": "_core.errors",
+    "PsdescError": "_core.errors",
+    "Report": "_core.findings",
+    "accept": "_project.accept",
+    "attach": "_run.attach",
+    "check": "_project.check",
+    "create_trainer_desc": "_generate.generate",
+    "diff": "_check.diff",
+    "diff_project": "_project.diff",
+    "doctor": "_run.doctor",
+    "explain": "_project.explain",
+    "export": "_model.export",
+    "generate": "_generate.generate",
+    "generate_project": "_project.stages",
+    "init": "_project.init",
+    "inspect": "_checkpoint.inspect",
+    "migrate": "_checkpoint.migrate",
+    "rehearse": "_run.rehearse",
+    "schema": "_project.schema",
+    "smoke": "_run.smoke",
+    "smoke_project": "_project.check",
+    "validate": "_check.validate",
+    "validate_project": "_project.validate",
 }
 
 
@@ -72,4 +98,4 @@ if not TYPE_CHECKING:  # so that type checkers still flag a misspelt name
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'psdesc' has no attribute '{name}'")
-        return getattr(importlib.import_module(f"psdesc.{_MODULES.get(name, f'_api.{name}')}"), name)
+        return getattr(importlib.import_module(f"psdesc.{_MODULES[name]}"), name)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import wrap_torch_function
 
-from psdesc._program import statistics_ops
-from psdesc._schema.printer import float32
+from psdesc._core.schema.printer import float32
+from psdesc._model import statistics_ops
 
 __all__ = ["CVM", "DataNorm"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from psdesc._smoke.torch_engine.run import one_launcher
+from psdesc._run.torch_engine.run import one_launcher
 
 
 @pytest.fixture(scope="module")

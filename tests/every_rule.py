@@ -5,7 +5,7 @@ Only a whole run with Paddle can do that, so `make test` asks for it where Paddl
 
 import pytest
 
-from psdesc._api.rules import all_rules
+from psdesc._core.registry import all_rules
 from tests.raised import RAISED, record_findings
 
 

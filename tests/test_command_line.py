@@ -119,9 +119,9 @@ except SystemExit as end:
 print(*sys.modules, file=sys.stderr)
 """
     loaded = python(script).stderr.split()
-    assert "psdesc._plan.one_ps" in loaded
-    others = ("deepdiff", "jinja2", "rich", "psdesc._diff", "psdesc._smoke", "psdesc._project")
-    pslib = ("psdesc._plan.pslib",)
+    assert "psdesc._generate.plan.one_ps" in loaded
+    others = ("deepdiff", "jinja2", "rich", "psdesc._check.comparison", "psdesc._run", "psdesc._project")
+    pslib = ("psdesc._generate.plan.pslib",)
     assert [name for name in loaded if name.startswith(others + pslib)] == []
 
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import psdesc
-from psdesc._api.rules import all_rules
-from psdesc._schema.messages import message_class
+from psdesc._core.registry import all_rules
+from psdesc._core.schema.messages import message_class
 from tests.generate.helpers import generate_case
 from tests.smoke.engine.jobs import BASES, base
 from tests.support import CORPUS, ROOT

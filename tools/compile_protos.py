@@ -10,7 +10,7 @@ from grpc_tools import protoc
 ROOT = Path(__file__).resolve().parent.parent
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "psdesc/_schema/compiled"
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "psdesc/_core/schema/compiled"
     sources = sorted(f"psdesc/{path.name}" for path in (ROOT / "proto/psdesc").glob("*.proto"))
     with tempfile.NamedTemporaryFile() as together:
         flags = [f"--proto_path={ROOT / 'proto'}", f"--descriptor_set_out={together.name}"]

@@ -16,8 +16,8 @@ import torch
 
 import psdesc
 from benchmarks import plain_torch
-from psdesc._api.projects import generate_job, load_project
-from psdesc._smoke.torch_engine.run import one_launcher
+from psdesc._project.stages import generate_job, load_project
+from psdesc._run.torch_engine.run import one_launcher
 from tests.smoke.engine.jobs import ONE_OF_EACH_MODE, base, errors, generated, statuses
 from tests.smoke.networks.recordings import EXACT, RECORDINGS, assert_like_paddle
 from tests.support import CORPUS, ROOT, read_case

@@ -1,6 +1,6 @@
 """Ask the installed Paddle's gradient makers which slots of each operator carry no gradient.
 
-    python tools/record_gradients.py psdesc/_catalog/gradient_slots.json
+    python tools/record_gradients.py psdesc/_core/catalog/gradient_slots.json
 
 The answers are merged into the file, so run it under 1.8.5, 3.3.1 and last 2.6.2, which then wins.
 An entry is null for an operator without a gradient, or else the input and the output slots that have none.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
-from psdesc._api.rules import all_rules
-from psdesc._api.schema import schema_text
-from psdesc._base.arguments import FileKind
-from psdesc._base.settings import Key, Section
+from psdesc._core.arguments import FileKind
+from psdesc._core.registry import all_rules
+from psdesc._core.settings import Key, Section
+from psdesc._generate.strategy.keys import strategy_keys
 from psdesc._project.reader import JOB_KEYS
-from psdesc._strategy.keys import strategy_keys
+from psdesc._project.schema import schema_text
 
 ROOT = Path(__file__).resolve().parent.parent
 MARK = "<!-- The rest of this page is written by `make generated`. -->\n"

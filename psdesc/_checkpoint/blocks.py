@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from psdesc._base.errors import InputError
-from psdesc._base.files import GZIP_START
-from psdesc._base.limits import MIB
 from psdesc._checkpoint.rules import CHECKPOINT_DAMAGED
 from psdesc._checkpoint.storage import StoredPath
+from psdesc._core.errors import InputError
+from psdesc._core.files import GZIP_START
+from psdesc._core.limits import MIB
 
 Texts = Any
 """An Arrow array of strings."""

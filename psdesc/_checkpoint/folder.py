@@ -5,12 +5,12 @@ import struct
 import zlib
 from pathlib import Path
 
-from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.files import names_in, opened, unreadable
-from psdesc._base.findings import Location
-from psdesc._base.folders import FolderUpdate
-from psdesc._base.limits import MIB
 from psdesc._checkpoint.parts import PART_FILE
+from psdesc._core.errors import InputError, cannot_run
+from psdesc._core.files import names_in, opened, unreadable
+from psdesc._core.findings import Location
+from psdesc._core.folders import FolderUpdate
+from psdesc._core.limits import MIB
 
 SIDE_FILE = "psdesc.state"
 """The state that Paddle's own files omit."""

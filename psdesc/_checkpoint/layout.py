@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from psdesc._catalog.accessors import Column
-from psdesc._catalog.tables import dense_block
-from psdesc._catalog.update_rules import DENSE_RULES
-from psdesc._descriptors.tables import Table
+from psdesc._core.catalog.accessors import Column
+from psdesc._core.catalog.tables import dense_block
+from psdesc._core.catalog.update_rules import DENSE_RULES
+from psdesc._job.descriptors.tables import Table
 
 RESUMABLE_SAVE_MODES = (0, 3)
 """The modes that keep every row. The others write exports for serving."""

@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from itertools import islice
 from typing import BinaryIO, NamedTuple
 
-from psdesc._base.files import read_lines
-from psdesc._base.limits import MIB
-from psdesc._catalog.update_rules import NUMBER_FORMAT
+from psdesc._core.catalog.update_rules import NUMBER_FORMAT
+from psdesc._core.files import read_lines
+from psdesc._core.limits import MIB
 
 PART_FILE = re.compile(r"part-(?P<server>\d+)(?:-(?P<shard>\d+))?(?:\.gz)?")
 _GZIP_SUFFIX = ".gz"

@@ -1,6 +1,6 @@
 """What reading a whole checkpoint can find."""
 
-from psdesc._base.findings import Rule
+from psdesc._core.findings import Rule
 
 CHECKPOINT_DAMAGED = Rule(
     "checkpoint-damaged",

@@ -11,11 +11,6 @@ import pyarrow as pa
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from psdesc._base.errors import cannot_run
-from psdesc._base.findings import Finding
-from psdesc._base.wording import counted, listed, sentence
-from psdesc._catalog.accessors import Column
-from psdesc._catalog.tables import dense_slice
 from psdesc._checkpoint.blocks import Block, PartReader, Texts, damaged
 from psdesc._checkpoint.folder import (
     GIVE_THE_TABLES,
@@ -28,8 +23,13 @@ from psdesc._checkpoint.layout import dense_columns, row_widths
 from psdesc._checkpoint.parts import PART_FILE
 from psdesc._checkpoint.rules import CHECKPOINT_NOT_FINITE, CHECKPOINT_STRAY
 from psdesc._checkpoint.storage import Entry, StoredPath
-from psdesc._descriptors.tables import Table
-from psdesc._schema.messages import new_message
+from psdesc._core.catalog.accessors import Column
+from psdesc._core.catalog.tables import dense_slice
+from psdesc._core.errors import cannot_run
+from psdesc._core.findings import Finding
+from psdesc._core.schema.messages import new_message
+from psdesc._core.wording import counted, listed, sentence
+from psdesc._job.descriptors.tables import Table
 
 _OTHER_JOB = "Give the descriptors of the job that saved it, or copy the checkpoint again."
 _TENSOR_START = struct.Struct("<IQIi")

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from psdesc._base.errors import cannot_run
-from psdesc._base.findings import Location
-from psdesc._base.limits import MIB
-from psdesc._base.logins import without_logins
+from psdesc._core.errors import cannot_run
+from psdesc._core.findings import Location
+from psdesc._core.limits import MIB
+from psdesc._core.logins import without_logins
 
 
 class Entry(NamedTuple):

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psdesc._base.findings import Finding
-from psdesc._catalog.accessors import sparse_accessors
-from psdesc._catalog.update_rules import SPARSE_RULES
 from psdesc._checkpoint.blocks import Block, PartReader
 from psdesc._checkpoint.parts import PART_FILE
 from psdesc._checkpoint.saved import RowFormat, SavedCheckpoint, Shard, misnamed, not_finite
 from psdesc._checkpoint.vectors import Vectors
 from psdesc._checkpoint.workers import Workers, in_tasks
-from psdesc._descriptors.tables import Table
+from psdesc._core.catalog.accessors import sparse_accessors
+from psdesc._core.catalog.update_rules import SPARSE_RULES
+from psdesc._core.findings import Finding
+from psdesc._job.descriptors.tables import Table
 
 _SAMPLED_ROWS, _SAMPLED_BLOCKS = 2000, 200
 _ZERO = -1000

@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from psdesc._base.errors import cannot_run
-from psdesc._base.files import unreadable
 from psdesc._checkpoint.blocks import PartReader, as_texts, bytes_of, gzipped, joined, to_arrow, to_numpy
 from psdesc._checkpoint.storage import StoredPath
+from psdesc._core.errors import cannot_run
+from psdesc._core.files import unreadable
 
 _VALUES_AT_ONCE = 2**18
 

@@ -8,11 +8,11 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_
 from itertools import islice
 from typing import TypeVar
 
-from psdesc._base.arguments import OnProgress
-from psdesc._base.errors import cannot_run
-from psdesc._base.findings import Location
-from psdesc._base.limits import MIB
 from psdesc._checkpoint.saved import Shard
+from psdesc._core.arguments import OnProgress
+from psdesc._core.errors import cannot_run
+from psdesc._core.findings import Location
+from psdesc._core.limits import MIB
 
 Result = TypeVar("Result")
 _CONNECT_S = 10

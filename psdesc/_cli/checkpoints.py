@@ -5,10 +5,10 @@ from typing import Any, get_args
 import click
 
 import psdesc
-from psdesc._base.findings import Report
 from psdesc._checkpoint import Layout
 from psdesc._cli.options import PATH
 from psdesc._cli.output import progress_bar, reporting
+from psdesc._core.findings import Report
 
 _scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster, not on this machine's cores."

@@ -1,5 +1,6 @@
 """The commands. Each turns its arguments into one call of the library, which is loaded only then."""
 
+import json
 import os
 import sys
 from typing import Any, get_args
@@ -7,20 +8,7 @@ from typing import Any, get_args
 import click
 
 import psdesc
-from psdesc._base.arguments import (
-    DEFAULT_BATCH_SIZE,
-    DEFAULT_ROUNDS,
-    DEFAULT_STEPS,
-    Device,
-    Engine,
-    FailOn,
-    FileKind,
-)
-from psdesc._base.errors import PsdescError
-from psdesc._base.findings import Report
-from psdesc._base.limits import MOST_KEYS
-from psdesc._base.wording import suggest
-from psdesc._catalog.tables import Dialect, Mode
+from psdesc._cli import checkpoints
 from psdesc._cli.options import (
     PATH,
     baseline_options,
@@ -48,7 +36,21 @@ from psdesc._cli.output import (
     show_aside,
     write,
 )
-from psdesc._schema.messages import TARGETS
+from psdesc._core.arguments import (
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_ROUNDS,
+    DEFAULT_STEPS,
+    Device,
+    Engine,
+    FailOn,
+    FileKind,
+)
+from psdesc._core.catalog.tables import Dialect, Mode
+from psdesc._core.errors import PsdescError
+from psdesc._core.findings import Report
+from psdesc._core.limits import MOST_KEYS
+from psdesc._core.schema.messages import TARGETS
+from psdesc._core.wording import suggest
 
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
@@ -143,8 +145,8 @@ def attach(command: tuple[str, ...], **options: Any) -> None:
     Examples:
       psdesc attach --baseline baselines/ctr -- python train.py
     """
-    from psdesc._api.attach import AttachOptions
-    from psdesc._api.prefix import run_attached
+    from psdesc._run.attach import AttachOptions
+    from psdesc._run.attach_command import run_attached
 
     try:
         sys.exit(run_attached(command, AttachOptions(**options), lambda report: show_aside("attach", report)))
@@ -220,10 +222,8 @@ def generate(
     """
     extras: dict[str, Any] = {"rank": rank, "binary": binary, "data_feed": data_feed}
     if program is None and strategy is None:
-        from psdesc._api.projects import generate_project
-
         refuse_unused("on a project, whose jobs set it", **settings)
-        return generate_project(project, jobs, out=out, force=force, **extras)
+        return psdesc.generate_project(project, jobs=jobs, out=out, force=force, **extras)
     refuse_unused("with --program", project=project, jobs=jobs)
     if program is None or strategy is None or out is None:
         raise click.UsageError("Give all of --program, --strategy and --out, or none of the first two.")
@@ -261,11 +261,9 @@ def validate(
       psdesc validate configs/*.yaml
     """
     if not paths:
-        from psdesc._api.validate import validate_project
-
         run_reader = options.pop("run_reader")
         refuse_unused("without a PATH: the project file describes each job", **options)
-        return validate_project(project, jobs, checkpoint=checkpoint, run_reader=run_reader)
+        return psdesc.validate_project(project, jobs=jobs, checkpoint=checkpoint, run_reader=run_reader)
     refuse_unused("with a PATH", project=project, jobs=jobs)
     return psdesc.validate(paths, checkpoint=checkpoint, **options)
 
@@ -311,10 +309,8 @@ def diff(
       psdesc diff deployed/ descriptors/ --old-servers 2 --servers 4
     """
     if old is None:
-        from psdesc._api.diff import diff_project
-
         refuse_unused("without OLD and NEW: the project file describes each job", **options)
-        return diff_project(project, jobs, fail_on=fail_on, against=against)
+        return psdesc.diff_project(project, jobs=jobs, fail_on=fail_on, against=against)
     if new is None:
         raise click.UsageError("Give both OLD and NEW, or neither. To pick a project's job, use --job.")
     refuse_unused("with OLD and NEW", against=against, project=project, jobs=jobs)
@@ -404,8 +400,7 @@ def smoke(
       psdesc smoke descriptors/ --program model/ --engine paddle
       torchrun --nproc-per-node 4 -m psdesc smoke descriptors/ --program model/
     """
-    from psdesc._api.check import smoke_project
-    from psdesc._smoke.torch_engine.run import under_torchrun
+    from psdesc._run.torch_engine.run import under_torchrun
 
     with progress_bar() as on_progress, under_torchrun(os.environ) as torchrun:
         options |= {"validate": not no_validate, "on_progress": on_progress}
@@ -414,7 +409,7 @@ def smoke(
             report = psdesc.smoke(paths, **options)
         else:
             refuse_unused("without DIR: it is set for each job", **{n: options.pop(n) for n in _OF_ONE_JOB})
-            report = smoke_project(project, jobs, **options)
+            report = psdesc.smoke_project(project, jobs=jobs, **options)
     if torchrun and not torchrun.speaks_for(report):
         sys.exit(0)
     return report
@@ -506,7 +501,7 @@ def explain(
             raise click.UsageError("Give --program and --strategy together, and no job or rule with them.")
     else:
         refuse_unused("without --program and --strategy", **settings)
-    from psdesc._report.explanation import describe
+    from psdesc._cli.report.explanation import describe
 
     report = psdesc.explain(
         name, project=project, jobs=jobs, program=program, strategy=strategy, keys=keys, **settings
@@ -581,12 +576,8 @@ def schema(kind: FileKind) -> None:
     Examples:
       psdesc schema strategy > .psdesc/strategy.schema.json
     """
-    from psdesc._api.schema import schema_text
+    write(json.dumps(psdesc.schema(kind), indent=1) + "\n")
 
-    write(schema_text(kind))
-
-
-from psdesc._cli import checkpoints  # noqa: E402 (registered last)
 
 cli.add_command(checkpoints.inspect)
 cli.add_command(checkpoints.migrate)

@@ -5,8 +5,8 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from psdesc._base.arguments import DEFAULT_TIMEOUT_S, Device, FailOn, PaddleRecTrainer, given_names
-from psdesc._schema.messages import TARGETS
+from psdesc._core.arguments import DEFAULT_TIMEOUT_S, Device, FailOn, PaddleRecTrainer, given_names
+from psdesc._core.schema.messages import TARGETS
 
 PATH = click.Path(readable=False)
 """The library says what is wrong with a path."""

@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 
 import click
 
-from psdesc._base.errors import CannotRunError, PsdescError, cannot_run, reporting_paths
-from psdesc._base.findings import Report
-from psdesc._base.rules import CANNOT_RUN
-from psdesc._report.formats import DESCRIBE_RULES, FORMATS, render
-from psdesc._report.outcome import Outcome
+from psdesc._cli.report.formats import DESCRIBE_RULES, FORMATS, render
+from psdesc._cli.report.outcome import Outcome
+from psdesc._core.errors import CannotRunError, PsdescError, cannot_run, reporting_paths
+from psdesc._core.findings import Report
+from psdesc._core.rules import CANNOT_RUN
 
 _ANSWER = "psdesc.answer"
 _OUT_OF_MEMORY = Report(
@@ -75,7 +75,7 @@ def report_usage_error(error: click.UsageError, command: str, arguments: Sequenc
 
 def _finish(outcome: Outcome, output_format: str) -> NoReturn:
     if output_format in DESCRIBE_RULES:
-        from psdesc._api.rules import all_rules
+        from psdesc._core.registry import all_rules
 
         outcome = replace(outcome, rules=all_rules())
     text = render(outcome, output_format)
@@ -118,7 +118,7 @@ def _encodable(text: str) -> str:
     try:
         text.encode(encoding)
     except UnicodeEncodeError:
-        from psdesc._report.smoke import BLOCKS
+        from psdesc._cli.report.smoke import BLOCKS
 
         text = text.translate(str.maketrans(BLOCKS, " __..::##"))
         return text.encode(encoding, "backslashreplace").decode(encoding)

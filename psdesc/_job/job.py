@@ -6,19 +6,19 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from psdesc._base.findings import Location
-from psdesc._catalog.optimizers import Optimizer
-from psdesc._catalog.tables import Mode, TableKind
-from psdesc._descriptors.descriptors import Descriptors
-from psdesc._descriptors.document import Document
-from psdesc._descriptors.manifest import MANIFEST_FILE
-from psdesc._descriptors.tables import SERVER_TABLES, Family, Table, tables_of
+from psdesc._core.catalog.optimizers import Optimizer
+from psdesc._core.catalog.tables import Mode, TableKind
+from psdesc._core.findings import Location
+from psdesc._core.schema.messages import Target
+from psdesc._job.descriptors.descriptors import Descriptors
+from psdesc._job.descriptors.document import Document
+from psdesc._job.descriptors.manifest import MANIFEST_FILE
+from psdesc._job.descriptors.tables import SERVER_TABLES, Family, Table, tables_of
 from psdesc._job.sparse import SparseUse
 from psdesc._job.tables import JobTable, TableIdentity, match
 from psdesc._job.trainer import Trainer
-from psdesc._program.model import Model, Program
-from psdesc._program.tables import TableGroup, one_ps_tables, pslib_tables
-from psdesc._schema.messages import Target
+from psdesc._model.model import Model, Program
+from psdesc._model.tables import TableGroup, one_ps_tables, pslib_tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,11 +7,9 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from psdesc._base.findings import Location
-from psdesc._base.wording import listed, nearest, suggest, unknown_class
-from psdesc._catalog.ops import ONE_PS_LOOKUPS, gradient_name, gradient_of
-from psdesc._catalog.pslib_defaults import LABEL
-from psdesc._catalog.workers import (
+from psdesc._core.catalog.ops import ONE_PS_LOOKUPS, gradient_name, gradient_of
+from psdesc._core.catalog.pslib_defaults import LABEL
+from psdesc._core.catalog.workers import (
     DEVICE_WORKERS,
     DOWNPOUR,
     TAG_VARIABLE,
@@ -21,10 +19,12 @@ from psdesc._catalog.workers import (
     TrainerClass,
     usual_classes,
 )
-from psdesc._descriptors.document import Node
-from psdesc._descriptors.tables import PULLED_TABLES, SPARSE_TABLES
+from psdesc._core.findings import Location
+from psdesc._core.wording import listed, nearest, suggest, unknown_class
+from psdesc._job.descriptors.document import Node
+from psdesc._job.descriptors.tables import PULLED_TABLES, SPARSE_TABLES
 from psdesc._job.sparse import SparseUse, slot_number
-from psdesc._program.tables import TableGroup
+from psdesc._model.tables import TableGroup
 
 if TYPE_CHECKING:
     from psdesc._job.trainer import Trainer

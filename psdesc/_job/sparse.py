@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from psdesc._catalog.accessors import (
+from psdesc._core.catalog.accessors import (
     COUNTER_COLUMNS,
     Accessor,
     CounterMisfit,
     counter_misfit,
     dropped_counters,
 )
-from psdesc._catalog.ops import (
+from psdesc._core.catalog.ops import (
     GPUBOX_PULL,
     GPUBOX_PUSH,
     PULL_SPARSE_OPS,
@@ -21,14 +21,14 @@ from psdesc._catalog.ops import (
     SERVED_PUSH,
     show_click_names,
 )
-from psdesc._catalog.pslib_defaults import LABEL
-from psdesc._catalog.tables import Mode
-from psdesc._descriptors.document import Node
-from psdesc._descriptors.tables import SPARSE_TABLES, Table
+from psdesc._core.catalog.pslib_defaults import LABEL
+from psdesc._core.catalog.tables import Mode
+from psdesc._core.schema.messages import Message
+from psdesc._job.descriptors.document import Node
+from psdesc._job.descriptors.tables import SPARSE_TABLES, Table
 from psdesc._job.tables import JobTable
-from psdesc._program.model import Lookup, Program
-from psdesc._program.tables import TableGroup, counting_lookup, remote_lookups
-from psdesc._schema.messages import Message
+from psdesc._model.model import Lookup, Program
+from psdesc._model.tables import TableGroup, counting_lookup, remote_lookups
 
 if TYPE_CHECKING:
     from psdesc._job.job import Job

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from psdesc._descriptors.tables import Family, Table
-from psdesc._program.tables import TableGroup
+from psdesc._job.descriptors.tables import Family, Table
+from psdesc._model.tables import TableGroup
 
 
 class TableIdentity(NamedTuple):

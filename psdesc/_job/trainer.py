@@ -3,11 +3,10 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from psdesc._base.findings import NOWHERE
-from psdesc._catalog.ops import PSLIB_PUSHES, PULL_SPARSE_OPS, PUSH_DENSE, RECV, SEND, gradient_of
-from psdesc._catalog.optimizers import Optimizer
-from psdesc._catalog.tables import TRAINER_SIDE_MODES
-from psdesc._catalog.workers import (
+from psdesc._core.catalog.ops import PSLIB_PUSHES, PULL_SPARSE_OPS, PUSH_DENSE, RECV, SEND, gradient_of
+from psdesc._core.catalog.optimizers import Optimizer
+from psdesc._core.catalog.tables import TRAINER_SIDE_MODES
+from psdesc._core.catalog.workers import (
     DEVICE_WORKERS,
     TRAINER_CLASSES,
     DeviceWorker,
@@ -15,11 +14,12 @@ from psdesc._catalog.workers import (
     skipped_by,
     usual_classes,
 )
-from psdesc._descriptors.document import Document, Node
-from psdesc._descriptors.tables import PROGRAM_CONFIG, PULLED_TABLES, PUSHED_TABLES
+from psdesc._core.findings import NOWHERE
+from psdesc._core.schema.messages import new_message
+from psdesc._job.descriptors.document import Document, Node
+from psdesc._job.descriptors.tables import PROGRAM_CONFIG, PULLED_TABLES, PUSHED_TABLES
 from psdesc._job.misfits import Misfit, misfits_of
 from psdesc._job.sparse import SparseUse, imply_sparse_entry, one_ps_uses, pslib_uses, served_ops
-from psdesc._schema.messages import new_message
 
 if TYPE_CHECKING:
     from psdesc._job.job import Job

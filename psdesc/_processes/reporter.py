@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from psdesc._base.findings import Location
+    from psdesc._core.findings import Location
 
 EVENTS_VARIABLE = "PSDESC_EVENTS_FD"
 _LONGEST_TEXT = 600

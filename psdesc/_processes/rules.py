@@ -1,6 +1,6 @@
 """Findings about a run that did not get to its end."""
 
-from psdesc._base.findings import Rule
+from psdesc._core.findings import Rule
 
 CRASH = Rule(
     "smoke-crash",

@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from psdesc._base.errors import CannotRunError, InputError, cannot_run, require_posix
-from psdesc._base.findings import Finding, Location
+from psdesc._core.errors import CannotRunError, InputError, cannot_run, require_posix
+from psdesc._core.findings import Finding, Location
 from psdesc._processes.activity import Activity
 from psdesc._processes.reporter import (
     EVENTS_VARIABLE,

@@ -1,1 +1,1 @@
-"""The project file and its jobs."""
+"""The project file, and the commands that work through its jobs."""

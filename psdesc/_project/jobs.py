@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from psdesc._base.arguments import Cluster, PaddleRecTrainer
-from psdesc._base.errors import cannot_run
-from psdesc._base.findings import NOWHERE, Finding, Location
-from psdesc._base.wording import suggest
-from psdesc._schema.messages import Target
+from psdesc._core.arguments import Cluster, JobLaunch, PaddleRecTrainer
+from psdesc._core.errors import cannot_run
+from psdesc._core.findings import NOWHERE, Finding, Location
+from psdesc._core.schema.messages import Target
+from psdesc._core.wording import suggest
 
 
 class Ignore(NamedTuple):
@@ -17,17 +17,6 @@ class Ignore(NamedTuple):
     table: str | None
     """A table's name or id; None for the whole job."""
     at: Location
-
-
-class JobLaunch(NamedTuple):
-    """The arguments of a job's rehearsal."""
-
-    command: list[str]
-    cwd: Path
-    paths: dict[str, Path]
-    rounds: int
-    timeout: float | None
-    allow_unisolated: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,17 +6,17 @@ import shlex
 from pathlib import Path
 from typing import Any, get_args
 
-from psdesc._base.arguments import DEFAULT_ROUNDS, PROJECT_FILE, Cluster, PaddleRecTrainer, as_path
-from psdesc._base.errors import InputError, cannot_run
-from psdesc._base.files import StrPath, unreadable
-from psdesc._base.findings import Finding, Location
-from psdesc._base.limits import CLUSTER_ROLES
-from psdesc._base.rules import WRONG_VALUE
-from psdesc._base.settings import Key, Section, Setting, Values
-from psdesc._base.wording import suggest
-from psdesc._base.yaml_tree import Node, read_yaml
-from psdesc._project.jobs import Ignore, JobLaunch, Project, ProjectJob
-from psdesc._schema.messages import TARGETS
+from psdesc._core.arguments import DEFAULT_ROUNDS, PROJECT_FILE, Cluster, JobLaunch, PaddleRecTrainer, as_path
+from psdesc._core.errors import InputError, cannot_run
+from psdesc._core.files import StrPath, unreadable
+from psdesc._core.findings import Finding, Location
+from psdesc._core.limits import CLUSTER_ROLES
+from psdesc._core.rules import WRONG_VALUE
+from psdesc._core.schema.messages import TARGETS
+from psdesc._core.settings import Key, Section, Setting, Values
+from psdesc._core.wording import suggest
+from psdesc._core.yaml_tree import Node, read_yaml
+from psdesc._project.jobs import Ignore, Project, ProjectJob
 
 FORMAT_VERSION = 1
 _COUNT = range(1, CLUSTER_ROLES + 1)

@@ -27,7 +27,7 @@ jobs:
       # psdesc is not on PyPI, so never install it by its bare name. Set the repository variable
       # PSDESC_REQUIREMENT (Settings > Secrets and variables > Actions) to a source that you control:
       #   psdesc[smoke] @ git+https://github.com/YOUR_ORG/psdesc@COMMIT
-      #   ./vendor/psdesc-0.1.0-py3-none-any.whl[smoke]
+      #   ./vendor/psdesc-0.2.0-py3-none-any.whl[smoke]
       - name: Install psdesc
         env:
           PSDESC_REQUIREMENT: ${{ vars.PSDESC_REQUIREMENT }}

@@ -3,8 +3,8 @@
 import shutil
 
 import psdesc
-from psdesc._descriptors.reader import parse_document
-from psdesc._schema.printer import to_text
+from psdesc._core.schema.printer import to_text
+from psdesc._job.descriptors.reader import parse_document
 from tests.support import CORPUS
 
 ONE_PS = CORPUS / "faults/_bases/async"

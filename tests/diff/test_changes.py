@@ -6,8 +6,8 @@ import re
 import pytest
 
 import psdesc
-from psdesc._catalog.optimizers import Optimizer
-from psdesc._descriptors.manifest import Manifest
+from psdesc._core.catalog.optimizers import Optimizer
+from psdesc._job.descriptors.manifest import Manifest
 from tests.diff.helpers import (
     BEHAVIOUR,
     BREAKS,

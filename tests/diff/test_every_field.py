@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psdesc
-from psdesc._schema.messages import is_repeated
-from psdesc._schema.printer import to_text
+from psdesc._core.schema.messages import is_repeated
+from psdesc._core.schema.printer import to_text
 from tests.diff.helpers import ONE_PS, PSLIB, read
 from tests.support import CORPUS
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import psdesc
-from psdesc._base.limits import DESCRIPTOR_BYTES, TABLES
+from psdesc._core.limits import DESCRIPTOR_BYTES, TABLES
 from tests.diff.helpers import BREAKS, ONE_PS, PSLIB, changes, copy_of, only_change, read, substitute
 from tests.support import CORPUS, run, run_json
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import psdesc
-from psdesc._schema.printer import to_text
+from psdesc._core.schema.printer import to_text
 from tests.diff.helpers import read
 from tests.support import CORPUS, run
 

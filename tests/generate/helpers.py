@@ -3,7 +3,7 @@ import json
 from google.protobuf import text_format
 
 import psdesc
-from psdesc._schema.messages import new_message
+from psdesc._core.schema.messages import new_message
 from tests.support import CORPUS, read_case
 
 SCHEMAS = {"worker": "one_ps", "server": "one_ps", "fleet": "pslib", "trainer": "trainer"}

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import psdesc
-from psdesc._schema.messages import message_class
+from psdesc._core.schema.messages import message_class
 from tests.generate.helpers import SCHEMAS, generate_case, message
 from tests.support import CORPUS, ROOT, run, run_json, run_process
 

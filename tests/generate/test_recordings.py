@@ -6,7 +6,7 @@ import pytest
 from google.protobuf import text_format
 
 import psdesc
-from psdesc._schema.messages import new_message
+from psdesc._core.schema.messages import new_message
 from tests.generate.helpers import SCHEMAS, generate_case, read_opt_info
 from tests.support import CORPUS, cases, cluster_flags, loss_flags, read_case, run_json
 

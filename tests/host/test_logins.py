@@ -8,11 +8,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import psdesc
-from psdesc._descriptors.reader import parse_document
-from psdesc._report.formats import FORMATS, render
-from psdesc._report.outcome import Outcome
-from psdesc._schema.messages import is_repeated
-from psdesc._schema.printer import to_text
+from psdesc._cli.report.formats import FORMATS, render
+from psdesc._cli.report.outcome import Outcome
+from psdesc._core.schema.messages import is_repeated
+from psdesc._core.schema.printer import to_text
+from psdesc._job.descriptors.reader import parse_document
 from tests.support import CORPUS, ROOT, run
 
 SECRET = "made0up0secret"

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import psdesc
-from psdesc._base.limits import MIB, TABLES, UNKNOWN_FIELDS, YAML_VALUES
+from psdesc._core.limits import MIB, TABLES, UNKNOWN_FIELDS, YAML_VALUES
 from tests.support import CORPUS, Run, run_json
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")

@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import psdesc
-from psdesc._catalog.update_rules import SPARSE_RULES
+from psdesc._core.catalog.update_rules import SPARSE_RULES
 from tests.migrate.jobs import lines_in, write_checkpoint, write_part
 from tests.migrate.test_rows import KEYS, RECORDED, by_name, job
 from tests.support import run, run_json

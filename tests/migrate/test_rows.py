@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import psdesc
-from psdesc._catalog.update_rules import SPARSE_RULES
+from psdesc._core.catalog.update_rules import SPARSE_RULES
 from tests.migrate.jobs import lines_in, write_checkpoint, write_part
 from tests.support import CORPUS, ROOT, run, run_json
 

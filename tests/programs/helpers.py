@@ -1,6 +1,6 @@
 from google.protobuf import text_format
 
-from psdesc._schema.messages import message_class, new_message
+from psdesc._core.schema.messages import message_class, new_message
 from tests.support import CORPUS
 
 PROGRAMS = CORPUS / "programs"

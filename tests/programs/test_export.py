@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import psdesc
-from psdesc._program.reader import read_model
+from psdesc._model.reader import read_model
 from tests.programs.helpers import PROGRAMS, STRATEGY, read_desc
 from tests.support import CORPUS, run_json
 

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import text_format
 
 import psdesc
-from psdesc._schema.messages import is_repeated
+from psdesc._core.schema.messages import is_repeated
 from tests.programs.helpers import read_desc
 from tests.support import CORPUS
 

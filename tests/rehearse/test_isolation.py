@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import psdesc
-from psdesc._rehearse import launch
+from psdesc._run.rehearsal import launch
 from tests.rehearse.jobs import rehearse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Rehearsals need Linux")
@@ -59,7 +59,7 @@ def test_no_process_outlives_the_command(number, tmp_path):
 
 def test_without_namespaces_it_runs_only_with_the_flag(monkeypatch):
     command = launch.python_command
-    refusing = "import psdesc._rehearse.roles as r; r.isolate = lambda: 'no namespace'; r.main()"
+    refusing = "import psdesc._run.rehearsal.roles as r; r.isolate = lambda: 'no namespace'; r.main()"
     monkeypatch.setattr(launch, "python_command", lambda *given: [*command(*given)[:2], refusing])
     done = rehearse("--", "touch", "real")
     assert (done.code, Path("real").exists()) == (2, False) and "--allow-unisolated" in done.errors[0]["fix"]

@@ -19,8 +19,8 @@ from markdown_it import MarkdownIt
 
 import psdesc
 from psdesc import Finding
-from psdesc._report.formats import render
-from psdesc._report.outcome import Outcome
+from psdesc._cli.report.formats import render
+from psdesc._cli.report.outcome import Outcome
 from tests.support import CORPUS, run
 
 FORMATS = ("text", "json", "github", "sarif", "junit", "markdown", "html")
@@ -302,7 +302,7 @@ def test_plain_reports_import_nothing_heavy(output_format):
         output_format,
     ]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "psdesc._report.outcome" in imported
+    assert "psdesc._cli.report.outcome" in imported
     assert not re.search(r"\b(rich|jinja2|deepdiff|torch)\b", imported)
 
 

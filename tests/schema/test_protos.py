@@ -8,10 +8,10 @@ import sys
 import pytest
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
-from psdesc._schema.messages import ENUM_VALUES_RENAMED_IN_3, FIELDS_RENAMED_IN_3
+from psdesc._core.schema.messages import ENUM_VALUES_RENAMED_IN_3, FIELDS_RENAMED_IN_3
 from tests.support import CORPUS, ROOT
 
-COMPILED = ROOT / "psdesc/_schema/compiled"
+COMPILED = ROOT / "psdesc/_core/schema/compiled"
 SCHEMAS = {
     "one_ps": ("the_one_ps", "PSParameter"),
     "pslib": ("pslib", "PSParameter"),

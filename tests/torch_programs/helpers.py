@@ -6,9 +6,9 @@ from torch import nn
 from torch.nn import functional
 
 import psdesc
-from psdesc._program.reader import read_model
-from psdesc._program.tables import pslib_tables
-from psdesc._schema.messages import new_message
+from psdesc._core.schema.messages import new_message
+from psdesc._model.reader import read_model
+from psdesc._model.tables import pslib_tables
 
 ONE_PS = {
     "runner": {"sync_mode": "async"},

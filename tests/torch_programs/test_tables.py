@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import psdesc
-from psdesc._program.reader import read_model
+from psdesc._model.reader import read_model
 from tests.torch_programs.helpers import (
     CLICK,
     IDS,

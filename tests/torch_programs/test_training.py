@@ -12,10 +12,10 @@ from torch import nn
 from torch.nn import functional
 
 import psdesc
-from psdesc._program.data_files import read_data
-from psdesc._program.reader import read_model
-from psdesc._smoke.data.batches import FeedValues, file_data
-from psdesc._smoke.networks import build_network
+from psdesc._model.data_files import read_data
+from psdesc._model.reader import read_model
+from psdesc._run.data.batches import FeedValues, file_data
+from psdesc._run.networks import build_network
 from psdesc.nn import CVM, DataNorm
 from tests.smoke.networks.training import CPU, Trainer
 from tests.support import ROOT

@@ -8,7 +8,7 @@ import re
 
 from google.protobuf import text_format
 
-from psdesc._schema.messages import new_message
+from psdesc._core.schema.messages import new_message
 
 SCHEMAS = {"worker": "one_ps", "server": "one_ps", "fleet": "pslib", "trainer": "trainer"}
 _SERVER = "server_param.downpour_server_param"

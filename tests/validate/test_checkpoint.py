@@ -7,8 +7,8 @@ import struct
 import pytest
 
 import psdesc
-from psdesc._descriptors.reader import read_descriptors
-from psdesc._validate.checkpoint import check_checkpoint
+from psdesc._checkpoint.loading import check_checkpoint
+from psdesc._job.descriptors.reader import read_descriptors
 from tests.support import CORPUS, cases, read_case, run_json
 from tests.validate.edits import write_edited
 from tests.validate.helpers import BASES, brief

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import psdesc
-from psdesc._api.smoke import prepare_job
+from psdesc._run.smoke import prepare_job
 from tests.support import run_json
 from tests.validate.helpers import BASES
 

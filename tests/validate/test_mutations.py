@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import text_format
 
 import psdesc
-from psdesc._schema.messages import is_repeated, new_message
+from psdesc._core.schema.messages import is_repeated, new_message
 from tests.support import CORPUS
 from tests.validate.edits import SCHEMAS
 from tests.validate.helpers import job_arguments

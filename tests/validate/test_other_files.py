@@ -127,6 +127,6 @@ def test_a_project_keeps_its_target_in_the_baseline(tmp_path):
 
 @pytest.mark.parametrize(("version", "target"), [("2.6.2", "2.6"), ("3.0.0", "3.0"), ("3.1.0", "3.3")])
 def test_a_live_job_is_judged_for_its_own_release(version, target):
-    from psdesc._catalog.releases import target_of
+    from psdesc._core.catalog.releases import target_of
 
     assert target_of(version) == target

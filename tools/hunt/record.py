@@ -3,7 +3,7 @@
     python tools/hunt/record.py FOLDER 1-200    # with tools/ on PYTHONPATH; `make hunt` does that
 
 Nothing of psdesc takes part, and nothing in Paddle is replaced. Each job gets a folder with its config, the
-programs after a plain `minimize`, and paddle.json. docs/internals/hunt.md says how runs and jobs are labelled.
+programs after a plain `minimize`, and paddle.json. docs/internals/hunt.md explains the labels.
 """
 
 import argparse

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psdesc
 from hunt.jobs import BATCH, data_lines, read_job, seeds
-from psdesc._program.reader import read_model
-from psdesc._smoke.torch_engine.run import one_launcher
+from psdesc._model.reader import read_model
+from psdesc._run.torch_engine.run import one_launcher
 
 UNSEEN_IN_LOSS = ("cvm-layout", "accessor-unfit")
 """Rules about damaged columns, with which a loss can still fall. The plain run cannot refute them."""

@@ -9,7 +9,7 @@ import paddle
 from google.protobuf import text_format
 from paddle.distributed import fleet
 
-from psdesc._schema.messages import new_message
+from psdesc._core.schema.messages import new_message
 from tools.record_one_ps import cluster_env
 
 CORPUS = Path(__file__).resolve().parents[2] / "corpus"

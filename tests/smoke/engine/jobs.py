@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 import psdesc
-from psdesc._smoke.networks.node import CPU
-from psdesc._smoke.torch_engine.links import LocalLink
-from psdesc._smoke.torch_engine.server import Server
-from psdesc._smoke.torch_engine.tables.base import Placement
-from psdesc._smoke.torch_engine.trainer.training_run import TrainingRun
+from psdesc._run.networks.node import CPU
+from psdesc._run.torch_engine.links import LocalLink
+from psdesc._run.torch_engine.server import Server
+from psdesc._run.torch_engine.tables.base import Placement
+from psdesc._run.torch_engine.trainer.training_run import TrainingRun
 from tests.support import CORPUS, read_case
 
 BASES = CORPUS / "faults/_bases"

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 import psdesc
-from psdesc._api.smoke import prepare_job
 from psdesc._checkpoint.folder import SIDE_FILE
-from psdesc._smoke.torch_engine.trainer import checkpoint_files
+from psdesc._run.smoke import prepare_job
+from psdesc._run.torch_engine.trainer import checkpoint_files
 from tests.smoke.engine.jobs import BASES, base, edit, errors, generated, run_in_this_process, statuses
 from tests.support import CORPUS, run_json
 

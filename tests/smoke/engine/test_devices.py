@@ -10,18 +10,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import psdesc
-from psdesc._api.smoke import prepare_job
 from psdesc._processes.reporter import LostContactError
-from psdesc._smoke.torch_engine.client import Client
-from psdesc._smoke.torch_engine.devices import gpu_failure
-from psdesc._smoke.torch_engine.links import ClusterLink, LocalLink
-from psdesc._smoke.torch_engine.server import Server
-from psdesc._smoke.torch_engine.tables.base import Placement
-from psdesc._smoke.torch_engine.tables.sparse import SparseTable
-from psdesc._smoke.torch_engine.trainer import movements
-from psdesc._smoke.torch_engine.trainer.checkpoint import load_checkpoint, save_checkpoint
-from psdesc._smoke.torch_engine.trainer.program import PreparedProgram, start_values
-from psdesc._smoke.torch_engine.trainer.worker import Worker
+from psdesc._run.smoke import prepare_job
+from psdesc._run.torch_engine.client import Client
+from psdesc._run.torch_engine.devices import gpu_failure
+from psdesc._run.torch_engine.links import ClusterLink, LocalLink
+from psdesc._run.torch_engine.server import Server
+from psdesc._run.torch_engine.tables.base import Placement
+from psdesc._run.torch_engine.tables.sparse import SparseTable
+from psdesc._run.torch_engine.trainer import movements
+from psdesc._run.torch_engine.trainer.checkpoint import load_checkpoint, save_checkpoint
+from psdesc._run.torch_engine.trainer.program import PreparedProgram, start_values
+from psdesc._run.torch_engine.trainer.worker import Worker
 from tests.smoke.engine.jobs import BASES, ONE_OF_EACH_MODE, generated, many_tables
 from tests.support import ROOT, run_json
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import psdesc
-from psdesc._api.smoke import prepare_job
-from psdesc._catalog.optimizers import OPTIMIZER_CLASSES, Optimizer
-from psdesc._smoke.torch_engine.run import run_on_torch
-from psdesc._smoke.torch_engine.trainer.optimizers import STATES, descend
+from psdesc._core.catalog.optimizers import OPTIMIZER_CLASSES, Optimizer
+from psdesc._run.smoke import prepare_job
+from psdesc._run.torch_engine.run import run_on_torch
+from psdesc._run.torch_engine.trainer.optimizers import STATES, descend
 from tests.smoke.engine.jobs import BASES, assert_trains, base, edit, generated, statuses
 from tests.support import CORPUS, ROOT, run, run_json
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 import psdesc
-from psdesc._api.smoke import prepare_job
-from psdesc._smoke.networks.compiler import Compiler
-from psdesc._smoke.torch_engine.links import LocalLink
-from psdesc._smoke.torch_engine.trainer import program
-from psdesc._smoke.torch_engine.trainer.bundles import bundles_of
+from psdesc._run.networks.compiler import Compiler
+from psdesc._run.smoke import prepare_job
+from psdesc._run.torch_engine.links import LocalLink
+from psdesc._run.torch_engine.trainer import program
+from psdesc._run.torch_engine.trainer.bundles import bundles_of
 from tests.smoke.engine.jobs import assert_trains, edit, errors, generated, many_tables, run_in_this_process
 
 JOBS = {

@@ -15,7 +15,7 @@ import pytest
 
 import psdesc
 from psdesc._processes.supervisor import ClusterError, Launcher, python_command
-from psdesc._smoke.torch_engine.run import one_launcher
+from psdesc._run.torch_engine.run import one_launcher
 from tests.smoke.engine.jobs import BASES, assert_trains, errors, statuses
 from tests.support import ROOT, run_json
 

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 import psdesc
-from psdesc._api.smoke import prepare_job
-from psdesc._catalog.staleness import SLOW_STEP, dense_delay, geo_delay, sparse_delay
-from psdesc._smoke.networks.node import CPU
-from psdesc._smoke.torch_engine.queues import UpdateQueue
-from psdesc._smoke.torch_engine.trainer import training_run
-from psdesc._smoke.torch_engine.trainer.program import PreparedProgram
+from psdesc._core.catalog.staleness import SLOW_STEP, dense_delay, geo_delay, sparse_delay
+from psdesc._run.networks.node import CPU
+from psdesc._run.smoke import prepare_job
+from psdesc._run.torch_engine.queues import UpdateQueue
+from psdesc._run.torch_engine.trainer import training_run
+from psdesc._run.torch_engine.trainer.program import PreparedProgram
 from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, errors, run_in_this_process
 from tests.support import CORPUS
 

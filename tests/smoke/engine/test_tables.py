@@ -8,25 +8,25 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from psdesc._base.arguments import Cluster
-from psdesc._catalog.optimizers import Optimizer
-from psdesc._descriptors.reader import parse_document, read_descriptors
-from psdesc._descriptors.tables import tables_of
+from psdesc._core.arguments import Cluster
+from psdesc._core.catalog.optimizers import Optimizer
+from psdesc._job.descriptors.reader import parse_document, read_descriptors
+from psdesc._job.descriptors.tables import tables_of
 from psdesc._job.job import Job
 from psdesc._job.sparse import SparseUse
-from psdesc._program.reader import read_model
-from psdesc._smoke.networks.start_values import signed
-from psdesc._smoke.torch_engine.client import Client
-from psdesc._smoke.torch_engine.keys import keys_of
-from psdesc._smoke.torch_engine.links import LocalLink
-from psdesc._smoke.torch_engine.server import Server
-from psdesc._smoke.torch_engine.tables.base import Placement, at_file_precision
-from psdesc._smoke.torch_engine.tables.dense import ADAM_THREADS, DENSE_UPDATES, adam
-from psdesc._smoke.torch_engine.trainer.checkpoint import Checkpoint
-from psdesc._smoke.torch_engine.trainer.checkpoint_files import CheckpointFiles, write_checkpoint
-from psdesc._smoke.torch_engine.trainer.dense import Dense, GeoDense
-from psdesc._smoke.torch_engine.trainer.optimizers import TrainerOptimizer
-from psdesc._smoke.torch_engine.trainer.sparse import GeoRows
+from psdesc._model.reader import read_model
+from psdesc._run.networks.start_values import signed
+from psdesc._run.torch_engine.client import Client
+from psdesc._run.torch_engine.keys import keys_of
+from psdesc._run.torch_engine.links import LocalLink
+from psdesc._run.torch_engine.server import Server
+from psdesc._run.torch_engine.tables.base import Placement, at_file_precision
+from psdesc._run.torch_engine.tables.dense import ADAM_THREADS, DENSE_UPDATES, adam
+from psdesc._run.torch_engine.trainer.checkpoint import Checkpoint
+from psdesc._run.torch_engine.trainer.checkpoint_files import CheckpointFiles, write_checkpoint
+from psdesc._run.torch_engine.trainer.dense import Dense, GeoDense
+from psdesc._run.torch_engine.trainer.optimizers import TrainerOptimizer
+from psdesc._run.torch_engine.trainer.sparse import GeoRows
 from tests.support import CORPUS
 
 TRACES = {file.stem: json.loads(file.read_text()) for file in sorted((CORPUS / "traces").glob("*.json"))}

@@ -7,9 +7,9 @@ import zlib
 
 import torch
 
-from psdesc._program.program_desc import read_program
-from psdesc._smoke.networks import build_network
-from psdesc._smoke.networks.network import Feed
+from psdesc._model.program_desc import read_program
+from psdesc._run.networks import build_network
+from psdesc._run.networks.network import Feed
 from tests.support import CORPUS
 
 RECORDINGS = {

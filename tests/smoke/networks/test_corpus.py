@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import psdesc
-from psdesc._program.reader import read_model
-from psdesc._smoke.data.synthetic import synthetic_data
+from psdesc._model.reader import read_model
+from psdesc._run.data.synthetic import synthetic_data
 from tests.smoke.networks.training import Trainer
 from tests.support import CORPUS, loss_flags, read_case
 

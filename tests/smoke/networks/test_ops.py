@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from psdesc._catalog.ops import LOOKUPS
-from psdesc._program.graph import Op, forward_ops
-from psdesc._smoke.networks import build_network
-from psdesc._smoke.networks.node import KERNELS
+from psdesc._core.catalog.ops import LOOKUPS
+from psdesc._model.graph import Op, forward_ops
+from psdesc._run.networks import build_network
+from psdesc._run.networks.node import KERNELS
 from tests.smoke.networks.recordings import EXACT, RECORDINGS, assert_like_paddle, program_of, replay, tensor
 from tests.support import ROOT
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 import psdesc
-from psdesc._program.data_files import read_data
-from psdesc._program.reader import read_model
-from psdesc._smoke.data.batches import file_data
-from psdesc._smoke.networks import build_network
+from psdesc._model.data_files import read_data
+from psdesc._model.reader import read_model
+from psdesc._run.data.batches import file_data
+from psdesc._run.networks import build_network
 from tests.smoke.networks.training import CPU, Trainer, served_tables
 from tests.support import CORPUS
 

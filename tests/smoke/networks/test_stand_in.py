@@ -4,9 +4,9 @@ import pickle
 
 import pytest
 
-from psdesc._descriptors.reader import read_descriptors
-from psdesc._program.tables import one_ps_tables, pslib_tables
-from psdesc._smoke.stand_in import stand_in_model
+from psdesc._job.descriptors.reader import read_descriptors
+from psdesc._model.tables import one_ps_tables, pslib_tables
+from psdesc._run.stand_in import stand_in_model
 from tests.smoke.networks.training import Trainer
 from tests.support import CORPUS
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from psdesc._program.tables import remote_lookups
-from psdesc._smoke.data.batches import batch_size
-from psdesc._smoke.data.synthetic import synthetic_data
-from psdesc._smoke.networks import build_network
+from psdesc._model.tables import remote_lookups
+from psdesc._run.data.batches import batch_size
+from psdesc._run.data.synthetic import synthetic_data
+from psdesc._run.networks import build_network
 
 CPU = torch.device("cpu")
 STATISTICS = (".batch_size", ".batch_sum", ".batch_square_sum")

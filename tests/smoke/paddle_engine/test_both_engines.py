@@ -11,17 +11,17 @@ import pytest
 import torch
 
 import psdesc
-from psdesc._api.smoke import prepare_job
-from psdesc._paddle.guest.plan import OWN_CHECKPOINT, SNAPSHOT
-from psdesc._smoke.paddle_engine.plan import plan_for
-from psdesc._smoke.paddle_engine.run import paddle_clusters, run_on_paddle
-from psdesc._smoke.torch_engine.client import Client
-from psdesc._smoke.torch_engine.keys import keys_of
-from psdesc._smoke.torch_engine.links import LocalLink
-from psdesc._smoke.torch_engine.run import one_launcher, run_on_torch
-from psdesc._smoke.torch_engine.server import Server
-from psdesc._smoke.torch_engine.tables.base import Placement
-from psdesc._smoke.torch_engine.trainer.checkpoint_files import CheckpointFiles
+from psdesc._guest.plan import OWN_CHECKPOINT, SNAPSHOT
+from psdesc._run.paddle_engine.plan import plan_for
+from psdesc._run.paddle_engine.run import paddle_clusters, run_on_paddle
+from psdesc._run.smoke import prepare_job
+from psdesc._run.torch_engine.client import Client
+from psdesc._run.torch_engine.keys import keys_of
+from psdesc._run.torch_engine.links import LocalLink
+from psdesc._run.torch_engine.run import one_launcher, run_on_torch
+from psdesc._run.torch_engine.server import Server
+from psdesc._run.torch_engine.tables.base import Placement
+from psdesc._run.torch_engine.trainer.checkpoint_files import CheckpointFiles
 from tests.smoke.engine.jobs import BASES, errors, with_an_offset
 from tests.smoke.paddle_engine.runs import edited, on_paddle
 from tests.support import CORPUS, paddle_python, read_case

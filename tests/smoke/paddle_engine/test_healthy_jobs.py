@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import psdesc
-from psdesc._api.smoke import prepare_job
-from psdesc._smoke.paddle_engine.plan import fewer_shards
-from psdesc._smoke.paddle_engine.run import PaddleClusters
+from psdesc._run.paddle_engine.plan import fewer_shards
+from psdesc._run.paddle_engine.run import PaddleClusters
+from psdesc._run.smoke import prepare_job
 from tests.smoke.engine.jobs import BASES, base
 from tests.smoke.paddle_engine.runs import STEPS, detail, edited, on_paddle, passed_checks
 from tests.support import CORPUS, paddle_python, read_case, run_process

@@ -106,11 +106,11 @@ def test_an_ordinary_user_gets_a_private_network():
 
 
 def test_what_runs_beside_paddle_needs_only_paddles_own_dependencies_and_python_3_8():
-    shared = ["_processes.launcher", "_processes.reporter", "_catalog.ops"]
+    shared = ["_processes.launcher", "_processes.reporter", "_core.catalog.ops"]
     files = [ROOT / f"psdesc/{name.replace('.', '/')}.py" for name in shared]
-    files += [ROOT / f"psdesc/{package}/__init__.py" for package in ("_processes", "_catalog", "_paddle")]
+    files += [ROOT / f"psdesc/{package}/__init__.py" for package in ("_processes", "_core", "_core/catalog")]
     imported = set()
-    for file in (*ROOT.glob("psdesc/_paddle/guest/*.py"), *files):
+    for file in (*ROOT.glob("psdesc/_guest/*.py"), *files):
         tree = ast.parse(file.read_text(), feature_version=(3, 8))
         tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
         for node in ast.walk(tree):
@@ -122,7 +122,7 @@ def test_what_runs_beside_paddle_needs_only_paddles_own_dependencies_and_python_
         "paddle",
         "numpy",
         "google.protobuf",
-        *(f"psdesc.{name}" for name in (*shared, "_paddle.guest")),
+        *(f"psdesc.{name}" for name in (*shared, "_guest")),
     )
     foreign = [name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names]
     assert "paddle" in foreign

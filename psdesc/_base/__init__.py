@@ -1,1 +1,0 @@
-"""What every layer shares: findings, errors, limits and file handling."""

@@ -1,0 +1,1 @@
+"""`validate` and `diff`. They read the job, never the plan, so they treat hand-written files alike."""

@@ -1,0 +1,101 @@
+"""`diff`: two sets of descriptors, compared by meaning."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from psdesc._check.comparison.changes import summarise
+from psdesc._check.comparison.compare import compare
+from psdesc._check.comparison.repair import Side, repair_command, with_repair
+from psdesc._core.arguments import FailOn, require_choice
+from psdesc._core.errors import reporting_paths
+from psdesc._core.findings import Finding, Report
+from psdesc._job.descriptors.descriptors import Descriptors
+from psdesc._job.descriptors.reader import bundle
+from psdesc._job.inputs import (
+    DescriptorSource,
+    Generated,
+    at_origin,
+    captured_program,
+    load_descriptors,
+    load_model,
+)
+
+
+@reporting_paths()
+def diff(
+    old: DescriptorSource,
+    new: DescriptorSource,
+    *,
+    old_program: object = None,
+    program: object = None,
+    fail_on: FailOn = "any",
+    old_servers: int | None = None,
+    servers: int | None = None,
+    trainers: int | None = None,
+    heter_trainers: int | None = None,
+) -> Report:
+    """Compare two folders, files or results of `generate` by meaning.
+
+    Returns a finding for each change, whose `rule` is its grade: `breaks-checkpoint`, `changes-behaviour`
+    or `no-effect`. Those at or above `fail_on` are errors. The counts describe the new cluster, and
+    `old_servers` the one that saved the checkpoint; each defaults to what the files show. With the two
+    programs it also sees dense weights that keep their size and meet other inputs. If checkpoints break,
+    `details["repair"]` is the `migrate` command for it.
+
+    Raises `InputError` if a descriptor does not parse, and `CannotRunError` if one is missing or the two
+    have no kind of file in common.
+    """
+    require_choice("fail_on", fail_on, get_args(FailOn))
+    before = load_descriptors(old, old_servers)
+    after = load_descriptors(new, servers, trainers, heter_trainers)
+    models = load_model(old, before, old_program, None, None), load_model(new, after, program, None, None)
+    sides = _side(old, before, old_program, "OLD"), _side(new, after, program, "NEW")
+    if _is_whole_job(old) != _is_whole_job(new):
+        before, after = (
+            (_like(before, after), after) if _is_whole_job(old) else (before, _like(after, before))
+        )
+    if isinstance(old, Generated):
+        before = _named_old(before)
+    findings = [at_origin(finding, new) for finding in compare(before, after, fail_on, models=models)]
+    return diff_report(findings, before, repair_command(*sides, findings, servers))
+
+
+def _side(source: DescriptorSource, descriptors: Descriptors, program: object, stand_in: str) -> Side:
+    def path(given: object) -> str | None:
+        return os.fspath(given) if isinstance(given, str | os.PathLike) else None
+
+    inside = program is None and not isinstance(source, Generated) and captured_program(descriptors)
+    return Side(descriptors, path(source) or stand_in, "" if inside else path(program))
+
+
+def _named_old(job: Descriptors) -> Descriptors:
+    """Two results of `generate` have the same file names, and a removed table lies in the old one."""
+    documents = [replace(document, file=f"old/{document.file}") for document in job.documents]
+    return bundle(documents, job.manifest).on_cluster(job.servers, job.trainers, job.heter_trainers)
+
+
+def _is_whole_job(source: DescriptorSource) -> bool:
+    if isinstance(source, Generated):
+        return True
+    paths = [source] if isinstance(source, str) or not isinstance(source, Sequence) else source
+    return Path(paths[0]).is_dir()
+
+
+def _like(job: Descriptors, files: Descriptors) -> Descriptors:
+    """Against single files, the rest of a folder is not a change."""
+    absent = {role: None for role in ("worker", "server", "fleet") if getattr(files, role) is None}
+    names = {Path(document.file).stem for document in files.trainer_descs}
+    twins = tuple(document for document in job.trainer_descs if Path(document.file).stem in names)
+    part = replace(job, trainer_descs=twins or job.trainer_descs[: len(files.trainer_descs)], **absent)
+    return part if part.documents else job
+
+
+def diff_report(findings: Sequence[Finding], old: Descriptors, repair: str | None) -> Report:
+    summary = summarise(findings)
+    if findings and any(table.kind == "geo" for table in old.tables):
+        summary += " Geo tables are in no checkpoint, so a restart loses them whatever changes."
+    details = {"summary": summary} | ({"repair": repair} if repair else {})
+    return Report(findings=tuple(with_repair(finding, repair) for finding in findings), details=details)

@@ -1,0 +1,124 @@
+"""How a row of one sparse table becomes a row of another. Numbers are moved as text, as written."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from psdesc._checkpoint.blocks import Block, Texts, bytes_of, offsets_of, texts, to_arrow
+from psdesc._checkpoint.layout import row_meaning
+from psdesc._checkpoint.migration.labels import hashed
+from psdesc._checkpoint.saved import RowFormat
+from psdesc._core.catalog.accessors import Column
+from psdesc._job.descriptors.tables import Table
+
+NUDGE = 1e-4
+"""Paddle's own `initial_range`. The product of two such values is lost in a float32 prediction."""
+_NUDGES = 16
+_PARTS = ("embed", "embedx")
+
+
+@dataclass(frozen=True)
+class Conversion:
+    old: RowFormat
+    new: RowFormat
+    words: tuple[int | bytes, ...]
+    """For each word of a whole new line: its place in the old line, or the word itself."""
+    nudged: bool = False
+    """New weights start a little off zero, each row in its own way."""
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.old.words == self.new.words and self.words == tuple(range(len(self.words)))
+
+    def __call__(self, block: Block) -> Texts:
+        """The new lines. A row that had no embedx gets none."""
+        if self.changes_nothing:
+            return block.lines
+        runs = [self._runs(0, self.new.words[0]), self._runs(*self.new.words)]
+        every = [*runs[0], *runs[1]]
+        bounds = {end for run in every if isinstance(run, range) for end in (run.start, run.stop)}
+        ends = sorted((bounds | {self.old.words[1]}) - {0})
+        more = [b"", *(b"%.2g " % x for x in np.linspace(-NUDGE, NUDGE, _NUDGES))]
+        more += [run for run in every if isinstance(run, bytes)]
+        first, past = np.arange(len(block)) * len(ends), len(block) * len(ends)
+        picks = np.empty((len(block), len(every)), np.int64)
+        for index, run in enumerate(every):
+            if isinstance(run, range):
+                picks[:, index] = first + ends.index(run.stop)
+            else:
+                picks[:, index] = past + (
+                    more.index(run) if run else 1 + hashed(block.keys, index) // 2 % _NUDGES
+                )
+        picks[block.widths == self.old.words[0], len(runs[0]) :] = past
+        pieces = block.cut(ends, more).take(to_arrow(picks))
+        data, line_ends = bytes_of(pieces).copy(), offsets_of(pieces)[len(every) :: len(every)]
+        data[line_ends - 1] = ord("\n")
+        return texts(data, line_ends)
+
+    def _runs(self, start: int, stop: int) -> list[range | bytes | None]:
+        """Neighbours that stay neighbours are moved in one piece. None is a weight that is nudged."""
+        runs: list[range | bytes | None] = []
+        for place, word in enumerate(self.words[start:stop], start):
+            last = runs[-1] if runs else None
+            if isinstance(word, int):
+                follows = isinstance(last, range) and last.stop == word
+                runs[len(runs) - follows :] = [range(last[0] if last and follows else word, word + 1)]
+            elif self.nudged and place in self.new.place("embedx_w"):
+                runs.append(None)
+            elif isinstance(last, bytes):
+                runs[-1] = last + word + b" "
+            else:
+                runs.append(word + b" ")
+        return runs
+
+
+def format_of(table: Table) -> RowFormat:
+    return RowFormat(tuple(table.row_layout or ()))
+
+
+def overflows(table: Table) -> bool:
+    """Whether its rule writes state over its weights."""
+    return any("overflowing" in name for name, _ in row_meaning(table) or ())
+
+
+def restarted_parts(old: Table, new: Table) -> list[str]:
+    """Those whose optimizer state means something else now. State is kept whole or not at all."""
+
+    def state(table: Table, part: str, weights: int) -> object:
+        kind = table.rule_of(part).kind
+        return kind and kind.state(weights)
+
+    sizes = {"embed": [1], "embedx": [old.embedx_dim, new.embedx_dim]}
+    return [part for part in _PARTS if any(state(old, part, n) != state(new, part, n) for n in sizes[part])]
+
+
+def between(old: Table, new: Table) -> Conversion:
+    restarted = restarted_parts(old, new)
+    if overflows(old) and row_meaning(old) == row_meaning(new):
+        restarted = []
+    return _conversion(format_of(old), new, restarted, {})
+
+
+def from_vectors(width: int, new: Table) -> Conversion:
+    """For lines of a key and its weights."""
+    old = RowFormat((Column("embed_w", 1, "embed"), Column("embedx_w", width - 1, "embedx")))
+    # A save leaves out the embedx of a row that scores below the threshold, so these rows start above it.
+    threshold, per_show = new.accessor_node.message.embedx_threshold, new.statistics.message.nonclk_coeff
+    show = math.floor(threshold / per_show) + 2 if threshold > 0 and per_show > 0 else 0
+    return _conversion(old, new, [], {"show": show})
+
+
+def _conversion(old: RowFormat, table: Table, restarted: list[str], starts: dict[str, float]) -> Conversion:
+    for part in _PARTS:
+        rule = table.rule_of(part)
+        if rule.kind and rule.kind.block == "adam" and rule.values:
+            starts |= {
+                f"{part}_beta{n}_pow": getattr(rule.values.message, f"beta{n}_decay_rate") for n in (1, 2)
+            }
+    new = format_of(table)
+    words: list[int | bytes] = [0]
+    for column in new.columns:
+        kept = () if column.formula and column.part in restarted else old.place(column.name)[: column.width]
+        words += [*kept, *[b"%.6g" % starts.get(column.name, 0)] * (column.width - len(kept))]
+    return Conversion(old, new, tuple(words))

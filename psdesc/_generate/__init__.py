@@ -1,0 +1,1 @@
+"""`generate`: strategy to plan to messages, each value with its origin."""

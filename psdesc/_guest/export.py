@@ -1,0 +1,114 @@
+"""Building a PaddleRec model as its trainers do, and saving the programs."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.distributed import fleet
+
+from psdesc._guest.errors import places_of, summary
+from psdesc._guest.plan import ExportPlan
+from psdesc._guest.script.journal import is_users
+from psdesc._processes.reporter import Reporter
+
+
+def export(plan: ExportPlan, reporter: Reporter) -> dict[str, Any]:
+    """The slots and the losses, or the `error` of the model's code."""
+    reporter.phase("running its code")
+    results, folder = reporter.folder.absolute(), Path(plan.folder)
+    os.chdir(folder)
+    sys.path.insert(0, plan.folder)
+    # The model's code finds the psdesc that is installed beside Paddle, if any.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "psdesc"]:
+        del sys.modules[name]
+    config = _Config(plan.config)
+    try:
+        model = importlib.import_module("static_model").StaticModel(config)
+        feeds, *_ = [model.create_feeds() for _ in range(plan.feed_calls)]
+        model.net(feeds)
+        _save(plan, results)
+    except BaseException as error:
+        return {"error": _described(error, folder)}
+    outcome: dict[str, Any] = {"slots": _names(feeds), "losses": _names(getattr(model, "_cost", None))}
+    try:
+        code = model.create_optimizer.__code__
+        outcome["optimizer_at"] = {"file": code.co_filename, "line": code.co_firstlineno}
+        outcome["distributed"] = _create_optimizer(model, plan.config)
+        _save(plan, results)
+    except Exception as error:
+        outcome["optimizer_error"] = _described(error, folder)
+    files = (getattr(module, "__file__", None) or "<" for module in list(sys.modules.values()))
+    return {
+        **outcome,
+        "attributes": {name: _names(value, texts=True) for name, value in vars(model).items()},
+        "sources": sorted({file for file in files if isinstance(file, str) and is_users(file)}),
+        "keys": sorted(config.read),
+    }
+
+
+class _Config(dict):  # type: ignore[type-arg]
+    """Notes the keys that the model reads."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        self.read.add(str(key))
+        return super().get(key, default)
+
+    def __getitem__(self, key: Any) -> Any:
+        self.read.add(str(key))
+        return super().__getitem__(key)
+
+
+def _create_optimizer(model: Any, config: dict[str, Any]) -> bool:
+    """Whether a loss went through `distributed_optimizer`. The programs stay as fleet would be given them."""
+    minimized = []
+
+    class Distributed:
+        def __init__(self, optimizer: Any, strategy: Any = None) -> None:
+            self._optimizer = optimizer
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._optimizer, name)
+
+        def minimize(self, loss: Any, *rest: Any, **options: Any) -> Any:
+            minimized.extend(loss if isinstance(loss, list) else [loss])
+            if isinstance(loss, list):
+                return [self._optimizer.minimize(each) for each in loss]
+            return self._optimizer.minimize(loss, *rest, **options)
+
+    fleet.distributed_optimizer = fleet.fleet.distributed_optimizer = Distributed
+    strategy = fleet.DistributedStrategy()
+    strategy.a_sync = config.get("runner.sync_mode") != "sync"
+    if config.get("runner.sync_mode") == "geo" and type(config.get("runner.geo_step")) is int:
+        strategy.a_sync_configs = {"k_steps": config["runner.geo_step"]}
+    model.create_optimizer(strategy)
+    return bool(minimized)
+
+
+def _save(plan: ExportPlan, results: Path) -> None:
+    programs = paddle.static.default_main_program(), paddle.static.default_startup_program()
+    for name, program in zip(plan.files, programs):
+        (results / name).write_bytes(program.desc.serialize_to_string())
+
+
+def _names(variables: object, *, texts: bool = False) -> list[str]:
+    if isinstance(variables, (list, tuple)):
+        return [name for item in variables for name in _names(item, texts=texts)]
+    name = variables if texts and isinstance(variables, str) else getattr(variables, "name", None)
+    return [name] if isinstance(name, str) else []
+
+
+def _described(error: BaseException, folder: Path) -> dict[str, Any]:
+    """The error, and the innermost line of the model's folder that led to it."""
+    places = places_of(error)
+    own = [place for place in places if folder in Path(place[0]).parents and "-packages" not in place[0]]
+    file, line = own[0] if own else (None, None)
+    return {"cause": summary(error), "is_import": isinstance(error, ImportError), "file": file, "line": line}

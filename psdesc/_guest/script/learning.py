@@ -1,0 +1,155 @@
+"""Whether a script's training reaches its parameters: the losses of a pass, and what moved in it."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from paddle.distributed.ps.utils.public import get_the_one_recv_context
+from paddle.static.nn.common import PyFuncRegistry
+
+from psdesc._core.catalog.ops import (
+    BACKWARD,
+    CVM,
+    LOSS,
+    ONE_PS_LOOKUPS,
+    SERVED_PULL,
+    gradient_name,
+    gradient_of,
+)
+from psdesc._guest.movement import is_due
+from psdesc._guest.script.journal import sleep
+from psdesc._guest.tables import DenseTable, SparseTable, values_of
+
+if TYPE_CHECKING:
+    from psdesc._guest.tables import Array
+
+_SLOTS_PER_TABLE = 4
+_LOOKS, _LOOK_S = 10, 0.1
+"""Pushes travel in the background, so what has not moved is looked at again."""
+
+
+class _Lookup(NamedTuple):
+    table: str
+    table_id: int | None
+    """None where the trainer holds the rows."""
+    ids: str
+    rows: str
+
+
+def dense_names(runtime: Any, origin: Any) -> dict[int, list[str]]:
+    """The variables of each dense table of a program. Only after `init_worker`."""
+    names = get_the_one_recv_context(runtime.context)
+    contexts = (each for each in runtime._send_ctx.values() if each.program_id() == id(origin))
+    return {
+        c.table_id(): names[c.table_id()] for c in contexts if not c.is_sparse() and names.get(c.table_id())
+    }
+
+
+def local_values(scope: Any, names: list[str]) -> Array:
+    return np.concatenate([values_of(scope, name).ravel() for name in names])
+
+
+def movement(table: str, before: Array, after: Array, *, due: bool = True) -> dict[str, Any]:
+    return {
+        "table": table,
+        "due": due,
+        "moved": bool((before != after).any()),
+        "finite": bool(np.isfinite(after).all()),
+    }
+
+
+class PassWatch:
+    """One call of `train_from_dataset`. `desc` is the program with a last op that reports each batch."""
+
+    def __init__(self, runtime: Any, origin: Any, program: Any, scope: Any) -> None:
+        self._client, self._scope = runtime._worker, scope
+        self._geo = runtime.context["user_defined_strategy"].a_sync_configs["k_steps"] > 0
+        block, declared = program.global_block(), origin.global_block()
+        written = {name for op in block.ops for name in op.output_arg_names}
+        seeds = (op for op in block.ops if op.has_attr("op_role") and op.attr("op_role") == BACKWARD | LOSS)
+        self._loss_names = [n for op in seeds for n in map(gradient_of, op.output_arg_names) if n in written]
+        sparse = {gradient_of(c.origin_varnames()[0]) for c in runtime._send_ctx.values() if c.is_sparse()}
+        self._lookups = _lookups(block, sparse, written)
+        self._column = 2 * any(op.type == CVM for op in block.ops)
+        self._dense = {
+            table_id: (names, sum(math.prod(declared.var(name).shape) for name in names))
+            for table_id, names in dense_names(runtime, origin).items()
+        }
+        self._start = self._read_dense()
+        self._first: list[Array] = []
+        self._lock = threading.Lock()
+        self.losses: list[float] = []
+        self.desc = type(program.desc)(program.desc)
+        tensors = [name for each in self._lookups for name in (each.ids, each.rows, gradient_name(each.rows))]
+        op = self.desc.block(0).append_op()
+        op.set_type("py_func")
+        op.set_input("X", [*self._loss_names, *tensors])
+        op.set_output("Out", [])
+        op._set_attr("forward_callable_id", PyFuncRegistry(lambda *all: self._after_batch(all)).id)
+        op.check_attrs()
+
+    def _after_batch(self, tensors: tuple[Any, ...]) -> None:
+        count = len(self._loss_names)
+        with self._lock:
+            self.losses.append(
+                sum(float(np.array(each).mean()) for each in tensors[:count] if each is not None)
+            )
+            if not self._first and all(each is not None for each in tensors):
+                self._first = [np.array(each) for each in tensors[count:]]
+
+    def _read_dense(self) -> dict[int, Array]:
+        return {
+            table_id: local_values(self._scope, names)
+            if self._geo
+            else DenseTable(self._client, table_id, size).read()
+            for table_id, (names, size) in self._dense.items()
+        }
+
+    def movements(self) -> list[dict[str, Any]]:
+        for _ in range(_LOOKS if self.losses else 0):
+            if not self._geo:
+                self._client.client_flush()
+            found = [movement(str(i), self._start[i], end) for i, end in self._read_dense().items()]
+            found += [
+                self._rows(each, *self._first[3 * n : 3 * n + 3])
+                for n, each in enumerate(self._lookups)
+                if self._first
+            ]
+            if {each["table"] for each in found if each["due"]} <= {
+                each["table"] for each in found if each["moved"]
+            }:
+                break
+            sleep(_LOOK_S)
+        return found if self.losses else []
+
+    def _rows(self, lookup: _Lookup, ids: Array, rows: Array, gradient: Array) -> dict[str, Any]:
+        """The rows of the first batch. Only a served row's first weight counts: the rest appears late."""
+        real = ids.ravel() > 0  # 0 pads a slot
+        ids, before, gradient = (
+            ids.ravel()[real],
+            *(x.reshape(-1, rows.shape[-1])[real] for x in (rows, gradient)),
+        )
+        if lookup.table_id is None or not len(ids):
+            after = np.asarray(self._scope.find_var(lookup.table).get_tensor())[ids] if len(ids) else before
+            weights = slice(None)
+        else:
+            after = SparseTable(self._client, lookup.table_id, rows.shape[-1]).read(ids)
+            weights = slice(self._column, self._column + 1)
+        due = bool(is_due(gradient[:, weights], before[:, weights]).any())
+        return movement(lookup.table, before[:, weights], after[:, weights], due=due)
+
+
+def _lookups(block: Any, sparse: set[str], written: set[str]) -> list[_Lookup]:
+    by_table: dict[str, list[_Lookup]] = {}
+    for op in block.ops:
+        served = op.type == SERVED_PULL
+        if (served or op.type in ONE_PS_LOOKUPS) and (table := op.input("W")[0]) in sparse:
+            by_table.setdefault(table, []).extend(
+                _Lookup(table, op.attr("table_id") if served else None, ids, rows)
+                for ids, rows in zip(op.input("Ids"), op.output("Outputs" if served else "Out"))
+                if gradient_name(rows) in written
+            )
+    return [lookup for lookups in by_table.values() for lookup in lookups[:_SLOTS_PER_TABLE]]

@@ -1,0 +1,116 @@
+"""The first lines of a job's data: from a file, a folder or standard input, and through its reader."""
+
+import io
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from psdesc._core.errors import InputError, cannot_run
+from psdesc._core.files import GZIP_START, names_in, opened, read_lines, unreadable
+from psdesc._core.findings import Finding, Location
+from psdesc._core.limits import MIB
+from psdesc._core.rules import LOADER_REFUSES
+from psdesc._guest.script.journal import is_users
+from psdesc._model.call_stacks import findable
+from psdesc._model.rules import READER_FAILS
+from psdesc._processes.supervisor import last_log_line
+
+LINE_BYTES = 16 * MIB
+STANDARD_INPUT = "-"
+RUN_IT_ALONE = "Run the `pipe_command` by hand on that file, and mend the reader or the data."
+_FILES = 16
+"""Of a folder, spread over it."""
+_READER_SECONDS = 300
+_FRAME = re.compile(r'^ *File "(.+)", line (\d{1,9})', re.MULTILINE)
+
+
+class Reader(NamedTuple):
+    """A `pipe_command`."""
+
+    command: str
+    folder: Path = Path()
+
+
+class DataText(NamedTuple):
+    """A sample of what Paddle's data feed is given."""
+
+    name: str
+    lines: list[tuple[Location, str]]
+    prefixes: int = 0
+    """How many of an instance id and a content come before the slots."""
+    misnamed: tuple[Finding, ...] = ()
+    """The files that were read by their content, and that Paddle reads by their suffix."""
+
+
+def read_data(path: Path, *, limit: int, prefixes: int = 0, reader: Reader | None = None) -> DataText:
+    """Up to `limit` lines. Raises `InputError` if there is none, or if the `reader` fails."""
+    files = [path]
+    if str(path) != STANDARD_INPUT and path.is_dir():
+        files = [file for name in names_in(path) if (file := path / name).is_file() and file.stat().st_size]
+        files = files[:: len(files) // _FILES + 1]
+    lines: list[tuple[Location, str]] = []
+    for file in files:
+        name = "<stdin>" if str(file) == STANDARD_INPUT else str(file)
+        own = list(islice(_lines_of(file, name), -(-limit // len(files))))
+        if reader:
+            name, own = f"<the reader's output for {name}>", _piped(own, name, reader)[:limit]
+        lines += [(Location(name, number), line) for number, line in enumerate(own, 1)]
+    if not lines:
+        empty = "The folder has no file with a line in it." if files != [path] else "The file is empty."
+        raise unreadable(path, "The reader gives no line for this data." if reader and files else empty)
+    return DataText(str(path), lines, prefixes, tuple(filter(None, map(_misnamed, files))))
+
+
+def _misnamed(file: Path) -> Finding | None:
+    if not file.is_file():
+        return None
+    with opened(file) as stream:
+        gzipped = stream.read(len(GZIP_START)) == GZIP_START
+    if gzipped == (file.suffix == ".gz"):
+        return None
+    if gzipped:
+        message = "This is a gzip file, but Paddle unpacks only names that end in `.gz`, and aborts on it."
+    else:
+        message = "This is plain text, but Paddle unpacks it for its name, and gets no line and no error."
+    fix = f"Name it {file.name + '.gz' if gzipped else file.stem}."
+    return LOADER_REFUSES.finding(message, Location(str(file)), fix=fix)
+
+
+def _lines_of(file: Path, name: str) -> Iterator[str]:
+    if str(file) == STANDARD_INPUT:
+        yield from read_lines(sys.stdin.buffer, name, gzipped=False, line_bytes=LINE_BYTES)
+        return
+    with opened(file) as stream:
+        gzipped = stream.peek(len(GZIP_START)).startswith(GZIP_START)
+        yield from read_lines(stream, name, gzipped=gzipped, line_bytes=LINE_BYTES)
+
+
+def _piped(lines: list[str], name: str, reader: Reader) -> list[str]:
+    try:
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", reader.command],
+            input="".join(lines).encode(),
+            cwd=reader.folder,
+            capture_output=True,
+            timeout=_READER_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = error.strerror if isinstance(error, OSError) else f"no end after {_READER_SECONDS} s"
+        raise cannot_run(f"The reader did not run: {cause}.") from None
+    if done.returncode:
+        cause, at = reader_failure(done.returncode, done.stderr.decode(errors="replace"))
+        place = Location(findable(at[0], str(reader.folder / "reader")), at[1]) if at else Location(name)
+        raise InputError(
+            READER_FAILS.finding(f"The reader fails on {name}: {cause}.", place, fix=RUN_IT_ALONE)
+        )
+    return list(read_lines(io.BytesIO(done.stdout), name, gzipped=False, line_bytes=LINE_BYTES))
+
+
+def reader_failure(status: int, stderr: str) -> tuple[str, tuple[str, int | None] | None]:
+    """The cause, and the user's file and line if a Python traceback shows them."""
+    frames = [(file, int(line)) for file, line in reversed(_FRAME.findall(stderr)) if is_users(file)]
+    return (last_log_line(stderr) or f"it exits with code {status}").rstrip("."), next(iter(frames), None)

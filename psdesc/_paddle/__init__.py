@@ -1,1 +1,0 @@
-"""The user's Paddle interpreter: `interpreter` starts it, `guest` runs in it, and `logs` reads its output."""

@@ -1,0 +1,131 @@
+"""`init`: the files of a new project."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import get_args
+
+from psdesc._core.arguments import (
+    PROJECT_FILE,
+    Cluster,
+    FileKind,
+    as_names,
+    as_path,
+    require_choice,
+    require_unset,
+)
+from psdesc._core.catalog.tables import Dialect, Mode
+from psdesc._core.errors import cannot_run, reporting_paths
+from psdesc._core.files import StrPath
+from psdesc._core.findings import Finding, Location, Report
+from psdesc._core.folders import replace_files
+from psdesc._core.templates import template_environment, templates_folder
+from psdesc._generate.generate import generate_from, plan_for
+from psdesc._project.reader import FORMAT_VERSION
+from psdesc._project.schema import schema_text
+
+WORKFLOW_FILE = ".github/workflows/psdesc.yml"
+_MODEL_FILE, _STRATEGY_FILE = "model.py", "strategy.yaml"
+
+
+@reporting_paths()
+def init(
+    folder: StrPath = ".",
+    *,
+    dialect: Dialect | None = None,
+    mode: Mode | None = None,
+    program: StrPath | None = None,
+    strategy: StrPath | None = None,
+    loss: str | Sequence[str] | None = None,
+    slots: Sequence[str] | None = None,
+    servers: int = 2,
+    trainers: int = 2,
+    heter_trainers: int | None = None,
+    github_workflow: bool = False,
+    command: Sequence[str] = (),
+) -> Report:
+    """Start a project in `folder`, with an example model, or around a `program` or a launch `command`.
+
+    Without a `strategy` to adopt, one is written for the `dialect` and `mode`: by default one-PS and async.
+    `details["written"]` names the files. Nothing is overwritten: if one of them exists, this raises
+    `CannotRunError`.
+    """
+    losses, feeds = as_names(loss), as_names(slots)
+    if strategy:
+        require_unset("with a `strategy`, which sets it", dialect=dialect, mode=mode)
+    if command := as_names(command):
+        of_a_program = {"program": program, "loss": losses, "slots": feeds, "dialect": dialect, "mode": mode}
+        require_unset("with a `command`", heter_trainers=heter_trainers, **of_a_program)
+    elif not program:
+        require_unset("without a `program`", strategy=strategy, loss=losses, slots=feeds)
+    dialect, mode = dialect or "one_ps", mode or "async"
+    require_choice("dialect", dialect, get_args(Dialect))
+    require_choice("mode", mode, get_args(Mode))
+    if dialect == "pslib" and mode != "async":
+        raise cannot_run("The PSLib dialect has only async mode.")
+    heter = int(mode == "heter") if heter_trainers is None else heter_trainers
+    cluster = Cluster(servers=servers, trainers=trainers, heter_trainers=heter)
+    folder = as_path("folder", folder)
+    program = _as_text("program", program)
+    strategy = _as_text("strategy", strategy)
+    templates = templates_folder() / "init"
+    files = {WORKFLOW_FILE: (templates / "github-workflow.yml").read_text("utf-8")} if github_workflow else {}
+    if github_workflow and os.path.lexists(folder / PROJECT_FILE):
+        _write_new(folder, files)
+        return Report(details={"summary": f"Wrote {WORKFLOW_FILE}.", "written": [WORKFLOW_FILE]})
+
+    pages = template_environment(templates, autoescape=False, yaml=_as_yaml)
+    findings: tuple[Finding, ...] = ()
+    if program and strategy:
+        plan = plan_for(program, strategy, loss=losses, slots=feeds, **asdict(cluster))
+        findings = generate_from(plan, plan.request.model).findings
+    if not program and not command:
+        files[_MODEL_FILE] = (templates / _MODEL_FILE).read_text("utf-8")
+    elif program and not os.path.lexists(re.sub(r"(?<=\.py):\w+$", "", program)):
+        raise cannot_run("There is no such program.", Location(program))
+    if not strategy and not command:
+        files[_STRATEGY_FILE] = pages.get_template("strategy.yaml.j2").render(dialect=dialect, mode=mode)
+    sources = {"program": f"{_MODEL_FILE}:build", "strategy": _STRATEGY_FILE}
+    job = {
+        **({"command": shlex.join(command) if command[1:] else command[0]} if command else sources),
+        **{key: _seen_from(folder, x) for key, x in (("program", program), ("strategy", strategy)) if x},
+        **{role: count for role, count in asdict(cluster).items() if count},
+        **{key: list(names) for key, names in (("loss", losses), ("slots", feeds)) if names},
+    }
+    files[PROJECT_FILE] = pages.get_template("psdesc.yaml.j2").render(version=FORMAT_VERSION, job=job)
+    schemas = {f".psdesc/{kind}.schema.json": schema_text(kind) for kind in get_args(FileKind)}
+    files |= {name: text for name, text in schemas.items() if not os.path.lexists(folder / name)}
+    _write_new(folder, files)
+    offer = "" if github_workflow else " For GitHub Actions: `psdesc init --github-workflow`."
+    summary = f"Wrote {', '.join(files)}. Next: `psdesc accept`, then `psdesc check`.{offer}"
+    return Report(findings=findings, details={"summary": summary, "written": list(files)})
+
+
+def _as_text(name: str, path: StrPath | None) -> str:
+    """The project file has to name it, so it cannot be a live object."""
+    return str(as_path(name, path)) if path else ""
+
+
+def _as_yaml(value: object) -> str:
+    """JSON is YAML, so only what could be misread gets quotes."""
+    plain = isinstance(value, str) and re.fullmatch(r"[\w./-]+(:\w+)?", value) and value.lower() != "null"
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)
+
+
+def _seen_from(folder: Path, path: str) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def _write_new(folder: Path, files: Mapping[str, str]) -> None:
+    if taken := [name for name in (PROJECT_FILE, *files) if name in files and os.path.lexists(folder / name)]:
+        fix = "Edit it instead."
+        if taken[0] in (_MODEL_FILE, _STRATEGY_FILE):
+            fix = "Adopt your own files with `--program` and `--strategy`, or use an empty folder."
+        raise cannot_run(
+            "This file exists, and `init` overwrites nothing.", Location(str(folder / taken[0])), fix=fix
+        )
+    replace_files(folder, {name: text.encode() for name, text in files.items()})

@@ -1,0 +1,96 @@
+"""Findings that only a launch shows."""
+
+from psdesc._core.findings import Rule
+
+FAILED = Rule(
+    "launch-failed",
+    "error",
+    "A process of the launch raised, crashed or exited with an error.",
+    "The message names the first one to fail. `fleetrun` exits 0 even when every trainer has raised. "
+    "`--logs DIR` keeps what each role printed.",
+)
+HANG = Rule(
+    "launch-hang",
+    "error",
+    "The launch stalls.",
+    "Every process waits for another, as when only some trainers reach a barrier, a save or `init_worker`.",
+)
+CALL_ORDER = Rule(
+    "launch-call-order",
+    "error",
+    "A call that fleet needs is missing, or out of order.",
+    "Every role calls `fleet.init` and `minimize`. A server then calls `init_server` and `run_server`. A "
+    "trainer runs the startup program, calls `init_worker`, trains, and calls `stop_worker`.",
+)
+NO_BARRIER = Rule(
+    "launch-no-barrier",
+    "warning",
+    "The trainers do not wait for the servers.",
+    "`init_worker` fails on a server that does not listen yet, as while it loads a checkpoint. Paddle 2.6 "
+    "waits in `minimize` unless `launch_barrier` is off; 3.0.0 never waits. Ignore this if your launcher "
+    "starts the trainers only once the servers listen.",
+)
+NO_DATA = Rule(
+    "launch-no-data",
+    "error",
+    "Files cannot be read, or no example was trained on.",
+    "Paddle ends without an error on an empty file list, a file that is missing, or a reader that prints "
+    "nothing.",
+)
+FROZEN = Rule(
+    "launch-frozen",
+    "error",
+    "Parameters did not move in training.",
+    "The script trains a program that pushes nothing, or its updates do not arrive. In async mode only "
+    "`train_from_dataset` brings the servers' dense values back to the trainer.",
+)
+DIVERGES = Rule(
+    "launch-diverges",
+    "error",
+    "The loss or a parameter became NaN or infinite.",
+    "Paddle trains on regardless. The usual causes are a high learning rate and unscaled dense inputs.",
+)
+LOAD = Rule(
+    "launch-load",
+    "error",
+    "A warm start or a load is refused, or finds nothing.",
+    "Paddle only logs a refusal and trains from nothing. On a missing dense table the server dies.",
+)
+SAVE = Rule(
+    "launch-save",
+    "error",
+    "A save fails, or what it wrote cannot be loaded again.",
+    "Paddle only logs a failed save. A file of the script's own in a table's folder makes a load fail.",
+)
+NOT_PASSED = Rule(
+    "setting-not-passed",
+    "error",
+    "A setting of the strategy file did not reach Paddle.",
+    "The script or its loader drops it, so the job runs on another value than the one that is written.",
+)
+CUT = Rule(
+    "launch-cut",
+    "note",
+    "A rehearsal cut the script's loops short.",
+    "A loop that trains runs for `--rounds` rounds, which over a range or a list include its last. It is a "
+    "warning where the script had to be ended, since the code after the loop was then not reached.",
+)
+LITTLE_DATA = Rule(
+    "launch-little-data",
+    "note",
+    "The sample was too small to show learning.",
+    "The job ran and its parameters moved. To see the loss fall, give it more data or more `--rounds`.",
+)
+REMOTE = Rule(
+    "launch-remote",
+    "note",
+    "The script tried to reach a remote path or another host.",
+    "A rehearsal has only loopback. A path on HDFS or AFS lies in a local store that starts empty, unless "
+    "`--map PREFIX=LOCAL` gives it a sample.",
+)
+UNISOLATED = Rule(
+    "launch-unisolated",
+    "warning",
+    "The rehearsal ran without its protection.",
+    "The system refused it and `--allow-unisolated` was given, so what the script wrote or deleted is real.",
+)

@@ -1,1 +1,0 @@
-"""A short distributed training run, driven by the descriptors."""
