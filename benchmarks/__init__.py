@@ -1,1 +1,1 @@
-"""psdesc side by side with real Paddle. docs/performance.md has the method and the figures."""
+"""psdesc side by side with real Paddle. docs/internals/performance.md has the method and the figures."""

@@ -12,7 +12,7 @@ import pytest
 from tests.support import ROOT, paddle_python, run, run_process
 
 README = (ROOT / "README.md").read_text()
-PAGES = [ROOT / "README.md", ROOT / "tests/corpus/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "tests/corpus/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SCRIPTS = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
 
 
@@ -52,7 +52,7 @@ def test_the_finding_in_the_readme_is_real(monkeypatch):
 
 def test_the_example_of_the_library_page(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/library.md").read_text(), re.DOTALL)
     exec(code, {})
     assert "breaks-checkpoint" in capsys.readouterr().out
 

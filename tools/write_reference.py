@@ -69,7 +69,7 @@ def reference_files() -> dict[Path, str]:
         ("strategy", strategy_tables()),
         ("project", key_table(JOB_KEYS)),
     ):
-        path = ROOT / f"docs/{page}.md"
+        path = ROOT / f"docs/reference/{page}.md"
         head = path.read_text("utf-8").partition(MARK)[0]
         files[path] = head + MARK + re.sub(r"  +\|", " |", tail)
     return files

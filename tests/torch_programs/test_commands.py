@@ -59,7 +59,7 @@ def test_generated_descriptors_validate_against_the_module_and_its_data(strategy
 
 
 def test_the_model_in_the_docs(tmp_path):
-    page = (ROOT / "docs/torch.md").read_text()
+    page = (ROOT / "docs/guides/torch.md").read_text()
     (tmp_path / "model.py").write_text(page.partition("```python\n")[2].partition("```")[0])
     assert all(psdesc.generate(tmp_path / "model.py", strategy).passed for strategy in (ONE_PS, PSLIB))
 

@@ -89,6 +89,6 @@ def test_the_common_operators_are_there():
 
 
 def test_the_docs_list_the_operators():
-    listed = (ROOT / "docs/ops.md").read_text().partition("## Operators")[2].partition("\n## ")[0]
+    listed = (ROOT / "docs/reference/ops.md").read_text().partition("## Operators")[2].partition("\n## ")[0]
     rows = "".join(line for line in listed.splitlines() if line.startswith("|"))
     assert sorted(re.findall(r"`(\w+)`", rows)) == sorted(KERNELS)
