@@ -65,11 +65,11 @@ def strategy_tables() -> str:
 def reference_files() -> dict[Path, str]:
     files = {ROOT / f"templates/schemas/{kind}.schema.json": schema_text(kind) for kind in get_args(FileKind)}
     for page, tail in (
-        ("rules", rule_sections()),
-        ("strategy", strategy_tables()),
-        ("project", key_table(JOB_KEYS)),
+        ("reference/rules", rule_sections()),
+        ("reference/strategy", strategy_tables()),
+        ("guides/project", key_table(JOB_KEYS)),
     ):
-        path = ROOT / f"docs/reference/{page}.md"
+        path = ROOT / f"docs/{page}.md"
         head = path.read_text("utf-8").partition(MARK)[0]
         files[path] = head + MARK + re.sub(r"  +\|", " |", tail)
     return files
