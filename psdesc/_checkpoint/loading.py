@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from psdesc._check.validation import rules
+from psdesc._checkpoint import rules
 from psdesc._checkpoint.folder import (
     GIVE_THE_TABLES,
     INFERENCE_FOLDER,

@@ -22,18 +22,13 @@ from psdesc._core.findings import Finding, Location, Report, has_error
 from psdesc._core.folders import commit
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.inputs import DataOptions, DescriptorSource, at_origin, load_descriptors, load_model
-from psdesc._processes.supervisor import ClusterError
 from psdesc._run.data.batches import SAMPLES, file_data
-from psdesc._run.data.ranges import check_ranges
 from psdesc._run.data.synthetic import synthetic_data
+from psdesc._run.engines import run_and_judge
 from psdesc._run.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
-from psdesc._run.length import needs_second_start
-from psdesc._run.observations import Observations
-from psdesc._run.rules import ASSUMPTION, UNSTEADY
 from psdesc._run.stand_in import stand_in_model
 from psdesc._run.torch_engine.run import one_launcher as one_launcher
-from psdesc._run.torch_engine.run import run_on_torch, start_launcher
-from psdesc._run.verdict import judge
+from psdesc._run.torch_engine.run import start_launcher
 
 
 @reporting_paths()
@@ -105,7 +100,7 @@ def smoke(
             return Report(findings=tuple(dict.fromkeys(findings)), details={"summary": summary})
         update = None if save is None else stack.enter_context(checkpoint_update(Path(save)))
         job = replace(job, save=update.staging if update else None, allow_open_ports=allow_open_ports)
-        report = _run(job, engine, on_progress)
+        report = run_and_judge(job, engine, on_progress)
         if update and report.passed and any(update.staging.iterdir()):
             mark_as_saved(update.staging)
             commit(update)
@@ -190,33 +185,3 @@ def _validation(job: SmokeJob, source: DescriptorSource) -> list[Finding]:
 
     found = check_descriptors(job.descriptors, None if job.stand_in else job.model)
     return [at_origin(finding, source) for finding in found]
-
-
-def _run(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
-    check_ranges(job)
-    report = _run_once(job, engine, on_progress)
-    if not report.passed or not needs_second_start(job):
-        return report
-    second = _run_once(replace(job, seed=job.seed ^ 1, save=None, second_start=True), engine, on_progress)
-    if not second.passed:
-        luck = ASSUMPTION.finding("From other start values the job trained, so at this rate that is luck.")
-        return replace(second, findings=(*second.findings, luck))
-    if any(finding.rule == UNSTEADY.id for finding in report.findings):
-        return report
-    unsteady = (finding for finding in second.findings if finding.rule == UNSTEADY.id)
-    return replace(report, findings=(*report.findings, *unsteady))
-
-
-def _run_once(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
-    outcome: Observations | Finding
-    try:
-        if engine == "torch":
-            outcome = run_on_torch(job, on_progress)
-        else:
-            from psdesc._run.paddle_engine.run import run_on_paddle
-
-            job = replace(job, device="cpu") if job.device == "auto" else job
-            outcome = run_on_paddle(job, on_progress)
-    except ClusterError as error:
-        job, outcome = replace(job, device=error.device or job.device), error.finding
-    return judge(job, outcome, engine=engine)

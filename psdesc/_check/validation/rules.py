@@ -1,4 +1,4 @@
-"""Findings about a job's tables, its TrainerDesc, its checkpoint and its data."""
+"""Findings about a job's tables, its TrainerDesc and its data."""
 
 from psdesc._core.findings import Rule, Severity
 
@@ -253,40 +253,6 @@ STORAGE_SETTING = Rule(
     "A setting for saving or shrinking a table is out of range.",
     "Training does not read it, so the damage shows only at the first save or `shrink`. A "
     "`shard_merge_rate` above 1 with `enable_revert` aborts the server as it starts, which is an error.",
-)
-CHECKPOINT_FILES = Rule(
-    "checkpoint-files",
-    "error",
-    "A checkpoint does not have the files that a table loads.",
-    "Tables are matched by id alone. A sparse table wants `shard_num` files; otherwise Paddle logs a refusal "
-    "and trains on with an empty table. A dense table without its files kills the server.",
-)
-CHECKPOINT_ROWS = Rule(
-    "checkpoint-rows",
-    "error",
-    "A checkpoint's rows are not laid out as the table's are.",
-    "Paddle reads columns by position and does not check the width of a sparse row: a short one loads "
-    "shifted, and a long one overruns memory. Dense lines of the wrong width abort the server.",
-)
-CHECKPOINT_UNUSED = Rule(
-    "checkpoint-unused",
-    "warning",
-    "A checkpoint holds a table that the job does not load.",
-    "Removing a table shifts the ids of the later ones, which then load their neighbours' rows.",
-)
-CHECKPOINT_INFERENCE = Rule(
-    "checkpoint-inference",
-    "warning",
-    "A checkpoint was written by `save_inference_model`.",
-    "Its dense weights lie in `dnn_plugin/` by name, without the optimizer's state. `load_inference_model` "
-    "reads it, `init_server` takes only its sparse tables, and `load_model` kills the server.",
-)
-CHECKPOINT_UNCHECKED = Rule(
-    "checkpoint-unchecked",
-    "warning",
-    "A part of a checkpoint could not be checked.",
-    "The sample held no full row, or the files are in a format that psdesc does not read. That part may "
-    "still load wrongly.",
 )
 SLOT_WIDTH = Rule(
     "slot-width",

@@ -128,7 +128,7 @@ def test_a_bold_rate_must_train_from_two_starts(optimizer, rate, steps, seeds, m
         after = 5.0 if job.seed else 0.1
         return Observations(device="cpu", processes=(1, 1), losses=[0.7], loss_before=0.7, loss_after=after)
 
-    monkeypatch.setattr("psdesc._run.smoke.run_on_torch", lucky_at_first)
+    monkeypatch.setattr("psdesc._run.engines.run_on_torch", lucky_at_first)
     monkeypatch.setattr("psdesc._run.smoke.start_launcher", lambda: None)
     report = psdesc.smoke(at_rate(rate, optimizer), steps=steps)
     assert (started, report.passed) == (seeds, seeds == [0])
@@ -167,7 +167,7 @@ def test_a_relapse_from_either_start_is_said_once(unsteady, monkeypatch):
         losses = {"losses": [0.7], "loss_before": 0.7, "loss_after": 0.3, "passes": passes}
         return Observations(device="cpu", processes=(1, 1), **losses)
 
-    monkeypatch.setattr("psdesc._run.smoke.run_on_torch", run)
+    monkeypatch.setattr("psdesc._run.engines.run_on_torch", run)
     monkeypatch.setattr("psdesc._run.smoke.start_launcher", lambda: None)
     rules = [finding.rule for finding in psdesc.smoke(at_rate(0.3)).findings]
     assert rules.count("smoke-unsteady") == bool(unsteady)
