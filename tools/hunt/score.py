@@ -4,7 +4,8 @@
 
 Each job goes through `generate`, and then `smoke` on its own data. A job that Paddle fails and psdesc passes
 is a false pass; one that Paddle trains and psdesc refuses is a false alarm. Exits 1 if there is either, or a
-job that psdesc could not run.
+job that psdesc could not run. A job that Paddle trains in some runs and fails in others is unsteady: refusing
+it is right, and its passes are counted apart.
 """
 
 import argparse
@@ -28,6 +29,8 @@ KINDS = {
     ("fails", 1): "right failure",
     ("fails", 0): "FALSE PASS",
     ("trains", 1): "FALSE ALARM",
+    ("unsteady", 0): "unsteady, passed",
+    ("unsteady", 1): "unsteady, refused",
 }
 
 
@@ -79,7 +82,7 @@ def main():
                 continue
             kind, errors = score(folder, engine=arguments.engine, timeout=DEADLINE_S)
             counts[kind] += 1
-            if kind.isupper() or arguments.verbose:
+            if kind.isupper() or kind == KINDS["unsteady", 0] or arguments.verbose:
                 seen = [
                     run.get("log") or run.get("loss_over_guessing") or run["outcome"]
                     for run in paddle["runs"]
