@@ -86,7 +86,7 @@ def _inference_model(folder: Path, dense: list[Table], job: Job, *, any_loader: 
         message,
         Location(str(weights)),
         fix="Load it with `load_inference_model`.",
-        severity=rules.warning_if(any_loader),
+        severity="warning" if any_loader else "error",
     )
     for table in dense if any_loader else ():
         names = job.members.get(("dense", table.id), ())
