@@ -3,9 +3,9 @@
 `validate` makes findings of these, and the torch engine's trainer fails on the first.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from psdesc._core.catalog.ops import ONE_PS_LOOKUPS, gradient_name, gradient_of
 from psdesc._core.catalog.pslib_defaults import LABEL
@@ -24,10 +24,8 @@ from psdesc._core.wording import listed, nearest, suggest, unknown_class
 from psdesc._job.descriptors.document import Node
 from psdesc._job.descriptors.tables import PULLED_TABLES, SPARSE_TABLES
 from psdesc._job.sparse import SparseUse, slot_number
+from psdesc._job.trainer_setup import TrainerSetup
 from psdesc._model.tables import TableGroup
-
-if TYPE_CHECKING:
-    from psdesc._job.trainer import Trainer
 
 MisfitKind = Literal[
     "unknown class", "accelerator class", "half a pipeline", "no puller", "no threads", "print period",
@@ -47,7 +45,7 @@ class Misfit(NamedTuple):
     table_id: int | None = None
 
 
-def misfits_of(trainer: "Trainer") -> Iterator[Misfit]:
+def misfits_of(trainer: TrainerSetup, sparse_uses: Sequence[SparseUse]) -> Iterator[Misfit]:
     """In the order in which a trainer meets them."""
     root, desc = trainer.root, trainer.desc
     fix: str | None
@@ -68,17 +66,15 @@ def misfits_of(trainer: "Trainer") -> Iterator[Misfit]:
         fix = suggest(unknown[0], trainer.program.losses if trainer.program else ())
         yield Misfit("unknown loss", f"the program has no {listed(unknown)}, as in `loss_names`", at, fix)
     yield from _dense(trainer)
-    for use in trainer.sparse_uses:
+    for use in sparse_uses:
         yield from _sparse(trainer, use)
     if trainer.worker.exchanges_tables:
-        pushing = [
-            use.entry for use in trainer.sparse_uses if use.entry and use.entry.message.sparse_grad_name
-        ]
+        pushing = [use.entry for use in sparse_uses if use.entry and use.entry.message.sparse_grad_name]
         yield from _labels(trainer, pushing)
         yield from _slot_numbers(trainer, pushing)
 
 
-def _unknown_classes(trainer: "Trainer") -> Iterator[Misfit]:
+def _unknown_classes(trainer: TrainerSetup) -> Iterator[Misfit]:
     usual = [entry.name for entry in usual_classes(trainer.job.descriptors.dialect, trainer.job.mode)]
     registries: dict[str, Mapping[str, TrainerClass | DeviceWorker]]
     registries = {"class_name": TRAINER_CLASSES, "device_worker_name": DEVICE_WORKERS}
@@ -94,15 +90,17 @@ def _unknown_classes(trainer: "Trainer") -> Iterator[Misfit]:
             yield Misfit("accelerator class", cause, trainer.root.at(field), f"On CPUs, use {right}.")
 
 
-def class_pair(trainer: "Trainer") -> tuple[str, Location | None, str]:
+def class_pair(trainer: TrainerSetup) -> tuple[str, Location | None, str]:
     """A clause that names both classes, the first that is not the usual one for the job, and the fix."""
     own, usual = trainer.trainer_class, usual_classes(trainer.job.descriptors.dialect, trainer.job.mode)
-    odd = "class_name" if own != usual[0] else "device_worker_name" if trainer.worker != usual[1] else None
+    unusual = (
+        "class_name" if own != usual[0] else "device_worker_name" if trainer.worker != usual[1] else None
+    )
     clause = f"the `class_name` is {own.name} and the `device_worker_name` {trainer.worker.name}"
-    return clause, trainer.root.at(odd) if odd else None, f"Use {usual[0].name} with {usual[1].name}."
+    return clause, trainer.root.at(unusual) if unusual else None, f"Use {usual[0].name} with {usual[1].name}."
 
 
-def _unfit_pair(trainer: "Trainer") -> Iterator[Misfit]:
+def _unfit_pair(trainer: TrainerSetup) -> Iterator[Misfit]:
     halves = (trainer.trainer_class.heter_pipeline, trainer.worker.heter_pipeline)
     has_stages = trainer.root.has("heter_section_param") and trainer.job.descriptors.heter_trainers != 0
     kind: MisfitKind
@@ -116,7 +114,7 @@ def _unfit_pair(trainer: "Trainer") -> Iterator[Misfit]:
     yield Misfit(kind, cause, at or trainer.root.at("class_name"), fix)
 
 
-def _dense(trainer: "Trainer") -> Iterator[Misfit]:
+def _dense(trainer: TrainerSetup) -> Iterator[Misfit]:
     config, puller = trainer.config, trainer.root.child("pull_dense_param")
     pulled, pushed = list(config.message.pull_dense_table_id), list(config.message.push_dense_table_id)
     used = {*pulled, *pushed, *trainer.needed_dense_ids} if trainer.trainer_class.pulls_dense else ()
@@ -145,13 +143,14 @@ def _dense(trainer: "Trainer") -> Iterator[Misfit]:
         yield Misfit("tag", cause, config.at("partial_pushdense_condtable_map", 0), fix)
 
 
-def _unknown_names(trainer: "Trainer", kind: MisfitKind, entry: Node, field: str) -> Iterator[Misfit]:
+def _unknown_names(trainer: TrainerSetup, kind: MisfitKind, entry: Node, field: str) -> Iterator[Misfit]:
     """Only a variable that outlives a batch, and is no sparse table, can be in a dense one."""
     if trainer.program is None:
         return
     table_id, variables = entry.message.table_id, trainer.program.variables
     names = [gradient_of(name) if "grad" in field else name for name in getattr(entry.message, field)]
-    dense = {name for name in names if name in variables and variables[name].persistable} - {*trainer.sparse}
+    dense = {name for name in names if name in variables and variables[name].persistable}
+    dense -= {group.name for group in trainer.sparse_groups}
     if unknown := [name for name in names if name not in dense]:
         unlisted = sorted(trainer.trained_dense - set(names))
         meant = unlisted[0] if len(unlisted) == 1 else nearest(unknown[0], unlisted[:1000])
@@ -160,14 +159,14 @@ def _unknown_names(trainer: "Trainer", kind: MisfitKind, entry: Node, field: str
         yield Misfit(kind, cause, entry.at(field, names.index(unknown[0])), fix, table_id)
 
 
-def _not_int64(trainer: "Trainer", name: str) -> str | None:
+def _not_int64(trainer: TrainerSetup, name: str) -> str | None:
     variable = trainer.program.variables.get(name) if trainer.program else None
     if variable:
         return None if variable.dtype == "int64" else f"is {variable.dtype}"
     return "is not in the program" if trainer.program or not name else None
 
 
-def _sparse(trainer: "Trainer", use: SparseUse) -> Iterator[Misfit]:
+def _sparse(trainer: TrainerSetup, use: SparseUse) -> Iterator[Misfit]:
     root, table_id, entry = trainer.root, use.table_id, use.entry
     if use.pull_op and (cause := trainer.skipping(use.pull_op)):
         at = trainer.block.at("skip_ops", 0)
@@ -216,7 +215,7 @@ def _row_width(use: SparseUse, entry: Node, width: int) -> Misfit | None:
     )
 
 
-def _slots(trainer: "Trainer", entry: Node, group: TableGroup | None) -> Misfit | None:
+def _slots(trainer: TrainerSetup, entry: Node, group: TableGroup | None) -> Misfit | None:
     """Keys, outputs and gradients pair up by position."""
 
     table = entry.message
@@ -255,15 +254,15 @@ def _slots(trainer: "Trainer", entry: Node, group: TableGroup | None) -> Misfit 
     return None
 
 
-def _labels(trainer: "Trainer", entries: list[Node]) -> Iterator[Misfit]:
-    is_torch = bool(trainer.program and trainer.program.module)
+def _labels(trainer: TrainerSetup, entries: list[Node]) -> Iterator[Misfit]:
+    label = "label argument" if trainer.program and trainer.program.module else "label"
     for name, entry in {entry.message.label_var_name: entry for entry in reversed(entries)}.items():
         if not trainer.desc.no_cvm and (state := _not_int64(trainer, name)):
-            fix = f"Name the int64 label{' argument' * is_torch} `{LABEL}`: Paddle always writes that name."
+            fix = f"Name the int64 {label} `{LABEL}`: Paddle always writes that name."
             yield Misfit("label", f"the `label_var_name` `{name}` {state}", entry.at("label_var_name"), fix)
 
 
-def _slot_numbers(trainer: "Trainer", entries: list[Node]) -> Iterator[Misfit]:
+def _slot_numbers(trainer: TrainerSetup, entries: list[Node]) -> Iterator[Misfit]:
     slots = ((entry, key) for entry in entries for key in entry.message.sparse_key_name)
     wrong = [(entry, key) for entry, key in slots if slot_number(key) is None and not trainer.lacks(key)]
     if wrong and trainer.desc.dump_slot:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from psdesc._core.catalog.accessors import (
     COUNTER_COLUMNS,
@@ -21,18 +21,15 @@ from psdesc._core.catalog.ops import (
     SERVED_PUSH,
     show_click_names,
 )
-from psdesc._core.catalog.pslib_defaults import LABEL
 from psdesc._core.catalog.tables import Mode
 from psdesc._core.schema.messages import Message
 from psdesc._job.descriptors.document import Node
-from psdesc._job.descriptors.tables import SPARSE_TABLES, Table
+from psdesc._job.descriptors.tables import SPARSE_TABLES
+from psdesc._job.layout import JobLayout
 from psdesc._job.tables import JobTable
+from psdesc._job.trainer_setup import TrainerSetup
 from psdesc._model.model import Lookup, Program
-from psdesc._model.tables import TableGroup, counting_lookup, remote_lookups
-
-if TYPE_CHECKING:
-    from psdesc._job.job import Job
-    from psdesc._job.trainer import Trainer
+from psdesc._model.tables import TableGroup, counting_lookup
 
 
 class Slot(NamedTuple):
@@ -92,26 +89,25 @@ def served_ops(mode: Mode) -> tuple[str, str]:
     return (GPUBOX_PULL, GPUBOX_PUSH) if mode == "gpubox" else (SERVED_PULL, SERVED_PUSH)
 
 
-def one_ps_uses(trainer: "Trainer") -> list[SparseUse]:
+def one_ps_uses(trainer: TrainerSetup) -> list[SparseUse]:
     """The program's own ops pull and push, and the TrainerDesc can only skip them."""
     job, program = trainer.job, trainer.program
     if program is None:
         tables = (table for table in job.client_tables if table.family == "sparse")
         return [SparseUse(table_id=t.id, table=t, local=job.meant_kind(t) == "geo") for t in tables]
-    remote = {lookup.table for lookup in remote_lookups(program)}
-    groups = [group for group in job.groups if group.kind == "sparse" and group.name in remote]
+    groups = trainer.sparse_groups
     served = {group.name for group in groups if not _is_local(job, group)}
     counting = counting_lookup(program, served)
     return [_one_ps_use(trainer, program, group, counting) for group in groups]
 
 
-def _is_local(job: "Job", group: TableGroup) -> bool:
+def _is_local(job: JobLayout, group: TableGroup) -> bool:
     table = job.by_id.get(group.id)
     return job.mode == "geo" and not (table and job.meant_kind(table) == "sparse")
 
 
 def _one_ps_use(
-    trainer: "Trainer", program: Program, group: TableGroup, counting: Lookup | None
+    trainer: TrainerSetup, program: Program, group: TableGroup, counting: Lookup | None
 ) -> SparseUse:
     job, lookups = trainer.job, program.lookups_by_table[group.name]
     table, op = job.by_id.get(group.id), lookups[0].op
@@ -140,9 +136,9 @@ def _one_ps_use(
     return use
 
 
-def pslib_uses(trainer: "Trainer") -> list[SparseUse]:
+def pslib_uses(trainer: TrainerSetup) -> list[SparseUse]:
     """Ids are the TrainerDesc's to choose, so its entries are told by the lookups that they list."""
-    groups = [group for group in trainer.groups if group.kind == "sparse"]
+    groups = trainer.sparse_groups
     by_output = {slot.output: group for group in groups for slot in group.slots}
     pairs: list[tuple[int, Node | None, TableGroup | None]] = [
         (i, entry, next((by_output[n] for n in entry.message.sparse_value_name if n in by_output), None))
@@ -165,7 +161,7 @@ def pslib_uses(trainer: "Trainer") -> list[SparseUse]:
     return uses
 
 
-def _pulled_by_worker(use: SparseUse, trainer: "Trainer", entry: Message) -> None:
+def _pulled_by_worker(use: SparseUse, trainer: TrainerSetup, entry: Message) -> None:
     desc, pushed = trainer.desc, len(entry.sparse_grad_name)
     use.slots = [
         Slot(ids, output, index < pushed, (slot_number(ids) or 0.0) * desc.dump_slot)
@@ -188,7 +184,7 @@ def _pulled_by_worker(use: SparseUse, trainer: "Trainer", entry: Message) -> Non
         use.withheld = "it has no `sparse_grad_name`"
 
 
-def _pulled_by_op(use: SparseUse, trainer: "Trainer", program: Program, lookups: list[Lookup]) -> None:
+def _pulled_by_op(use: SparseUse, trainer: TrainerSetup, program: Program, lookups: list[Lookup]) -> None:
     """A `pull_sparse` op hands over whole rows, and its `push_sparse` op lays them out for the accessor."""
     op, accessor = lookups[0].op, use.table.accessor if use.table else None
     use.slots = [Slot(x.ids, x.output, number=slot_number(x.ids) or 0.0) for x in lookups]
@@ -205,21 +201,3 @@ def slot_number(name: str) -> float | None:
     """A worker reads the number that a slot's name starts with."""
     found = re.match(r"\s*[-+]?[0-9]+", name)
     return float(found[0]) if found else None
-
-
-def imply_sparse_entry(desc: Message, listed: Message, table: Table | None, program: Program | None) -> None:
-    """Add a sparse table of the fleet's `trainer_param` to `desc`, with the flags that fit its rows."""
-    entry = desc.downpour_param.sparse_table.add(
-        table_id=listed.table_id,
-        sparse_key_name=listed.slot_key,
-        sparse_value_name=listed.slot_value,
-        sparse_grad_name=listed.slot_gradient,
-        label_var_name=LABEL,
-    )
-    if table and table.accessor and table.fea_dim < 2**31:
-        outputs = (program.variables.get(name) for name in listed.slot_value) if program else ()
-        shapes = (var.shape for var in outputs if var and var.shape)
-        entry.fea_dim = table.fea_dim
-        entry.emb_dim = next(shapes, [table.fea_dim - table.accessor.counters])[-1]
-        desc.no_cvm, desc.dump_slot = not table.accessor.counters, table.accessor.pushes_slot
-        desc.use_cvm = entry.emb_dim == table.fea_dim and not desc.no_cvm

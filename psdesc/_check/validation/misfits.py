@@ -4,6 +4,7 @@ from psdesc._check.validation import rules
 from psdesc._core.findings import Finding, Rule
 from psdesc._core.wording import sentence
 from psdesc._job.job import Job
+from psdesc._job.layout import JobLayout
 from psdesc._job.misfits import Misfit, MisfitKind
 from psdesc._job.trainer import Trainer
 
@@ -58,7 +59,7 @@ def unexplained_misfits(job: Job) -> list[Finding]:
     return [_finding(job, misfit) for misfit in firsts if misfit.kind != "accelerator class"]
 
 
-def _finding(job: Job, misfit: Misfit) -> Finding:
+def _finding(job: JobLayout, misfit: Misfit) -> Finding:
     rule, outcome = _RULES[misfit.kind]
     has_accelerators = job.pslib or job.mode in ("gpubox", "heter") or not job.tables
     return rule.finding(

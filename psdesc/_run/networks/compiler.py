@@ -13,7 +13,7 @@ from psdesc._core.catalog.ops import LOOKUPS
 from psdesc._core.errors import CannotRunError, PsdescError, cannot_run
 from psdesc._model.graph import Needed, Op, forward_ops, reads
 from psdesc._model.model import Program
-from psdesc._run.networks.node import JOINTS, KERNELS, OTHER_ENGINE, Node, Step
+from psdesc._run.networks.node import JOINTS, KERNELS, OTHER_ENGINE, OpGraph, OpNode, Step
 from psdesc._run.networks.ops.tables import served_lookups
 from psdesc._run.networks.scope import Scope
 
@@ -36,9 +36,8 @@ class Compiler:
     ) -> None:
         self.program = program
         self.needed = needed
-        self.ragged: dict[str, str] = {}
-        """For each ragged variable so far, the key of its lengths in the scope."""
-        self.staged = any(op.attrs.get("op_device") == "cpu" for op in needed.ops)
+        staged = any(op.attrs.get("op_device") == "cpu" for op in needed.ops)
+        self.graph = OpGraph(program, needed, staged, ragged={})
         self._served = served
         self._without_gradient = without_gradient
 
@@ -46,11 +45,11 @@ class Compiler:
         ops = [op for op in self.program.blocks[index].ops if op in self.needed.ops]
         steps: list[tuple[Op | None, Step]] = []
         for _, phase in groupby(self._in_phases(ops), itemgetter(0)):
-            nodes = [Node(op, self) for _, op in phase]
+            nodes = [OpNode(op, self.graph, set(filter(self.may_stack, op.output_names))) for _, op in phase]
             if served := [node for node in nodes if self._is_served(node.op)]:
                 # What the engine's `fetch_rows` raises is not the program's fault.
                 steps.append((None, served_lookups(served, self._served)))
-            joints: dict[Hashable, list[tuple[Node, Step]]] = {}
+            joints: dict[Hashable, list[tuple[OpNode, Step]]] = {}
             for node in nodes:
                 stopped = self._stopped(node.op)
                 if not self._is_served(node.op):
@@ -83,16 +82,16 @@ class Compiler:
 
     def may_stack(self, output: str) -> bool:
         """A variable without a gradient stays apart: in a stack, it would pass back one of zeros."""
-        return not self.staged and output in self._with_gradient
+        return not self.graph.staged and output in self._with_gradient
 
     def _may_join(self, op: Op) -> bool:
         return op.type in JOINTS and any(map(self.may_stack, op.output_names))
 
-    def _joint_kind(self, node: Node) -> Hashable:
+    def _joint_kind(self, node: OpNode) -> Hashable:
         kind = JOINTS[node.op.type].kind(node) if self._may_join(node.op) else None
         return kind and (node.op.type, kind)
 
-    def _joint(self, members: Sequence[tuple[Node, Step]]) -> tuple[Op, Step]:
+    def _joint(self, members: Sequence[tuple[OpNode, Step]]) -> tuple[Op, Step]:
         """`members` are ops of one kind, each with the step that runs it alone."""
         first, alone = members[0]
         if len(members) == 1:
@@ -120,13 +119,15 @@ class Compiler:
             outputs = [name for part in whole for name in part.output_names]
             after = [written.get(name, 0) for name in inputs + outputs] + [read.get(n, 0) for n in outputs]
             phase = max(after, default=0)
-            phase += phase % 2 + (self._is_served(op) or self._may_join(op))
+            phase += phase % 2
+            if self._is_served(op) or self._may_join(op):
+                phase += 1
             written.update(dict.fromkeys(outputs, phase))
             read.update({name: max(phase, read.get(name, 0)) for name in inputs})
             phased.append((phase, op))
         return sorted(phased, key=itemgetter(0))
 
-    def _step(self, node: Node) -> Step:
+    def _step(self, node: OpNode) -> Step:
         op = node.op
         if op.type not in KERNELS:
             raise node.unsupported()
@@ -139,6 +140,8 @@ class Compiler:
                 message, self.program.source(op), fix="Give this operator a parameter of its own."
             )
         try:
+            if "sub_block" in op.attrs:
+                node.body = self.block(op.attrs["sub_block"])
             return KERNELS[op.type](node)
         except _FAILURES as error:
             message = (

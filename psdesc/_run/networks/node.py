@@ -1,24 +1,22 @@
 """One op as its kernel sees it: attributes now, and inputs through readers that run at each step."""
 
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from psdesc._core.catalog.differentiation import has_gradient, passes_gradient
 from psdesc._core.errors import PsdescError, cannot_run
-from psdesc._model.graph import Op, attribute_variables
+from psdesc._model.graph import Needed, Op, attribute_variables
+from psdesc._model.model import Program
 from psdesc._run.networks.scope import Names, Scope
-
-if TYPE_CHECKING:
-    from psdesc._run.networks.compiler import Compiler
 
 Read = Callable[[Scope], Any]
 Step = Callable[[Scope], None]
-Kernel = Callable[["Node"], Step]
+Kernel = Callable[["OpNode"], Step]
 
 DEVICE, FETCH_ROWS, SEED = "@device", "@fetch_rows", "@seed"
 """What a scope holds beside variables."""
@@ -54,19 +52,19 @@ def kernel(*op_types: str) -> Callable[[Kernel], Kernel]:
 class Joint(NamedTuple):
     """How ops of one type run as one, so that a step's torch calls do not grow with its slots."""
 
-    kind: Callable[["Node"], Hashable]
+    kind: Callable[["OpNode"], Hashable]
     """Ops that do not depend on each other run together if this is equal, and not None."""
-    kernel: Callable[[Sequence["Node"]], Step]
+    kernel: Callable[[Sequence["OpNode"]], Step]
 
 
 JOINTS: dict[str, Joint] = {}
 
 
-def inputs_of(nodes: Sequence["Node"], slot: str = "X") -> Names:
+def inputs_of(nodes: Sequence["OpNode"], slot: str = "X") -> Names:
     return tuple(node.op.inputs[slot][0] for node in nodes)
 
 
-def outputs_of(nodes: Sequence["Node"], slot: str = "Out") -> Names:
+def outputs_of(nodes: Sequence["OpNode"], slot: str = "Out") -> Names:
     return tuple(node.op.outputs[slot][0] for node in nodes)
 
 
@@ -79,13 +77,31 @@ def mixed_seed(seed: int, name: str) -> int:
     return zlib.crc32(f"{seed}/{name}".encode())
 
 
-class Node:
-    def __init__(self, op: Op, compiler: "Compiler") -> None:
+class OpGraph(NamedTuple):
+    """What the ops of one program share while their steps are made."""
+
+    program: Program
+    needed: Needed
+    staged: bool
+    """Some ops are pinned to the CPU, so each op moves its inputs to its own device."""
+    ragged: dict[str, str]
+    """For each ragged variable so far, the key of its lengths in the scope."""
+
+
+class OpNode:
+    """An op, from which its kernel makes a step."""
+
+    body: Step
+    """Of a branch or a loop: its inner block, compiled before the kernel is called."""
+
+    def __init__(self, op: Op, graph: OpGraph, stackable: Collection[str]) -> None:
         self.op = op
-        self.compiler = compiler
+        self.graph = graph
+        self.stackable = stackable
+        """The outputs that may share a tensor with those of other ops."""
         self.attr = op.attrs.get
         self.training: Read = constant(not self.attr("is_test"))
-        on_cpu = compiler.staged and self.attr("op_device") == "cpu"
+        on_cpu = graph.staged and self.attr("op_device") == "cpu"
         self.device: Read = constant(CPU) if on_cpu else itemgetter(DEVICE)
 
     def has(self, slot: str) -> bool:
@@ -97,12 +113,12 @@ class Node:
     def unsupported(self, what: str = "") -> PsdescError:
         return cannot_run(
             f"The torch engine has no `{self.op.type}` operator{' with ' if what else ''}{what}.",
-            self.compiler.program.source(self.op),
+            self.graph.program.source(self.op),
             fix=OTHER_ENGINE,
         )
 
     def variable(self, name: str) -> Read:
-        if not self.compiler.staged:
+        if not self.graph.staged:
             return itemgetter(name)
         device = self.device
         return lambda scope: _moved(scope[name], device(scope))
@@ -119,7 +135,7 @@ class Node:
                 return constant(None)
             raise ValueError(f"it has no input `{slot}`")
         reader = self.variable(names[0])
-        var = self.compiler.program.variables.get(names[0])
+        var = self.graph.program.variables.get(names[0])
         blocked = has_gradient(self.op.type) and not passes_gradient(self.op.type, bare)
         if blocked and var and "float" in var.dtype:
             return lambda scope: reader(scope).detach()
@@ -141,17 +157,17 @@ class Node:
 
     def row_type(self, slot: str) -> tuple[str, tuple[int, ...]] | None:
         """Equal for inputs whose rows can be put under each other. None unless the program fixes it."""
-        var = self.compiler.program.variables.get(self.op.input(slot) or "")
+        var = self.graph.program.variables.get(self.op.input(slot) or "")
         return (var.dtype, var.shape[1:]) if var and var.shape and -1 not in var.shape[1:] else None
 
     def is_ragged(self, slot: str) -> bool:
-        return self.op.input(slot) in self.compiler.ragged
+        return self.op.input(slot) in self.graph.ragged
 
     def lengths(self, slot: str, position: int = 0) -> Read:
         """The rows of each sequence of an input. One that is not ragged has a row per sequence."""
         name, device = self.op.inputs[slot][position], self.device
-        if name in self.compiler.ragged:
-            return self.variable(self.compiler.ragged[name])
+        if name in self.graph.ragged:
+            return self.variable(self.graph.ragged[name])
         return lambda scope: torch.ones(len(scope[name]), dtype=torch.int64, device=device(scope))
 
     def generator(self) -> Read:
@@ -160,7 +176,7 @@ class Node:
         return lambda scope: torch.Generator().manual_seed(mixed_seed(scope[SEED], name))
 
     def share_lengths(self, outputs: Sequence[str], inputs: Sequence[str]) -> None:
-        ragged = self.compiler.ragged
+        ragged = self.graph.ragged
         key = next((ragged[name] for name in inputs if name in ragged), None)
         for name in outputs:
             if key:
@@ -182,7 +198,7 @@ class Node:
         targets = [self._target(slot) for slot in slots]
         stored = {slot.rstrip("*") for slot in slots}
         for slot, names in self.op.outputs.items():
-            unread = self.compiler.needed.names.isdisjoint(set(names).difference(self.op.input_names))
+            unread = self.graph.needed.names.isdisjoint(set(names).difference(self.op.input_names))
             if slot not in stored and not unread:
                 raise self.unsupported(f"the output `{slot}`")
         sources = [a.rstrip("?*") for a in arguments if isinstance(a, str)] if like is None else [like]
@@ -191,7 +207,7 @@ class Node:
         )
         for slot, target in zip(slots, targets, strict=True):
             if slot.endswith(LENGTHS) and isinstance(target, str):
-                self.compiler.ragged[target.removesuffix(LENGTHS)] = target
+                self.graph.ragged[target.removesuffix(LENGTHS)] = target
         return _step(function, readers, targets)
 
     def _target(self, slot: str) -> str | tuple[str, ...]:

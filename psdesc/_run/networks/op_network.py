@@ -19,7 +19,7 @@ class OpNetwork(Network):
     ) -> None:
         super().__init__(program, served, skip_ops, watch)
         compiler = Compiler(program, self._needed, self._served, self._without_gradient)
-        compiler.ragged.update({var.name: var.name + LENGTHS for var in self._fed if var.lod_level})
+        compiler.graph.ragged.update({var.name: var.name + LENGTHS for var in self._fed if var.lod_level})
         self._run = compiler.block(0)
         written = {name for op in self._needed.ops for name in op.output_names}
         self._updated = [var.name for var in self._state if var.name in written]

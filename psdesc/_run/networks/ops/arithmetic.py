@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from psdesc._run.networks.node import Node, Step, kernel
+from psdesc._run.networks.node import OpNode, Step, kernel
 
 _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
     "abs": torch.abs,
@@ -63,24 +63,24 @@ _WITH_ATTRIBUTES: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 
 
 @kernel(*_PLAIN)
-def _plain(node: Node) -> Step:
+def _plain(node: OpNode) -> Step:
     return node.call(_PLAIN[node.op.type], "X")
 
 
 @kernel(*_WITH_ATTRIBUTES)
-def _with_attributes(node: Node) -> Step:
+def _with_attributes(node: OpNode) -> Step:
     function, defaults = _WITH_ATTRIBUTES[node.op.type]
     values = [node.attr(name, default) for name, default in defaults.items()]
     return node.call(lambda x: function(x, *values), "X")
 
 
 @kernel("pow")
-def _pow(node: Node) -> Step:
+def _pow(node: OpNode) -> Step:
     return node.call(lambda x, power: (x**power).to(x.dtype), "X", node.number("factor", "FactorTensor", 1.0))
 
 
 @kernel("scale")
-def _scale(node: Node) -> Step:
+def _scale(node: OpNode) -> Step:
     bias, bias_after = node.attr("bias", 0.0), node.attr("bias_after_scale", True)
 
     def scale(x: Tensor, factor: float) -> Tensor:
@@ -94,13 +94,13 @@ def _scale(node: Node) -> Step:
 
 
 @kernel("increment")
-def _increment(node: Node) -> Step:
+def _increment(node: OpNode) -> Step:
     step = node.attr("step", 1.0)
     return node.call(lambda x: x + (step if x.is_floating_point() else int(step)), "X")
 
 
 @kernel("clip")
-def _clip(node: Node) -> Step:
+def _clip(node: OpNode) -> Step:
     def clip(x: Tensor, low: float, high: float) -> Tensor:
         if not x.is_floating_point():
             limits = torch.iinfo(x.dtype)
@@ -114,13 +114,13 @@ def _clip(node: Node) -> Step:
 
 
 @kernel("clip_by_norm")
-def _clip_by_norm(node: Node) -> Step:
+def _clip_by_norm(node: OpNode) -> Step:
     most = node.attr("max_norm")
     return node.call(lambda x: x * (most / x.square().sum().sqrt().clamp(min=most)), "X")
 
 
 @kernel("cast")
-def _cast(node: Node) -> Step:
+def _cast(node: OpNode) -> Step:
     dtype = node.dtype("out_dtype")
     if dtype is None:
         raise node.unsupported(f"the type {node.attr('out_dtype')}")
@@ -128,7 +128,7 @@ def _cast(node: Node) -> Step:
 
 
 @kernel("prelu")
-def _prelu(node: Node) -> Step:
+def _prelu(node: OpNode) -> Step:
     mode, channels_last = node.attr("mode", "all"), node.attr("data_format", "NCHW").endswith("C")
 
     def prelu(x: Tensor, alpha: Tensor) -> Tensor:
@@ -168,7 +168,7 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 @kernel(*_BINARY)
-def _binary(node: Node) -> Step:
+def _binary(node: OpNode) -> Step:
     function, axis = _BINARY[node.op.type], node.attr("axis", -1)
 
     def aligned(x: Tensor, y: Tensor) -> Tensor:
@@ -183,17 +183,17 @@ def _binary(node: Node) -> Step:
 
 
 @kernel("sum")
-def _sum(node: Node) -> Step:
+def _sum(node: OpNode) -> Step:
     return node.call(lambda terms: reduce(operator.add, terms), "X*")
 
 
 @kernel("where")
-def _where(node: Node) -> Step:
+def _where(node: OpNode) -> Step:
     return node.call(torch.where, "Condition", "X", "Y")
 
 
 @kernel("mul")
-def _mul(node: Node) -> Step:
+def _mul(node: OpNode) -> Step:
     x_split, y_split = node.attr("x_num_col_dims", 1), node.attr("y_num_col_dims", 1)
 
     def mul(x: Tensor, y: Tensor) -> Tensor:
@@ -207,7 +207,7 @@ def _mul(node: Node) -> Step:
 
 
 @kernel("matmul", "matmul_v2", "bmm")
-def _matmul(node: Node) -> Step:
+def _matmul(node: OpNode) -> Step:
     flip_x = node.attr("trans_x") or node.attr("transpose_X")
     flip_y = node.attr("trans_y") or node.attr("transpose_Y")
     alpha = node.attr("alpha", 1.0)
@@ -220,24 +220,24 @@ def _matmul(node: Node) -> Step:
 
 
 @kernel("addmm")
-def _addmm(node: Node) -> Step:
+def _addmm(node: OpNode) -> Step:
     alpha, beta = node.attr("Alpha", 1.0), node.attr("Beta", 1.0)
     return node.call(lambda base, x, y: torch.addmm(base, x, y, alpha=alpha, beta=beta), "Input", "X", "Y")
 
 
 @kernel("dot")
-def _dot(node: Node) -> Step:
+def _dot(node: OpNode) -> Step:
     return node.call(lambda x, y: (x * y).sum(-1), "X", "Y")
 
 
 @kernel("einsum")
-def _einsum(node: Node) -> Step:
+def _einsum(node: OpNode) -> Step:
     equation = node.op.attrs["equation"]
     return node.call(lambda operands: torch.einsum(equation, *operands), "Operands*")
 
 
 @kernel("bilinear_tensor_product")
-def _bilinear(node: Node) -> Step:
+def _bilinear(node: OpNode) -> Step:
     def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         product = torch.einsum("bi,oij,bj->bo", x, weight, y)
         return product if bias is None else product + bias
@@ -281,7 +281,7 @@ _REDUCTIONS: dict[str, Reduction] = {
 
 
 @kernel(*_REDUCTIONS)
-def _reduce(node: Node) -> Step:
+def _reduce(node: OpNode) -> Step:
     function, whole, dtype = _REDUCTIONS[node.op.type], node.attr("reduce_all"), node.dtype("out_dtype")
     axes_name, keep_name = ("axis", "keepdim") if node.op.type == "logsumexp" else ("dim", "keep_dim")
     keep = bool(node.attr(keep_name))
@@ -302,25 +302,25 @@ _TO_ONE_NUMBER: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @kernel(*_TO_ONE_NUMBER)
-def _to_one_number(node: Node) -> Step:
+def _to_one_number(node: OpNode) -> Step:
     return node.call(_TO_ONE_NUMBER[node.op.type], "X", like="")
 
 
 @kernel("p_norm")
-def _p_norm(node: Node) -> Step:
+def _p_norm(node: OpNode) -> Step:
     order, keep = node.attr("porder", 2.0), bool(node.attr("keepdim"))
     axis = None if node.attr("asvector") else node.attr("axis", -1)
     return node.call(lambda x: torch.linalg.vector_norm(x, order, axis, keep), "X")
 
 
 @kernel("norm")
-def _l2_normalize(node: Node) -> Step:
+def _l2_normalize(node: OpNode) -> Step:
     axis, epsilon = node.attr("axis", 1), node.attr("epsilon", 1e-10)
     return node.call(lambda x: x / (x.square().sum(axis, keepdim=True) + epsilon).sqrt(), "X")
 
 
 @kernel("cumsum")
-def _cumsum(node: Node) -> Step:
+def _cumsum(node: OpNode) -> Step:
     flatten, exclusive, reverse = node.attr("flatten"), node.attr("exclusive"), node.attr("reverse")
 
     def cumsum(x: Tensor, axis: int) -> Tensor:
@@ -332,7 +332,7 @@ def _cumsum(node: Node) -> Step:
 
 
 @kernel("arg_max", "arg_min")
-def _arg_extreme(node: Node) -> Step:
+def _arg_extreme(node: OpNode) -> Step:
     pick = torch.argmax if node.op.type == "arg_max" else torch.argmin
     flatten, keep, dtype = node.attr("flatten"), bool(node.attr("keepdims")), node.dtype() or torch.int64
     return node.call(
@@ -343,12 +343,12 @@ def _arg_extreme(node: Node) -> Step:
 
 
 @kernel("top_k", "top_k_v2")
-def _top_k(node: Node) -> Step:
+def _top_k(node: OpNode) -> Step:
     axis, largest = node.attr("axis", -1), node.attr("largest", True)
     return node.call(lambda x, k: x.topk(k, axis, largest), "X", node.number("k", "K"), out="Out Indices")
 
 
 @kernel("argsort")
-def _argsort(node: Node) -> Step:
+def _argsort(node: OpNode) -> Step:
     axis, descending = node.attr("axis", -1), bool(node.attr("descending"))
     return node.call(lambda x: x.sort(dim=axis, descending=descending, stable=True), "X", out="Out Indices")

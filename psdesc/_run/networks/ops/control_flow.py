@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from psdesc._run.networks.node import Node, Step, kernel
+from psdesc._run.networks.node import OpNode, Step, kernel
 from psdesc._run.networks.scope import Scope
 
 LOOP_LIMIT = 100_000
 
 
 @kernel("conditional_block")
-def _conditional_block(node: Node) -> Step:
-    body, conditions = node.compiler.block(node.op.attrs["sub_block"]), node.read("Cond*")
+def _conditional_block(node: OpNode) -> Step:
+    body, conditions = node.body, node.read("Cond*")
     scalar, inputs = node.attr("is_scalar_condition"), node.read("Input*")
 
     def step(scope: Scope) -> None:
@@ -22,7 +22,7 @@ def _conditional_block(node: Node) -> Step:
 
 
 @kernel("select_input")
-def _select_input(node: Node) -> Step:
+def _select_input(node: OpNode) -> Step:
     # Only the branch that ran has written its variable.
     names, mask = node.op.inputs["X"], node.read("Mask")
     choices = [node.variable(name) for name in names]
@@ -30,8 +30,8 @@ def _select_input(node: Node) -> Step:
 
 
 @kernel("while")
-def _while(node: Node) -> Step:
-    body, condition = node.compiler.block(node.op.attrs["sub_block"]), node.read("Condition")
+def _while(node: OpNode) -> Step:
+    body, condition = node.body, node.read("Condition")
 
     def step(scope: Scope) -> None:
         for _ in range(LOOP_LIMIT):
@@ -44,7 +44,7 @@ def _while(node: Node) -> Step:
 
 
 @kernel("write_to_array")
-def _write_to_array(node: Node) -> Step:
+def _write_to_array(node: OpNode) -> Step:
     name = node.op.outputs["Out"][0]
 
     def write(x: Tensor, index: Tensor, items: list[Tensor]) -> list[Tensor]:
@@ -55,12 +55,12 @@ def _write_to_array(node: Node) -> Step:
 
 
 @kernel("read_from_array")
-def _read_from_array(node: Node) -> Step:
+def _read_from_array(node: OpNode) -> Step:
     return node.call(lambda items, index: items[int(index)], "X", "I")
 
 
 @kernel("lod_array_length")
-def _array_length(node: Node) -> Step:
+def _array_length(node: OpNode) -> Step:
     name = node.op.inputs["X"][0]
     return node.call(
         lambda count, device: torch.tensor([count], device=device),
@@ -70,7 +70,7 @@ def _array_length(node: Node) -> Step:
 
 
 @kernel("tensor_array_to_tensor")
-def _array_to_tensor(node: Node) -> Step:
+def _array_to_tensor(node: OpNode) -> Step:
     axis, join = node.attr("axis", 0), torch.stack if node.attr("use_stack") else torch.cat
 
     def joined(items: list[Tensor]) -> tuple[Tensor, Tensor]:

@@ -7,21 +7,21 @@ import torch
 from torch import Tensor
 
 from psdesc._model.graph import spelt_out_values
-from psdesc._run.networks.node import Node, Read, Step, kernel
+from psdesc._run.networks.node import OpNode, Read, Step, kernel
 
 
-def _shape(node: Node) -> Read:
+def _shape(node: OpNode) -> Read:
     return node.integers("shape", "ShapeTensor", "ShapeTensorList")
 
 
-def _fill_value(node: Node) -> Any:
+def _fill_value(node: OpNode) -> Any:
     """`str_value` holds what the float32 `value` cannot."""
     text = node.attr("str_value") or node.attr("value", 0.0)
     return int(text) if isinstance(text, str) and text.lstrip("-").isdecimal() else float(text)
 
 
 @kernel("fill_constant")
-def _fill_constant(node: Node) -> Step:
+def _fill_constant(node: OpNode) -> Step:
     dtype = node.dtype()
     if node.has("ValueTensor"):
         return node.call(
@@ -34,7 +34,7 @@ def _fill_constant(node: Node) -> Step:
 
 
 @kernel("fill_constant_batch_size_like")
-def _fill_batch(node: Node) -> Step:
+def _fill_batch(node: OpNode) -> Step:
     value, dtype, declared = _fill_value(node), node.dtype(), node.op.attrs["shape"]
     source, target = node.attr("input_dim_idx", 0), node.attr("output_dim_idx", 0)
     counts_sequences = node.is_ragged("Input") and source == 0
@@ -47,19 +47,19 @@ def _fill_batch(node: Node) -> Step:
 
 
 @kernel("fill_any_like", "fill_zeros_like")
-def _fill_like(node: Node) -> Step:
+def _fill_like(node: OpNode) -> Step:
     value, dtype = node.attr("value", 0.0), node.dtype()
     return node.call(lambda x: torch.full_like(x, value, dtype=dtype), "X")
 
 
 @kernel("assign_value")
-def _assign_value(node: Node) -> Step:
+def _assign_value(node: OpNode) -> Step:
     value = torch.tensor(spelt_out_values(node.op), dtype=node.dtype()).reshape(node.op.attrs["shape"])
     return node.call(value.to, node.device)
 
 
 @kernel("range")
-def _range(node: Node) -> Step:
+def _range(node: OpNode) -> Step:
     def arange(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
         return torch.arange(start.item(), end.item(), step.item(), dtype=start.dtype, device=start.device)
 
@@ -67,7 +67,7 @@ def _range(node: Node) -> Step:
 
 
 @kernel("eye")
-def _eye(node: Node) -> Step:
+def _eye(node: OpNode) -> Step:
     rows, columns, dtype = node.op.attrs["num_rows"], node.attr("num_columns", -1), node.dtype()
     shape = (rows, rows if columns < 0 else columns)
     return node.call(lambda device: torch.eye(*shape, dtype=dtype, device=device), node.device)
@@ -80,7 +80,7 @@ def normal_from_uniform(uniform: Tensor, bound: float) -> Tensor:
 
 
 @kernel("uniform_random", "gaussian_random", "truncated_gaussian_random", "randint")
-def _random(node: Node) -> Step:
+def _random(node: OpNode) -> Step:
     kind, dtype, mean, std = node.op.type, node.dtype(), node.attr("mean", 0.0), node.attr("std", 1.0)
     low, high = ("low", "high") if kind == "randint" else ("min", "max")
 
@@ -100,7 +100,7 @@ def _random(node: Node) -> Step:
 
 
 @kernel("multinomial")
-def _multinomial(node: Node) -> Step:
+def _multinomial(node: OpNode) -> Step:
     count, replacement = node.attr("num_samples", 1), bool(node.attr("replacement"))
 
     def draw(weights: Tensor, generator: torch.Generator) -> Tensor:
@@ -110,7 +110,7 @@ def _multinomial(node: Node) -> Step:
 
 
 @kernel("bernoulli")
-def _bernoulli(node: Node) -> Step:
+def _bernoulli(node: OpNode) -> Step:
     def draw(chance: Tensor, generator: torch.Generator) -> Tensor:
         return (torch.rand(chance.shape, generator=generator).to(chance.device) < chance).to(chance.dtype)
 
@@ -118,7 +118,7 @@ def _bernoulli(node: Node) -> Step:
 
 
 @kernel("dropout")
-def _dropout(node: Node) -> Step:
+def _dropout(node: OpNode) -> Step:
     upscale = node.attr("dropout_implementation") == "upscale_in_train"
 
     def dropout(x: Tensor, rate: float, training: bool, generator: torch.Generator) -> Tensor:
@@ -131,14 +131,14 @@ def _dropout(node: Node) -> Step:
 
 
 @kernel("qr")
-def _qr(node: Node) -> Step:
+def _qr(node: OpNode) -> Step:
     """With `diag_v2`, for the orthogonal initializer."""
     mode = node.attr("mode", "reduced")
     return node.call(lambda x: torch.linalg.qr(x, mode), "X", out="Q R")
 
 
 @kernel("diag_v2")
-def _diag(node: Node) -> Step:
+def _diag(node: OpNode) -> Step:
     if node.attr("padding_value"):
         raise node.unsupported("a `padding_value`")
     return node.call(torch.diag, "X", node.number("offset", default=0))

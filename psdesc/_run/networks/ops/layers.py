@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from psdesc._run.networks.node import Node, Step, kernel
+from psdesc._run.networks.node import OpNode, Step, kernel
 
 
 @kernel("layer_norm")
-def _layer_norm(node: Node) -> Step:
+def _layer_norm(node: OpNode) -> Step:
     first, epsilon = node.attr("begin_norm_axis", 1), node.attr("epsilon", 1e-5)
 
     def layer_norm(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -23,7 +23,7 @@ def _layer_norm(node: Node) -> Step:
 
 
 @kernel("batch_norm")
-def _batch_norm(node: Node) -> Step:
+def _batch_norm(node: OpNode) -> Step:
     momentum, epsilon = node.attr("momentum", 0.9), node.attr("epsilon", 1e-5)
     channel, frozen = -1 if node.attr("data_layout") == "NHWC" else 1, node.attr("use_global_stats")
 
@@ -46,7 +46,7 @@ def _batch_norm(node: Node) -> Step:
 
 
 @kernel("group_norm")
-def _group_norm(node: Node) -> Step:
+def _group_norm(node: OpNode) -> Step:
     groups, epsilon = node.op.attrs["groups"], node.attr("epsilon", 1e-5)
     channel = -1 if node.attr("data_layout") == "NHWC" else 1
 
@@ -57,7 +57,7 @@ def _group_norm(node: Node) -> Step:
 
 
 @kernel("spectral_norm")
-def _spectral_norm(node: Node) -> Step:
+def _spectral_norm(node: OpNode) -> Step:
     axis, rounds, epsilon = node.attr("dim", 0), node.attr("power_iters", 1), node.attr("eps", 1e-12)
 
     def spectral_norm(weight: Tensor, u: Tensor, v: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def _spectral_norm(node: Node) -> Step:
 class _Window:
     """The strides and padding of a convolution or a pooling, over the last two axes."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: OpNode) -> None:
         self.channels_last = node.attr("data_format") == "NHWC"
         self.strides = node.attr("strides") or [1, 1]
         self.algorithm = node.attr("padding_algorithm", "EXPLICIT")
@@ -96,7 +96,7 @@ class _Window:
 
 
 @kernel("conv2d", "depthwise_conv2d")
-def _conv2d(node: Node) -> Step:
+def _conv2d(node: OpNode) -> Step:
     window, groups = _Window(node), node.attr("groups", 1)
     dilations = [1, 1] if window.algorithm == "SAME" else node.attr("dilations") or [1, 1]
 
@@ -110,7 +110,7 @@ def _conv2d(node: Node) -> Step:
 
 
 @kernel("pool2d")
-def _pool2d(node: Node) -> Step:
+def _pool2d(node: OpNode) -> Step:
     window, largest, whole = _Window(node), node.attr("pooling_type") == "max", node.attr("global_pooling")
     size: Any = [1, 1] if whole else node.op.attrs["ksize"]
     adaptive = whole or node.attr("adaptive")
@@ -175,7 +175,7 @@ def _unrolled(
 
 
 @kernel("rnn")
-def _rnn(node: Node) -> Step:
+def _rnn(node: OpNode) -> Step:
     cell, layers = _CELLS[node.op.attrs["mode"]], node.attr("num_layers", 1)
     directions, rate = 2 if node.attr("is_bidirec") else 1, node.attr("dropout_prob", 0.0)
 
@@ -212,7 +212,7 @@ def _rnn(node: Node) -> Step:
 
 
 @kernel("log_loss")
-def _log_loss(node: Node) -> Step:
+def _log_loss(node: OpNode) -> Step:
     epsilon = node.attr("epsilon", 1e-4)
 
     def log_loss(p: Tensor, label: Tensor) -> Tensor:
@@ -237,12 +237,12 @@ class _BinaryCrossEntropy(torch.autograd.Function):
 
 
 @kernel("bce_loss")
-def _bce(node: Node) -> Step:
+def _bce(node: OpNode) -> Step:
     return node.call(_BinaryCrossEntropy.apply, "X", "Label")
 
 
 @kernel("sigmoid_cross_entropy_with_logits")
-def _sigmoid_cross_entropy(node: Node) -> Step:
+def _sigmoid_cross_entropy(node: OpNode) -> Step:
     ignored, normalize = node.attr("ignore_index", -100), node.attr("normalize")
 
     def cross_entropy(x: Tensor, label: Tensor, weight: Tensor | None) -> Tensor:
@@ -268,7 +268,7 @@ def _picked_loss(log_p: Tensor, label: Tensor, axis: int, soft: bool, ignored: i
 
 
 @kernel("softmax_with_cross_entropy")
-def _softmax_cross_entropy(node: Node) -> Step:
+def _softmax_cross_entropy(node: OpNode) -> Step:
     options = node.attr("axis", -1), bool(node.attr("soft_label")), node.attr("ignore_index", -100)
     from_logits = node.attr("use_softmax", True)
 
@@ -281,7 +281,7 @@ def _softmax_cross_entropy(node: Node) -> Step:
 
 
 @kernel("cross_entropy", "cross_entropy2")
-def _cross_entropy(node: Node) -> Step:
+def _cross_entropy(node: OpNode) -> Step:
     options = -1, bool(node.attr("soft_label")), node.attr("ignore_index", -100)
     return node.call(
         lambda p, label: _picked_loss(torch.log(p.clamp(min=1e-30)), label, *options), "X", "Label", out="Y"
@@ -289,7 +289,7 @@ def _cross_entropy(node: Node) -> Step:
 
 
 @kernel("nll_loss")
-def _nll(node: Node) -> Step:
+def _nll(node: OpNode) -> Step:
     ignored, reduction = node.attr("ignore_index", -100), node.attr("reduction", "mean")
 
     def nll(x: Tensor, label: Tensor, weight: Tensor | None) -> Tensor:
@@ -299,13 +299,13 @@ def _nll(node: Node) -> Step:
 
 
 @kernel("huber_loss")
-def _huber(node: Node) -> Step:
+def _huber(node: OpNode) -> Step:
     delta = node.attr("delta", 1.0)
     return node.call(lambda x, y: functional.huber_loss(x, y, reduction="none", delta=delta), "X", "Y")
 
 
 @kernel("kldiv_loss")
-def _kl_divergence(node: Node) -> Step:
+def _kl_divergence(node: OpNode) -> Step:
     reduction = node.attr("reduction", "mean")
 
     def divergence(x: Tensor, target: Tensor) -> Tensor:
@@ -318,7 +318,7 @@ def _kl_divergence(node: Node) -> Step:
 
 
 @kernel("label_smooth")
-def _label_smooth(node: Node) -> Step:
+def _label_smooth(node: OpNode) -> Step:
     epsilon = node.attr("epsilon", 0.0)
     return node.call(
         lambda x, prior: (1 - epsilon) * x + epsilon * (1 / x.shape[-1] if prior is None else prior),

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
-from psdesc._run.networks.node import JOINTS, Joint, Node, Step, inputs_of, kernel, outputs_of
+from psdesc._run.networks.node import JOINTS, Joint, OpNode, Step, inputs_of, kernel, outputs_of
 from psdesc._run.networks.scope import Scope, Stack
 
 
@@ -61,19 +61,19 @@ def pool(x: Tensor, lengths: Tensor, kind: str, pad: float = 0.0) -> Tensor:
 
 
 @kernel("sequence_pool")
-def _pool(node: Node) -> Step:
+def _pool(node: OpNode) -> Step:
     kind, pad = node.attr("pooltype", "AVERAGE"), node.attr("pad_value", 0.0)
     if kind not in ("SUM", "AVERAGE", "SQRT", "MAX", "FIRST", "LAST"):
         raise node.unsupported(f"the `pooltype` {kind}")
     return node.call(lambda x, lengths: pool(x, lengths, kind, pad), "X", node.lengths("X"), like="")
 
 
-def _pool_kind(node: Node) -> Hashable:
+def _pool_kind(node: OpNode) -> Hashable:
     rows = node.row_type("X")
     return rows and (rows, node.attr("pooltype"), node.attr("pad_value"))
 
 
-def _pool_together(nodes: Sequence[Node]) -> Step:
+def _pool_together(nodes: Sequence[OpNode]) -> Step:
     kind, pad = nodes[0].attr("pooltype", "AVERAGE"), nodes[0].attr("pad_value", 0.0)
     inputs, outputs, lengths = inputs_of(nodes), outputs_of(nodes), [node.lengths("X") for node in nodes]
 
@@ -89,7 +89,7 @@ JOINTS["sequence_pool"] = Joint(_pool_kind, _pool_together)
 
 
 @kernel("sequence_softmax")
-def _softmax(node: Node) -> Step:
+def _softmax(node: OpNode) -> Step:
     def softmax(x: Tensor, lengths: Tensor) -> Tensor:
         owner = sequence_of_rows(lengths, len(x))
         weights = (x - _extremes(x.detach(), owner, len(lengths), "amax")[owner]).exp()
@@ -99,14 +99,14 @@ def _softmax(node: Node) -> Step:
 
 
 @kernel("sequence_expand_as")
-def _expand_as(node: Node) -> Step:
+def _expand_as(node: OpNode) -> Step:
     return node.call(
         lambda x, y, lengths: x[sequence_of_rows(lengths, len(y))], "X", "Y", node.lengths("Y"), like="Y"
     )
 
 
 @kernel("sequence_expand")
-def _expand(node: Node) -> Step:
+def _expand(node: OpNode) -> Step:
     if not node.is_ragged("X"):
         return _expand_as(node)
 
@@ -120,7 +120,7 @@ def _expand(node: Node) -> Step:
 
 
 @kernel("sequence_reverse")
-def _reverse(node: Node) -> Step:
+def _reverse(node: OpNode) -> Step:
     def reverse(x: Tensor, lengths: Tensor) -> Tensor:
         owner, position = _places(lengths, len(x))
         return x[(lengths.cumsum(0) - 1)[owner] - position]
@@ -129,7 +129,7 @@ def _reverse(node: Node) -> Step:
 
 
 @kernel("sequence_concat")
-def _concat(node: Node) -> Step:
+def _concat(node: OpNode) -> Step:
     def concat(parts: list[Tensor], *lengths: Tensor) -> tuple[Tensor, Tensor]:
         owners = [sequence_of_rows(own, len(part)) for part, own in zip(parts, lengths, strict=True)]
         return torch.cat(parts)[torch.cat(owners).argsort(stable=True)], torch.stack(lengths).sum(0)
@@ -139,7 +139,7 @@ def _concat(node: Node) -> Step:
 
 
 @kernel("sequence_reshape")
-def _reshape(node: Node) -> Step:
+def _reshape(node: OpNode) -> Step:
     width = node.op.attrs["new_dim"]
     return node.call(
         lambda x, lengths: (x.reshape(-1, width), lengths * x.shape[1] // width),
@@ -150,7 +150,7 @@ def _reshape(node: Node) -> Step:
 
 
 @kernel("sequence_pad")
-def _pad(node: Node) -> Step:
+def _pad(node: OpNode) -> Step:
     fixed = node.attr("padded_length", -1)
 
     def pad(x: Tensor, value: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -162,7 +162,7 @@ def _pad(node: Node) -> Step:
 
 
 @kernel("sequence_unpad")
-def _unpad(node: Node) -> Step:
+def _unpad(node: OpNode) -> Step:
     def unpad(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         lengths = lengths.reshape(-1)
         rows = x[_places(lengths, int(lengths.sum()))]
@@ -172,7 +172,7 @@ def _unpad(node: Node) -> Step:
 
 
 @kernel("sequence_mask")
-def _mask(node: Node) -> Step:
+def _mask(node: OpNode) -> Step:
     dtype = node.dtype("out_dtype")
 
     def mask(lengths: Tensor, longest: int) -> Tensor:
@@ -183,7 +183,7 @@ def _mask(node: Node) -> Step:
 
 
 @kernel("sequence_conv")
-def _convolve(node: Node) -> Step:
+def _convolve(node: OpNode) -> Step:
     if node.attr("paddingTrainable"):
         raise node.unsupported("trainable padding")
     first, size = node.attr("contextStart", 0), node.op.attrs["contextLength"]
@@ -199,7 +199,7 @@ def _convolve(node: Node) -> Step:
 
 
 @kernel("lod_reset")
-def _lod_reset(node: Node) -> Step:
+def _lod_reset(node: OpNode) -> Step:
     if node.is_ragged("Y"):
         return node.call(lambda x: x, "X", like="Y")
     return node.call(

@@ -9,40 +9,40 @@ from torch import Tensor
 from torch.nn import functional
 
 from psdesc._model.graph import attribute_variables, spelt_out_values
-from psdesc._run.networks.node import JOINTS, Joint, Node, Read, Step, inputs_of, kernel, outputs_of
+from psdesc._run.networks.node import JOINTS, Joint, OpNode, Read, Step, inputs_of, kernel, outputs_of
 from psdesc._run.networks.scope import Scope, Stack
 
 
 @kernel("assign")
-def _assign(node: Node) -> Step:
+def _assign(node: OpNode) -> Step:
     return node.call(lambda x: x, "X")
 
 
 @kernel("share_data")
-def _detach(node: Node) -> Step:
+def _detach(node: OpNode) -> Step:
     return node.call(Tensor.detach, "X")
 
 
 @kernel("print")
-def _print(node: Node) -> Step:
+def _print(node: OpNode) -> Step:
     return node.call(lambda x: x, "In")
 
 
 @kernel("coalesce_tensor")
-def _coalesce(node: Node) -> Step:
+def _coalesce(node: OpNode) -> Step:
     """A recurrent layer's startup program moves its weights into one buffer."""
     return node.call(lambda weights: weights, "Input*", out="Output*")
 
 
 @kernel("reshape", "reshape2")
-def _reshape(node: Node) -> Step:
+def _reshape(node: OpNode) -> Step:
     def reshape(x: Tensor, shape: list[int]) -> Tensor:
         return x.reshape([size or x.shape[i] for i, size in enumerate(shape)] if 0 in shape else shape)
 
     return node.call(reshape, "X", node.integers("shape", "ShapeTensor", "Shape"))
 
 
-def _reshape_kind(node: Node) -> Hashable:
+def _reshape_kind(node: OpNode) -> Hashable:
     """Of one that reshapes each row."""
     rows, shape = node.row_type("X"), node.attr("shape") or [0]
     if not rows or node.has("ShapeTensor") or node.has("Shape") or attribute_variables(node.op, "shape"):
@@ -51,7 +51,7 @@ def _reshape_kind(node: Node) -> Hashable:
     return (rows, tuple(shape)) if by_row else None
 
 
-def _reshape_together(nodes: Sequence[Node]) -> Step:
+def _reshape_together(nodes: Sequence[OpNode]) -> Step:
     inputs, outputs, row = inputs_of(nodes), outputs_of(nodes), nodes[0].op.attrs["shape"][1:]
 
     def step(scope: Scope) -> None:
@@ -65,24 +65,24 @@ JOINTS["reshape"] = JOINTS["reshape2"] = Joint(_reshape_kind, _reshape_together)
 
 
 @kernel("flatten_contiguous_range")
-def _flatten_range(node: Node) -> Step:
+def _flatten_range(node: OpNode) -> Step:
     first, last = node.attr("start_axis", 1), node.attr("stop_axis", 1)
     return node.call(lambda x: x.flatten(first, last), "X")
 
 
 @kernel("flatten2")
-def _flatten(node: Node) -> Step:
+def _flatten(node: OpNode) -> Step:
     axis = node.attr("axis", 1)
     return node.call(lambda x: x.reshape(math.prod(x.shape[:axis]), -1), "X")
 
 
 @kernel("squeeze2")
-def _squeeze(node: Node) -> Step:
+def _squeeze(node: OpNode) -> Step:
     return node.call(lambda x, axes: x.squeeze(axes) if axes else x.squeeze(), "X", node.integers("axes"))
 
 
 @kernel("unsqueeze2")
-def _unsqueeze(node: Node) -> Step:
+def _unsqueeze(node: OpNode) -> Step:
     def unsqueeze(x: Tensor, axes: list[int]) -> Tensor:
         for axis in axes:
             x = x.unsqueeze(axis)
@@ -92,14 +92,14 @@ def _unsqueeze(node: Node) -> Step:
 
 
 @kernel("transpose", "transpose2")
-def _transpose(node: Node) -> Step:
+def _transpose(node: OpNode) -> Step:
     return node.call(torch.permute, "X", node.integers("axis"))
 
 
 @kernel("concat")
-def _concat(node: Node) -> Step:
+def _concat(node: OpNode) -> Step:
     axis, names = node.number("axis", "AxisTensor", 0), tuple(node.op.inputs["X"])
-    if node.compiler.staged:
+    if node.graph.staged:
         return node.call(torch.cat, "X*", axis)
 
     def parts(scope: Scope) -> list[Tensor]:
@@ -115,18 +115,18 @@ def _concat(node: Node) -> Step:
 
 
 @kernel("stack")
-def _stack(node: Node) -> Step:
+def _stack(node: OpNode) -> Step:
     return node.call(torch.stack, "X*", node.number("axis", default=0), out="Y")
 
 
 @kernel("unstack", "unbind")
-def _unstack(node: Node) -> Step:
+def _unstack(node: OpNode) -> Step:
     out = "Y*" if node.op.type == "unstack" else "Out*"
     return node.call(torch.unbind, "X", node.number("axis", default=0), out=out)
 
 
 @kernel("split")
-def _split(node: Node) -> Step:
+def _split(node: OpNode) -> Step:
     parts = len(node.op.outputs["Out"])
 
     def split(x: Tensor, sections: list[int], axis: int) -> Sequence[Tensor]:
@@ -139,53 +139,53 @@ def _split(node: Node) -> Step:
 
 
 @kernel("tile")
-def _tile(node: Node) -> Step:
+def _tile(node: OpNode) -> Step:
     return node.call(torch.tile, "X", node.integers("repeat_times", "RepeatTimes", "repeat_times_tensor"))
 
 
 @kernel("expand")
-def _expand_times(node: Node) -> Step:
+def _expand_times(node: OpNode) -> Step:
     return node.call(torch.tile, "X", node.integers("expand_times", "ExpandTimes", "expand_times_tensor"))
 
 
 @kernel("expand_v2")
-def _expand(node: Node) -> Step:
+def _expand(node: OpNode) -> Step:
     return node.call(Tensor.expand, "X", node.integers("shape", "Shape", "expand_shapes_tensor"))
 
 
 @kernel("expand_as_v2")
-def _expand_as(node: Node) -> Step:
+def _expand_as(node: OpNode) -> Step:
     if node.has("Y"):
         return node.call(Tensor.expand_as, "X", "Y")
     return node.call(Tensor.expand, "X", node.integers("target_shape"))
 
 
 @kernel("flip", "reverse")
-def _flip(node: Node) -> Step:
+def _flip(node: OpNode) -> Step:
     return node.call(torch.flip, "X", node.integers("axis"))
 
 
 @kernel("roll")
-def _roll(node: Node) -> Step:
+def _roll(node: OpNode) -> Step:
     return node.call(torch.roll, "X", node.integers("shifts", "ShiftsTensor"), node.integers("axis"))
 
 
 @kernel("tril_triu")
-def _triangle(node: Node) -> Step:
+def _triangle(node: OpNode) -> Step:
     return node.call(
         torch.tril if node.attr("lower") else torch.triu, "X", node.number("diagonal", default=0)
     )
 
 
 @kernel("pad")
-def _pad(node: Node) -> Step:
+def _pad(node: OpNode) -> Step:
     given, value = node.op.attrs["paddings"], node.attr("pad_value", 0.0)
     last_axis_first = [size for i in reversed(range(0, len(given), 2)) for size in given[i : i + 2]]
     return node.call(lambda x: functional.pad(x, last_axis_first, value=value), "X")
 
 
 @kernel("pad3d")
-def _pad3d(node: Node) -> Step:
+def _pad3d(node: OpNode) -> Step:
     mode, channels_last = node.attr("mode", "constant"), node.attr("data_format") == "NDHWC"
     value = node.attr("value", 0.0) if mode == "constant" else None
 
@@ -198,16 +198,16 @@ def _pad3d(node: Node) -> Step:
 
 
 @kernel("shape")
-def _shape(node: Node) -> Step:
+def _shape(node: OpNode) -> Step:
     return node.call(lambda x: torch.tensor(x.shape, dtype=torch.int32, device=x.device), "Input", like="")
 
 
 @kernel("size")
-def _size(node: Node) -> Step:
+def _size(node: OpNode) -> Step:
     return node.call(lambda x: torch.tensor(x.numel(), device=x.device), "Input", like="")
 
 
-def _bounds(node: Node, stride: str, stride_slot: str) -> list[Read]:
+def _bounds(node: OpNode, stride: str, stride_slot: str) -> list[Read]:
     names = {"starts": "Starts", "ends": "Ends", stride: stride_slot}
     return [node.integers(name, f"{slot}Tensor", f"{slot}TensorList") for name, slot in names.items()]
 
@@ -224,7 +224,7 @@ def _sliced(x: Tensor, axes: Sequence[int], starts: list[int], ends: list[int], 
 
 
 @kernel("slice", "strided_slice")
-def _slice(node: Node) -> Step:
+def _slice(node: OpNode) -> Step:
     axes, dropped = node.op.attrs["axes"], node.attr("decrease_axis") or []
 
     def pick(x: Any, starts: list[int], ends: list[int], strides: list[int]) -> Any:
@@ -242,7 +242,7 @@ def _slice(node: Node) -> Step:
 
 
 @kernel("set_value")
-def _set_value(node: Node) -> Step:
+def _set_value(node: OpNode) -> Step:
     axes, dropped = node.op.attrs["axes"], node.attr("decrease_axes") or []
     given, shape = spelt_out_values(node.op), node.attr("shape")
 
@@ -258,7 +258,7 @@ def _set_value(node: Node) -> Step:
 
 
 @kernel("gather", "index_select")
-def _gather(node: Node) -> Step:
+def _gather(node: OpNode) -> Step:
     def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
         picked = x.index_select(axis, index.reshape(-1))
         return picked if index.dim() else picked.squeeze(axis)
@@ -268,23 +268,23 @@ def _gather(node: Node) -> Step:
 
 
 @kernel("gather_nd")
-def _gather_nd(node: Node) -> Step:
+def _gather_nd(node: OpNode) -> Step:
     return node.call(lambda x, index: x[index.long().unbind(-1)], "X", "Index", like="Index")
 
 
 @kernel("index_sample")
-def _index_sample(node: Node) -> Step:
+def _index_sample(node: OpNode) -> Step:
     return node.call(lambda x, index: x.gather(1, index.long()), "X", "Index")
 
 
 @kernel("take_along_axis")
-def _take_along_axis(node: Node) -> Step:
+def _take_along_axis(node: OpNode) -> Step:
     axis = node.op.attrs["Axis"]
     return node.call(lambda x, index: x.gather(axis, index.long()), "Input", "Index", out="Result")
 
 
 @kernel("scatter")
-def _scatter(node: Node) -> Step:
+def _scatter(node: OpNode) -> Step:
     overwrite = node.attr("overwrite", True)
 
     def scatter(x: Tensor, ids: Tensor, updates: Tensor) -> Tensor:
@@ -299,17 +299,17 @@ def _scatter(node: Node) -> Step:
 
 
 @kernel("masked_select")
-def _masked_select(node: Node) -> Step:
+def _masked_select(node: OpNode) -> Step:
     return node.call(torch.masked_select, "X", "Mask", out="Y", like="")
 
 
 @kernel("where_index")
-def _nonzero(node: Node) -> Step:
+def _nonzero(node: OpNode) -> Step:
     return node.call(torch.nonzero, "Condition", like="")
 
 
 @kernel("one_hot_v2")
-def _one_hot(node: Node) -> Step:
+def _one_hot(node: OpNode) -> Step:
     return node.call(
         lambda x, depth: functional.one_hot(x.long(), depth).float(),
         "X",

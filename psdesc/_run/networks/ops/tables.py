@@ -17,7 +17,7 @@ from psdesc._run.networks.node import (
     FETCH_ROWS,
     JOINTS,
     Joint,
-    Node,
+    OpNode,
     Step,
     inputs_of,
     kernel,
@@ -75,15 +75,15 @@ class _Slots(NamedTuple):
         scope.put(Stack(self.outputs, shaped(rows, ids.rows, self.padding, self.keeps_last_axis), ids.sizes))
 
 
-def _slots_of(nodes: Sequence[Node], bundle_of: Callable[[str], str]) -> list[_Slots]:
+def _slots_of(nodes: Sequence[OpNode], bundle_of: Callable[[str], str]) -> list[_Slots]:
     alike: dict[Hashable, list[Lookup]] = {}
     for node in nodes:
         op, table = node.op, node.op.inputs["W"][0]
         for ids, output in zip(op.inputs["Ids"], op.outputs["Out"], strict=False):
             node.share_lengths([output], [ids])
-            var = node.compiler.program.variables.get(ids)
+            var = node.graph.program.variables.get(ids)
             kind: Hashable = output
-            if var and len(var.shape) > 1 and -1 not in var.shape[1:] and node.compiler.may_stack(output):
+            if var and len(var.shape) > 1 and -1 not in var.shape[1:] and output in node.stackable:
                 kind = (bundle_of(table), var.dtype, var.shape[1:], op.type, padding_id(op))
             alike.setdefault(kind, []).append(Lookup(op, table, ids, output))
     return [
@@ -98,7 +98,7 @@ def _slots_of(nodes: Sequence[Node], bundle_of: Callable[[str], str]) -> list[_S
     ]
 
 
-def _local(nodes: Sequence[Node]) -> Step:
+def _local(nodes: Sequence[OpNode]) -> Step:
     groups = _slots_of(nodes, bundle_of=lambda table: table)
     weights = {node.op.inputs["W"][0]: node.read("W") for node in nodes}
 
@@ -119,7 +119,7 @@ kernel(*LOOKUPS)(lambda node: _local([node]))
 JOINTS.update(dict.fromkeys(LOOKUPS, Joint(lambda node: "local", _local)))
 
 
-def served_lookups(nodes: Sequence[Node], bundle_of: Mapping[str, str]) -> Step:
+def served_lookups(nodes: Sequence[OpNode], bundle_of: Mapping[str, str]) -> Step:
     """One call of `fetch_rows` for all of `nodes`."""
     groups = _slots_of(nodes, lambda table: bundle_of.get(table, table))
 
@@ -138,7 +138,7 @@ def served_lookups(nodes: Sequence[Node], bundle_of: Mapping[str, str]) -> Step:
 
 
 @kernel(CVM)
-def _cvm(node: Node) -> Step:
+def _cvm(node: OpNode) -> Step:
     keep = bool(node.attr("use_cvm", True))
 
     def per_sequence(x: Tensor, show_click: Tensor, lengths: Tensor) -> Tensor:
@@ -150,12 +150,12 @@ def _cvm(node: Node) -> Step:
     return node.call(lambda x, show_click: cvm(x, show_click, keep), "X", "CVM", out="Y", like="X")
 
 
-def _cvm_kind(node: Node) -> Hashable:
+def _cvm_kind(node: OpNode) -> Hashable:
     rows = None if node.is_ragged("X") else node.row_type("X")
     return rows and (rows, node.op.input("CVM"), node.attr("use_cvm"))
 
 
-def _cvm_together(nodes: Sequence[Node]) -> Step:
+def _cvm_together(nodes: Sequence[OpNode]) -> Step:
     keep, show_click = bool(nodes[0].attr("use_cvm", True)), nodes[0].read("CVM")
     inputs, outputs = inputs_of(nodes), outputs_of(nodes, "Y")
 
@@ -170,7 +170,7 @@ JOINTS[CVM] = Joint(_cvm_kind, _cvm_together)
 
 
 @kernel(FUSED_CVM)
-def _fused_cvm(node: Node) -> Step:
+def _fused_cvm(node: OpNode) -> Step:
     if node.attr("cvm_offset", COUNTER_COLUMNS) != COUNTER_COLUMNS:
         raise node.unsupported(f"a `cvm_offset` other than {COUNTER_COLUMNS}")
     keep, pad = bool(node.attr("use_cvm", True)), node.attr("pad_value", 0.0)
@@ -185,7 +185,7 @@ def _fused_cvm(node: Node) -> Step:
 
 
 @kernel("data_norm")
-def _data_norm(node: Node) -> Step:
+def _data_norm(node: OpNode) -> Step:
     epsilon, slot_width = node.attr("epsilon", 1e-4), node.attr("slot_dim", -1)
     inputs = ["X", "BatchSize", "BatchSum", "BatchSquareSum"]
     if node.attr("enable_scale_and_shift"):
