@@ -204,7 +204,7 @@ def data_findings(
 def _summary(descriptors: Descriptors, model: Model | None) -> str:
     """What was checked, so that a pass is not taken for more than it is."""
     names = ", ".join(Path(document.file).name for document in descriptors.documents)
-    unknown = [f"--{role}" for role in ("servers", "trainers") if getattr(descriptors, role) is None]
-    if unstated := ["--program"] * (model is None) + unknown:
+    inputs = {"--program": model, "--servers": descriptors.servers, "--trainers": descriptors.trainers}
+    if unstated := [flag for flag, value in inputs.items() if value is None]:
         return f"Checked {names}. More can be checked with {', '.join(unstated)}."
     return f"Checked {names} against the program and the cluster."

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from psdesc._core.findings import NOWHERE, Finding, Location
 from psdesc._core.rules import DUPLICATE_KEY, WRONG_VALUE
 from psdesc._core.wording import suggest
-from psdesc._core.yaml_tree import Node
+from psdesc._core.yaml_tree import YamlNode
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "y", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "no", "off", "n", "0"), False)
@@ -52,7 +52,7 @@ class Unknown(NamedTuple):
     name: str
     at: Location
     section: Section
-    node: Node
+    node: YamlNode
 
 
 class _Unfit(Exception):
@@ -62,9 +62,9 @@ class _Unfit(Exception):
 class Values:
     """The keys of one section that were written, by dotted path."""
 
-    def __init__(self, node: Node, section: Section, at: Location) -> None:
+    def __init__(self, node: YamlNode, section: Section, at: Location) -> None:
         self.at, self.section = at, section
-        self.written: dict[str, tuple[Node, Key]] = {}
+        self.written: dict[str, tuple[YamlNode, Key]] = {}
         """Each key as it is spelt, with its definition."""
         self.settings: dict[str, Setting] = {}
         self.sections: dict[str, Location] = {}
@@ -98,7 +98,7 @@ class Values:
     def _at(self, path: str, line: int | None) -> Location:
         return Location(self.at.file, line, ".".join(filter(None, (self.at.field, path))) or None)
 
-    def _read(self, node: Node, section: Section, path: str) -> None:
+    def _read(self, node: YamlNode, section: Section, path: str) -> None:
         at = self._at(path, node.line)
         if node.kind == "null" or self._is_repeated(node, at):
             return
@@ -122,7 +122,7 @@ class Values:
             else:
                 self.unknown.append(Unknown(name, self._at(inner, child.line), section, child))
 
-    def _read_named(self, node: Node, section: Section, path: str, name: str) -> None:
+    def _read_named(self, node: YamlNode, section: Section, path: str, name: str) -> None:
         """`emb.w_0: {...}` is one name, while in `emb.accessor: {...}` the name ends at the dot."""
         children = node.content.items() if node.kind == "map" else ()
         tails = {
@@ -137,13 +137,13 @@ class Values:
             self.named.setdefault(path, {})[name] = values
             self.mistakes += values.mistakes
 
-    def _is_repeated(self, node: Node, at: Location) -> bool:
+    def _is_repeated(self, node: YamlNode, at: Location) -> bool:
         if node.repeats:
             message = f"`{at.field}` is given here and on line {node.repeats}, with different content."
             self.mistakes.append(DUPLICATE_KEY.finding(message, at, fix="Keep one, or merge the two."))
         return bool(node.repeats)
 
-    def _read_key(self, node: Node, key: Key, path: str) -> None:
+    def _read_key(self, node: YamlNode, key: Key, path: str) -> None:
         at = self._at(path, node.line)
         if self._is_repeated(node, at):
             return
@@ -169,19 +169,19 @@ class Values:
         self.settings[path] = Setting(value, "written", at)
 
 
-def _id_map(node: Node) -> dict[int, list[int]]:
+def _id_map(node: YamlNode) -> dict[int, list[int]]:
     if node.kind != "map":
         raise _Unfit("a mapping from table id to table id")
     number = Key("integer")
     return {
-        _convert(Node("text", name, None), number): [
+        _convert(YamlNode("text", name, None), number): [
             _convert(item, number) for item in (child.content if child.kind == "list" else [child])
         ]
         for name, child in node.content.items()
     }
 
 
-def _convert(node: Node, key: Key) -> Any:
+def _convert(node: YamlNode, key: Key) -> Any:
     wanted = {"integer": "a whole number", "number": "a number", "boolean": "true or false"}.get(
         key.type, "text"
     )

@@ -28,7 +28,7 @@ _Objection = tuple[int, str, str]
 """The line, the cause and the fix."""
 
 
-class Node(NamedTuple):
+class YamlNode(NamedTuple):
     kind: Literal["null", "text", "list", "map", "tagged"]
     content: Any
     """A string, a list of nodes, or nodes by key. A dotted key is spread over nested maps."""
@@ -42,14 +42,14 @@ class Node(NamedTuple):
     """Its key was the tail of a dotted one."""
     repeats: int | None = None
     """The line that gave this key another value before."""
-    lends: bool = False
+    holds_used_anchor: bool = False
     """Of a top-level key: it holds an anchor that an alias uses."""
     plain: bool = False
     """A text without quotes, whose spelling decides its type in other loaders."""
     tag: str | None = None
 
 
-def pyyaml_type(node: Node) -> str:
+def pyyaml_type(node: YamlNode) -> str:
     """What PyYAML makes of a text: `str`, `int`, `float`, `bool`, `null` or `timestamp`."""
     tag = node.tag or _RESOLVER.resolve(yaml.ScalarNode, node.content, (node.plain, False))  # type: ignore[no-untyped-call]
     return str(tag).rpartition(":")[2]
@@ -61,12 +61,12 @@ def as_yaml_number(number: object) -> str:
     return f"{digits}.0e{exponent}" if e and "." not in digits else repr(number)
 
 
-def read_yaml(path: Path) -> Node:
+def read_yaml(path: Path) -> YamlNode:
     """The top-level mapping of a file. Raises `InputError` with the line and the cause."""
     return _read(path, read_bytes(path, limit=YAML_BYTES))[0]
 
 
-def read_config(path: Path) -> tuple[Node, list[Finding]]:
+def read_config(path: Path) -> tuple[YamlNode, list[Finding]]:
     """As `read_yaml`, for a file that PaddleRec reads too: with the first thing that its loader raises on."""
     data = read_bytes(path, limit=YAML_BYTES)
     root, builder = _read(path, data)
@@ -93,7 +93,7 @@ def _tabs(text: str) -> list[_Objection]:
     return []
 
 
-def _read(path: Path, data: bytes) -> tuple[Node, "_Builder"]:
+def _read(path: Path, data: bytes) -> tuple[YamlNode, "_Builder"]:
     file, text = str(path), decoded(data, path)
     _refuse_lookalikes(text, file)
     if conflict := _CONFLICT.search(text):
@@ -127,21 +127,21 @@ def require_within_limits(settings: object) -> None:
             pending += [(item, depth + 1) for item in inner]
 
 
-def from_python(settings: object) -> Node:
+def from_python(settings: object) -> YamlNode:
     """The tree of settings that were never in a file."""
     require_within_limits(settings)
     return _tree_of(settings)
 
 
-def _tree_of(value: object) -> Node:
+def _tree_of(value: object) -> YamlNode:
     if isinstance(value, dict):
         mapping = _Mapping()
         for key, item in value.items():
             mapping.add(str(key), _tree_of(item))
-        return Node("map", mapping.children, None)
+        return YamlNode("map", mapping.children, None)
     if isinstance(value, list | tuple):
-        return Node("list", [_tree_of(item) for item in value], None)
-    return Node("null", None, None) if value is None else Node("text", str(value), None)
+        return YamlNode("list", [_tree_of(item) for item in value], None)
+    return YamlNode("null", None, None) if value is None else YamlNode("text", str(value), None)
 
 
 def _refuse_lookalikes(text: str, file: str) -> None:
@@ -184,15 +184,15 @@ class _Builder:
         self.objections: list[_Objection] = []
         """What PaddleRec's loader raises on."""
         self.events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        self.anchors: dict[str, tuple[Node, str]] = {}
+        self.anchors: dict[str, tuple[YamlNode, str]] = {}
         """Each with the top-level key that it lies under."""
         self.top_key = ""
         self._in_list = 0
         """PaddleRec joins the keys of nested mappings with dots, and leaves lists as they are."""
-        self.lenders: set[str] = set()
+        self.anchor_holders: set[str] = set()
 
-    def document(self) -> Node:
-        root = Node("null", None, None)
+    def document(self) -> YamlNode:
+        root = YamlNode("null", None, None)
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
                 if root.line:
@@ -215,25 +215,25 @@ class _Builder:
             message = f"With its aliases expanded, the file is {excess}."
             raise InputError(OVER_LIMIT.finding(message, Location(self.file, line)))
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _node(self, event: Any, depth: int) -> YamlNode:
         line = event.start_mark.line + 1
         self._check(line, depth, 0)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 fix = "Define the anchor above; put quotes around a value that only starts with `*`."
                 raise self._mistake(line, "This alias names no anchor.", fix)
-            node, lender = self.anchors[event.anchor or ""]
+            node, holder = self.anchors[event.anchor or ""]
             self._check(line, depth + node.depth, 0)
-            if lender != self.top_key:
-                self.lenders.add(lender)
+            if holder != self.top_key:
+                self.anchor_holders.add(holder)
             return node
         if isinstance(event, yaml.ScalarEvent):
             null = not event.style and event.value in _NULLS and event.tag is None
             size = 1 + len(event.value) // YAML_VALUE_CHARACTERS
             node = (
-                Node("null", None, line)
+                YamlNode("null", None, line)
                 if null
-                else Node("text", event.value, line, size, plain=not event.style, tag=event.tag)
+                else YamlNode("text", event.value, line, size, plain=not event.style, tag=event.tag)
             )
         elif isinstance(event, yaml.SequenceStartEvent):
             items, size = [], 1
@@ -242,11 +242,11 @@ class _Builder:
                 items.append(self._node(inner, depth + 1))
                 self._check(line, depth, size := size + items[-1].size)
             self._in_list -= 1
-            node = Node("list", items, line, size, 1 + max((item.depth for item in items), default=0))
+            node = YamlNode("list", items, line, size, 1 + max((item.depth for item in items), default=0))
         else:
             node = self._mapping(line, depth)
         if event.tag is not None and event.tag not in _PLAIN_TAGS:
-            node = Node("tagged", None, line)
+            node = YamlNode("tagged", None, line)
             if not event.tag.startswith("tag:yaml.org,2002:") and event.tag != "!":
                 self.objections.append(
                     (line, "This value has a tag", "Remove it, or put quotes around the value.")
@@ -257,10 +257,10 @@ class _Builder:
             self.anchors[event.anchor] = node, self.top_key
         return node
 
-    def _mapping(self, line: int, depth: int) -> Node:
+    def _mapping(self, line: int, depth: int) -> YamlNode:
         mapping = _Mapping()
-        inherited: list[Node] = []
-        written: dict[str, Node] = {}
+        inherited: list[YamlNode] = []
+        written: dict[str, YamlNode] = {}
         size, below = 1, 0
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key = self._node(event, depth + 1)
@@ -288,11 +288,14 @@ class _Builder:
                 raise self._mistake(source.line, "`<<` takes a mapping, or a list of them.")
             children |= {name: node for name, node in source.content.items() if name not in children}
         if depth == 0:
-            children |= {name: children[name]._replace(lends=True) for name in self.lenders & children.keys()}
-        return Node("map", children, line, size, below)
+            children |= {
+                name: children[name]._replace(holds_used_anchor=True)
+                for name in self.anchor_holders & children.keys()
+            }
+        return YamlNode("map", children, line, size, below)
 
 
-def _same(one: Node, other: Node) -> bool:
+def _same(one: YamlNode, other: YamlNode) -> bool:
     if one.kind != other.kind or one.kind not in ("list", "map"):
         return one[:2] == other[:2]
     if one.kind == "list":
@@ -305,18 +308,18 @@ def _same(one: Node, other: Node) -> bool:
 class _Mapping:
     """The children of one map, with dotted keys spread over nested maps."""
 
-    def __init__(self, children: dict[str, Node] | None = None) -> None:
+    def __init__(self, children: dict[str, YamlNode] | None = None) -> None:
         # An aliased map is shared, so it is copied before it grows.
         self.children = dict(children or {})
         self._growing: dict[str, _Mapping] = {}
 
-    def add(self, key: str, value: Node, *, overwrite: bool = False) -> None:
+    def add(self, key: str, value: YamlNode, *, overwrite: bool = False) -> None:
         name, dot, rest = key.partition(".")
         old = self.children.get(name)
         if dot:
             if not old or old.kind != "map":
                 clash = old.line if old and old.kind != "null" else None
-                self._put(name, Node("map", {}, value.line, joined=value.joined, repeats=clash))
+                self._put(name, YamlNode("map", {}, value.line, joined=value.joined, repeats=clash))
             self._inner(name).add(rest, value._replace(joined=True), overwrite=overwrite)
         elif old is None or overwrite or old.kind == "null":
             self._put(name, value)
@@ -326,7 +329,7 @@ class _Mapping:
         elif value.kind != "null" and not _same(old, value):
             self._put(name, value._replace(repeats=old.line))
 
-    def _put(self, name: str, node: Node) -> None:
+    def _put(self, name: str, node: YamlNode) -> None:
         self.children[name] = node
         self._growing.pop(name, None)
 

@@ -20,7 +20,7 @@ from psdesc._generate.emit.folder import emit
 from psdesc._generate.emit.opt_info import OptInfo
 from psdesc._generate.emit.trainer_desc import build_trainer_desc
 from psdesc._generate.paddlerec.trainers import TRAINERS, as_read_by, reader_of, with_unknown_trainer
-from psdesc._generate.plan.plan import Plan, Request
+from psdesc._generate.plan.plan import DescriptorPlan, PlanRequest
 from psdesc._generate.plan.planner import make_plan
 from psdesc._generate.strategy.loader import loader_findings
 from psdesc._generate.strategy.reader import Strategy, read_strategy
@@ -92,14 +92,14 @@ def plan_for(
     needs_password: bool = False,
     paddlerec_trainer: PaddleRecTrainer | None = None,
     **cluster: int,
-) -> Plan:
+) -> DescriptorPlan:
     shape, settings = Cluster(**cluster), read_strategy(strategy, needs_password=needs_password)
     settings = with_model(settings, strategy, program)
     if paddlerec_trainer:
         program, settings = _launched_by(paddlerec_trainer, program, strategy, settings)
     elif is_paddlerec(program):
         settings = with_unknown_trainer(settings)
-    request = Request(
+    request = PlanRequest(
         cluster=shape,
         strategy=settings,
         model=model_for(program, strategy, settings, loss=loss, slots=slots),
@@ -152,7 +152,7 @@ def model_for(program: object, source: object, strategy: Strategy, *, loss: obje
 
 
 def generate_from(
-    plan: Plan,
+    plan: DescriptorPlan,
     model: Model | None,
     *,
     binary: bool = False,

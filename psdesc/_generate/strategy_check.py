@@ -16,7 +16,7 @@ from psdesc._generate.generate import generate_from, model_for, with_model
 from psdesc._generate.plan import rules
 from psdesc._generate.plan.one_ps_sparse import default_accessor, dims_for
 from psdesc._generate.plan.optimizer import OPTIMIZER
-from psdesc._generate.plan.plan import Request
+from psdesc._generate.plan.plan import PlanRequest
 from psdesc._generate.plan.planner import make_plan
 from psdesc._generate.strategy.reader import Strategy, read_strategy
 from psdesc._model.builder import ProgramBuilder
@@ -42,13 +42,13 @@ def check_strategy(
     """Without a program, a placeholder has the tables that the strategy speaks of."""
     try:
         strategy = with_model(read_strategy(path), path, program)
-        heter = int(strategy.values.value("runner.sync_mode") == "heter")
+        heter = 1 if strategy.values.value("runner.sync_mode") == "heter" else 0
         cluster = Cluster(**{"heter_trainers": heter, **counts})
         if program is None:
             model = _placeholder_model(_tables_spoken_of(strategy))
         else:
             model = model_for(program, path, strategy, loss=loss, slots=slots)
-        plan = make_plan(Request(model=model, strategy=strategy, cluster=cluster, target=target))
+        plan = make_plan(PlanRequest(model=model, strategy=strategy, cluster=cluster, target=target))
         findings = generate_from(plan, None if program is None else model).findings
     except InputError as error:
         # What stopped the check must show, even at the placeholder: it would pass without having run.
@@ -79,9 +79,8 @@ def _implied_width(strategy: Strategy, section: Values) -> int:
     if strategy.dialect == "pslib":
         accessor = ACCESSORS[section.value("sparse_accessor_class", DEFAULT_ACCESSOR)]
         whole = strategy.values.value("pslib.use_cvm") or not accessor.counters
-        return accessor.pull_width(
-            section.value("sparse_embedx_dim", DEFAULT_EMBEDX_DIM)
-        ) - COUNTER_COLUMNS * (not whole)
+        pulled = accessor.pull_width(section.value("sparse_embedx_dim", DEFAULT_EMBEDX_DIM))
+        return pulled if whole else pulled - COUNTER_COLUMNS
     mode = strategy.values.value("runner.sync_mode")
     usual = dims_for(section.value("accessor.accessor_class", default_accessor(mode)), _USUAL_WIDTH)
     key = "embedx_dim" if "accessor.embedx_dim" in section.settings else "fea_dim"

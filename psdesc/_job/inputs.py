@@ -14,7 +14,7 @@ from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.document import enclosing
 from psdesc._job.descriptors.manifest import Dataset
 from psdesc._job.descriptors.reader import read_descriptors
-from psdesc._model.data_files import DataText, Reader, read_data
+from psdesc._model.data_files import DataText, PipeCommand, read_data
 from psdesc._model.model import Model
 from psdesc._model.reader import read_model
 from psdesc._model.saved import CAPTURED_FOLDER, program_folders
@@ -31,7 +31,7 @@ class Generated(Report):
     _model: Model = field(repr=False)
     _origins: Mapping[tuple[str, str], Location] = field(repr=False)
     """For a document's `file` and a field path, the line of the strategy or the model behind it."""
-    _reader: Reader | None = field(default=None, repr=False)
+    _reader: PipeCommand | None = field(default=None, repr=False)
     """The strategy's `pipe_command`."""
 
 
@@ -106,14 +106,18 @@ class DataOptions(NamedTuple):
         """The job's own settings count too."""
         if self.data is None:
             return None
-        reader = Reader(self.reader) if self.reader else None
+        reader = PipeCommand(self.reader) if self.reader else None
         if self.run_reader and not reader:
             reader = source._reader if isinstance(source, Generated) else None
             if reader is None:
                 fix = "Give the command with `--reader`, or a strategy that has `runner.pipe_command`."
                 raise cannot_run("`--run-reader` needs the job's `pipe_command`, and none is known.", fix=fix)
         own = descriptors.manifest.dataset if descriptors.manifest else Dataset()
-        prefixes = (self.parse_ins_id or own.parse_ins_id) + (self.parse_content or own.parse_content)
+        prefixes = 0
+        if self.parse_ins_id or own.parse_ins_id:
+            prefixes += 1
+        if self.parse_content or own.parse_content:
+            prefixes += 1
         return read_data(Path(self.data), limit=limit, prefixes=prefixes, reader=reader)
 
 

@@ -164,7 +164,7 @@ def pslib_uses(trainer: TrainerSetup) -> list[SparseUse]:
 def _pulled_by_worker(use: SparseUse, trainer: TrainerSetup, entry: Message) -> None:
     desc, pushed = trainer.desc, len(entry.sparse_grad_name)
     use.slots = [
-        Slot(ids, output, index < pushed, (slot_number(ids) or 0.0) * desc.dump_slot)
+        Slot(ids, output, index < pushed, (slot_number(ids) or 0.0) if desc.dump_slot else 0.0)
         for index, (ids, output) in enumerate(
             zip(entry.sparse_key_name, entry.sparse_value_name, strict=False)
         )

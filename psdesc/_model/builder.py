@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from psdesc._model.graph import Block, Op, Variable
+from psdesc._model.graph import Op, ProgramBlock, Variable
 from psdesc._model.model import Program
 
 Slots = Mapping[str, str | Sequence[str]]
@@ -77,7 +77,10 @@ class ProgramBuilder:
         )
 
     def program(self, file: str, losses: Sequence[str], module: Any = None) -> Program:
-        blocks = [Block(self.variables, self.blocks[0]), *(Block({}, ops, 0) for ops in self.blocks[1:])]
+        blocks = [
+            ProgramBlock(self.variables, self.blocks[0]),
+            *(ProgramBlock({}, ops, 0) for ops in self.blocks[1:]),
+        ]
         started = {name: self.variables[name] for op in self.startup for name in op.output_names}
-        startup = Block(started, self.startup)
+        startup = ProgramBlock(started, self.startup)
         return Program(file=file, blocks=blocks, startup=startup, losses=tuple(losses), module=module)

@@ -28,7 +28,7 @@ _READER_SECONDS = 300
 _FRAME = re.compile(r'^ *File "(.+)", line (\d{1,9})', re.MULTILINE)
 
 
-class Reader(NamedTuple):
+class PipeCommand(NamedTuple):
     """A `pipe_command`."""
 
     command: str
@@ -46,7 +46,7 @@ class DataText(NamedTuple):
     """The files that were read by their content, and that Paddle reads by their suffix."""
 
 
-def read_data(path: Path, *, limit: int, prefixes: int = 0, reader: Reader | None = None) -> DataText:
+def read_data(path: Path, *, limit: int, prefixes: int = 0, reader: PipeCommand | None = None) -> DataText:
     """Up to `limit` lines. Raises `InputError` if there is none, or if the `reader` fails."""
     files = [path]
     if str(path) != STANDARD_INPUT and path.is_dir():
@@ -89,7 +89,7 @@ def _lines_of(file: Path, name: str) -> Iterator[str]:
         yield from read_lines(stream, name, gzipped=gzipped, line_bytes=LINE_BYTES)
 
 
-def _piped(lines: list[str], name: str, reader: Reader) -> list[str]:
+def _piped(lines: list[str], name: str, reader: PipeCommand) -> list[str]:
     try:
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", reader.command],

@@ -60,7 +60,7 @@ class Op:
         return self.role in (FORWARD, LOSS)
 
 
-class Block(NamedTuple):
+class ProgramBlock(NamedTuple):
     variables: Mapping[str, Variable]
     ops: Sequence[Op]
     parent: int = -1
@@ -91,7 +91,7 @@ def reads(op: Op) -> Iterator[str]:
         yield from attribute_variables(op, attribute)
 
 
-def forward_ops(blocks: Sequence[Block], index: int = 0) -> Iterator[Op]:
+def forward_ops(blocks: Sequence[ProgramBlock], index: int = 0) -> Iterator[Op]:
     """In running order, each control-flow op before the ops of its block."""
     for op in blocks[index].ops:
         if op.is_forward and op.type not in ("feed", "fetch"):
@@ -106,7 +106,7 @@ class Needed(NamedTuple):
     """The results, and all that those ops read."""
 
 
-def needed_for(blocks: Sequence[Block], results: Iterable[str]) -> Needed:
+def needed_for(blocks: Sequence[ProgramBlock], results: Iterable[str]) -> Needed:
     needed = Needed(set(), set(results))
 
     def walk(index: int) -> None:
@@ -138,14 +138,16 @@ class _Step(NamedTuple):
     """Its outputs that later steps read, through any slot."""
 
 
-class _Flow(NamedTuple):
+class _GradientFlow(NamedTuple):
     written: set[str]
     """The variables whose gradient some gradient op writes."""
     reached: set[str]
     """Those of them that are left once the ops with nothing to read are pruned."""
 
 
-def reached_by_gradient(blocks: Sequence[Block], variables: Mapping[str, Variable], loss: str) -> set[str]:
+def reached_by_gradient(
+    blocks: Sequence[ProgramBlock], variables: Mapping[str, Variable], loss: str
+) -> set[str]:
     """The variables of block 0 that `loss` gives a gradient to, itself included, from the forward ops alone.
 
     This follows what `append_backward` does rather than calculus, since that decides what the tables hold.
@@ -159,11 +161,11 @@ def reached_by_gradient(blocks: Sequence[Block], variables: Mapping[str, Variabl
     return {name for name in _flow(blocks, steps, stopped, {loss}).reached if name in variables}
 
 
-def _stopped(block: Block) -> set[str]:
+def _stopped(block: ProgramBlock) -> set[str]:
     return {name for name, variable in block.variables.items() if variable.stop_gradient}
 
 
-def _steps_back(block: Block, wanted: set[str], stopped: set[str], *, passes: int = 1) -> list[_Step]:
+def _steps_back(block: ProgramBlock, wanted: set[str], stopped: set[str], *, passes: int = 1) -> list[_Step]:
     """The differentiable ops that `wanted` depends on, last first."""
     ops = [op for op in reversed(block.ops) if op.is_forward and _is_differentiable(op)]
     steps: dict[Op, _Step] = {}
@@ -180,8 +182,10 @@ def _is_differentiable(op: Op) -> bool:
     return has_gradient(op.type)
 
 
-def _flow(blocks: Sequence[Block], steps: list[_Step], stopped: set[str], seeds: set[str]) -> _Flow:
-    flow = _Flow(set(), set(seeds))
+def _flow(
+    blocks: Sequence[ProgramBlock], steps: list[_Step], stopped: set[str], seeds: set[str]
+) -> _GradientFlow:
+    flow = _GradientFlow(set(), set(seeds))
     offered: set[str] = set()
     for step in steps:
         op = step.op
@@ -198,7 +202,7 @@ def _flow(blocks: Sequence[Block], steps: list[_Step], stopped: set[str], seeds:
     return flow
 
 
-def _receivers(blocks: Sequence[Block], step: _Step) -> Iterator[str]:
+def _receivers(blocks: Sequence[ProgramBlock], step: _Step) -> Iterator[str]:
     """A branch gives a gradient to all that it reads, used or not; a loop only where its body does."""
     op = step.op
     names = (name for slot, names in op.inputs.items() if passes_gradient(op.type, slot) for name in names)

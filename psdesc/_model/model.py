@@ -12,7 +12,7 @@ from psdesc._core.catalog.optimizers import Optimizer
 from psdesc._core.findings import Finding, Location
 from psdesc._core.schema.printer import float32
 from psdesc._model.call_stacks import CALL_STACK, findable, source_line
-from psdesc._model.graph import Block, Op, Variable, forward_ops, reached_by_gradient
+from psdesc._model.graph import Op, ProgramBlock, Variable, forward_ops, reached_by_gradient
 
 
 class Lookup(NamedTuple):
@@ -36,8 +36,8 @@ class Program:
     """One program of a model."""
 
     file: str
-    blocks: Sequence[Block]
-    startup: Block | None
+    blocks: Sequence[ProgramBlock]
+    startup: ProgramBlock | None
     losses: tuple[str, ...] = ()
     serialized: Serialized | None = None
     module: Any = None

@@ -38,7 +38,7 @@ _NO_PENALTY = (
 _CONVENTION = "It defines `StaticModel(config)`, with `create_feeds()`, `net(feeds)` and `create_optimizer`."
 
 
-class Built(NamedTuple):
+class PaddleRecBuild(NamedTuple):
     model: Model
     attributes: dict[str, list[str]]
     """Those of the `StaticModel`, each with the names of the variables that it holds."""
@@ -55,7 +55,7 @@ def build_paddlerec(
     *,
     options: Mapping[str, object] | None = None,
     feed_calls: int = 2,
-) -> Built:
+) -> PaddleRecBuild:
     """`file` is the folder's static_model.py, and `strategy` its config, which `options` override."""
     read_bytes(file, limit=YAML_BYTES)
     source, findings = _config_source(file, strategy)
@@ -73,7 +73,7 @@ def build_paddlerec(
     if all(op.is_forward for op in program.blocks[0].ops):
         program = replace(program, losses=tuple(outcome["losses"]))
     slots = outcome["slots"] if {var.name for var in program.feeds}.issuperset(outcome["slots"]) else []
-    return Built(
+    return PaddleRecBuild(
         Model(programs=(program,), slots=tuple(slots), findings=(*findings, *assumed)),
         outcome["attributes"],
         list(map(Path, outcome["sources"])),

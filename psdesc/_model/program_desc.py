@@ -16,7 +16,7 @@ from psdesc._core.limits import NESTING
 from psdesc._core.schema.messages import Message, message_class, new_message
 from psdesc._core.schema.parser import parse_text
 from psdesc._core.wording import suggest
-from psdesc._model.graph import Block, Op, Variable
+from psdesc._model.graph import Op, ProgramBlock, Variable
 from psdesc._model.model import Program, Serialized
 from psdesc._model.rules import PROGRAM_ASSUMPTION
 
@@ -91,7 +91,7 @@ def read_program(main: bytes, file: str, startup: bytes | None, startup_file: st
     return Read(program, assumed)
 
 
-def _check_is_a_model(block: Block, file: str) -> None:
+def _check_is_a_model(block: ProgramBlock, file: str) -> None:
     if added := next((op.type for op in block.ops if op.type in _ADDED_BY_FLEET), None):
         message = (
             f"Fleet has rewritten this program for one role (it has a `{added}`), so its tables are gone."
@@ -102,7 +102,7 @@ def _check_is_a_model(block: Block, file: str) -> None:
         raise unreadable(file, f"This {what}.", "Give the main program, once the model is built into it.")
 
 
-def _check_starts(startup: Block, main: Block, file: str) -> None:
+def _check_starts(startup: ProgramBlock, main: ProgramBlock, file: str) -> None:
     """Some parameters may be missing, as when programs share a layer, but none may differ."""
     parameters = [var for var in main.variables.values() if var.is_parameter]
     pairs = [(var, startup.variables[var.name]) for var in parameters if var.name in startup.variables]
@@ -119,7 +119,7 @@ def _check_starts(startup: Block, main: Block, file: str) -> None:
         )
 
 
-def _blocks(desc: Message, binary: bytes, file: str) -> list[Block]:
+def _blocks(desc: Message, binary: bytes, file: str) -> list[ProgramBlock]:
     dtypes = _dtypes()
     blocks = []
     for block in desc.blocks:
@@ -134,7 +134,7 @@ def _blocks(desc: Message, binary: bytes, file: str) -> list[Block]:
         ]
         fed = {name for op in ops if op.type == "feed" for name in op.output_names}
         variables = {var.name: _variable(var, dtypes, fed) for var in block.vars}
-        blocks.append(Block(variables, ops, block.parent_idx))
+        blocks.append(ProgramBlock(variables, ops, block.parent_idx))
     # Looking for an attribute in every op is slow, and most programs have no sub-block.
     if damage := _damage(blocks) or (b"sub_block" in binary and _damaged_nesting(blocks)):
         raise unreadable(file, f"The program is damaged: {damage}.", "Save it again.")
@@ -164,7 +164,7 @@ def _variable(var: Message, dtypes: dict[int, str], fed: set[str]) -> Variable:
     )
 
 
-def _damage(blocks: list[Block]) -> str | None:
+def _damage(blocks: list[ProgramBlock]) -> str | None:
     """What later stages rely on and the wire format does not promise."""
     for index, block in enumerate(blocks):
         # protobuf hands over a string that is not UTF-8 as bytes.
@@ -185,7 +185,7 @@ def _damage(blocks: list[Block]) -> str | None:
     return None
 
 
-def _damaged_nesting(blocks: list[Block]) -> str | None:
+def _damaged_nesting(blocks: list[ProgramBlock]) -> str | None:
     """The blocks form a shallow tree, so that a walk through them ends, and soon."""
     depths: dict[int, int] = {}
     for index, block in enumerate(blocks):
@@ -197,7 +197,7 @@ def _damaged_nesting(blocks: list[Block]) -> str | None:
     return None
 
 
-def _mark_parameters(blocks: list[Block]) -> Block:
+def _mark_parameters(blocks: list[ProgramBlock]) -> ProgramBlock:
     """Running statistics are persistable too, but forward ops write them."""
     written = {name for block in blocks for op in block.ops if op.is_forward for name in op.output_names}
     variables = {

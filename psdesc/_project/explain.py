@@ -21,7 +21,7 @@ from psdesc._core.settings import Setting
 from psdesc._core.wording import suggest
 from psdesc._generate.emit.folder import emit
 from psdesc._generate.generate import plan_for
-from psdesc._generate.plan.plan import Fields, Plan, TablePlan
+from psdesc._generate.plan.plan import DescriptorPlan, Fields, PlannedTable
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.document import Node
 from psdesc._job.descriptors.tables import Table
@@ -101,7 +101,7 @@ def _is_descriptors(name: str, project: StrPath | None) -> bool:
 
 class _Explained(NamedTuple):
     descriptors: Descriptors
-    tables: list[TablePlan]
+    tables: list[PlannedTable]
     shared: Fields
     trainer: Fields
 
@@ -113,7 +113,7 @@ def _of_project_job(job: ProjectJob) -> _Explained:
     return _read(generated._descriptors, generated._model)
 
 
-def _planned(plan: Plan) -> _Explained:
+def _planned(plan: DescriptorPlan) -> _Explained:
     trainer = {"thread_num": plan.request.strategy.thread_num, **plan.trainers[0].options}
     return _Explained(emit(plan).descriptors, plan.tables, plan.shared, trainer)
 
@@ -125,7 +125,7 @@ def _read(descriptors: Descriptors, model: Model | None) -> _Explained:
         raise cannot_run("These descriptors have no table.", at, fix="Give the server or fleet descriptor.")
     parameters = {group.id: group.parameters for group in Job(descriptors, model).groups}
     tables = [
-        TablePlan(t.id, t.kind, parameters.get(t.id, ()), _fields(t.node), t.node.at())
+        PlannedTable(t.id, t.kind, parameters.get(t.id, ()), _fields(t.node), t.node.at())
         for t in descriptors.tables
         if t.kind and t.kind != "graph"
     ]
@@ -181,7 +181,7 @@ def _job(job: _Explained, keys: int | None) -> dict[str, Any]:
     }
 
 
-def _table(descriptors: Descriptors, planned: TablePlan, table: Table, keys: int | None) -> dict[str, Any]:
+def _table(descriptors: Descriptors, planned: PlannedTable, table: Table, keys: int | None) -> dict[str, Any]:
     servers = descriptors.cluster.servers
     facts: dict[str, Any] = {
         "id": planned.id,
@@ -192,9 +192,10 @@ def _table(descriptors: Descriptors, planned: TablePlan, table: Table, keys: int
     }
     loads = [0] * servers
     if planned.kind in ("sparse", "geo"):
-        declared = (
-            planned.parameters[0].shape[0] if planned.parameters else table.fea_dim * (planned.kind == "geo")
-        )
+        if planned.parameters:
+            declared = planned.parameters[0].shape[0]
+        else:
+            declared = table.fea_dim if planned.kind == "geo" else 0
         rows = facts["keys"] = declared if keys is None else keys
         if planned.kind == "geo":
             columns, shares = {"weights": table.embedx_dim}, [1 / servers] * servers
@@ -219,7 +220,7 @@ def _table(descriptors: Descriptors, planned: TablePlan, table: Table, keys: int
     }
 
 
-def _applied_optimizer(descriptors: Descriptors, planned: TablePlan, table: Table) -> str | None:
+def _applied_optimizer(descriptors: Descriptors, planned: PlannedTable, table: Table) -> str | None:
     def at_rate(name: str, rate: float | None) -> str:
         return name if rate is None else f"{name} at learning rate {shortest_float32(rate)}"
 

@@ -15,7 +15,7 @@ from psdesc._core.rules import WRONG_VALUE
 from psdesc._core.schema.messages import TARGETS
 from psdesc._core.settings import Key, Section, Setting, Values
 from psdesc._core.wording import suggest
-from psdesc._core.yaml_tree import Node, read_yaml
+from psdesc._core.yaml_tree import YamlNode, read_yaml
 from psdesc._project.jobs import Ignore, Project, ProjectJob
 
 FORMAT_VERSION = 1
@@ -160,9 +160,9 @@ def _launch(given: dict[str, Setting], file: Path, mistakes: list[Finding]) -> J
     )
 
 
-def _holds_anchors(name: str, root: Node) -> bool:
+def _holds_anchors(name: str, root: YamlNode) -> bool:
     """A top-level key may exist only for that. `.base` is spread into a key with no name."""
-    return not name or name.startswith(("x-", "_")) or root.content[name].lends
+    return not name or name.startswith(("x-", "_")) or root.content[name].holds_used_anchor
 
 
 def _resolve(file: Path, path: str) -> Path:

@@ -13,7 +13,7 @@ from psdesc._core.findings import Finding, Report
 from psdesc._core.rules import CANNOT_RUN, WRONG_VALUE
 from psdesc._core.wording import suggest
 from psdesc._generate.generate import generate_from, plan_for, write_generated
-from psdesc._generate.plan.plan import Plan
+from psdesc._generate.plan.plan import DescriptorPlan
 from psdesc._job.inputs import Generated
 from psdesc._model.fingerprint import stale_findings
 from psdesc._project.jobs import Project, ProjectJob
@@ -40,7 +40,7 @@ def load_project(path: StrPath | None = None) -> Project:
     return project
 
 
-def plan_job(job: ProjectJob, *, rank: int = 0, needs_password: bool = False) -> Plan:
+def plan_job(job: ProjectJob, *, rank: int = 0, needs_password: bool = False) -> DescriptorPlan:
     return plan_for(
         job.program,
         job.strategy,

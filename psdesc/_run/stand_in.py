@@ -71,7 +71,9 @@ def _dense_group(
     size = table.fea_dim if table else len(DATA_NORM_SUFFIXES) * len(names)
     if not names and table and table.dense_rule.kind and table.dense_rule.kind.sums_statistics:
         names = [f"data_norm_{table_id}{suffix}" for suffix in DATA_NORM_SUFFIXES]
-    names = list(dict.fromkeys(names)) or [f"dense_{table_id}.w_0"] * bool(size)
+    if not names and size:
+        names = [f"dense_{table_id}.w_0"]
+    names = list(dict.fromkeys(names))
     layers = list(dict.fromkeys(name.rpartition(".")[0] for name in names))
     if names and set(names) == {layer + suffix for layer in layers for suffix in DATA_NORM_SUFFIXES}:
         widths = _shares(size // len(DATA_NORM_SUFFIXES), layers)
@@ -167,9 +169,11 @@ class _Regression:
         table = use.table
         if use.entry and use.entry.message.emb_dim > 0:
             return int(use.entry.message.emb_dim)
-        if table is None or table.accessor is None:
-            return max(1, table.embedx_dim + (table.kind != "geo")) if table else _UNKNOWN_WIDTH
-        dropped = table.accessor.counters * (not self._has_counters(use) and not self.pulls_by_op)
+        if table is None:
+            return _UNKNOWN_WIDTH
+        if table.accessor is None:
+            return max(1, table.embedx_dim if table.kind == "geo" else table.embedx_dim + 1)
+        dropped = 0 if self._has_counters(use) or self.pulls_by_op else table.accessor.counters
         return max(1, table.accessor.pull_width(table.embedx_dim) - dropped)
 
     def _look_up(self, name: str, use: SparseUse) -> None:
@@ -188,7 +192,9 @@ class _Regression:
             self.graph.append(op_type, inputs, outputs, is_distributed=rows is None, **attrs)
 
     def _sparse_scores(self, use: SparseUse, show_click: str) -> list[str]:
-        width = max(1, self._width(use) - COUNTER_COLUMNS * self._has_counters(use))
+        width = self._width(use)
+        if self._has_counters(use):
+            width = max(1, width - COUNTER_COLUMNS)
         slot_count = sum(len(each.slots) for each in self.sparse.values())
         scores = []
         for slot in use.slots:

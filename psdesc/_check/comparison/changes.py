@@ -114,7 +114,11 @@ def summarise(findings: Sequence[Finding]) -> str:
     }
     counts = {rule: sum(finding.rule == rule for finding in findings) for rule in verbs}
     total = sum(counts.values())
-    parts = [f"{count:,} {verbs[rule][count > 1]}" for rule, count in counts.items() if count]
+    parts = [
+        f"{count:,} {singular if count == 1 else plural}"
+        for rule, (singular, plural) in verbs.items()
+        if (count := counts[rule])
+    ]
     return f"{counted(total, 'change')}: {', '.join(parts)}." if total else "No changes."
 
 

@@ -30,7 +30,7 @@ TABLE_ID_LIST = re.compile(r"(push|pull)_(sparse|dense)_table_id")
 _IDENTIFIED_BY = ("table_id", "program_id", "param", "key")
 
 
-class Entry(NamedTuple):
+class OutlineEntry(NamedTuple):
     path: str
     """Where it is written."""
     value: Any
@@ -76,14 +76,14 @@ class Outline:
         table_ids: Mapping[int, int | None] | None = None,
     ) -> None:
         self.document = node.document
-        self.entries: dict[Key, Entry] = {}
+        self.entries: dict[Key, OutlineEntry] = {}
         self._unknown = unknown
         self._without = without
         self._table_ids = table_ids or {}
         self.tree = self._block(node, ())
 
     def _block(self, node: Node, key: Key) -> dict[str, Any]:
-        self.entries[key] = Entry(node.path, None)
+        self.entries[key] = OutlineEntry(node.path, None)
         prefix = f"{node.path}." if node.path else ""
         tree: dict[str, Any] = {}
         for field, name, repeated, is_block in _fields(node.message.DESCRIPTOR):
@@ -96,7 +96,7 @@ class Outline:
             else:
                 value = getattr(node.message, name)
                 value = list(value) if repeated else _as_typed(value) if _is_narrowed(field) else value
-                self.entries[(*key, name)] = Entry(prefix + name, value, field)
+                self.entries[(*key, name)] = OutlineEntry(prefix + name, value, field)
                 tree[name] = self._comparable(name, value)
         if node.message.DESCRIPTOR.name == "CommonAccessorParameter":
             self._unpack_common(node, key, tree)
@@ -105,7 +105,7 @@ class Outline:
         return tree
 
     def _leaf(self, key: Key, path: str, text: str) -> str:
-        self.entries[key] = Entry(path, text)
+        self.entries[key] = OutlineEntry(path, text)
         return text
 
     def _comparable(self, name: str, value: Any) -> str:
@@ -204,8 +204,8 @@ _VALUE_CHARACTERS = 200
 
 class Delta(NamedTuple):
     key: Key
-    old: Entry | None
-    new: Entry | None
+    old: OutlineEntry | None
+    new: OutlineEntry | None
     place: Place
     """In the new file; for something removed, the block that held it."""
 
@@ -287,11 +287,11 @@ def list_change(old: Sequence[str], new: Sequence[str]) -> str:
     return f"({len(old):,} items) -> ({len(new):,} items: {'; '.join(edits)})"
 
 
-def _items(entry: Entry) -> list[str]:
+def _items(entry: OutlineEntry) -> list[str]:
     return [_shown(entry._replace(value=item)) for item in entry.value]
 
 
-def _shown(entry: Entry) -> str:
+def _shown(entry: OutlineEntry) -> str:
     text = entry.value if entry.field is None else format_value(entry.field, entry.value)
     if len(text) > _VALUE_CHARACTERS:
         text = f"{text[:_VALUE_CHARACTERS]}...{text[-1]}"

@@ -145,8 +145,8 @@ class TableChanges:
         if old and new and old.rule_fields == new.rule_fields:
             for index, field in enumerate(new.rule_fields):
                 yield from self._sparse_rule(field, index, broken)
-        if after.dialect == "one_ps" and (idle := self._take("common")):
-            yield self._change(idle[0], IDLE_COMMON, idle[1:])
+        if after.dialect == "one_ps" and (unread := self._take("common")):
+            yield self._change(unread[0], IDLE_COMMON, unread[1:])
 
     def _sparse_rule(self, field: str, index: int, broken: Effect | None) -> Iterator[Change]:
         before, after = self.before, self.after
@@ -177,7 +177,7 @@ class TableChanges:
         for delta in self._take("accessor.accessor_class"):
             yield self._change(delta, checkpoint.UNKNOWN_LAYOUT)
         broken = checkpoint.dense_line_change(before, after)
-        lone = (
+        on_these_servers = (
             checkpoint.dense_line_change(before, after, servers) if before.fea_dim == after.fea_dim else None
         )
         rules = self._take("common.name", "common.params", "accessor.dense_sgd_param.name")
@@ -186,12 +186,15 @@ class TableChanges:
                 d for d in self.deltas if d.within("common") and not ((d.old and d.new) or d.is_unknown)
             ]
             self.deltas = [delta for delta in self.deltas if delta not in echoes]
-            effect = broken or lone or effect_of("common.name", "one_ps dense")
+            effect = broken or on_these_servers or effect_of("common.name", "one_ps dense")
             yield self._change(rules[0], effect, rules[1:] + echoes)
-        elif lone and not broken and self.job.differs("servers"):
+        elif on_these_servers and not broken and self.job.differs("servers"):
             what = f"is spread over {counted(servers[1], 'server')}, not {servers[0]:,}"
             yield change_to(
-                self.after, what, lone, Place(after.node.document, f"{after.node.path}.common.dims")
+                self.after,
+                what,
+                on_these_servers,
+                Place(after.node.document, f"{after.node.path}.common.dims"),
             )
         for delta in self._take("accessor.fea_dim"):
             if before.size_left_open or after.size_left_open:

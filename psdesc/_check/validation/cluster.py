@@ -43,9 +43,9 @@ def _service(job: Job, document: Document) -> Iterator[Finding]:
         )
     for field in Service._fields:
         name, wanted = getattr(node.message, field), getattr(right, field)
-        known = [getattr(service, field) for service in services] + [COORDINATOR_CLIENT] * (
-            field == "client_class"
-        )
+        known = [getattr(service, field) for service in services]
+        if field == "client_class":
+            known.append(COORDINATOR_CLIENT)
         if wanted in (None, name) or not node.has(field) or (graph and name in known):
             continue
         fix = f'Write `{field}: "{wanted}"`.'
@@ -72,11 +72,11 @@ def _sync_flags(job: Job, side: list[JobTable]) -> Iterator[Finding]:
     if job.mode == "heter":
         # Such a job may be sync or async underneath.
         sync = all(table.node.message.common.sync for table in side)
-    odd = [p for p in side if p.node.has("common") and p.node.message.common.sync != sync]
-    if not odd:
+    differing = [p for p in side if p.node.has("common") and p.node.message.common.sync != sync]
+    if not differing:
         return
-    dense = [table for table in odd if table.kind == "dense"]
-    first = (dense or odd)[0]
+    dense = [table for table in differing if table.kind == "dense"]
+    first = (dense or differing)[0]
     outcome = "Only dense tables read it."
     if dense and sync:
         outcome = "It applies each push at once, so the job is not synchronous."
@@ -87,7 +87,7 @@ def _sync_flags(job: Job, side: list[JobTable]) -> Iterator[Finding]:
         first.node.child("common"),
         "sync",
         f"{{Table}} has `sync: {str(not sync).lower()}` in a job of mode {job.mode}. {outcome}",
-        f"Set `sync` to {str(sync).lower()} in {listed((table.label for table in odd), quote='')}.",
+        f"Set `sync` to {str(sync).lower()} in {listed((table.label for table in differing), quote='')}.",
         rules.warning_if(sync or not dense),
     )
 
@@ -97,7 +97,9 @@ def _trainer_counts(job: Job, side: list[JobTable]) -> Iterator[Finding]:
     cluster, stated = job.descriptors.cluster, job.descriptors.trainers is not None
     wrong: list[tuple[JobTable, int, int, str | None]] = []
     for table in side:
-        right = cluster.trainers + cluster.heter_trainers * (table.kind == "barrier")
+        right = cluster.trainers
+        if table.kind == "barrier":
+            right += cluster.heter_trainers
         count = table.node.message.common.trainer_num
         if count != right and table.node.has("common") and table.kind != "graph":
             wrong.append((table, count, right, _harm(job, table, count, right)))

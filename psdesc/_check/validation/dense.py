@@ -184,8 +184,8 @@ def _lists(table: JobTable, kind: DenseRuleKind) -> Iterator[Finding]:
         if fitting := [name for name in _rules_that_fit(params) if name != "sum"]:
             field = "name"
             fix = f"These params are those of `{fitting[0]}`: use that rule. {fix.replace('List', 'Or list')}"
-        elif stray := nearest(missing[0], [name for name in params if name not in kind.params]):
-            fix = f"Write `{missing[0]}` for `{stray}`."
+        elif misspelt := nearest(missing[0], [name for name in params if name not in kind.params]):
+            fix = f"Write `{missing[0]}` for `{misspelt}`."
         yield table.finding(rules.DENSE_PARAMS, node, field, message, fix)
     elif twice := [name for name, count in Counter(params).items() if count > 1]:
         message = f"The `params` of {{table}} have {listed(twice)} twice, and Paddle mixes the entries up."

@@ -65,10 +65,11 @@ def _counters(job: Job, table: JobTable, accessor: Accessor) -> Iterator[Finding
         return
     has, several = f"the `accessor_class` {table.accessor_class}", len(job.programs) > 1
     program = f"program {use.program_index}" if several else "the program"
+    of_program = f" of {program}" if several else ""
     match use.counter_misfit(accessor):
         case "not in the row":
             message = (
-                f"A `cvm` op{f' of {program}' * several} reads show and click from {{table}}, but with {has} "
+                f"A `cvm` op{of_program} reads show and click from {{table}}, but with {has} "
                 "a row has neither. Two weights are taken for them, and the gradients land two columns off."
             )
             fix = _use(CTR_ACCESSOR, use.group.width)
@@ -81,7 +82,7 @@ def _counters(job: Job, table: JobTable, accessor: Accessor) -> Iterator[Finding
         case _:
             message = (
                 f"With {has}, rows of {{table}} start with show and click, but no `cvm` op"
-                f"{f' of {program}' * several} reads them. The counts reach the network as features, and the "
+                f"{of_program} reads them. The counts reach the network as features, and the "
                 "gradients land two columns off."
             )
             fix = f"{_use(PLAIN_ACCESSOR, use.group.width)} Or pass the rows through `cvm`."
@@ -160,10 +161,8 @@ def _pslib_width(job: Job, table: JobTable, accessor: Accessor) -> Iterator[Find
                 f"without `use_cvm`, that does not fit {table.in_program.label}, which is {width} wide."
             )
             whole = any(use.reads_counters for use in job.uses_of(table))
-            fix = (
-                "Set `embedx_dim` to "
-                f"{max(accessor.embedx_dim_for(width + accessor.counters * (not whole)), 0)}."
-            )
+            pulled_width = width if whole else width + accessor.counters
+            fix = f"Set `embedx_dim` to {max(accessor.embedx_dim_for(pulled_width), 0)}."
             yield table.finding(rules.ROW_WIDTH, table.accessor_node, "embedx_dim", message, fix)
 
 

@@ -92,7 +92,7 @@ def _wrong_ids(job: Job, document: Document, side: list[JobTable], *, removed: b
         asker = "the program" if job.model else "the other file"
         harmless = all(uses[p.id] == 1 and p.family == "barrier" for p in moved)
         harmless = harmless and not _waits_at_barrier(job, document)
-        shared = ", as another table does" * (uses[first.id] > 1)
+        shared = ", as another table does" if uses[first.id] > 1 else ""
         outcome = "Barriers fail" if harmless else "Trainers reach the wrong table or none, and crash or hang"
         message = (
             f"`{first.key}` has the `table_id` {first.id}{shared}, but {asker} numbers it "

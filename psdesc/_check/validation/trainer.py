@@ -55,30 +55,30 @@ def _check_trainer(trainer: Trainer) -> Iterator[Finding]:
 
 def _unfit_for_the_mode(trainer: Trainer) -> Iterator[Finding]:
     """Such a pair starts, and trains badly."""
-    job, (classes, odd, fix) = trainer.job, class_pair(trainer)
+    job, (classes, unusual, fix) = trainer.job, class_pair(trainer)
     mode = job.mode if job.tables or job.descriptors.manifest else None
     # PSLib's `push_dense` ops do what a Downpour worker would.
     refreshed = trainer.worker.is_downpour or (job.pslib and trainer.trainer_class.pulls_dense)
     if trainer.worker.heter_pipeline:
         return
-    if mode == "sync" and odd:
+    if mode == "sync" and unusual:
         outcome = "Those are for async jobs, but the tables have `sync: true`, so dense weights never move"
         fix = f"Set `sync` to false in every table. For a sync job: {fix}"
-    elif mode in TRAINER_SIDE_MODES and odd:
+    elif mode in TRAINER_SIDE_MODES and unusual:
         outcome = (
             f"In a job of mode {mode} they look for dense tables to pull, and crash or undo the training"
         )
     elif mode == "async" and not refreshed and any(table.family == "dense" for table in job.tables):
         outcome = "They never refresh the trainer's dense weights, so it trains on those that it started with"
     elif trainer.idle:
-        odd = trainer.root.at("device_worker_name")
+        unusual = trainer.root.at("device_worker_name")
         outcome = "It runs only the ops that lead to `loss_names`, which is empty"
         fix = f"Give `loss_names`, or use {usual_classes(job.descriptors.dialect, job.mode)[1].name}."
     else:
         return
     # PSLib programs may exchange their weights through ops of their own.
     unconfirmed = job.pslib and (trainer.trainer_class, trainer.worker) == (MULTI_TRAINER, HOGWILD)
-    at, severity = odd or trainer.root.at("class_name"), rules.warning_if(unconfirmed)
+    at, severity = unusual or trainer.root.at("class_name"), rules.warning_if(unconfirmed)
     yield rules.WORKER_UNFIT.finding(f"{sentence(classes)}. {outcome}.", at, fix=fix, severity=severity)
 
 

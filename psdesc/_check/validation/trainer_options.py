@@ -142,13 +142,13 @@ def _copying(trainer: Trainer, copy: Node) -> Iterator[Finding]:
     for family in ("sparse", "dense"):
         served = trainer.job.served_ids(family)
         for field in (f"src_{family}_tables", f"dest_{family}_tables") if served is not None else ():
-            if stray := sorted(set(getattr(config, field)) - (served or set())):
+            if absent := sorted(set(getattr(config, field)) - (served or set())):
                 message = (
-                    f"There is no {family} table {listed(stray, quote='')} on the servers, as in `{field}`. "
+                    f"There is no {family} table {listed(absent, quote='')} on the servers, as in `{field}`. "
                     "The copy fails."
                 )
                 fix = f"The {family} tables are {listed(sorted(served or ()), quote='')}."
-                yield rules.TABLE_REFERENCE.finding(message, copy.at(field), fix=fix, table=str(stray[0]))
+                yield rules.TABLE_REFERENCE.finding(message, copy.at(field), fix=fix, table=str(absent[0]))
     for field in COPY_TABLE_PAIRS[-1]:
         yield from _unknown(trainer, f"{copy.path}.{field}", "The worker aborts at the first copy", "error")
 

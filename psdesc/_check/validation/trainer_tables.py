@@ -46,25 +46,27 @@ def _check_id_lists(lists: Sequence[_IdList], served: Set[int] | None, family: F
     alike: dict[tuple[tuple[int, ...], tuple[int, ...]], list[_IdList]] = {}
     for each in lists:
         ids = set(each.ids)
-        stray = () if served is None else tuple(sorted(ids - served))
-        if (absent := tuple(sorted(each.needed - ids))) or stray:
-            alike.setdefault((stray, absent), []).append(each)
-    for (stray, absent), (first, *others) in alike.items():
+        unserved = () if served is None else tuple(sorted(ids - served))
+        if (absent := tuple(sorted(each.needed - ids))) or unserved:
+            alike.setdefault((unserved, absent), []).append(each)
+    for (unserved, absent), (first, *others) in alike.items():
         names = listed(each.name for each in (first, *others))
-        table = str((stray or absent)[0])
-        if stray:
+        table = str((unserved or absent)[0])
+        if unserved:
             # An entry does nothing until one of the id lists names it.
             used = any(each.field.endswith("_id") for each in (first, *others))
             outcome = (
                 "Paddle crashes on it" if used else first.outcome if absent else "Nothing uses the entry"
             )
-            message = f"Servers have no {family} table {listed(stray, quote='')}, as in {names}. {outcome}."
+            message = (
+                f"Servers have no {family} table {listed(unserved, quote='')}, as in {names}. {outcome}."
+            )
             fix = (
                 f"Write {listed(absent, quote='')}."
                 if absent
                 else "Add it to the servers' tables, or remove it here."
             )
-            at, severity = first.node.at(first.path(stray[0])), warning_if(not (used or absent))
+            at, severity = first.node.at(first.path(unserved[0])), warning_if(not (used or absent))
             yield rules.TABLE_REFERENCE.finding(message, at, fix=fix, table=table, severity=severity)
         else:
             message = (
@@ -310,7 +312,8 @@ def _rows(trainer: Trainer, entry: Node, table: Table, use: SparseUse) -> Iterat
     if use.group and given != (width := use.group.width):
         rule, node, field = rules.ROW_WIDTH, table.accessor_node, "embedx_dim"
         kept = f"{accessor.pull_width(0)} + {table.embedx_dim}"
-        kept += f" - {COUNTER_COLUMNS} (without `use_cvm`)" * (given != table.fea_dim)
+        if given != table.fea_dim:
+            kept += f" - {COUNTER_COLUMNS} (without `use_cvm`)"
         message = (
             f"With `embedx_dim` {table.embedx_dim}, {name} gives the program {kept} = {given} floats a row, "
             f"but `{use.group.name}` is {width} wide. The ops get rows of the wrong width."

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from psdesc import __version__
-from psdesc._cli.report.outcome import Outcome, Section, place_of
+from psdesc._cli.report.outcome import Outcome, ReportSection, place_of
 from psdesc._cli.report.smoke import curve_of, describe_run
 from psdesc._cli.report.user_text import clipped, printable
 from psdesc._core.arguments import PROJECT_FILE
@@ -174,7 +174,7 @@ def render_junit(outcome: Outcome) -> str:
 
 
 class _Suite:
-    def __init__(self, outcome: Outcome, section: Section) -> None:
+    def __init__(self, outcome: Outcome, section: ReportSection) -> None:
         self.name = printable(f"psdesc.{outcome.command}" + (f".{section.job}" if section.job else ""))
         self.element = Element("testsuite", name=self.name)
         self._names: Counter[str] = Counter()

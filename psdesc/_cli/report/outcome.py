@@ -14,7 +14,7 @@ Status = Literal["passed", "failed", "could not run"]
 _EXIT_CODES: dict[Status, int] = {"passed": 0, "failed": 1, "could not run": 2}
 
 
-class Section(NamedTuple):
+class ReportSection(NamedTuple):
     """One job's part of a report, or the part that belongs to no job."""
 
     job: str | None
@@ -62,7 +62,7 @@ class Outcome:
         return f"psdesc {self.command} {self.status}{': ' if counts else ''}{counts}"
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[ReportSection]:
         """The jobs in order, then whatever belongs to none."""
         jobs = self.report.details.get("jobs")
         details: dict[str | None, Any] = dict(jobs) if isinstance(jobs, Mapping) else {}
@@ -77,11 +77,11 @@ class Outcome:
         for job, found in findings.items():
             own = details.get(job) or {}
             summary = str(own.get("summary") or "")
-            sections.append(Section(job, self._status_of(found), found, summary, own.get("smoke")))
+            sections.append(ReportSection(job, self._status_of(found), found, summary, own.get("smoke")))
         return sections
 
     @property
-    def jobs(self) -> list[Section]:
+    def jobs(self) -> list[ReportSection]:
         return [section for section in self.sections if section.job is not None]
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from click import style
 
-from psdesc._cli.report.outcome import Outcome, Section, place_of, tally
+from psdesc._cli.report.outcome import Outcome, ReportSection, place_of, tally
 from psdesc._cli.report.reading import MOST_FOLLOWERS, Reading, for_reading
 from psdesc._cli.report.user_text import Excerpts, clipped, printable
 from psdesc._core.findings import Finding
@@ -102,7 +102,7 @@ def _smoke(smoke: Mapping[str, Any]) -> Iterator[str]:
         yield f"  {'':>9}  {curve.caption}"
 
 
-def _job_table(jobs: list[Section]) -> Iterator[str]:
+def _job_table(jobs: list[ReportSection]) -> Iterator[str]:
     status_width = max((len(job.status) for job in jobs), default=0)
     name_width = max((len(printable(job.job)) for job in jobs), default=0)
     for job in jobs:

@@ -352,7 +352,10 @@ class _Parser:
                 raise self._give_up(index, prefix, "This text has no closing quote.", "Add it.")
             if tokens[index] == _END:
                 raise self._give_up(index, prefix, "The file ends in the middle of a field.")
-            depth += (tokens[index] in ("{", "<", "[")) - (tokens[index] in ("}", ">", "]"))
+            if tokens[index] in ("{", "<", "["):
+                depth += 1
+            elif tokens[index] in ("}", ">", "]"):
+                depth -= 1
             if depth > NESTING:
                 at = Location(self.file, self.line(index))
                 raise InputError(OVER_LIMIT.finding(f"Blocks are nested more than {NESTING} deep.", at))

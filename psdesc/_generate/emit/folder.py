@@ -12,7 +12,7 @@ from psdesc._core.schema.printer import shortest_float32, to_text
 from psdesc._generate.emit.opt_info import OptInfo
 from psdesc._generate.emit.rules import TRAINER_BROKEN
 from psdesc._generate.emit.trainer_desc import build_trainer_desc
-from psdesc._generate.plan.plan import Fields, Plan, Request
+from psdesc._generate.plan.plan import DescriptorPlan, Fields, PlanRequest
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.document import Document, Role
 from psdesc._job.descriptors.manifest import MANIFEST_FILE, Manifest
@@ -42,7 +42,7 @@ class Emitted(NamedTuple):
     origins: dict[tuple[str, str], Location]
 
 
-def emit(plan: Plan, *, binary: bool = False, data_feed: bool = False) -> Emitted:
+def emit(plan: DescriptorPlan, *, binary: bool = False, data_feed: bool = False) -> Emitted:
     """The trainer factory's findings are added to the plan's findings."""
     request = plan.request
     server, origins = _server_parameter(plan)
@@ -82,7 +82,7 @@ def emit(plan: Plan, *, binary: bool = False, data_feed: bool = False) -> Emitte
 
 
 def _trainer_desc(
-    plan: Plan, index: int, server: Message, server_origins: Origins
+    plan: DescriptorPlan, index: int, server: Message, server_origins: Origins
 ) -> tuple[Message, Origins]:
     request, trainer, program_id = plan.request, plan.trainers[index], str(index)
     values: dict[str, Any] = {key: setting.value for key, setting in trainer.options.items()}
@@ -130,7 +130,7 @@ def manifest_optimizer(optimizer: Optimizer | None, mode: Mode) -> Optimizer | N
     return Optimizer(kind=optimizer.kind, **numbers)
 
 
-def _manifest(plan: Plan, files: list[str]) -> Manifest:
+def _manifest(plan: DescriptorPlan, files: list[str]) -> Manifest:
     request = plan.request
     names = tuple(table.parameters[0].name for table in plan.tables if table.kind in ("sparse", "geo"))
     return Manifest(
@@ -149,7 +149,7 @@ def _manifest(plan: Plan, files: list[str]) -> Manifest:
     )
 
 
-def _manifest_origins(plan: Plan) -> Origins:
+def _manifest_origins(plan: DescriptorPlan) -> Origins:
     values, optimizer = plan.request.strategy.values, "hyper_parameters.optimizer"
     origins = {
         "mode": plan.at,
@@ -162,7 +162,7 @@ def _manifest_origins(plan: Plan) -> Origins:
     return origins | {f"optimizer.{key}": values.where(f"{optimizer}.{key}") for key in numbers}
 
 
-def _data_feed_desc(request: Request, program: Program) -> Message:
+def _data_feed_desc(request: PlanRequest, program: Program) -> Message:
     """The `DataFeedDesc` that a dataset over the program's slots has."""
     values = request.strategy.values
     desc = new_message("data_feed")
@@ -222,7 +222,7 @@ def _origins_of(fields: Fields, prefix: str = "") -> Origins:
     return {prefix + path: setting.at for path, setting in fields.items() if setting.at.file}
 
 
-def _server_parameter(plan: Plan) -> tuple[Message, Origins]:
+def _server_parameter(plan: DescriptorPlan) -> tuple[Message, Origins]:
     """One-PS's server descriptor, or PSLib's fleet descriptor."""
     message = new_message(plan.dialect)
     if plan.base:

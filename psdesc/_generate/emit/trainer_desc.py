@@ -41,7 +41,7 @@ def build_trainer_desc(
     for key in values:
         if key not in _KNOWN and (likely := nearest(str(key), _KNOWN, cutoff=0.85)):
             info.say(key, f"Nothing reads `{key}`.", f"Did you mean `{likely}`?")
-    for key in opt_info.COPIED + ("use_gpu_graph",) * (target != "2.6"):
+    for key in opt_info.COPIED if target == "2.6" else (*opt_info.COPIED, "use_gpu_graph"):
         if values.get(key) is not None:
             info.assign(desc, key, values[key])
     for key in opt_info.COPIED_UNLESS_EMPTY:
@@ -313,9 +313,9 @@ def _fill_section(info: OptInfo, desc: Message, kind: DeviceWorker) -> None:
     """For a pipeline, Paddle passes the program's pipeline options as `opt_info`."""
     values, heter = info.values, kind.heter_pipeline
     section = getattr(desc, kind.block)
-    fields = ["num_microbatches", "pipeline_stage", "num_pipeline_stages"] + ["start_cpu_core_id"] * (
-        not heter
-    )
+    fields = ["num_microbatches", "pipeline_stage", "num_pipeline_stages"]
+    if not heter:
+        fields.append("start_cpu_core_id")
     for key in (*fields, "section_program", *(() if heter else ("schedule_mode", "place_id"))):
         if values.get(key) is None:
             raise info.refusal(key, f"The {kind.option} worker needs `{key}`.")

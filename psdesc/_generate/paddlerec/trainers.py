@@ -13,7 +13,7 @@ from psdesc._core.settings import Setting
 from psdesc._core.wording import listed
 from psdesc._generate.paddlerec.rules import TRAINER_DROPS, TRAINER_NEEDS
 from psdesc._generate.strategy.reader import Strategy
-from psdesc._model.data_files import Reader
+from psdesc._model.data_files import PipeCommand
 
 _TABLES, _STATISTICS, _READER_TYPE = "table_parameters", "stat_var_names", "runner.reader_type"
 _UTILS = "tools/utils/static_ps"
@@ -21,7 +21,7 @@ _OF_A_DATASET = ("train_data_dir", "train_reader_path", "pipe_command", "train_b
 _OF_AUC = ("stat_pos", "stat_neg", "batch_stat_pos", "batch_stat_neg")
 
 
-class Trainer(NamedTuple):
+class TrainerScript(NamedTuple):
     script: str
     keys: tuple[str, ...]
     """Under `runner`, and without a default."""
@@ -33,17 +33,17 @@ class Trainer(NamedTuple):
     """It keeps `table_parameters`, and calls `create_feeds` once."""
 
 
-TRAINERS: dict[PaddleRecTrainer, Trainer] = {
-    "batch": Trainer(
+TRAINERS: dict[PaddleRecTrainer, TrainerScript] = {
+    "batch": TrainerScript(
         "static_ps_trainer.py",
         (*_OF_A_DATASET, "epochs", "print_interval", "use_gpu"),
         ("inference_target_var",),
         ("QueueDataset", "InmemoryDataset"),
     ),
-    "gpubox": Trainer(
+    "gpubox": TrainerScript(
         "static_gpubox_trainer.py", (*_OF_A_DATASET, "epochs", "use_gpu"), ("inference_target_var",)
     ),
-    "online": Trainer(
+    "online": TrainerScript(
         "static_ps_online_trainer.py",
         (
             "train_data_dir",
@@ -79,7 +79,7 @@ def with_unknown_trainer(strategy: Strategy) -> Strategy:
 
 
 def as_read_by(
-    trainer: Trainer,
+    trainer: TrainerScript,
     strategy: Strategy,
     config: Mapping[str, Any],
     attributes: Mapping[str, list[str]] | None,
@@ -108,7 +108,7 @@ def as_read_by(
     return strategy._replace(findings=(*strategy.findings, *findings))
 
 
-def _missing_keys(trainer: Trainer, strategy: Strategy, config: Mapping[str, Any]) -> Iterator[Finding]:
+def _missing_keys(trainer: TrainerScript, strategy: Strategy, config: Mapping[str, Any]) -> Iterator[Finding]:
     where, kind = strategy.values.where, config.get(_READER_TYPE, next(iter(trainer.reader_types), None))
     if trainer.reader_types and kind not in trainer.reader_types:
         message = f"{trainer.script} does not train with the `reader_type` `{kind}`."
@@ -118,7 +118,7 @@ def _missing_keys(trainer: Trainer, strategy: Strategy, config: Mapping[str, Any
         yield TRAINER_NEEDS.finding(message, where(f"runner.{missing[0]}"), fix="Add what is missing.")
 
 
-def reader_of(strategy: Strategy) -> Reader | None:
+def reader_of(strategy: Strategy) -> PipeCommand | None:
     """Within a checkout of PaddleRec, a reader is also given the config and the folder of its helpers."""
     command, file = strategy.values.value("runner.pipe_command"), strategy.values.at.file
     if not command:
@@ -126,4 +126,4 @@ def reader_of(strategy: Strategy) -> Reader | None:
     folders = (parent / _UTILS for parent in real_path(Path(file)).parents) if file else ()
     if utils := next(filter(os.path.isdir, folders), None):
         command += " " + shlex.join([str(real_path(Path(file or ""))), str(utils)])
-    return Reader(command, strategy.folder)
+    return PipeCommand(command, strategy.folder)

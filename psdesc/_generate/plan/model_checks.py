@@ -7,7 +7,7 @@ from psdesc._core.settings import Setting
 from psdesc._core.wording import listed
 from psdesc._generate.plan import rules
 from psdesc._generate.plan.optimizer import SCHEDULER, Choice
-from psdesc._generate.plan.plan import TABLES, Request
+from psdesc._generate.plan.plan import TABLES, PlanRequest
 from psdesc._model.model import Lookup, Program
 from psdesc._model.tables import ProgramTables, TableGroup, counting_lookup, remote_lookups
 
@@ -22,7 +22,7 @@ def rate_factor(program: Program, name: str) -> float:
     return next((factor for op in ops if isinstance(factor := op.attrs.get("scale"), float)), 1.0)
 
 
-def note_pretrained(request: Request, program: Program, name: str) -> None:
+def note_pretrained(request: PlanRequest, program: Program, name: str) -> None:
     """For a served table. A startup op that is no distribution gives each row a value of its own."""
     if name in program.startup_ops and program.initializer(name) is None:
         message = (
@@ -38,7 +38,7 @@ def make_it_sparse(program: Program) -> str:
     return f"Make large embeddings sparse tables with `{how}`."
 
 
-def check_one_ps_model(request: Request, mode: Mode, served: set[str], choice: Choice) -> None:
+def check_one_ps_model(request: PlanRequest, mode: Mode, served: set[str], choice: Choice) -> None:
     """`served` are the sparse tables whose rows trainers pull for each batch."""
     for program in request.model.programs:
         _check_lookups(request, mode, program, served)
@@ -60,7 +60,7 @@ def check_one_ps_model(request: Request, mode: Mode, served: set[str], choice: C
         request.say(rules.GENERATOR_CRASH, choice.lines["class"], message, "Use Adam or SGD.")
 
 
-def _check_lookups(request: Request, mode: Mode, program: Program, served: set[str]) -> None:
+def _check_lookups(request: PlanRequest, mode: Mode, program: Program, served: set[str]) -> None:
     trained = set(program.trained)
     federated = bool(request.strategy.values.value("runner.local_sparse"))
     for lookup in remote_lookups(program):
@@ -82,7 +82,7 @@ def _check_lookups(request: Request, mode: Mode, program: Program, served: set[s
             request.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=table)
 
 
-def _check_gpubox_slot(request: Request, program: Program, lookup: Lookup) -> None:
+def _check_gpubox_slot(request: PlanRequest, program: Program, lookup: Lookup) -> None:
     if not program.variables[lookup.ids].is_feed:
         message, fix = f"gpubox refuses ids that an op computes, as `{lookup.ids}`.", "Feed the ids directly."
     elif not lookup.ids.strip().lstrip("+-").isdecimal():
@@ -93,8 +93,10 @@ def _check_gpubox_slot(request: Request, program: Program, lookup: Lookup) -> No
     request.refuse(rules.REFUSED_MODEL, program.source(lookup.op), message, fix, table=lookup.table)
 
 
-def note_dense_embedding(request: Request, program: Program, lookup: Lookup, *, fatal: bool = False) -> None:
-    effect = " Trainers never initialise it, so Paddle raises in `init_worker`." * fatal
+def note_dense_embedding(
+    request: PlanRequest, program: Program, lookup: Lookup, *, fatal: bool = False
+) -> None:
+    effect = " Trainers never initialise it, so Paddle raises in `init_worker`." if fatal else ""
     request.say(
         rules.EMBEDDING_IS_DENSE,
         program.source(lookup.op),
@@ -105,14 +107,14 @@ def note_dense_embedding(request: Request, program: Program, lookup: Lookup, *, 
     )
 
 
-def _note_dense_embeddings(request: Request, mode: Mode, program: Program) -> None:
+def _note_dense_embeddings(request: PlanRequest, mode: Mode, program: Program) -> None:
     sparse = {lookup.table for lookup in remote_lookups(program)}
     for table, lookups in program.lookups_by_table.items():
         if table not in sparse and lookups[0].op.attrs.get("is_distributed"):
             note_dense_embedding(request, program, lookups[0], fatal=mode != "geo")
 
 
-def _note_lost_options(request: Request, program: Program, served: set[str]) -> None:
+def _note_lost_options(request: PlanRequest, program: Program, served: set[str]) -> None:
     if not program.optimizer_ops:
         return
     if names := program.regularized:
@@ -133,7 +135,7 @@ def _note_lost_options(request: Request, program: Program, served: set[str]) -> 
             request.say(rules.PARAMETER_OPTION_LOST, program.source(name), message, fix)
 
 
-def _note_lost_entries(request: Request, program: Program, served: set[str]) -> None:
+def _note_lost_entries(request: PlanRequest, program: Program, served: set[str]) -> None:
     lookups = [lookup for lookup in remote_lookups(program) if lookup.table in served]
     deciding = counting_lookup(program, served)
     used = show_click_names(deciding.op.attrs.get("entry", "")) if deciding else []
@@ -155,7 +157,7 @@ def _note_lost_entries(request: Request, program: Program, served: set[str]) -> 
             request.say(rules.PARAMETER_OPTION_LOST, at, message, fix, table=lookup.table)
 
 
-def _check_sub_blocks(request: Request, program: Program) -> None:
+def _check_sub_blocks(request: PlanRequest, program: Program) -> None:
     branching = (op for op in program.forward_ops if len(program.blocks) > 1 and "sub_block" in op.attrs)
     if op := next(branching, None):
         message = (
@@ -166,7 +168,7 @@ def _check_sub_blocks(request: Request, program: Program) -> None:
         request.say(rules.GENERATOR_CRASH, program.source(op), message, fix)
 
 
-def _check_heter_stages(request: Request, program: Program) -> None:
+def _check_heter_stages(request: PlanRequest, program: Program) -> None:
     trained = set(program.trained)
     for op in program.forward_ops:
         if str(op.attrs.get("op_device", "")).startswith(("gpu", "xpu")) and op.type not in LOOKUPS:
@@ -179,7 +181,7 @@ def _check_heter_stages(request: Request, program: Program) -> None:
                 return
 
 
-def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> None:
+def _check_several_programs(request: PlanRequest, mode: Mode, choice: Choice) -> None:
     programs = request.model.programs
     if len(programs) < 2:
         return
@@ -207,7 +209,7 @@ def _check_several_programs(request: Request, mode: Mode, choice: Choice) -> Non
         request.say(rules.GENERATOR_CRASH, at, message, "Look every table up in every program.")
 
 
-def check_pslib_model(request: Request, layouts: list[ProgramTables]) -> None:
+def check_pslib_model(request: PlanRequest, layouts: list[ProgramTables]) -> None:
     last = {use.id for use in layouts[-1].sparse}
     for program, layout in zip(request.model.programs, layouts, strict=True):
         sparse = {use.name for use in layout.sparse}
@@ -224,7 +226,7 @@ def check_pslib_model(request: Request, layouts: list[ProgramTables]) -> None:
                 request.say(rules.GENERATOR_CRASH, program.source(name), message, fix, table=str(use.id))
 
 
-def _check_slots(request: Request, program: Program, use: TableGroup) -> None:
+def _check_slots(request: PlanRequest, program: Program, use: TableGroup) -> None:
     name, pushed = use.name, set(use.gradients)
     later = [program.reached_by(loss) for loss in program.losses[1:]]
     for slot in use.slots:

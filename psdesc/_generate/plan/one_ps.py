@@ -26,13 +26,13 @@ from psdesc._core.schema.printer import shortest_float32
 from psdesc._core.settings import Setting
 from psdesc._generate.plan import rules
 from psdesc._generate.plan.model_checks import check_one_ps_model, make_it_sparse
-from psdesc._generate.plan.one_ps_sparse import SparseTable
+from psdesc._generate.plan.one_ps_sparse import OnePsSparseTable
 from psdesc._generate.plan.optimizer import Choice, choose_optimizer
 from psdesc._generate.plan.plan import (
+    DescriptorPlan,
     Fields,
-    Plan,
-    Request,
-    TablePlan,
+    PlannedTable,
+    PlanRequest,
     TrainerPlan,
     derived,
     drop_unmatched_sections,
@@ -48,7 +48,7 @@ _ASSUMED_GEO_STEP = 100
 _FS_CLIENT = {"uri": "", "user": "", "passwd": "", "hadoop_bin": "hadoop"}
 
 
-def plan_one_ps(request: Request) -> Plan:
+def plan_one_ps(request: PlanRequest) -> DescriptorPlan:
     mode, geo_step = _mode(request)
     groups = one_ps_tables(request.model, mode, request.cluster.heter_trainers)
     sparse = dict.fromkeys(group.name for group in groups if group.kind == "sparse")
@@ -76,7 +76,7 @@ def plan_one_ps(request: Request) -> Plan:
         request.say(
             rules.RANK_PAST_SERVERS, at, message, "Use only the worker and trainer files of this rank."
         )
-    return Plan(
+    return DescriptorPlan(
         request=request,
         dialect="one_ps",
         mode=mode,
@@ -89,7 +89,7 @@ def plan_one_ps(request: Request) -> Plan:
     )
 
 
-def _mode(request: Request) -> tuple[Mode, int]:
+def _mode(request: PlanRequest) -> tuple[Mode, int]:
     values = request.strategy.values
     mode: Mode = values.value(MODE, "async")
     at, heter_trainers = values.where(MODE), request.cluster.heter_trainers
@@ -118,7 +118,7 @@ def _mode(request: Request) -> tuple[Mode, int]:
     return mode, step.value if mode == "geo" else 0
 
 
-def _sparse_table(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> TablePlan:
+def _sparse_table(request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice) -> PlannedTable:
     section = request.strategy.tables.get(group.name)
     if section and "." in group.name and not (request.as_written or request.strategy.live):
         message = f"Paddle cuts table names at the first dot, so the section of `{group.name}` is dropped."
@@ -126,13 +126,13 @@ def _sparse_table(request: Request, mode: Mode, group: TableGroup, choice: Choic
         request.say(rules.SECTION_DROPPED, section.at, message, fix, table=group.name)
         section = None
     common = _common_fields(request, mode, group, choice)
-    own = SparseTable(request, mode, group, section).fill(common, choice)
+    own = OnePsSparseTable(request, mode, group, section).fill(common, choice)
     fields = {
         "table_id": derived(group.id, "the order of parameters"),
         "type": Setting(TABLE_TYPES["sparse"]),
     }
     at = section.at if section else request.strategy.values.where(MODE)
-    return TablePlan(group.id, "sparse", group.parameters, fields | own | common, at)
+    return PlannedTable(group.id, "sparse", group.parameters, fields | own | common, at)
 
 
 def _fixed_fields(table_id: int, kind: TableKind, fea_dim: int, embedx_dim: int) -> Fields:
@@ -147,11 +147,13 @@ def _fixed_fields(table_id: int, kind: TableKind, fea_dim: int, embedx_dim: int)
     }
 
 
-def _merged_table(request: Request, mode: Mode, group: TableGroup, choice: Choice, at: Location) -> TablePlan:
+def _merged_table(
+    request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice, at: Location
+) -> PlannedTable:
     """A dense or a geo table, neither of which the strategy can configure."""
     if not group.parameters:
         # With data_norm statistics as the only dense parameters, Paddle leaves this table blank.
-        return TablePlan(group.id, "dense", (), {}, at)
+        return PlannedTable(group.id, "dense", (), {}, at)
     common = _common_fields(request, mode, group, choice)
     rows, width = common["common.table_num"].value, common["common.table_dim"].value
     if rows >= 2**32:
@@ -168,10 +170,10 @@ def _merged_table(request: Request, mode: Mode, group: TableGroup, choice: Choic
             rules.SECTION_DROPPED, section.at, message, "Remove it, or use async mode.", table=group.name
         )
     fields = _fixed_fields(group.id, "geo" if geo else "dense", rows, width) | common
-    return TablePlan(group.id, "geo" if geo else group.kind, group.parameters, fields, at)
+    return PlannedTable(group.id, "geo" if geo else group.kind, group.parameters, fields, at)
 
 
-def _barrier_table(request: Request, mode: Mode, table_id: int, at: Location) -> TablePlan:
+def _barrier_table(request: PlanRequest, mode: Mode, table_id: int, at: Location) -> PlannedTable:
     cluster = request.cluster
     fields = _fixed_fields(table_id, "barrier", 0, 0) | {
         "common.name": Setting(""),
@@ -180,10 +182,10 @@ def _barrier_table(request: Request, mode: Mode, table_id: int, at: Location) ->
         "common.trainer_num": derived(cluster.trainers + cluster.heter_trainers, "the cluster"),
         "common.sync": derived(mode == "sync", "the mode"),
     }
-    return TablePlan(table_id, "barrier", (), fields, at)
+    return PlannedTable(table_id, "barrier", (), fields, at)
 
 
-def _file_system(request: Request) -> Fields:
+def _file_system(request: PlanRequest) -> Fields:
     values = request.strategy.values
     given = {key: values.get(f"runner.fs_client.{key}", default) for key, default in _FS_CLIENT.items()}
     if all(setting.origin == "default" for setting in given.values()):
@@ -195,7 +197,7 @@ def _file_system(request: Request) -> Fields:
     return {f"fs_client_param.{key}": setting for key, setting in given.items()}
 
 
-def _trainer(request: Request, mode: Mode, groups: list[TableGroup], index: int) -> TrainerPlan:
+def _trainer(request: PlanRequest, mode: Mode, groups: list[TableGroup], index: int) -> TrainerPlan:
     values = request.strategy.values
     asked = {
         "dump_fields_path": values.get("runner.dump_fields_path", ""),
@@ -257,7 +259,7 @@ _STARTS = {
 _D2SUM_COUNTERPARTS = {"beta1": "MomentDecayRate", "beta2": "AdaDecayRate", "epsilon": "AdaEpsilon"}
 
 
-def _common_fields(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> Fields:
+def _common_fields(request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice) -> Fields:
     program, optimizer = request.model.programs[group.program], choice.optimizer
     sparse, first = group.kind == "sparse", group.parameters[0]
     name = _rule_name(request, mode, group, choice)
@@ -278,9 +280,8 @@ def _common_fields(request: Request, mode: Mode, group: TableGroup, choice: Choi
     attr = {key: getattr(optimizer, key) for key in ADAM_DEFAULTS} if name.value.startswith("adam") else {}
     if name.value == "summary":
         attr = {"summary_decay_rate": _summary_decay(request, program, group)}
-    lookups = [
-        x.op for x in program.lookups_by_table.get(first.name, ()) if _is_sparse_op(x.op.attrs)
-    ] * sparse
+    uses = program.lookups_by_table.get(first.name, []) if sparse else []
+    lookups = [x.op for x in uses if _is_sparse_op(x.op.attrs)]
     distributed = sparse and any(
         lookup.op.attrs.get("is_distributed")
         for other in request.model.programs
@@ -309,7 +310,7 @@ def _is_sparse_op(attrs: Mapping[str, Any]) -> bool:
     return bool(attrs.get("is_sparse") or attrs.get("is_distributed"))
 
 
-def _rule_name(request: Request, mode: Mode, group: TableGroup, choice: Choice) -> Setting:
+def _rule_name(request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice) -> Setting:
     kind, at = choice.optimizer.kind, choice.lines["class"]
     if mode in TRAINER_SIDE_MODES:
         return derived("sum" if mode == "geo" else "sgd", f"{mode} mode")
@@ -330,7 +331,7 @@ def _rule_name(request: Request, mode: Mode, group: TableGroup, choice: Choice) 
     return derived(kind, "the optimizer", at)
 
 
-def _dense_moments(request: Request, choice: Choice, *, d2sum: bool) -> dict[str, float]:
+def _dense_moments(request: PlanRequest, choice: Choice, *, d2sum: bool) -> dict[str, float]:
     """The start values that `--as-written` changes."""
     if d2sum and request.as_written:
         return {_D2SUM_COUNTERPARTS[key]: getattr(choice.optimizer, key) for key in choice.changed_moments}
@@ -347,7 +348,7 @@ def _dense_moments(request: Request, choice: Choice, *, d2sum: bool) -> dict[str
     return {}
 
 
-def _summary_decay(request: Request, program: Program, group: TableGroup) -> float:
+def _summary_decay(request: PlanRequest, program: Program, group: TableGroup) -> float:
     ops = [op for op in program.forward_ops if op.type == "data_norm"]
     rates = {op: rate for op in ops if isinstance(rate := op.attrs.get("summary_decay_rate"), float)}
     for op, rate in rates.items():

@@ -21,7 +21,7 @@ from psdesc._core.settings import Setting, Values
 from psdesc._generate.plan import rules
 from psdesc._generate.plan.model_checks import note_pretrained, rate_factor
 from psdesc._generate.plan.optimizer import Choice
-from psdesc._generate.plan.plan import TABLES, Fields, Request, derived
+from psdesc._generate.plan.plan import TABLES, Fields, PlanRequest, derived
 from psdesc._generate.strategy.keys import SAVE_PARAMS
 from psdesc._generate.strategy.reader import unknown_key
 from psdesc._model.tables import TableGroup
@@ -61,8 +61,8 @@ def default_accessor(mode: Mode) -> str:
     return GPU_ACCESSOR if mode == "gpubox" else PLAIN_ACCESSOR
 
 
-class SparseTable:
-    def __init__(self, request: Request, mode: Mode, group: TableGroup, section: Values | None) -> None:
+class OnePsSparseTable:
+    def __init__(self, request: PlanRequest, mode: Mode, group: TableGroup, section: Values | None) -> None:
         self.request, self.mode, self.group, self.section = request, mode, group, section
         self.program = request.model.programs[group.program]
         self.fields: Fields = dict(section.settings) if section else {}
@@ -189,7 +189,7 @@ _BY_BLOCK = {"naive": NAIVE, "adagrad": ADAGRAD, "adam": ADAM}
 
 
 class RuleFiller:
-    def __init__(self, request: Request, group: TableGroup, fields: Fields, part: str) -> None:
+    def __init__(self, request: PlanRequest, group: TableGroup, fields: Fields, part: str) -> None:
         self.request, self.table, self.fields = request, group.name, fields
         self.program = request.model.programs[group.program]
         self.prefix = f"accessor.{part}_sgd_param"

@@ -15,7 +15,7 @@ from psdesc._core.rules import WRONG_VALUE
 from psdesc._core.schema.printer import float32, shortest_float32
 from psdesc._core.settings import Values
 from psdesc._generate.plan import rules
-from psdesc._generate.plan.plan import Request
+from psdesc._generate.plan.plan import PlanRequest
 from psdesc._model.model import Program
 
 OPTIMIZER = "hyper_parameters.optimizer"
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
         ]
 
 
-def choose_optimizer(request: Request, program: Program, *, on_servers: bool) -> Choice:
+def choose_optimizer(request: PlanRequest, program: Program, *, on_servers: bool) -> Choice:
     """Raises `InputError` where neither source gives a learning rate."""
     values = request.strategy.values
     lines = {key: values.where(f"{OPTIMIZER}.{key}") for key in ("class", "learning_rate", *ADAM_DEFAULTS)}
@@ -114,7 +114,7 @@ def choose_optimizer(request: Request, program: Program, *, on_servers: bool) ->
 
 
 def _compare(
-    request: Request, stated: dict[str, object], in_ops: dict[str, object], lines: dict[str, Location]
+    request: PlanRequest, stated: dict[str, object], in_ops: dict[str, object], lines: dict[str, Location]
 ) -> None:
     def shown(value: object) -> object:
         return shortest_float32(value) if isinstance(value, float) else value
@@ -130,7 +130,7 @@ def _compare(
             )
 
 
-def _first_rate(request: Request, base: float | None, *, needed: bool) -> float | None:
+def _first_rate(request: PlanRequest, base: float | None, *, needed: bool) -> float | None:
     values = request.strategy.values
     name = values.value(f"{SCHEDULER}.class")
     try:

@@ -37,7 +37,7 @@ def service_fields(service: Service) -> Fields:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Request:
+class PlanRequest:
     """What a plan is made from, and the findings about it. What holds for many tables is said once."""
 
     model: Model
@@ -93,13 +93,13 @@ class Request:
 def _naming(finding: Finding, tables: list[str]) -> Finding:
     if not tables:
         return finding
-    named = f"table{'s' * (len(tables) > 1)} {listed(tables)}"
+    named = f"{'tables' if len(tables) > 1 else 'table'} {listed(tables)}"
     return replace(
         finding, message=finding.message.replace(TABLES, named), table=None if tables[1:] else tables[0]
     )
 
 
-class TablePlan(NamedTuple):
+class PlannedTable(NamedTuple):
     id: int
     kind: Literal["sparse", "geo", "dense", "data_norm", "barrier"]
     parameters: tuple[Variable, ...]
@@ -121,13 +121,13 @@ class TrainerPlan(NamedTuple):
     """PSLib: its `DownpourTrainerParameter`."""
 
 
-class Plan(NamedTuple):
+class DescriptorPlan(NamedTuple):
     """All settings of a job, before they become messages."""
 
-    request: Request
+    request: PlanRequest
     dialect: Dialect
     mode: Mode
-    tables: list[TablePlan]
+    tables: list[PlannedTable]
     shared: Fields
     """The rest of the `PSParameter`."""
     trainers: list[TrainerPlan]
@@ -140,7 +140,7 @@ class Plan(NamedTuple):
 
 
 def not_a_table(
-    request: Request, name: str, tables: Collection[str], others: Collection[str] = ()
+    request: PlanRequest, name: str, tables: Collection[str], others: Collection[str] = ()
 ) -> tuple[str, str]:
     """Why `name` is no sparse table, and the fix."""
     dense = any(name in p.variables and p.variables[name].is_parameter for p in request.model.programs)
@@ -153,7 +153,9 @@ def not_a_table(
     return cause, f"The sparse tables are {listed(tables, most=8)}." if tables else "Remove it."
 
 
-def drop_unmatched_sections(request: Request, tables: Collection[str], others: Collection[str] = ()) -> None:
+def drop_unmatched_sections(
+    request: PlanRequest, tables: Collection[str], others: Collection[str] = ()
+) -> None:
     """`others` are the keys that may stand beside the table sections."""
     for name, section in request.strategy.tables.items():
         if name not in tables:
@@ -161,7 +163,7 @@ def drop_unmatched_sections(request: Request, tables: Collection[str], others: C
             request.say(rules.SECTION_DROPPED, section.at, f"{cause}, so this section is dropped.", fix)
 
 
-def name_list(request: Request, key: str) -> Setting:
+def name_list(request: PlanRequest, key: str) -> Setting:
     """A list of variable names, as Paddle reads it."""
     values = request.strategy.values
     setting = values.get(key, [])

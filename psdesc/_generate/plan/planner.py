@@ -5,12 +5,12 @@ from psdesc._core.errors import cannot_run, too_many_tables
 from psdesc._core.limits import TABLES
 from psdesc._core.rules import NUMBER_AS_TEXT
 from psdesc._core.schema.messages import TARGETS
-from psdesc._generate.plan.plan import Plan, Request
+from psdesc._generate.plan.plan import DescriptorPlan, PlanRequest
 from psdesc._generate.strategy.loader import loader_findings
 from psdesc._generate.strategy.rules import MISPLACED_KEY
 
 
-def make_plan(request: Request) -> Plan:
+def make_plan(request: PlanRequest) -> DescriptorPlan:
     """Raises `InputError` where Paddle would refuse. Other findings are left in `request.findings`."""
     cluster = request.cluster
     ranks = max(cluster.servers, cluster.trainers)

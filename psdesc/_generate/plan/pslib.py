@@ -23,17 +23,17 @@ from psdesc._generate.plan import rules
 from psdesc._generate.plan.model_checks import check_pslib_model, make_it_sparse
 from psdesc._generate.plan.optimizer import OPTIMIZER
 from psdesc._generate.plan.plan import (
+    DescriptorPlan,
     Fields,
-    Plan,
-    Request,
-    TablePlan,
+    PlannedTable,
+    PlanRequest,
     TrainerPlan,
     derived,
     drop_unmatched_sections,
     name_list,
     service_fields,
 )
-from psdesc._generate.plan.pslib_sparse import SparseTable
+from psdesc._generate.plan.pslib_sparse import PslibSparseTable
 from psdesc._generate.strategy.reader import unknown_key
 from psdesc._job.descriptors.reader import refused_encoding
 from psdesc._model.tables import ProgramTables, TableGroup, pslib_tables
@@ -45,7 +45,7 @@ _DENSE_SECTIONS = {
 }
 
 
-def plan_pslib(request: Request) -> Plan:
+def plan_pslib(request: PlanRequest) -> DescriptorPlan:
     values = request.strategy.values
     layouts = pslib_tables(request.model)
     pulled_by_ops = any(
@@ -64,9 +64,9 @@ def plan_pslib(request: Request) -> Plan:
     in_file = {table.table_id for table in listed}
     tables = []
     for use in uses.values():
-        table = SparseTable(request, use.parameters[0], pulled_by_ops=pulled_by_ops)
+        table = PslibSparseTable(request, use.parameters[0], pulled_by_ops=pulled_by_ops)
         tables.append(
-            TablePlan(
+            PlannedTable(
                 use.id,
                 "sparse",
                 use.parameters,
@@ -101,7 +101,7 @@ def plan_pslib(request: Request) -> Plan:
             TrainerPlan(own, _program_config(layout), worker=_worker_of(request, layout, index, base))
         )
     shared = _file_system(request, base) | ({} if base else service_fields(PSLIB_SERVICE))
-    return Plan(
+    return DescriptorPlan(
         request=request,
         dialect="pslib",
         mode="async",
@@ -113,7 +113,7 @@ def plan_pslib(request: Request) -> Plan:
     )
 
 
-def _device_worker(request: Request, *, pulled_by_ops: bool) -> Setting:
+def _device_worker(request: PlanRequest, *, pulled_by_ops: bool) -> Setting:
     values = request.strategy.values
     inner = values.get("pslib.device_worker", DOWNPOUR.option)
     worker = values.settings.get("runner.device_worker", inner)
@@ -128,7 +128,7 @@ def _device_worker(request: Request, *, pulled_by_ops: bool) -> Setting:
     return derived(HOGWILD.option, "the `pull_sparse` ops", worker.at)
 
 
-def _on_servers(request: Request, layout: ProgramTables) -> list[TableGroup]:
+def _on_servers(request: PlanRequest, layout: ProgramTables) -> list[TableGroup]:
     """Without a `dense_table` section, servers get one table for a loss, however many its branches have."""
     if "pslib.dense_table" in request.strategy.values.sections or request.as_written:
         return layout.dense
@@ -139,7 +139,7 @@ def _on_servers(request: Request, layout: ProgramTables) -> list[TableGroup]:
     return list(merged.values())
 
 
-def _refuse_dense_keys(request: Request, kinds: Collection[str]) -> None:
+def _refuse_dense_keys(request: PlanRequest, kinds: Collection[str]) -> None:
     """Paddle checks the keys of a section only as it builds a table of that kind from it."""
     values = request.strategy.values
     read = tuple(f"{section}." for kind, (section, _) in _DENSE_SECTIONS.items() if kind in kinds)
@@ -149,7 +149,7 @@ def _refuse_dense_keys(request: Request, kinds: Collection[str]) -> None:
             request.add_refusal(finding)
 
 
-def _dense_table(request: Request, group: TableGroup, at: Location) -> TablePlan:
+def _dense_table(request: PlanRequest, group: TableGroup, at: Location) -> PlannedTable:
     values = request.strategy.values
     dense = group.kind == "dense"
     section, keys = _DENSE_SECTIONS[group.kind]
@@ -183,10 +183,10 @@ def _dense_table(request: Request, group: TableGroup, at: Location) -> TablePlan
     fields = {path: given.get(key, Setting(default)) for key, (path, default) in keys.items()}
     fields |= {"table_id": derived(group.id, "the order of losses"), "type": Setting(TABLE_TYPES["dense"])}
     fields["accessor.fea_dim"] = derived(group.size, "the shapes")
-    return TablePlan(group.id, group.kind, group.parameters, fields, values.sections.get(section, at))
+    return PlannedTable(group.id, group.kind, group.parameters, fields, values.sections.get(section, at))
 
 
-def _keep_from_file(request: Request, tables: list[TablePlan], base: Message) -> list[TablePlan]:
+def _keep_from_file(request: PlanRequest, tables: list[PlannedTable], base: Message) -> list[PlannedTable]:
     """A table that the file has stays as it is, but for a dense `fea_dim`."""
     at = request.strategy.values.where(FLEET_FILE)
     written = {
@@ -217,7 +217,7 @@ def _keep_from_file(request: Request, tables: list[TablePlan], base: Message) ->
     return kept
 
 
-def _file_system(request: Request, base: Message) -> Fields:
+def _file_system(request: PlanRequest, base: Message) -> Fields:
     fields = {}
     for key, (field, placeholder) in defaults.FILE_SYSTEM.items():
         setting = request.strategy.values.get(f"pslib.{key}", placeholder)
@@ -226,7 +226,7 @@ def _file_system(request: Request, base: Message) -> Fields:
     return fields
 
 
-def _options(request: Request, worker: Setting) -> Fields:
+def _options(request: PlanRequest, worker: Setting) -> Fields:
     values = request.strategy.values
     options = {key: values.get(f"pslib.{key}", default) for key, default in opt_info.PSLIB_COPIED.items()}
     options |= {key: Setting(None) for key in options if f"pslib.{key}" in values.nulls and key != "trainer"}
@@ -282,7 +282,7 @@ def _program_config(layout: ProgramTables) -> dict[str, Any]:
     return config
 
 
-def _first_table_flags(request: Request, first: Accessor | None, tables: list[TablePlan]) -> Fields:
+def _first_table_flags(request: PlanRequest, first: Accessor | None, tables: list[PlannedTable]) -> Fields:
     """The first table's accessor decides `dump_slot` and `no_cvm` for all of them."""
     values = request.strategy.values
     at = tables[0].fields.get("accessor.accessor_class", Setting(None)).at
@@ -304,7 +304,7 @@ def _first_table_flags(request: Request, first: Accessor | None, tables: list[Ta
 FLEET_FILE = "pslib.fleet_desc_file"
 
 
-def _read_fleet_file(request: Request) -> Message:
+def _read_fleet_file(request: PlanRequest) -> Message:
     """None where the strategy names no file."""
     setting = request.strategy.values.get(FLEET_FILE)
     if setting.value is None:
@@ -331,7 +331,7 @@ def _read_fleet_file(request: Request) -> Message:
     return base
 
 
-def _worker_of(request: Request, layout: ProgramTables, index: int, base: Message) -> Message:
+def _worker_of(request: PlanRequest, layout: ProgramTables, index: int, base: Message) -> Message:
     """The tables of one program, as the TrainerDesc will list them."""
     worker = new_message("pslib", "DownpourTrainerParameter")
     written = base.trainer_param[min(index, len(base.trainer_param) - 1)] if base else None

@@ -9,14 +9,14 @@ from psdesc._core.catalog.update_rules import SPARSE_RULES, STD_ADAGRAD
 from psdesc._core.findings import Location
 from psdesc._core.settings import Setting, Values
 from psdesc._generate.plan import rules
-from psdesc._generate.plan.plan import TABLES, Fields, Request, derived
+from psdesc._generate.plan.plan import TABLES, Fields, PlanRequest, derived
 from psdesc._generate.strategy.reader import unknown_key
 from psdesc._generate.strategy.rules import UNKNOWN_KEY
 from psdesc._model.graph import Variable
 
 
-class SparseTable:
-    def __init__(self, request: Request, parameter: Variable, *, pulled_by_ops: bool) -> None:
+class PslibSparseTable:
+    def __init__(self, request: PlanRequest, parameter: Variable, *, pulled_by_ops: bool) -> None:
         self.request, self.name, self.width = request, parameter.name, parameter.shape[-1]
         self.pulled_by_ops = pulled_by_ops
         self.section: Values | None = request.strategy.tables.get(self.name)

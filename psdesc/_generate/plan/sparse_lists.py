@@ -8,14 +8,14 @@ from psdesc._core.settings import Setting
 from psdesc._core.wording import listed
 from psdesc._generate.plan import rules
 from psdesc._generate.plan.model_checks import rate_factor
-from psdesc._generate.plan.plan import Request, name_list, not_a_table
+from psdesc._generate.plan.plan import PlanRequest, name_list, not_a_table
 from psdesc._model.model import Program
 
 _NO_LISTS = "Remove `local_sparse` and `remote_sparse`"
 _EACH_IN_ONE = "List each sparse table in exactly one of `local_sparse` and `remote_sparse`."
 
 
-def geo_tables(request: Request, mode: Mode, sparse: Collection[str]) -> set[str]:
+def geo_tables(request: PlanRequest, mode: Mode, sparse: Collection[str]) -> set[str]:
     """Those of `sparse` that trainers hold. Says what else follows from the two lists."""
     local, remote = (name_list(request, f"runner.{key}") for key in ("local_sparse", "remote_sparse"))
     # Any name in `remote_sparse`, even of no table, keeps the optimizer on a geo trainer.
@@ -29,7 +29,8 @@ def geo_tables(request: Request, mode: Mode, sparse: Collection[str]) -> set[str
         # Only async and geo jobs were run.
         inferred = mode in ("gpubox", "heter")
         at, message, fix = mistake
-        message += " In this mode that is inferred." * inferred
+        if inferred:
+            message += " In this mode that is inferred."
         request.say(rules.SPARSE_LISTS, at, message, fix, severity="warning" if inferred else None)
     elif mode != "geo" and local.value:
         message = (
@@ -47,7 +48,7 @@ _Mistake = tuple[Location, str, str]
 
 
 def _in_geo_mode(
-    request: Request, local: Setting, remote: Setting, sparse: Collection[str]
+    request: PlanRequest, local: Setting, remote: Setting, sparse: Collection[str]
 ) -> _Mistake | None:
     if not local.value:
         if stranded := [name for name in sparse if name in remote.value]:
@@ -80,7 +81,7 @@ def _in_geo_mode(
 
 
 def _in_other_modes(
-    request: Request, local: Setting, remote: Setting, sparse: Collection[str]
+    request: PlanRequest, local: Setting, remote: Setting, sparse: Collection[str]
 ) -> _Mistake | None:
     kept = [name for name in sparse if name in local.value]
     if frozen := [name for name in kept if not remote.value or name in remote.value]:
@@ -110,12 +111,12 @@ def _in_other_modes(
     return None
 
 
-def _optimizer_kind(request: Request, program: Program) -> str:
+def _optimizer_kind(request: PlanRequest, program: Program) -> str:
     stated = request.strategy.values.value("hyper_parameters.optimizer.class", "Adam")
     return next((op.type for op in program.optimizer_ops.values()), str(stated).lower())
 
 
-def _check_kept_optimizer(request: Request, program: Program, remote: Collection[str]) -> None:
+def _check_kept_optimizer(request: PlanRequest, program: Program, remote: Collection[str]) -> None:
     """Fleet removes only the optimizer ops of the `remote` tables, and trips over what feeds the others."""
     if names := program.regularized:
         message = f"With `remote_sparse`, fleet's `minimize` raises on the regularizer of {listed(names)}."

@@ -9,7 +9,7 @@ from psdesc._core.catalog.tables import TABLE_TYPES
 from psdesc._core.findings import Finding, Location
 from psdesc._core.rules import LOADER_REFUSES, NUMBER_AS_TEXT
 from psdesc._core.settings import Key, Values
-from psdesc._core.yaml_tree import Node, as_yaml_number, pyyaml_type
+from psdesc._core.yaml_tree import YamlNode, as_yaml_number, pyyaml_type
 from psdesc._generate.strategy.keys import SAVE_PARAMS
 from psdesc._generate.strategy.reader import Strategy
 
@@ -41,9 +41,12 @@ def loader_findings(strategy: Strategy) -> Iterator[Finding]:
         return
     yield from strategy.objections
     unread = [*_NOT_HANDED_ON, "pslib." if strategy.dialect == "one_ps" else "runner.sync_mode"]
-    unread += ["hyper_parameters.optimizer."] * strategy.tried_on_model
-    unread += ["runner.geo_step"] * (values.value("runner.sync_mode") != "geo")
-    unread += ["runner.fs_client."] * (values.value("runner.fs_client.uri") is None)
+    if strategy.tried_on_model:
+        unread.append("hyper_parameters.optimizer.")
+    if values.value("runner.sync_mode") != "geo":
+        unread.append("runner.geo_step")
+    if values.value("runner.fs_client.uri") is None:
+        unread.append("runner.fs_client.")
     for path, (node, key) in values.written.items():
         if not path.startswith(tuple(unread)) and (node.kind != "null" or path in _NEVER_EMPTY):
             yield from _of_key(values, path, node, key)
@@ -59,7 +62,7 @@ def loader_findings(strategy: Strategy) -> Iterator[Finding]:
                 yield LOADER_REFUSES.finding(message, table.where(path), fix="Remove it.")
 
 
-def _of_key(values: Values, path: str, node: Node, key: Key) -> Iterator[Finding]:
+def _of_key(values: Values, path: str, node: YamlNode, key: Key) -> Iterator[Finding]:
     at, name = values.where(path)._replace(line=node.line), path.rpartition(".")[2]
     if node.kind == "null":
         outcome = "takes that for false" if path == _D2SUM else "raises on that"
@@ -72,7 +75,7 @@ def _of_key(values: Values, path: str, node: Node, key: Key) -> Iterator[Finding
             yield found
 
 
-def _misread(path: str, node: Node, key: Key, meant: object, at: Location) -> Finding | None:
+def _misread(path: str, node: YamlNode, key: Key, meant: object, at: Location) -> Finding | None:
     name, text, seen = path.rpartition(".")[2], node.content, pyyaml_type(node)
 
     def refused(cause: str, fix: str) -> Finding:

@@ -12,7 +12,7 @@ from psdesc._core.errors import InputError, cannot_run
 from psdesc._core.findings import Finding, Location
 from psdesc._core.settings import Setting, Unknown, Values
 from psdesc._core.wording import nearest, suggest
-from psdesc._core.yaml_tree import Node, from_python, read_config
+from psdesc._core.yaml_tree import YamlNode, from_python, read_config
 from psdesc._generate.strategy.keys import strategy_keys
 from psdesc._generate.strategy.live import LiveSettings, settings_of
 from psdesc._generate.strategy.rules import OTHER_DIALECT, UNKNOWN_KEY
@@ -89,7 +89,7 @@ def read_strategy(source: object, *, needs_password: bool = False) -> Strategy:
     )
 
 
-def _has_pslib(root: Node) -> bool:
+def _has_pslib(root: YamlNode) -> bool:
     return any("pslib" in node.content for node in (root, *root.content.values()) if node.kind == "map")
 
 

@@ -6,7 +6,7 @@ from psdesc._core.errors import InputError
 from psdesc._core.files import unreadable
 from psdesc._core.findings import Finding
 from psdesc._core.settings import Key, Section, Unknown, Values
-from psdesc._core.yaml_tree import Node
+from psdesc._core.yaml_tree import YamlNode
 from psdesc._generate.strategy.rules import MISPLACED_KEY
 
 _OTHER_FILES = (
@@ -22,7 +22,7 @@ _OTHER_FILES = (
 _SHAPE = "A strategy is a PaddleRec 2 config, with the sections `runner` and `hyper_parameters`."
 
 
-def other_file(root: Node, keys: Section, file: str) -> InputError | None:
+def other_file(root: YamlNode, keys: Section, file: str) -> InputError | None:
     """For a YAML file that is no strategy."""
     top = root.content
     if "phase" in top and "runner" in top and top["runner"].kind == "list":
@@ -40,10 +40,10 @@ def other_file(root: Node, keys: Section, file: str) -> InputError | None:
 
 def misplaced(key: Unknown, values: Values) -> Finding | None:
     """If `key`, or a section inside it, is one that is read elsewhere in `values` and is not there."""
-    if key.node.lends:
+    if key.node.holds_used_anchor:
         return None
     inner = key.node.content.items() if key.node.kind == "map" else ()
-    sections = [(name, node) for name, node in inner if node.kind == "map" and not node.lends]
+    sections = [(name, node) for name, node in inner if node.kind == "map" and not node.holds_used_anchor]
     for name, node in [(key.name, key.node), *sections]:
         fitting = [path for own, path, entry in _places(values.section) if own == name and _fits(node, entry)]
         free = [path for path in fitting if not _is_written(path, values)]
@@ -73,7 +73,7 @@ def _places(section: Section, prefix: str = "") -> Iterator[tuple[str, str, Key 
             yield from _places(entry, f"{prefix}{name}.")
 
 
-def _fits(node: Node, entry: Key | Section, *, wholly: bool = False) -> bool:
+def _fits(node: YamlNode, entry: Key | Section, *, wholly: bool = False) -> bool:
     if isinstance(entry, Key):
         return node.kind == "text" or (node.kind == "list" and entry.many)
     if node.kind != "map" or not node.content:

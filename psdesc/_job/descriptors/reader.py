@@ -77,7 +77,10 @@ def wanted_files(names: Sequence[str]) -> list[str]:
     matches = [match for name in names if (match := FILE_NAME.fullmatch(name))]
     kept = [m for m in matches if m["form"] == "prototxt" or f"{m[0][:-3]}.prototxt" not in names]
     kept.sort(key=lambda match: (match["role"], int(match["program"] or 0)))
-    return [match[0] for match in kept] + [MANIFEST_FILE] * (MANIFEST_FILE in names)
+    wanted = [match[0] for match in kept]
+    if MANIFEST_FILE in names:
+        wanted.append(MANIFEST_FILE)
+    return wanted
 
 
 def parse_folder(files: Mapping[str, bytes], folder: str) -> Descriptors:

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from psdesc._model.model import Program
 from psdesc._run.networks.module_network import ModuleNetwork
-from psdesc._run.networks.network import Network
+from psdesc._run.networks.network import TorchNetwork
 from psdesc._run.networks.op_network import OpNetwork
 
 
 def build_network(
     program: Program, served: Mapping[str, str], *, skip_ops: Sequence[str] = (), watch: Collection[str] = ()
-) -> Network:
+) -> TorchNetwork:
     """The rows of the `served` tables come through `fetch_rows`; other embeddings are ordinary values.
 
     `served` gives each table's bundle, whose lookups may share a request. `skip_ops` is the TrainerDesc's.

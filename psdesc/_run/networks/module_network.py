@@ -22,13 +22,13 @@ from psdesc._model.torch_module.runnable import (
 from psdesc._model.torch_module.tracer import EMBEDDINGS, EmbeddingCall
 from psdesc._model.torch_module.user_code import explain, line_of
 from psdesc._run.job import check_size
-from psdesc._run.networks.network import Feed, FetchRows, Network, device_of
+from psdesc._run.networks.network import Feed, FetchRows, TorchNetwork, device_of
 from psdesc._run.networks.node import CPU
 from psdesc._run.networks.ops.tables import RowRequest, local_rows, require_rows
 from psdesc._run.networks.start_values import drawn_value
 
 
-class ModuleNetwork(Network):
+class ModuleNetwork(TorchNetwork):
     def __init__(
         self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
     ) -> None:

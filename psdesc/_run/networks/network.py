@@ -79,7 +79,7 @@ def _split(
     return whole.to(device).split_with_sizes(counts)
 
 
-class Network(ABC):
+class TorchNetwork(ABC):
     """One program, runnable in torch. The engine holds all state."""
 
     def __init__(

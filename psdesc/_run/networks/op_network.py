@@ -7,13 +7,13 @@ from torch import Tensor
 
 from psdesc._model.model import Program
 from psdesc._run.networks.compiler import Compiler
-from psdesc._run.networks.network import Feed, FetchRows, Network, device_of
+from psdesc._run.networks.network import Feed, FetchRows, TorchNetwork, device_of
 from psdesc._run.networks.node import DEVICE, FETCH_ROWS, LENGTHS, SEED
 from psdesc._run.networks.scope import Scope
 from psdesc._run.networks.start_values import initial_values
 
 
-class OpNetwork(Network):
+class OpNetwork(TorchNetwork):
     def __init__(
         self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
     ) -> None:
