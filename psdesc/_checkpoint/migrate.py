@@ -41,6 +41,8 @@ def migrate(
     program: object = None,
     rename: Mapping[str, str] | None = None,
     reset: str | Sequence[str] = (),
+    features: Mapping[str, str] | None = None,
+    same_order: bool = False,
     vectors: Mapping[str, StrPath] | None = None,
     layout: Layout | None = None,
     servers: int | None = None,
@@ -51,6 +53,8 @@ def migrate(
     """Write to `out` a checkpoint on which the job `new` predicts what `old` did on `checkpoint`.
 
     `rename` maps old names of tables, parameters or slots to new ones, and `reset` names what may be lost.
+    `features` says which old feature each column of a feed holds, as in `{"dense": "0,new,1-3"}`.
+    `same_order` vouches that dense weights keep their positions where psdesc cannot show it.
     `vectors` fills embeddings from files; with it, `checkpoint` and `old` may be None. `layout` defaults
     to the checkpoint's. Paths may be fsspec URLs, and `scheduler` is the address of a Dask cluster.
 
@@ -58,10 +62,11 @@ def migrate(
     `passed`, something was refused and nothing was written. Raises `InputError` for a damaged checkpoint,
     and `CannotRunError` if a file or a name is missing or `out` is in use; a rerun then resumes.
     """
+    from psdesc._checkpoint.migration.matching.moves import Hints
     from psdesc._checkpoint.migration.migration import Migration
     from psdesc._checkpoint.migration.output import Output, sole_use_of
-    from psdesc._checkpoint.migration.parameters import JobParameters
-    from psdesc._checkpoint.migration.plan import Request, plan
+    from psdesc._checkpoint.migration.parameters import parameters_of
+    from psdesc._checkpoint.migration.plan import SavedFiles, plan
     from psdesc._checkpoint.migration.steps import steps_of
     from psdesc._checkpoint.saved import SavedCheckpoint
     from psdesc._checkpoint.storage import StoredPath
@@ -74,7 +79,12 @@ def migrate(
         raise cannot_run("Give a checkpoint with the job that saved it, or vectors to start from.")
     if checkpoint is None:
         require_unset(
-            "without a checkpoint", old_program=old_program, rename=rename or None, reset=as_names(reset)
+            "without a checkpoint",
+            old_program=old_program,
+            rename=rename or None,
+            reset=as_names(reset),
+            features=features or None,
+            same_order=same_order or None,
         )
     if out is None and not dry_run:
         raise cannot_run("`out` is needed, except in a dry run.")
@@ -83,20 +93,20 @@ def migrate(
     if saved and target and (saved.folder.holds(target) or target.holds(saved.folder)):
         message = "The output and the checkpoint lie in one another, and the checkpoint is never written to."
         raise cannot_run(message, target.at(), fix="Give a folder beside it.")
-    old_job, new_job = _jobs(old, new, old_program, program, servers)
+    old_parameters, parameters = parameters_of(*_jobs(old, new, old_program, program, servers))
     was_by_name = bool(saved and saved.is_inference_model)
     by_name = layout == "inference" if layout else was_by_name
-    if by_name and not was_by_name and not new_job.model:
+    if by_name and not was_by_name and not parameters.network:
         raise cannot_run("The inference layout has a file for each parameter.", fix="Give the programs.")
-    request = Request(
+    hints = Hints(
         renames=_mapping("rename", rename),
         resets=as_names(reset),
+        features=_mapping("features", features),
+        same_order=same_order,
         vectors=files,
-        saved_by_name=saved.tensor_names if saved else (),
-        writes_by_name=by_name,
     )
-    parameters = JobParameters(new_job)
-    planned = plan(JobParameters(old_job) if old_job else None, parameters, request)
+    saved_files = SavedFiles(saved_by_name=saved.tensor_names if saved else (), writes_by_name=by_name)
+    planned = plan(old_parameters, parameters, hints, saved_files)
     details: dict[str, Any] = {"plan": steps_of(planned), "layout": get_args(Layout)[by_name]}
 
     def report(ending: str, *more: Finding) -> Report:
@@ -151,7 +161,7 @@ def _jobs(
     program: object,
     servers: int | None,
 ) -> tuple[Job | None, Job]:
-    """Both have a program whose dataflow can be followed, or neither has."""
+    """The old job and the new one. Raises `CannotRunError` if a program is given for only one."""
 
     def job_of(source: DescriptorSource, given: object, count: int | None) -> Job:
         descriptors = load_descriptors(source, count)
@@ -162,7 +172,4 @@ def _jobs(
     if not all(job.model for job in jobs) and (old_program is not None or program is not None):
         at = Location(next(job for job in jobs if not job.model).descriptors.documents[0].file)
         raise cannot_run("This job has no program, and the other has.", at, fix="Give both, or neither.")
-    # The program of a PyTorch model does not hold all of its dataflow.
-    if all(job.model and not any(each.module for each in job.programs) for job in jobs):
-        return before, after
-    return before and Job(before.descriptors), Job(after.descriptors)
+    return before, after

@@ -68,7 +68,21 @@ def inspect(checkpoint: str, **options: Any) -> Report:
     metavar="OLD=NEW",
     help="A table, parameter or slot that has a new name; repeatable.",
 )
-@click.option("--reset", multiple=True, metavar="NAME", help="What may be lost, or a pattern; repeatable.")
+@click.option(
+    "--reset", multiple=True, metavar="NAME", help="What may be lost: a name, pattern or slice; repeatable."
+)
+@click.option(
+    "--features",
+    multiple=True,
+    callback=_pairs,
+    metavar="FEED=COLUMNS",
+    help="The old column that each column of a feed holds, as in dense=0,new,1-3; repeatable.",
+)
+@click.option(
+    "--same-order",
+    is_flag=True,
+    help="Vouch that dense weights keep their positions where that cannot be shown.",
+)
 @click.option(
     "--vectors",
     multiple=True,

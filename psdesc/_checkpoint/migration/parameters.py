@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from psdesc._checkpoint.migration.trace import Network
+from psdesc._checkpoint.migration.matching.trace import Network
 from psdesc._checkpoint.saved import require_known_format
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Location
@@ -55,7 +55,7 @@ class Parameter(NamedTuple):
 class JobParameters:
     """Raises `CannotRunError` if the format of a table is not known, or the program is another job's."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, follow_dataflow: bool) -> None:
         self.job = job
         if not job.tables:
             at = Location(job.descriptors.documents[0].file)
@@ -64,7 +64,7 @@ class JobParameters:
         for table in self.tables:
             require_known_format(table)
         counters = {t.name or "": t.accessor.counters for t in self.tables if t.accessor}
-        self.network = Network(job.model, counters) if job.model else None
+        self.network = Network(job.model, counters) if job.model and follow_dataflow else None
         self.by_name = self._of_program(self.network) if self.network else self._of_tables()
 
     @cached_property
@@ -125,6 +125,15 @@ class JobParameters:
                     name, Parameter(name, graph.program.variables[name].shape, program=graph.program)
                 )
         return found
+
+
+def parameters_of(old: Job | None, new: Job) -> tuple[JobParameters | None, JobParameters]:
+    """Both have a `network`, or neither has."""
+    jobs = [new] if old is None else [old, new]
+    # The program of a PyTorch model names torch's functions, for which there are no kernels.
+    follow = all(job.model and not any(each.module for each in job.programs) for job in jobs)
+    before = None if old is None else JobParameters(old, follow_dataflow=follow)
+    return before, JobParameters(new, follow_dataflow=follow)
 
 
 def _other_job(message: str, job: Job) -> Exception:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from psdesc._checkpoint.migration import rows
+from psdesc._checkpoint.migration.matching.moves import Move, Placement, is_unmoved
+from psdesc._checkpoint.migration.matching.trace import INITIAL, ONE
 from psdesc._checkpoint.migration.parameters import Parameter
-from psdesc._checkpoint.migration.plan import Move, Plan, is_unmoved
-from psdesc._checkpoint.migration.trace import INITIAL, ONE
 from psdesc._core.wording import counted, listed
 from psdesc._job.tables import JobTable
 
 
-def steps_of(plan: Plan) -> list[dict[str, Any]]:
+def steps_of(plan: Placement) -> list[dict[str, Any]]:
     """Each `action` is `kept`, `converted`, `new`, `lost`, or `unsaved` for what Paddle does not load."""
     steps = []
     for move in plan.moves.values():

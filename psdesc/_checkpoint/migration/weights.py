@@ -14,10 +14,10 @@ from psdesc._checkpoint.blocks import Texts, as_texts, bytes_of, joined, to_arro
 from psdesc._checkpoint.folder import INFERENCE_FOLDER
 from psdesc._checkpoint.layout import dense_columns
 from psdesc._checkpoint.migration import rows
+from psdesc._checkpoint.migration.matching.moves import Move
+from psdesc._checkpoint.migration.matching.trace import INITIAL, ONE, ZERO, Indexes
 from psdesc._checkpoint.migration.parameters import Parameter
-from psdesc._checkpoint.migration.plan import Move
 from psdesc._checkpoint.migration.rules import MIGRATION_LOSES, MIGRATION_UNSURE
-from psdesc._checkpoint.migration.trace import INITIAL, ONE, ZERO, Indexes
 from psdesc._checkpoint.saved import SavedCheckpoint
 from psdesc._checkpoint.vectors import Vectors, read_vectors
 from psdesc._core.catalog.initializers import CONSTANT, Initializer
@@ -168,7 +168,7 @@ def _started(move: Move, places: Indexes) -> Floats:
     new = np.flatnonzero(places < 0)
     values = _initial(move.new, new, random)
     zeros = places[new] == ZERO
-    values[zeros] = random.uniform(-rows.NUDGE, rows.NUDGE, zeros.sum()) if move.nudged else 0
+    values[zeros] = random.uniform(-move.noise, move.noise, zeros.sum()) if move.noise else 0
     values[places[new] == ONE] = 1
     return values.astype(np.float32)
 

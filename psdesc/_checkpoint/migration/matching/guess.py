@@ -16,7 +16,17 @@ from numpy.typing import NDArray
 
 from psdesc._checkpoint.migration import labels
 from psdesc._checkpoint.migration.labels import MATMULS, Inputs, Labels
-from psdesc._checkpoint.migration.trace import INITIAL, LINEAR, ONE, ZERO, Graph, Indexes, Network, Trace, Use
+from psdesc._checkpoint.migration.matching.trace import (
+    INITIAL,
+    LINEAR,
+    ONE,
+    ZERO,
+    Graph,
+    Indexes,
+    Network,
+    Trace,
+    Use,
+)
 from psdesc._model.graph import Op, Variable
 from psdesc._model.wiring import is_numbered
 
