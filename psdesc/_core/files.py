@@ -1,4 +1,4 @@
-"""Reading users' files, however they were saved."""
+"""Reading users' files. Text is UTF-8."""
 
 import codecs
 import contextlib
@@ -7,8 +7,6 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
-
-import charset_normalizer
 
 from psdesc._core.errors import InputError, cannot_run
 from psdesc._core.findings import Location
@@ -20,9 +18,7 @@ StrPath = str | os.PathLike[str]
 GZIP_START = b"\x1f\x8b"
 BYTE_ORDER_MARK = "starts with a byte-order mark"
 _LFS_POINTER = b"version https://git-lfs"
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
-"""What editors save, on Chinese and on Western Windows too."""
-_CONTROLS = bytes((*range(9), *range(14, 26), *range(27, 32))).decode()
+_CONTROLS = bytes((*range(1, 9), *range(14, 26), *range(27, 32)))
 """A binary protobuf can be valid UTF-8, but it has some of these."""
 
 
@@ -79,47 +75,44 @@ def checked_content(data: bytes, path: StrPath) -> bytes:
     return data
 
 
-def as_text(data: bytes) -> str | None:
-    """`data` as text with plain line ends, or None if it is not text."""
-    # Settings are no prose: they are full of symbols, and their English keys say nothing of the language.
-    readings = charset_normalizer.from_bytes(
-        data,
-        chunk_size=4096,
-        threshold=0.7,
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,
-        language_threshold=1,
-    )
-    if not readings:
-        return None
-    text = str(min(readings, key=lambda reading: (reading.encoding != "utf_8", reading.chaos)))
-    if any(control in text for control in _CONTROLS):
-        return None
+def is_binary(data: bytes) -> bool:
+    """Whether `data` is no text in any encoding."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return not is_utf16 and any(control in data for control in _CONTROLS)
+
+
+def decoded(data: bytes, path: StrPath) -> str:
+    """UTF-8 `data` as text with plain line ends. Raises `InputError` for anything else."""
+    if is_binary(data):
+        raise unreadable(path, "This is a binary file, where text was expected.")
+    # UTF-16 has a zero beside each letter, and can pass for UTF-8.
+    if b"\0" in data:
+        raise _not_utf8(data, data.index(0), path)
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        raise _not_utf8(data, error.start, path) from None
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
-def odd_encoding(data: bytes) -> str | None:
-    """How a text differs from plain UTF-8, if it does."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data:
-        return "is in UTF-32" if b"\0\0\0" in data[:8] else "is in UTF-16"
+def _not_utf8(data: bytes, position: int, path: StrPath) -> InputError:
+    at = Location(os.fspath(path), len(data[: position + 1].splitlines()))
+    message = (
+        f"This file is not in UTF-8: the line has the byte 0x{data[position]:02X}. It was probably saved in "
+        "another encoding, such as UTF-16 or GBK."
+    )
+    return InputError(UNREADABLE_FILE.finding(message, at, fix="Save it as UTF-8."))
+
+
+def editor_mark(data: bytes) -> str | None:
+    """A clause that names the mark that an editor put around a UTF-8 text, which `decoded` drops."""
     if data.endswith(b"\x1a"):
         return "ends in a Ctrl-Z"
-    try:
-        data.isascii() or data.decode()
-    except UnicodeDecodeError:
-        return "is not in UTF-8"
     return BYTE_ORDER_MARK if data.startswith(codecs.BOM_UTF8) else None
 
 
 def read_text(path: Path, *, limit: int) -> str:
     return decoded(read_bytes(path, limit=limit), path)
-
-
-def decoded(data: bytes, path: StrPath) -> str:
-    text = as_text(data)
-    if text is None:
-        raise unreadable(path, "This is a binary file, where text was expected.")
-    return text
 
 
 @contextlib.contextmanager
@@ -133,10 +126,8 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
 
 def read_lines(stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int) -> Iterator[str]:
     """Of a plain text that may be huge. Only as much is read as is asked for."""
-    # Once Paddle 2.6 is imported, Python's own zlib crashes the process.
-    from gzip import BadGzipFile
-
-    from isal import igzip_threaded, isal_zlib
+    # Python's own zlib would crash the process once Paddle 2.6 is imported.
+    from isal import igzip, igzip_threaded, isal_zlib
 
     unpack: Any = igzip_threaded.open
     try:
@@ -148,7 +139,7 @@ def read_lines(stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int) -
                     message = f"The line is longer than the limit of {line_bytes // MIB} MiB."
                     raise InputError(OVER_LIMIT.finding(message, Location(file, number)))
                 yield line.decode(errors="replace")
-    except (EOFError, isal_zlib.IsalError, BadGzipFile):  # type: ignore[misc]
+    except (EOFError, isal_zlib.IsalError, igzip.BadGzipFile):  # type: ignore[misc]
         raise unreadable(file, "This gzip file is cut short or damaged.") from None
 
 

@@ -12,7 +12,7 @@ CANNOT_RUN = Rule(
 UNREADABLE_FILE = Rule(
     "unreadable-file",
     "error",
-    "A file is empty, cut short, or not of the kind that was asked for.",
+    "A file is empty, cut short, not in UTF-8, or not of the kind that was asked for.",
     "The message says what the file looks like instead. For a Git LFS pointer, run `git lfs pull`.",
 )
 SYNTAX = Rule(

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import yaml
 
 from psdesc._core.errors import InputError
-from psdesc._core.files import BYTE_ORDER_MARK, decoded, odd_encoding, read_bytes, unreadable
+from psdesc._core.files import BYTE_ORDER_MARK, decoded, editor_mark, read_bytes, unreadable
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import NESTING, YAML_BYTES, YAML_VALUE_CHARACTERS, YAML_VALUES
 from psdesc._core.rules import LOADER_REFUSES, OVER_LIMIT, SYNTAX
@@ -71,8 +71,8 @@ def read_config(path: Path) -> tuple[YamlNode, list[Finding]]:
     data = read_bytes(path, limit=YAML_BYTES)
     root, builder = _read(path, data)
     objections = builder.objections + _tabs(builder.text)
-    if (encoding := odd_encoding(data)) not in (None, BYTE_ORDER_MARK):
-        objections = [(1, f"The file {encoding}", "Save it as UTF-8.")]
+    if (mark := editor_mark(data)) not in (None, BYTE_ORDER_MARK):
+        objections = [(len(data.splitlines()), f"The file {mark}", "Remove it.")]
     return root, [
         LOADER_REFUSES.finding(
             f"{cause}, on which PaddleRec's loader raises.", Location(str(path), line), fix=fix

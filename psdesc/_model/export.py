@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from psdesc._core.arguments import as_names, as_path
-from psdesc._core.errors import InputError, cannot_run, reporting_paths
-from psdesc._core.files import StrPath
+from psdesc._core.errors import InputError, PsdescError, cannot_run, reporting_paths
+from psdesc._core.files import StrPath, read_text
 from psdesc._core.findings import Finding, Location, Report, has_error
 from psdesc._core.folders import one_writer, replace_files
+from psdesc._core.limits import YAML_BYTES
 from psdesc._model.fingerprint import (
     SOURCES_FILE,
     recorded_sources,
@@ -96,6 +97,6 @@ def _lists_the_feeds(file: Path, model: Model) -> bool:
     """Such a file may be the user's own work, and still holds."""
     feeds = {var.name for program in model.programs for var in program.feeds}
     try:
-        return set(file.read_text(encoding="utf-8-sig").split()) == feeds
-    except (OSError, UnicodeDecodeError):
+        return set(read_text(file, limit=YAML_BYTES).split()) == feeds
+    except PsdescError:
         return False

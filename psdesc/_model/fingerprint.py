@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from psdesc._core.files import as_text, read_text, real_path, unreadable
+from psdesc._core.files import read_text, real_path, unreadable
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import YAML_BYTES
 from psdesc._core.wording import listed
@@ -29,7 +29,8 @@ class Source(NamedTuple):
 
 def source_of(path: Path, keys: Sequence[str] | None = None) -> Source:
     if keys is None:
-        lines = (as_text(path.read_bytes()) or "").splitlines()
+        # Python source may declare any encoding, and only a change in it matters here.
+        lines = path.read_bytes().decode("utf-8-sig", "backslashreplace").splitlines()
         content = [line.rstrip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
     else:
         config = config_of(path, path.parent)

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from psdesc._core.catalog.ops import LOOKUPS
 from psdesc._core.errors import InputError
-from psdesc._core.files import GZIP_START, as_text, unreadable
+from psdesc._core.files import GZIP_START, decoded, is_binary, unreadable
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import NESTING
 from psdesc._core.schema.messages import Message, message_class, new_message
@@ -36,7 +36,7 @@ def _parse(data: bytes, file: str) -> _Parsed:
         desc.ParseFromString(data)
         if desc.blocks and desc.IsInitialized():
             return _Parsed(desc, data, [])
-    text = as_text(data)
+    text = None if is_binary(data) else decoded(data, file)
     if text is None or not re.search(r"^[ \t]*blocks\s*(:\s*)?[{<]", text, re.MULTILINE):
         raise not_a_program(data, text, file)
     desc, unknown, _ = parse_text(text, new_message("program"), file=file)

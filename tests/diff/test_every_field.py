@@ -141,7 +141,7 @@ def reformatted(message, rng):
         indent=rng.randrange(4),
     )
     text = re.sub(r"(?<=: )(-?\d+)\.0\b(?![\"\\])", r"\1", text)
-    return f"# a comment\n{text}".replace("\n", "\r\n").encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"]))
+    return f"# a comment\n{text}".replace("\n", "\r\n").encode(rng.choice(["utf-8", "utf-8-sig"]))
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

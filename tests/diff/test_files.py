@@ -25,12 +25,10 @@ def commented(text):
 
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),
-    "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf_16_without_a_mark": lambda text: text.encode("utf-16-be"),
+    "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "chinese_comments": lambda text: commented(text).encode(),
-    "chinese_comments_in_gbk": lambda text: commented(text).encode("gbk"),
     "trailing_spaces": lambda text: text.replace("\n", " \t \n").encode(),
     "tabs": lambda text: re.sub(r"(?m)^ +", "\t", text).encode(),
     "no_last_newline": lambda text: text.rstrip().encode(),
@@ -79,7 +77,8 @@ def test_a_folder_reads_the_same_however_it_was_saved(tmp_path, form, dialect):
             "10,000 tables",
         ),
         ("manifest.json", b"", "empty"),
-        ("manifest.json", b"\x01\x02", "JSON"),
+        ("manifest.json", b"\x01\x02", "binary"),
+        ("manifest.json", b"{,", "JSON"),
         ("manifest.json", b"[" * 100_000, "too deep"),
         ("manifest.json", b'{"name": "a web app"}', "not a manifest"),
         ("manifest.json", b'{"format_version": 1}', "damaged"),

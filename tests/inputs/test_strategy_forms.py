@@ -82,9 +82,7 @@ def test_it_reads_like_the_clean_file(generate, text):
 
 
 REFUSED_AT_LAUNCH = {
-    "utf-16": (CLEAN.encode("utf-16"), 1, "UTF-16"),
-    "utf-16 without a mark": (CLEAN.encode("utf-16-be"), 1, "UTF-16"),
-    "gbk": (CHINESE.encode("gbk"), 1, "not in UTF-8"),
+    "ctrl-z": (CLEAN + "\x1a", 16, "Ctrl-Z"),
     "tab after the colon": (edited("class: ", "class:\t"), 7, "tab"),
     "tag": (CLEAN + "mine: !custom x\n", 16, "tag"),
     "empty second document": (CLEAN + "---\n", 16, "second YAML document"),

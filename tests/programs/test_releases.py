@@ -30,10 +30,9 @@ def test_text_and_binary_give_the_same_bytes(release):
     assert text.files == binary.files
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_text_as_windows_saves_it(encoding, tmp_path):
+def test_text_as_windows_saves_it(tmp_path):
     source = PROGRAMS / "paddle-2.6.2/forward.pbtxt"
-    (tmp_path / "main.txt").write_text(source.read_text(), encoding=encoding, newline="\r\n")
+    (tmp_path / "main.txt").write_text(source.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert psdesc.generate(tmp_path / "main.txt", STRATEGY).files == psdesc.generate(source, STRATEGY).files
 
 

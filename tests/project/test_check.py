@@ -145,7 +145,7 @@ jobs:
     ignore:
 jobs.far.strategy: criteo/geo.yaml
 """
-    Path("psdesc.yaml").write_bytes(text.replace("\n", " \r\n").encode("utf-16"))
+    Path("psdesc.yaml").write_bytes(text.replace("\n", " \r\n").encode("utf-8-sig"))
     done = run_json("check")
     assert done.code == 0, done.stdout
     assert [job["summary"] for job in done.json["jobs"].values()] == ["No changes. No smoke run."] * 2

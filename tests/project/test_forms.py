@@ -44,10 +44,9 @@ def merged_from(holder):
 
 SAME = {
     "bom": CLEAN.encode("utf-8-sig"),
-    "notepad": edited("\n", "\r\n").encode("utf-16"),
-    "western windows": CLEAN.encode("cp1252"),
+    "notepad": edited("\n", "\r\n").encode("utf-8-sig"),
+    "ctrl-z": CLEAN + "\x1a",
     "chinese": f"# 两个任务\n{CLEAN}",
-    "gbk": f"# 两个任务\n# 服务器\n{CLEAN}".encode("gbk"),
     "backslashes": edited("modèle 1/", ".\\modèle 1\\"),
     "trailing spaces": edited("\n", " \t\n"),
     "quoted numbers": edited(": 2", ': "2"'),
@@ -84,7 +83,11 @@ UNCLEAR = {
         "`defaults`?",
     ),
     "space after a rule": (CLEAN + "    ignore:\n      - rule-replaced: emb\n", 10, "Put quotes"),
-    "line after a bom": ((CLEAN + "    smoek: no\n").replace("\n", "\r\n").encode("utf-16"), 10, "`smoke`?"),
+    "line after a bom": (
+        (CLEAN + "    smoek: no\n").replace("\n", "\r\n").encode("utf-8-sig"),
+        10,
+        "`smoke`?",
+    ),
 }
 
 

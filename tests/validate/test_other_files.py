@@ -14,13 +14,12 @@ from tests.validate.helpers import BASES, brief, job_arguments
 ASYNC = BASES / "async"
 
 
-@pytest.mark.parametrize(("encoding", "words"), [("utf-8-sig", "byte-order mark"), ("utf-16", "UTF-16")])
-def test_a_descriptor_that_protobuf_refuses_is_still_checked(tmp_path, encoding, words):
+def test_a_descriptor_that_protobuf_refuses_is_still_checked(tmp_path):
     file = write_edited(ASYNC, tmp_path, {"server": {"table0.shard_num": 0}}, "server.*") / "server.prototxt"
-    file.write_text(file.read_text(), encoding)
+    file.write_text(file.read_text(), "utf-8-sig")
     report = psdesc.validate(file)
     assert brief(report) == ["error loader-refuses", "error shard-count shard_num"]
-    assert words in report.findings[0].message
+    assert "byte-order mark" in report.findings[0].message
 
 
 def test_a_fleet_file_with_a_byte_order_mark_is_an_error(tmp_path):

@@ -17,7 +17,7 @@ from psdesc._core.schema.parser import UnknownField
 from psdesc._core.wording import elsewhere, nearest, suggest
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.document import Document, enclosing
-from psdesc._job.descriptors.reader import refused_encoding
+from psdesc._job.descriptors.reader import refused_mark
 from psdesc._job.descriptors.tables import SERVER_TABLES
 from psdesc._job.job import Job
 from psdesc._model.model import Model
@@ -65,8 +65,8 @@ def check_descriptors(
 
 
 def _whole_file(job: Job, document: Document) -> Iterator[Finding]:
-    if document.encoding:
-        yield refused_encoding(document.encoding, document.file)
+    if document.mark:
+        yield refused_mark(document.mark, document.file)
     yield from _missing_required_fields(document)
     if document.role != "trainer" and document not in job.sides:
         field = SERVER_TABLES if document.message.HasField("server_param") else "server_param"

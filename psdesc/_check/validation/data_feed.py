@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from psdesc._check.validation import rules
-from psdesc._core.files import decoded, odd_encoding, read_bytes
+from psdesc._core.files import decoded, editor_mark, read_bytes
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import DESCRIPTOR_BYTES
 from psdesc._core.schema.messages import Message, new_message
 from psdesc._core.schema.parser import field_lines, parse_text
 from psdesc._core.wording import listed, suggest
-from psdesc._job.descriptors.reader import refused_encoding
+from psdesc._job.descriptors.reader import refused_mark
 from psdesc._model.model import Model
 from psdesc._model.multislot import SLOT_TYPES
 
@@ -22,8 +22,8 @@ def check_data_feed(path: Path, model: Model | None) -> Iterator[Finding]:
     file, data = str(path), read_bytes(path, limit=DESCRIPTOR_BYTES)
     text = decoded(data, path)
     desc, unknown, _ = parse_text(text, new_message("data_feed"), file=file)
-    if encoding := odd_encoding(data):
-        yield refused_encoding(encoding, file)
+    if mark := editor_mark(data):
+        yield refused_mark(mark, file)
     yield from (field.finding(rules.UNKNOWN_FIELD, file) for field in unknown)
     lines = field_lines(text, new_message("data_feed"))
     for field, message, fix in _mistakes(desc, model) if not unknown else ():

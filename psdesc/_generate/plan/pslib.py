@@ -11,7 +11,7 @@ from psdesc._core.catalog.pslib_defaults import SKIPPED_OPS
 from psdesc._core.catalog.tables import PSLIB_SERVICE, TABLE_TYPES
 from psdesc._core.catalog.workers import DOWNPOUR, HOGWILD, WORKERS_BY_OPTION
 from psdesc._core.errors import InputError
-from psdesc._core.files import decoded, odd_encoding, read_bytes
+from psdesc._core.files import decoded, editor_mark, read_bytes
 from psdesc._core.findings import Location
 from psdesc._core.limits import DESCRIPTOR_BYTES
 from psdesc._core.rules import SYNTAX
@@ -35,7 +35,7 @@ from psdesc._generate.plan.plan import (
 )
 from psdesc._generate.plan.pslib_sparse import PslibSparseTable
 from psdesc._generate.strategy.reader import unknown_key
-from psdesc._job.descriptors.reader import refused_encoding
+from psdesc._job.descriptors.reader import refused_mark
 from psdesc._model.tables import ProgramTables, TableGroup, pslib_tables
 
 _NAME_LISTS = ("dump_fields", "dump_param", "stat_var_names", "check_nan_var_names", "loss_names")
@@ -312,8 +312,8 @@ def _read_fleet_file(request: PlanRequest) -> Message:
     path = request.strategy.folder / setting.value
     data = read_bytes(path, limit=DESCRIPTOR_BYTES)
     base, unknown, _ = parse_text(decoded(data, path), new_message("pslib"), file=str(path), merge=True)
-    if encoding := odd_encoding(data):
-        request.add(refused_encoding(encoding, str(path)))
+    if mark := editor_mark(data):
+        request.add(refused_mark(mark, str(path)))
     if unknown:
         raise InputError(*(field.finding(SYNTAX, str(path)) for field in unknown))
     programs, given = len(request.model.programs), len(base.trainer_param)

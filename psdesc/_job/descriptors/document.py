@@ -33,8 +33,8 @@ class Document:
     unknown: tuple[UnknownField, ...] = ()
     spellings: Mapping[str, int] = field(default_factory=dict)
     """See `Parsed.spellings`."""
-    encoding: str | None = None
-    """See `odd_encoding`."""
+    mark: str | None = None
+    """See `editor_mark`."""
     container: Location | None = None
     """For the `fleet_desc` inside a TrainerDesc, the place of that string."""
 

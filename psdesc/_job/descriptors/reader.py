@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from psdesc._core.errors import InputError, cannot_run, too_many_tables
-from psdesc._core.files import StrPath, as_text, names_in, odd_encoding, read_bytes, unreadable
+from psdesc._core.files import StrPath, decoded, editor_mark, is_binary, names_in, read_bytes, unreadable
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import DESCRIPTOR_BYTES, TABLES
 from psdesc._core.rules import LOADER_REFUSES, UNREADABLE_FILE
@@ -89,7 +89,8 @@ def parse_folder(files: Mapping[str, bytes], folder: str) -> Descriptors:
     manifest = None
     if MANIFEST_FILE in names:
         names.remove(MANIFEST_FILE)
-        manifest = parse_manifest(as_text(files[MANIFEST_FILE]) or "", str(Path(folder, MANIFEST_FILE)))
+        file = str(Path(folder, MANIFEST_FILE))
+        manifest = parse_manifest(decoded(files[MANIFEST_FILE], file), file)
     if not names:
         fix = "It should hold server.prototxt and worker.prototxt, or fleet.prototxt; or name a file."
         raise cannot_run("There is no descriptor in this folder.", Location(folder), fix=fix)
@@ -136,23 +137,21 @@ def parse_document(data: bytes, file: str, role: Role | None = None) -> Document
     """A standard file name gives the role; for any other, the content does."""
     if role is None and (standard := FILE_NAME.fullmatch(Path(file).name)):
         role = next(known for known in get_args(Role) if known == standard["role"])
-    text = as_text(data)
+    text = None if is_binary(data) else decoded(data, file)
     # A worker descriptor lists each table twice. Counting spares parsing a file that is far past the limit.
     if text and text.count(SERVER_TABLES.rpartition(".")[2]) > 2 * TABLES:
         raise too_many_tables(file)
     document = _parse_binary(data, file, role) if text is None else _parse_text(text, file, role)
     if document.role != "trainer" and len(document.root.child(SERVER_TABLES).message) > TABLES:
         raise too_many_tables(file)
-    encoding = text and odd_encoding(data)
-    return replace(document, encoding=encoding) if encoding else document
+    mark = text and editor_mark(data)
+    return replace(document, mark=mark) if mark else document
 
 
-def refused_encoding(encoding: str, file: str) -> Finding:
-    """`encoding` is what `odd_encoding` says."""
-    message = f"This descriptor {encoding}, so protobuf refuses it."
-    return LOADER_REFUSES.finding(
-        message, Location(file, 1), fix="Save it as UTF-8 without a byte-order mark."
-    )
+def refused_mark(mark: str, file: str) -> Finding:
+    """`mark` is what `editor_mark` says."""
+    message = f"This descriptor {mark}, so protobuf refuses it."
+    return LOADER_REFUSES.finding(message, Location(file, 1), fix="Save it as UTF-8 without that mark.")
 
 
 def is_data_feed(text: str) -> bool:
