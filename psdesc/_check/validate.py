@@ -111,6 +111,8 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
         model = load_model(source, descriptors, options.program, options.losses, options.slots)
     except InputError as error:
         findings, model = list(error.findings), None
+    if model and options.program is not None:
+        findings += [finding for finding in model.findings if finding.severity != "note"]
     if not generated or options.program is not None or options.losses or options.cluster or options.target:
         findings += check_descriptors(descriptors, model, name_both=not generated, target=options.target)
     findings += checkpoint_findings(options.checkpoint, descriptors)
@@ -138,7 +140,8 @@ def _validate_data_feed(path: Path, options: _Options) -> Report:
     program, losses, slots = options[:3]
     model = None if program is None else read_model(program, losses=losses, slots=slots)
     summary = f"Checked the DataFeedDesc {path.name}."
-    return Report(findings=tuple(check_data_feed(path, model)), details={"summary": summary})
+    failed = [finding for finding in model.findings if finding.severity == "error"] if model else []
+    return Report(findings=(*failed, *check_data_feed(path, model)), details={"summary": summary})
 
 
 def _jobs_in(source: DescriptorSource) -> list[DescriptorSource]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import pickle
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +22,7 @@ from psdesc._model.call_stacks import findable
 from psdesc._model.model import Model
 from psdesc._model.program_desc import read_program
 from psdesc._model.rules import MODEL_NOT_BUILT, NO_JOB, PROGRAM_ASSUMPTION
-from psdesc._model.saved import MAIN_FILE, STARTUP_FILE
+from psdesc._model.saved import PROGRAM_FILES, program_folders
 from psdesc._processes.interpreter import PaddlePython, find_paddle_python
 from psdesc._processes.supervisor import ClusterError, scratch_folder
 
@@ -31,6 +30,7 @@ DEFAULT_CONFIG = "config.yaml"
 _BUILD_SECONDS = 600
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", re.ASCII)
 _HAND_IT_OVER = "It must end in `fleet.distributed_optimizer(optimizer, strategy).minimize(loss)`."
+_SAME_AT_LAUNCH = "Check this line and the optimizer's options: every role of the launch would raise here."
 _NO_PENALTY = (
     "A `sparse_embedding` cannot have a regularizer, its own or the optimizer's `weight_decay`. Add the "
     "penalty on the looked-up rows to the loss."
@@ -62,19 +62,18 @@ def build_paddlerec(
     config = config_of(source, real_path(file.parent))
     config |= {key: _typed_like(key, value, config.get(key)) for key, value in (options or {}).items()}
     python = find_paddle_python(paddle_python, purpose="A PaddleRec model folder")
-    with scratch_folder() as scratch:
-        outcome, texts = _build_as_launched(python, file, config, feed_calls, scratch)
-        main, startup = (
-            read_bytes(scratch / name, limit=PROGRAM_BYTES) for name in (MAIN_FILE, STARTUP_FILE)
-        )
-    program, assumed = read_program(main, str(file), startup, str(file))
+    outcome, texts = _build_as_launched(python, file, config, feed_calls)
+    parts = [read_program(main, str(file), startup, str(file)) for main, startup in outcome["programs"]]
+    programs = [part.program for part in parts]
+    assumed = [finding for part in parts for finding in part.assumed]
     assumed += _optimizer_findings(outcome, file, config)
     assumed += [_number_as_text(source, key, config[key]) for key in texts]
-    if all(op.is_forward for op in program.blocks[0].ops):
-        program = replace(program, losses=tuple(outcome["losses"]))
-    slots = outcome["slots"] if {var.name for var in program.feeds}.issuperset(outcome["slots"]) else []
+    if all(op.is_forward for op in programs[0].blocks[0].ops):
+        programs[0] = replace(programs[0], losses=tuple(outcome["losses"]))
+    feeds = {var.name for program in programs for var in program.feeds}
+    slots = outcome["slots"] if feeds.issuperset(outcome["slots"]) else []
     return PaddleRecBuild(
-        Model(programs=(program,), slots=tuple(slots), findings=(*findings, *assumed)),
+        Model(programs=tuple(programs), slots=tuple(slots), findings=(*findings, *assumed)),
         outcome["attributes"],
         list(map(Path, outcome["sources"])),
         source if isinstance(source, Path) else None,
@@ -93,17 +92,21 @@ def _typed_like(key: str, value: object, old: object) -> object:
 
 
 def _optimizer_findings(outcome: dict[str, Any], file: Path, config: dict[str, Any]) -> list[Finding]:
-    """A model without the method, or a config without a mode, is not for PaddleRec's fleet trainers."""
-    for_fleet = "optimizer_at" in outcome and "runner.sync_mode" in config and "runner.dialect" not in config
+    """Errors where the launch would call `create_optimizer(strategy)`, and stop there or make no job."""
+    # A PSLib script makes its optimizer itself.
+    called = "optimizer_at" in outcome and str(config.get("runner.dialect")).lower() != "pslib"
+    has_mode = "runner.sync_mode" in config
     if error := outcome.get("optimizer_error"):
         at = _place(error if error["file"] else outcome.get("optimizer_at", error), file)
         message = f"`create_optimizer(strategy)` raised {error['cause']}"
-        if for_fleet:
-            fix = _NO_PENALTY if "SelectedRows DO NOT" in error["cause"] else _HAND_IT_OVER
+        if called and (has_mode or outcome["takes_strategy"]):
+            fix = _SAME_AT_LAUNCH if outcome["takes_strategy"] else _HAND_IT_OVER
+            if "SelectedRows DO NOT" in error["cause"]:
+                fix = _NO_PENALTY
             return [MODEL_NOT_BUILT.finding(f"{message}.", at, fix=fix)]
         message += ", so the optimizer is assumed to be the config's."
         return [PROGRAM_ASSUMPTION.finding(message, at, severity="warning")]
-    if for_fleet and not outcome["distributed"]:
+    if called and has_mode and not outcome["distributed"]:
         message = "`create_optimizer(strategy)` hands no loss to `fleet.distributed_optimizer`."
         return [NO_JOB.finding(message, _place(outcome["optimizer_at"], file), fix=_HAND_IT_OVER)]
     return []
@@ -124,19 +127,17 @@ def _config_source(file: Path, strategy: object) -> tuple[Path | Mapping[Any, An
 
 
 def _build_as_launched(
-    python: PaddlePython, file: Path, config: dict[str, Any], feed_calls: int, scratch: Path
+    python: PaddlePython, file: Path, config: dict[str, Any], feed_calls: int
 ) -> tuple[dict[str, Any], list[str]]:
     """With the keys whose text, such as `5e-6`, had to be made a number for the model to be built."""
     numbers = {k: float(v) for k, v in config.items() if isinstance(v, str) and _EXPONENT.fullmatch(v)}
     if not numbers:
-        return _build(python, file, config, feed_calls, scratch), []
-    with scratch_folder() as other, contextlib.suppress(InputError):
-        outcome = _build(python, file, config, feed_calls, other)
+        return _build(python, file, config, feed_calls), []
+    with contextlib.suppress(InputError):
+        outcome = _build(python, file, config, feed_calls)
         if "optimizer_error" not in outcome:
-            for name in (MAIN_FILE, STARTUP_FILE):
-                shutil.move(other / name, scratch)
             return outcome, []
-    outcome = _build(python, file, config | numbers, feed_calls, scratch)
+    outcome = _build(python, file, config | numbers, feed_calls)
     return outcome, [key for key in numbers if key in outcome["keys"] and "optimizer_error" not in outcome]
 
 
@@ -151,24 +152,27 @@ def _number_as_text(source: Path | Mapping[Any, Any], key: str, text: str) -> Fi
     return NUMBER_AS_TEXT.finding(message, at, fix=f"Write `{as_yaml_number(float(text))}`.")
 
 
-def _build(
-    python: PaddlePython, file: Path, config: dict[str, Any], feed_calls: int, scratch: Path
-) -> dict[str, Any]:
-    try:
-        write_input(
-            scratch, ExportPlan(str(real_path(file.parent)), config, (MAIN_FILE, STARTUP_FILE), feed_calls)
-        )
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise cannot_run(f"The config holds a value that cannot be passed to the model: {error}.") from None
-    try:
-        outcome: dict[str, Any] = python.run_alone(scratch, EXPORT, timeout_s=_BUILD_SECONDS)
-    except ClusterError as error:
-        raise cannot_run(error.finding.message, Location(str(file))) from None
-    if "import_error" in outcome:
-        raise cannot_run(f"Paddle cannot be imported in {python.executable}: {outcome['import_error']}.")
-    if "error" in outcome:
-        raise _failure(outcome["error"], file, python)
-    return outcome
+def _build(python: PaddlePython, file: Path, config: dict[str, Any], feed_calls: int) -> dict[str, Any]:
+    """What the model's code did, with the bytes of each main and startup program under `programs`."""
+    with scratch_folder() as scratch:
+        try:
+            write_input(scratch, ExportPlan(str(real_path(file.parent)), config, PROGRAM_FILES, feed_calls))
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            message = f"The config holds a value that cannot be passed to the model: {error}."
+            raise cannot_run(message) from None
+        try:
+            outcome: dict[str, Any] = python.run_alone(scratch, EXPORT, timeout_s=_BUILD_SECONDS)
+        except ClusterError as error:
+            raise cannot_run(error.finding.message, Location(str(file))) from None
+        if "import_error" in outcome:
+            raise cannot_run(f"Paddle cannot be imported in {python.executable}: {outcome['import_error']}.")
+        if "error" in outcome:
+            raise _failure(outcome["error"], file, python)
+        programs = [
+            [read_bytes(folder / name, limit=PROGRAM_BYTES) for name in PROGRAM_FILES]
+            for folder in program_folders(scratch)
+        ]
+    return outcome | {"programs": programs}
 
 
 def _failure(error: dict[str, Any], file: Path, python: PaddlePython) -> PsdescError:

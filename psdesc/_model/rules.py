@@ -9,6 +9,14 @@ PROGRAM_ASSUMPTION = Rule(
     "Initializers live in the startup program, and Paddle 1.8 does not mark parameters. Give a folder with "
     "`main.pb` and `startup.pb`, saved after `minimize`, and nothing needs assuming.",
 )
+OPTIMIZER_UNSEEN = Rule(
+    "optimizer-unseen",
+    "note",
+    "The program is from before `minimize`, so the script's optimizer was not judged.",
+    "A forward program records nothing of the optimizer, and psdesc takes a plain one from the strategy. The "
+    "real `minimize` can still raise, as it does on a regularizer for a `sparse_embedding`, or add ops that "
+    "fleet cannot run, as AMP does.",
+)
 MODEL_NOT_BUILT = Rule(
     "model-not-built",
     "error",

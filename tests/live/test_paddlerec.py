@@ -101,17 +101,69 @@ def test_the_optimizer_is_the_one_that_the_code_makes(model):
 
 
 @pytest.mark.paddle
-def test_without_a_mode_a_failing_optimizer_leaves_the_forward_program_and_its_loss(model):
-    edit(model / "static_model.py", "if strategy is not None:", "if strategy.a_sync.on:")
+def test_a_model_that_is_not_written_for_fleet_leaves_the_forward_program_and_its_loss(model):
+    edit(model / "static_model.py", "self, strategy=None", "self")
     config = {"hyper_parameters": {"slot_count": 1, "vocabulary": 9, "width": 4, "hidden": []}}
     config["hyper_parameters"]["optimizer"] = {"learning_rate": 0.1}
     [finding] = psdesc.export(model, "saved", strategy=config, paddle_python=paddle_python()).findings
     assert (finding.severity, finding.line) == (
         "warning",
-        line_of(model / "static_model.py", "strategy.a_sync"),
+        line_of(model / "static_model.py", "def create_optimizer"),
     )
-    manifest = json.loads(psdesc.generate("saved", model / "config.yaml").files["manifest.json"])
+    generated = psdesc.generate("saved", model / "config.yaml")
+    assert "optimizer-unseen" in [finding.rule for finding in generated.findings]
+    manifest = json.loads(generated.files["manifest.json"])
     assert (len(manifest["losses"]), manifest["slots"]) == (1, ["click", "s0", "price"])
+
+
+MINIMIZE = "optimizer.minimize(self._cost)"
+DECAY = ('learning_rate"))', 'learning_rate"), weight_decay=0.1)')
+
+
+@pytest.mark.paddle
+def test_a_minimize_that_raises_fails_export_and_validate_even_without_a_mode(model, monkeypatch):
+    monkeypatch.setenv(VARIABLE, str(paddle_python()))
+    config = model / "config.yaml"
+    assert generate(model, config, "out").code == 0
+    edit(config, "sync_mode:", "no_mode:")
+    edit(model / "static_model.py", *DECAY)
+    for done in (export(model), run_json("validate", "out", "--program", model)):
+        [error] = done.errors
+        assert (error["rule"], error["line"]) == (
+            "model-not-built",
+            line_of(model / "static_model.py", MINIMIZE),
+        )
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize(
+    ("code", "rule"),
+    [
+        (f"try: {MINIMIZE}\n        except Exception: pass", "no-job"),
+        ("optimizer.minimize([self._cost, self._cost])", "model-not-built"),
+    ],
+    ids=["the model hides the exception", "several losses without startup programs"],
+)
+def test_a_minimize_that_fleet_would_not_get_through_is_an_error(model, code, rule):
+    if rule == "no-job":
+        edit(model / "static_model.py", *DECAY)
+    edit(model / "static_model.py", MINIMIZE, code)
+    assert [error["rule"] for error in export(model).errors] == [rule]
+
+
+@pytest.mark.paddle
+def test_each_program_that_is_minimized_is_exported(model):
+    code = """startups = [paddle.static.default_startup_program(), paddle.static.Program()]
+        first = self._cost
+        with paddle.static.program_guard(paddle.static.Program(), startups[1]):
+            self.net(self.create_feeds())
+        optimizer.minimize([first, self._cost], startups)"""
+    edit(model / "static_model.py", MINIMIZE, code)
+    edit(model / "static_model.py", "optimizer.Adam(", "optimizer.SGD(")
+    assert export(model).code == 0
+    generated = psdesc.generate("project/saved", model / "config.yaml")
+    assert {"trainer.0.prototxt", "trainer.1.prototxt"} <= generated.files.keys()
+    assert "optimizer-unseen" not in [finding.rule for finding in generated.findings]
 
 
 FAULTS = {

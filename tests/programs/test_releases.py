@@ -40,6 +40,8 @@ def test_text_as_windows_saves_it(tmp_path):
 def test_minimize_changes_no_descriptor(release):
     forward, whole = (psdesc.generate(PROGRAMS / release / form, STRATEGY) for form in ("forward", "program"))
     assert forward.files == whole.files
+    unseen = [[f.severity for f in x.findings if f.rule == "optimizer-unseen"] for x in (forward, whole)]
+    assert unseen == [["note"], []]
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -8,11 +8,11 @@ from tests.support import CORPUS, read_case
 from tests.validate.edits import write_edited
 
 BASES = CORPUS / "faults/_bases"
-MODE_CAVEATS = ("geo-unsaved", "sync-mode")
+MODE_CAVEATS = ("geo-unsaved", "sync-mode", "optimizer-unseen")
 
 
 def brief(report):
-    """`severity rule field` of each finding, less those that every job of its mode gets."""
+    """`severity rule field` of each finding, less those that every job of its mode or form gets."""
     return [
         f"{f.severity} {f.rule} {re.sub(r'^.*[.]|[^a-z_0-9].*', '', f.field or '')}".strip()
         for f in report.findings

@@ -62,7 +62,7 @@ def data_feed(tmp_path):
 def test_a_generated_data_feed_passes_alone_and_among_its_descriptors(data_feed):
     for files in ([data_feed], data_feed.parent.glob("*.prototxt")):
         done = run_json("validate", *files, "--program", ROOT / "examples/criteo_dnn")
-        assert (done.code, done.findings) == (0, [])
+        assert (done.code, [f for f in done.findings if f["rule"] != "optimizer-unseen"]) == (0, [])
     assert "DataFeedDesc" in run("diff", data_feed, data_feed).stdout
 
 
@@ -119,7 +119,7 @@ def test_a_project_keeps_its_target_in_the_baseline(tmp_path):
     job = f"program: {example}, strategy: {example}/async.yaml, target: 3.0"
     (tmp_path / "psdesc.yaml").write_text(f"jobs:\n  main: {{{job}}}\n")
     assert psdesc.accept(tmp_path).passed
-    assert psdesc.check(tmp_path, smoke=False).findings == ()
+    assert [f.rule for f in psdesc.check(tmp_path, smoke=False).findings] == ["optimizer-unseen"]
     assert "zero_init: true" in (tmp_path / "baselines/main/server.prototxt").read_text()
     assert psdesc.validate(tmp_path / "baselines/main").findings == ()
 

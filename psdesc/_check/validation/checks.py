@@ -21,6 +21,7 @@ from psdesc._job.descriptors.reader import refused_mark
 from psdesc._job.descriptors.tables import SERVER_TABLES
 from psdesc._job.job import Job
 from psdesc._model.model import Model
+from psdesc._model.rules import OPTIMIZER_UNSEEN
 
 
 def check_descriptors(
@@ -61,7 +62,20 @@ def check_descriptors(
     if not has_error([*findings, *checked]):
         checked += unexplained_misfits(job)
     meant = _misspelt_paths(documents)
-    return [*findings, *(f for f in checked if not _follows_from(f, meant)), *mode_caveats(job)]
+    findings += [*(f for f in checked if not _follows_from(f, meant)), *mode_caveats(job)]
+    return findings + list(_unseen_optimizer(job))
+
+
+def _unseen_optimizer(job: Job) -> Iterator[Finding]:
+    """PSLib adds no optimizer ops, and a PyTorch model has no `minimize`."""
+    forward = [program for program in job.programs if program.serialized and not program.optimizer_ops]
+    if forward and job.model and not job.pslib and not has_error(job.model.findings):
+        message = (
+            "This program is from before `minimize`. So the verdict does not cover the script's optimizer: "
+            "whether `minimize` raises, and any clipping, regularizer, rate factor or AMP."
+        )
+        fix = "Save the program after `minimize`, give the PaddleRec folder, or use `psdesc rehearse`."
+        yield OPTIMIZER_UNSEEN.finding(message, Location(forward[0].file), fix=fix)
 
 
 def _whole_file(job: Job, document: Document) -> Iterator[Finding]:
