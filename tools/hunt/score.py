@@ -39,11 +39,12 @@ def check(folder, **options):
     _, launch, net = read_job(folder)
     cluster = {key: launch[key] for key in ("servers", "trainers")}
     program, checkpoint = folder / "program", folder / "checkpoint"
-    losses = json.loads((folder / "losses.json").read_text())
+    named = folder / "losses.json"
+    losses = json.loads(named.read_text()) if named.exists() else None
     with tempfile.TemporaryDirectory() as work:
-        if len(losses) == 1 and not read_model(program, losses=losses).programs[0].optimizer_ops:
-            # `minimize` raised, so a user would have only the model's code to give.
-            program = shutil.copy(Path(__file__).with_name("static_model.py"), work)
+        if not losses or not all(each.optimizer_ops for each in read_model(program, losses=losses).programs):
+            # The model or its `minimize` raised, so a user would have only the code to give.
+            program, losses = shutil.copy(Path(__file__).with_name("static_model.py"), work), None
         generated = psdesc.generate(program, folder / "config.yaml", loss=losses, **cluster)
         if not generated.passed:
             return generated

@@ -113,7 +113,18 @@ class StaticModel:
         return paddle.static.amp.decorate(optimizer, dtype=spec["amp"]) if spec.get("amp") else optimizer
 
     def create_optimizer(self, strategy=None):
+        """For PaddleRec, which builds one model, this adds the second program that `record.py` builds."""
+        losses = list(self.losses)
+        startups = [paddle.static.default_startup_program() for _ in losses]
+        if self.spec.get("heads") == "programs":
+            startups.append(paddle.static.Program())
+            with paddle.static.program_guard(paddle.static.Program(), startups[-1]):
+                second = StaticModel(self.config)
+                losses.append(second.net(second.create_feeds())["cost"])
         optimizer = self.optimizer()
         if strategy is not None:
             optimizer = fleet.distributed_optimizer(optimizer, strategy)
-        optimizer.minimize(self._cost)
+        if len(losses) == 1:
+            optimizer.minimize(self._cost)
+        else:
+            optimizer.minimize(losses, startups)
