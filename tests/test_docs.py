@@ -12,6 +12,7 @@ import pytest
 from tests.support import ROOT, paddle_python, run, run_process
 
 README = (ROOT / "README.md").read_text()
+QUICK_START = (ROOT / "docs/quickstart.md").read_text()
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "tests/corpus/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SCRIPTS = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
 
@@ -44,9 +45,31 @@ def test_the_commands_of_the_readme(script, clone):
             assert (program, done.code) == ("psdesc", 0), done.stdout
 
 
-def test_the_finding_in_the_readme_is_real(monkeypatch):
+def test_the_commands_of_the_quick_start(clone, monkeypatch):
+    """Those that train are the README's and the examples', which other tests run."""
+    monkeypatch.chdir(clone)
+    commands = [line.split()[1:] for line in QUICK_START.splitlines() if line.startswith("psdesc ")]
+    static = [
+        words for words in commands if words[0] in ("explain", "generate", "validate", "init", "accept")
+    ]
+    assert [run(*words).code for words in static] == [0] * 5
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_no_page_installs_psdesc_by_name(page):
+    assert not re.search(r"pip install ['\"]?psdesc", page.read_text())
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = (page.relative_to(ROOT / "docs").as_posix() for page in (ROOT / "docs").rglob("*.md"))
+    assert [page for page in pages if f"({page})" not in index] == ["README.md"]
+
+
+@pytest.mark.parametrize("page", [README, QUICK_START], ids=["readme", "quick start"])
+def test_the_finding_that_is_shown_is_real(page, monkeypatch):
     monkeypatch.chdir(ROOT)
-    ((command, printed),) = re.findall(r"```console\n\$ psdesc (.*?)\n(.*?)```", README, re.DOTALL)
+    ((command, printed),) = re.findall(r"```console\n\$ psdesc (.*?)\n(.*?)```", page, re.DOTALL)
     assert run(*command.split()).stdout == printed
 
 
