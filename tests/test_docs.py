@@ -48,7 +48,8 @@ def test_the_commands_of_the_readme(script, clone):
 def test_the_commands_of_the_quick_start(clone, monkeypatch):
     """Those that train are the README's and the examples', which other tests run."""
     monkeypatch.chdir(clone)
-    commands = [line.split()[1:] for line in QUICK_START.splitlines() if line.startswith("psdesc ")]
+    lines = "".join(re.findall(r"```sh\n(.*?)```", QUICK_START, re.DOTALL)).splitlines()
+    commands = [line.split()[1:] for line in lines if line.startswith("psdesc ")]
     static = [
         words for words in commands if words[0] in ("explain", "generate", "validate", "init", "accept")
     ]
