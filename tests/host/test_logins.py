@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import psdesc
 from psdesc._cli.report.formats import FORMATS, render
 from psdesc._cli.report.outcome import Outcome
+from psdesc._core.logins import output_without_logins
 from psdesc._core.schema.messages import is_repeated
 from psdesc._core.schema.printer import to_text
 from psdesc._job.descriptors.reader import parse_document
@@ -129,6 +130,25 @@ def test_a_baseline_that_holds_one_compares_equal_and_gets_a_warning(tmp_path, m
     )
     assert run("accept").code == 0
     assert "password-in-baseline" not in run("diff").stdout
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{{'user': 'bob', 'passwd': '{}'}}",
+        '{{\\"password\\": \\"{}\\"}}',
+        "['tool', '--password', '{}']",
+        "('sshpass', '-p', '{}')",
+        "Config(secret_key=b'{}')",
+        "KeyError: {{'api_key': '{}",
+        "  fs_passwd: {}",
+        "runner.fs_client.passwd      {}",
+    ],
+)
+def test_what_a_script_prints_loses_its_password(form):
+    masked = output_without_logins(f"before\n{form.format(SECRET)}\nafter")
+    assert SECRET not in masked and masked.startswith("before\n") and masked.endswith("\nafter")
+    assert output_without_logins(masked) == masked
 
 
 @pytest.mark.parametrize(

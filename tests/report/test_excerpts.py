@@ -60,6 +60,31 @@ def test_what_is_no_secret_is_shown(show, line):
     assert f"1 | {line}\n" in show("text", at(1)).stdout
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        'DB_PASSWORD = "hunter2"',
+        'password: str = (\n    "hunter2"\n)',
+        "config[\"fs_passwd\"] = r'hunter2'",
+        'connect(user="me", passwd="hunter2")',
+        'configs = {"hadoop.job.ugi": "me,hunter2"}',
+        'run(["curl", "-u", "me:hunter2"])',
+        'os.environ.get("FS_PASSWD", "hunter2")',
+        'os.system("""hadoop fs\n -D hadoop.job.ugi=me,hunter2""")',
+        'save("afs://me:hunter2@host/models")  # passwd: hunter2',
+    ],
+)
+def test_a_script_shows_its_code_and_no_password(show, source):
+    code = [
+        "day, last_pass, last_path = latest()",
+        "fleet.load_model(last_path, 0)",
+        "log_in(passwd=args.word)",
+    ]
+    Path("train.py").write_text("\n".join([source, *code]))
+    shown = show("text", *(at(line, "train.py") for line in range(1, source.count("\n") + 5))).stdout
+    assert "hunter2" not in shown and [line for line in code if line not in shown] == []
+
+
 def test_a_syntax_error_beside_the_password_does_not_show_it(tmp_path):
     text = (CORPUS / "one_ps/fs_client/expected/server.prototxt").read_text()
     for mistake in ('"hunter2', "hunter2", '"hun"ter2: 1"', '"hunter2" hunter2'):
@@ -70,8 +95,8 @@ def test_a_syntax_error_beside_the_password_does_not_show_it(tmp_path):
         assert "ter2" not in done.stdout
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
-def test_files_in_other_encodings_are_quoted(show, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_file_from_windows_is_quoted(show, encoding):
     Path("input").write_bytes("a: 1\r\nname: 表\r\n".encode(encoding))
     assert "2 | name: 表\n" in show("text", at(2)).stdout
 

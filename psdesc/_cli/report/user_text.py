@@ -8,6 +8,7 @@ from psdesc._core.errors import PsdescError
 from psdesc._core.files import read_text
 from psdesc._core.findings import Finding
 from psdesc._core.limits import DESCRIPTOR_BYTES
+from psdesc._core.logins import code_without_logins
 from psdesc._job.descriptors.secrets import FILE_SYSTEM, REDACTED, redacted_lines
 
 # Controls, line separators, direction overrides, lone surrogates and the two that XML forbids.
@@ -58,6 +59,7 @@ class Excerpts:
 def _read(path: Path) -> list[str]:
     try:
         # A pipe has been read already, and would block.
-        return redacted_lines(read_text(path, limit=DESCRIPTOR_BYTES)) if path.is_file() else []
+        text = read_text(path, limit=DESCRIPTOR_BYTES) if path.is_file() else ""
     except (PsdescError, OSError, ValueError):
         return []
+    return code_without_logins(text).split("\n") if path.suffix == ".py" else redacted_lines(text)
