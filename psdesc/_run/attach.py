@@ -115,7 +115,7 @@ class AttachOptions(NamedTuple):
             # Only the dataset, which comes later, knows the number of threads.
             threads = old.trainer_descs[0].message.thread_num if old and old.trainer_descs else 1
             subject = _generated(job, max(1, threads), as_written=self.as_written)
-        checked = check_descriptors(subject.descriptors, job.model)
+        checked = check_descriptors(_with_scopes_of(old, subject.descriptors), job.model)
         changes = [] if old is None else _changes(old, subject.descriptors, self.fail_on)
         placed = [*subject.findings, *(_placed(finding, subject) for finding in (*checked, *changes))]
         report = Report(findings=tuple(f for f in dict.fromkeys(placed) if f.rule not in self.ignore))
@@ -162,6 +162,13 @@ def _given(job: LiveJob, source: DescriptorSource) -> _Subject:
         optimizer=manifest_optimizer(job.model.programs[0].optimizer, job.mode),
     )
     return _Subject(job.on_cluster(replace(given, manifest=manifest)), source)
+
+
+def _with_scopes_of(baseline: Descriptors | None, new: Descriptors) -> Descriptors:
+    """The script gives its scopes only later, so those that a rehearsal saw are assumed."""
+    if baseline and baseline.manifest and baseline.manifest.global_scope and new.manifest:
+        return replace(new, manifest=new.manifest._replace(global_scope=True))
+    return new
 
 
 def _changes(old: Descriptors, new: Descriptors, fail_on: FailOn) -> list[Finding]:

@@ -28,12 +28,14 @@ _VALUE_BY_VALUE = ("cast", "scale", "assign", "log", "log1p", "abs", "clip", "dr
 def check_model_limits(job: Job) -> Iterator[Finding]:
     sparse = {entry.name for entry in job.program_tables if entry.name}
     geo = sparse & {table.name for table in job.tables if table.kind == "geo"}
-    if job.mode == "geo" and job.programs[1:]:
+    manifest = job.descriptors.manifest
+    if job.mode == "geo" and job.programs[1:] and not (manifest and manifest.global_scope):
         yield rules.GEO_SCOPES.finding(
             "Geo trainers exchange only what lies in the global scope. If the script gives a later program a "
             "scope of its own, `init_worker` aborts.",
             Location(job.programs[1].file),
-            fix="Use async mode. Or run every program in the global scope, and ignore this rule.",
+            fix="Use async mode. Or run every program in the global scope, and show that with `psdesc "
+            "rehearse --out`, or ignore this rule.",
         )
     for program in job.programs:
         if job.mode == "geo":

@@ -53,16 +53,18 @@ class Manifest(NamedTuple):
     dataset: Dataset = Dataset()
     wiring: tuple[str, ...] = ()
     """What each dense parameter reads, as digests. Empty where that is not known."""
+    global_scope: bool = False
+    """A rehearsal saw the script give the global scope to each of a geo job's several programs."""
     text: str = ""
     """The file that this was read from, if any."""
 
     def to_text(self) -> str:
-        values = {
-            key: value for key, value in self._asdict().items() if key not in ("text", "dataset", "wiring")
-        }
+        apart = ("text", "dataset", "wiring", "global_scope")
+        values = {key: value for key, value in self._asdict().items() if key not in apart}
         values |= {key: value for key, value in self.dataset._asdict().items() if value}
         values |= {"cluster": asdict(self.cluster), "optimizer": self.optimizer and self.optimizer._asdict()}
         values |= {"wiring": self.wiring} if self.wiring else {}
+        values |= {"global_scope": True} if self.global_scope else {}
         return json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, ensure_ascii=False) + "\n"
 
     def line_of(self, key: str) -> int | None:
@@ -121,6 +123,7 @@ class _Reader(NamedTuple):
                 *map(self._switch, Dataset._fields[1:]),
             ),
             wiring=self._names("wiring") if "wiring" in self.data else (),
+            global_scope=self._switch("global_scope"),
             text=self.text,
         )
 
