@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from psdesc._checkpoint.inspect import inspect
     from psdesc._checkpoint.migrate import migrate
     from psdesc._core.errors import CannotRunError, InputError, PsdescError
-    from psdesc._core.findings import Finding, Report
+    from psdesc._core.findings import Finding, Report, Rule
+    from psdesc._core.registry import all_rules
     from psdesc._generate.generate import create_trainer_desc, generate
     from psdesc._job.inputs import Generated
     from psdesc._model.export import export
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
     from psdesc._project.stages import generate_project
     from psdesc._project.validate import validate_project
     from psdesc._run.attach import attach
+    from psdesc._run.attach_command import attach_command
     from psdesc._run.doctor import doctor
     from psdesc._run.rehearse import rehearse
     from psdesc._run.smoke import smoke
+    from psdesc._run.torch_engine.run import under_torchrun
 
 __version__ = "0.2.0"
 __all__ = [
@@ -37,8 +40,11 @@ __all__ = [
     "InputError",
     "PsdescError",
     "Report",
+    "Rule",
     "accept",
+    "all_rules",
     "attach",
+    "attach_command",
     "check",
     "create_trainer_desc",
     "diff",
@@ -55,6 +61,7 @@ __all__ = [
     "schema",
     "smoke",
     "smoke_project",
+    "under_torchrun",
     "validate",
     "validate_project",
 ]
@@ -66,8 +73,11 @@ _MODULES = {
     "InputError": "_core.errors",
     "PsdescError": "_core.errors",
     "Report": "_core.findings",
+    "Rule": "_core.findings",
     "accept": "_project.accept",
+    "all_rules": "_core.registry",
     "attach": "_run.attach",
+    "attach_command": "_run.attach_command",
     "check": "_project.check",
     "create_trainer_desc": "_generate.generate",
     "diff": "_check.diff",
@@ -84,6 +94,7 @@ _MODULES = {
     "schema": "_project.schema",
     "smoke": "_run.smoke",
     "smoke_project": "_project.check",
+    "under_torchrun": "_run.torch_engine.run",
     "validate": "_check.validate",
     "validate_project": "_project.validate",
 }

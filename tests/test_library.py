@@ -30,6 +30,11 @@ def test_each_command_has_a_documented_call(command):
     assert inspect.getdoc(getattr(psdesc, command))
 
 
+def test_the_reference_names_the_whole_api():
+    page = (ROOT / "docs/reference/library.md").read_text()
+    assert [name for name in psdesc.__all__ if f"`{name}" not in page] == []
+
+
 def test_a_project_from_its_start_to_a_change(tmp_path):
     strategy = tmp_path / "async.yaml"
     strategy.write_text(JOB["strategy"].read_text())

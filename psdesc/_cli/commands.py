@@ -1,7 +1,6 @@
 """The commands. Each turns its arguments into one call of the library, which is loaded only then."""
 
 import json
-import os
 import sys
 from typing import Any, get_args
 
@@ -145,11 +144,10 @@ def attach(command: tuple[str, ...], **options: Any) -> None:
     Examples:
       psdesc attach --baseline baselines/ctr -- python train.py
     """
-    from psdesc._run.attach import AttachOptions
-    from psdesc._run.attach_command import run_attached
-
     try:
-        sys.exit(run_attached(command, AttachOptions(**options), lambda report: show_aside("attach", report)))
+        sys.exit(
+            psdesc.attach_command(command, on_report=lambda report: show_aside("attach", report), **options)
+        )
     except PsdescError as error:
         show_aside("attach", Report(findings=error.findings))
         sys.exit(error.exit_code)
@@ -400,9 +398,7 @@ def smoke(
       psdesc smoke descriptors/ --program model/ --engine paddle
       torchrun --nproc-per-node 4 -m psdesc smoke descriptors/ --program model/
     """
-    from psdesc._run.torch_engine.run import under_torchrun
-
-    with progress_bar() as on_progress, under_torchrun(os.environ) as torchrun:
+    with progress_bar() as on_progress, psdesc.under_torchrun() as torchrun:
         options |= {"validate": not no_validate, "on_progress": on_progress}
         if paths:
             refuse_unused("with DIR", project=project, jobs=jobs)

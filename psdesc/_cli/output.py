@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+import psdesc
 from psdesc._cli.report.formats import DESCRIBE_RULES, FORMATS, render
 from psdesc._cli.report.outcome import Outcome
 from psdesc._core.errors import CannotRunError, PsdescError, cannot_run, reporting_paths
@@ -75,9 +76,7 @@ def report_usage_error(error: click.UsageError, command: str, arguments: Sequenc
 
 def _finish(outcome: Outcome, output_format: str) -> NoReturn:
     if output_format in DESCRIBE_RULES:
-        from psdesc._core.registry import all_rules
-
-        outcome = replace(outcome, rules=all_rules())
+        outcome = replace(outcome, rules=psdesc.all_rules())
     text = render(outcome, output_format)
     if output_format == "text":
         _print_text(text)

@@ -13,7 +13,12 @@ def summary(error: BaseException) -> str:
     text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
     native = _NATIVE_ERROR.findall(text)
     line = native[-1] if native else f"{type(error).__name__}: {text}"
-    return " ".join(re.sub(r"\(at \S+\)", "", line).split())[:400].strip(" .:")
+    return clipped(" ".join(re.sub(r"\(at \S+\)", "", line).split()), 400).strip(" .:")
+
+
+def clipped(line: str, limit: int) -> str:
+    """It ends with a whole word, since the host could not tell that half an address holds a login."""
+    return line if len(line) <= limit else line[:limit].rpartition(" ")[0]
 
 
 def places_of(error: BaseException) -> list[tuple[str, int | None]]:

@@ -57,11 +57,12 @@ def system_call(name: str, *arguments: object) -> None:
 
 def _enter(as_other_user: bool) -> None:
     user, group = os.geteuid(), os.getegid()
-    system_call("unshare", _NEW_NETWORK | _NEW_HOST_NAME | _NEW_USER * as_other_user)
     if as_other_user:
+        system_call("unshare", _NEW_USER)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    system_call("unshare", _NEW_NETWORK | _NEW_HOST_NAME)
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     # Each trainer opens a port too, on the address that the host name resolves to.

@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 
 from psdesc._guest.errors import summary
 from psdesc._guest.plan import EXPORT, SURVEY, read_input
-from psdesc._processes.reporter import Reporter, RoleError, play, role_file
+from psdesc._processes.events import role_file
+from psdesc._processes.reporter import Reporter, RoleError, play
 
 
 def main(network: str, *alone: str) -> NoReturn:
@@ -60,7 +61,6 @@ def _play(survey: dict[str, Any], reporter: Reporter) -> object:
         return export(plan, reporter)
     from psdesc._guest import roles
 
-    role_file(reporter.folder, reporter.role, "pid").write_text(str(os.getpid()))
     # Paddle leaves logs and databases in the working folder.
     home = role_file(reporter.folder, reporter.role, "home")
     home.mkdir()

@@ -1,4 +1,4 @@
 """Starting, watching and stopping the processes of a run. Each plays one role, such as `server 0`.
 
-`launcher` and `reporter` need only Python 3.8's standard library: Paddle's interpreter imports them.
+`events`, `launcher` and `reporter` need only Python 3.8's standard library, since Paddle's Python runs them.
 """

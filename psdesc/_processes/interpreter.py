@@ -7,13 +7,14 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from psdesc._core.errors import cannot_run
 from psdesc._core.files import StrPath
-from psdesc._processes.supervisor import Launcher, run_alone
+from psdesc._processes.cluster import Launcher, run_alone
 
 ENVIRONMENT_VARIABLE = "PSDESC_PADDLE_PYTHON"
 
@@ -116,6 +117,14 @@ def _problem(python: PaddlePython) -> str | None:
     if probe.returncode or not answered:
         return "is not a working Python 3 interpreter"
     return None if origin.strip() else "has no Paddle installed"
+
+
+def words_of(command: Sequence[StrPath]) -> list[str]:
+    """A user's command. Raises `CannotRunError` unless it is a list of words."""
+    words = [] if isinstance(command, str) or not isinstance(command, Sequence) else list(command)
+    if not words or not all(isinstance(word, str | os.PathLike) and "\0" not in str(word) for word in words):
+        raise cannot_run("The command is a list of words, such as `['python', 'train.py']`.")
+    return [os.fspath(word) for word in words]
 
 
 _PORTS = range(20_000, 32_000)

@@ -1,39 +1,74 @@
-"""The cause of a failure, from the logs of Paddle's processes."""
+"""What the lines in the log of a Paddle process mean."""
 
 import re
+from typing import NamedTuple
 
-_GLOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ \S+\] ")
+from psdesc._core.logins import output_without_logins
+
+
+class LogLine(NamedTuple):
+    """A line that tells of a failure, which no exception and no exit code need follow."""
+
+    pattern: str
+    meaning: str
+    fix: str | None = None
+
+    def is_in(self, log: str) -> bool:
+        return bool(re.search(self.pattern, log))
+
+
+PULL_FAILED = LogLine(
+    r"pull sparse failed",
+    "a sparse pull failed, after which Paddle sleeps for 300 s",
+    "Give the server's and the worker's descriptor the same sparse tables.",
+)
+LOAD_REFUSED = LogLine(
+    r"load model from path.*failed",
+    "a load was refused, which Paddle only logs",
+    "The checkpoint must have every table, each with `shard_num` files.",
+)
+SAVE_REFUSED = LogLine(r"save model failed", "a save was refused, which Paddle only logs")
+FATAL_SIGNAL = LogLine(r"FatalError: `(.+)` is detected", "a fatal signal")
+# These are glibc's. Paddle's handler of the abort allocates, and so can wait for ever for the heap's lock.
+HEAP_CORRUPT = LogLine(
+    r"\b(?:free|malloc|malloc_consolidate|realloc|munmap_chunk|mremap_chunk)\(\): \w|"
+    r"double free or corruption|corrupted (?:size vs|double-linked list)|malloc\.c:\d+.*[Aa]ssertion",
+    "heap corruption",
+)
+
 _COMPLAINT = re.compile(
     r"^[WEF]\d{4} |libprotobuf (ERROR|FATAL)|^\s*what\(\):|^error message: |^\w+Error: (?!`)|"
-    r"not registered|init optimizer failed|is not defined|"
-    r"corrupt|double free|^(free|malloc|realloc|munmap_chunk)\(\)|Assertion"
+    rf"not registered|init optimizer failed|is not defined|corrupt|Assertion|{HEAP_CORRUPT.pattern}"
 )
 _NOISE = re.compile(r"Not connected to|Socket\{|Fail to wait EPOLLOUT|Connection refused")
+_GLOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ \S+\] ")
 _FRAME = re.compile(r"^\d+\s+(?:\S+ )?paddle::(?:\w+::)*?(\w+)(?:<[\w:, ]+>)?(::~?\w+)[(<]", re.MULTILINE)
-_FATAL_SIGNAL = re.compile(r"FatalError: `(.+)` is detected")
 _SOURCE_FILE = re.compile(r" ?\(at \S+\)|\[libprotobuf \w+ \S+\] |^what\(\): +|^error message: ")
 _MOST_COMPLAINTS = 3
 _LONGEST = 240
 
 
 def complaints(log: str) -> list[str]:
-    """Oldest first, without time stamps and source files."""
+    """Oldest first, without time stamps, source files and logins."""
     lines = (line for line in log.splitlines() if _COMPLAINT.search(line) and not _NOISE.search(line))
-    tidied = (
-        _SOURCE_FILE.sub("", _GLOG_PREFIX.sub("", line.strip()))[:_LONGEST].strip(" .:") for line in lines
-    )
-    return [line for line in dict.fromkeys(tidied) if line]
+    tidied = dict.fromkeys(_SOURCE_FILE.sub("", _GLOG_PREFIX.sub("", line.strip())) for line in lines)
+    clipped = (output_without_logins(line)[:_LONGEST].strip(" .:") for line in tidied)
+    return [line for line in dict.fromkeys(clipped) if line]
 
 
 def is_dying(log: str) -> bool:
-    return bool(_FATAL_SIGNAL.search(log))
+    """Whether the process has crashed, though it may never exit."""
+    return FATAL_SIGNAL.is_in(log) or HEAP_CORRUPT.is_in(log)
 
 
 def cause_in(log: str) -> str | None:
     """The first complaints, since later ones mostly follow from them, and where a fatal signal struck."""
-    said = complaints(log)[:_MOST_COMPLAINTS]
-    parts = [f'Paddle logged "{"; ".join(said)}"'] if said else []
-    if fatal := _FATAL_SIGNAL.search(log):
+    parts = []
+    if fatal := re.search(FATAL_SIGNAL.pattern, log):
         frames = _FRAME.findall(log[: fatal.start()])
-        parts.insert(0, fatal[1].lower() + (f" in `{''.join(frames[-1])}`" if frames else ""))
+        parts.append(fatal[1].lower() + (f" in `{''.join(frames[-1])}`" if frames else ""))
+    elif HEAP_CORRUPT.is_in(log):
+        parts.append(HEAP_CORRUPT.meaning)
+    if said := complaints(log)[:_MOST_COMPLAINTS]:
+        parts.append(f'Paddle logged "{"; ".join(said)}"')
     return ", after ".join(parts) or None

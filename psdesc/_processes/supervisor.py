@@ -1,34 +1,34 @@
-"""The host's side: run roles under a deadline, name the first to fail, and leave nothing behind."""
+"""The one loop that follows a run to its ending, for both engines, `rehearse`, `attach` and `export`."""
 
 import contextlib
-import json
+import math
 import os
-import select
 import signal
-import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from psdesc._core.errors import CannotRunError, InputError, cannot_run, require_posix
-from psdesc._core.findings import Finding, Location
-from psdesc._processes.activity import Activity
-from psdesc._processes.reporter import (
-    EVENTS_VARIABLE,
-    EndlessWaitError,
-    LostContactError,
-    read_status,
-    role_file,
-)
-from psdesc._processes.rules import CRASH, HANG
+from psdesc._core.errors import cannot_run
+from psdesc._core.findings import Finding
+from psdesc._core.limits import MIB
+from psdesc._core.logins import output_without_logins
+from psdesc._processes.events import Channel, role_file
 
-_POLL_S = 0.1
-_LOOK_S = 2.0
-"""How long the roles are watched at the deadline, to tell slow from stuck."""
-_GRACE_S = 3.0
-"""How long a death may take to be reported after a peer noticed it, and a launcher to clear up."""
+Event = dict[str, Any]
+"""It has a `kind`, and the `role` that it is about."""
+
+_LOOK_S = 0.2
+_SHORTEST_POLL_S, _LONGEST_POLL_S = 0.005, 0.05
+
+
+class Ending(NamedTuple):
+    how: Literal["finished", "failed", "stopped", "refused", "gone", "idle", "deadline"]
+    """`stopped`: psdesc ended a loop that it could not cut. `refused`: the command cannot be run so.
+    The last three are the supervisor's: the process that it started has ended, nothing works, or time is up.
+    """
+    role: str | None = None
 
 
 class ClusterError(Exception):
@@ -41,13 +41,106 @@ class ClusterError(Exception):
         """The one that the roles had chosen, where the engine chooses."""
 
 
-def python_command(python: str, module: str, path: Sequence[str]) -> list[str]:
-    """Runs `module.main()` with `path` first on `sys.path`, and without the current folder on it."""
-    code = (
-        f"import gc, sys; gc.disable(); sys.path[:] = {list(path)!r} + [p for p in sys.path if p]; "
-        f"from {module} import main; main()"
-    )
-    return [python, "-c", code]
+class Run:
+    """The events and logs of some roles. A subclass says what they mean. Make it before its processes."""
+
+    stall_s: float | None = None
+    """How long its processes may all be idle. With None they are not watched, and the run has no clock."""
+
+    def __init__(self, folder: Path, roles: Sequence[str]) -> None:
+        self.folder, self.roles = folder, roles
+        self.ending: Ending | None = None
+        self.idle_s = 0.0
+        """By the run's clock, since anything last worked or made progress."""
+        self._by_kind: dict[str, list[Event]] = {}
+        try:
+            self.channel = Channel(folder)
+        except OSError as error:
+            raise cannot_run(f"Cannot write to the temporary folder: {error.strerror}.") from None
+
+    def all(self, kind: str, role: str | None = None, **fields: object) -> list[Event]:
+        wanted = {**fields, **({"role": role} if role else {})}
+        return [e for e in self._by_kind.get(kind, ()) if all(e.get(k) == v for k, v in wanted.items())]
+
+    def first(self, kind: str, role: str | None = None, **fields: object) -> Event | None:
+        return next(iter(self.all(kind, role, **fields)), None)
+
+    def log(self, role: str) -> str:
+        """The end of what the role printed."""
+        return end_of(role_file(self.folder, role, "log"))
+
+    def take(self, event: Event) -> None:
+        self._by_kind.setdefault(event["kind"], []).append(event)
+
+    def reply(self, question: Event) -> object:
+        """To a process that waits in `ask`. It must be JSON-ready."""
+        return None
+
+    def polling(self) -> Collection[str]:
+        """The roles whose events and work are only those of waiting."""
+        return ()
+
+    def ending_so_far(self) -> Ending | None:
+        """What the events and logs add up to, or None if the run goes on."""
+        return None
+
+    def grace_s(self, ending: Ending) -> float:
+        """How long to look on, by the run's clock: a crash is slower to show than what it causes."""
+        return 0
+
+    def is_stalled(self) -> bool:
+        return self.stall_s is not None and self.idle_s > self.stall_s
+
+
+def supervise(run: Run, pid: int, is_running: Callable[[], bool], deadline: float = math.inf) -> Ending:
+    """Follow the process `pid` and its descendants, and set `run.ending`. It stops none of them.
+
+    Only the `deadline`, a `time.monotonic()`, is by the wall's clock. So load can delay a verdict, or leave
+    the run without one, but cannot change it.
+    """
+    activity = None
+    if run.stall_s is not None:
+        from psdesc._processes.activity import Activity  # a system without POSIX may not load psutil
+
+        activity = Activity(pid)
+    looked_at = heard_at = time.monotonic()
+    clock_s = ended_s = 0.0
+    while True:
+        running, now = is_running(), time.monotonic()  # before the events, so that none is missed
+        events = run.channel.new_events()
+        for event in events:
+            heard_at = now
+            run.take(event)
+            if event["kind"] == "ask":
+                run.channel.reply(event, run.reply(event))
+            if activity and event["role"] not in run.polling():
+                activity.note_work()
+        is_due = now > looked_at + _LOOK_S
+        if is_due and activity:
+            activity.look(run.polling())
+            run.channel.set_clock(clock_s := activity.clock_s)
+        if is_due:
+            looked_at = time.monotonic()
+        if events or is_due or not running:
+            run.idle_s = activity.idle_s if activity else 0
+            if not run.ending:
+                ended_s = clock_s
+            run.ending = run.ending_so_far() or run.ending
+            if run.ending:
+                if clock_s >= ended_s + run.grace_s(run.ending) or not running or now > deadline:
+                    return run.ending
+            elif ending := _own_ending(run, running=running, is_late=now > deadline):
+                run.ending = ending
+                return ending
+        time.sleep(min(max(_SHORTEST_POLL_S, (now - heard_at) / 10), _LONGEST_POLL_S))
+
+
+def _own_ending(run: Run, *, running: bool, is_late: bool) -> Ending | None:
+    if not running:
+        return Ending("gone")
+    if run.is_stalled():
+        return Ending("idle")
+    return Ending("deadline") if is_late else None
 
 
 @contextlib.contextmanager
@@ -60,240 +153,25 @@ def scratch_folder(prefix: str = "psdesc-run-") -> Iterator[Path]:
         yield Path(name)
 
 
+def end_of(log: Path) -> str:
+    """Its last MiB, from the start of a line. Empty if it is no file that can be read."""
+    with contextlib.suppress(OSError):
+        if log.is_file():
+            with log.open("rb") as file:
+                if file.seek(max(0, file.seek(0, os.SEEK_END) - MIB)):
+                    file.readline()
+                return file.read().decode(errors="replace")
+    return ""
+
+
 def last_log_line(log: str) -> str | None:
-    return next((line.strip()[:300] for line in reversed(log.splitlines()) if line.strip()), None)
+    lines = (line.strip() for line in reversed(log.splitlines()) if line.strip())
+    return next((output_without_logins(line)[:300] for line in lines), None)
 
 
-class Launcher:
-    """A running `launcher.serve`. It starts at once, and takes any number of runs, one after another."""
-
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        require_posix("A cluster")
-        self._events, their_end = os.pipe()
-        self._unread = b""
-        self._forked = self.closed = False
-        try:
-            self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the launcher)
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                bufsize=0,
-                pass_fds=[their_end],
-                env={**environment, EVENTS_VARIABLE: str(their_end)},
-                start_new_session=True,
-            )
-        except OSError as error:
-            os.close(self._events)
-            raise cannot_run(f"Cannot start `{command[0]}`: {error.strerror}.") from None
-        finally:
-            os.close(their_end)
-
-    def __enter__(self) -> "Launcher":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def run(
-        self,
-        folder: Path,
-        roles: Sequence[str],
-        *,
-        timeout_s: float,
-        spent_s: float = 0,
-        wait_for: Collection[str] | None = None,
-        on_progress: Callable[[str, int, int], None] | None = None,
-        explain: Callable[[str], str | None] = last_log_line,
-        watch: Callable[[], Finding | None] | None = None,
-    ) -> dict[str, Any]:
-        """The result of each role in `wait_for` (by default all). Raises `ClusterError` or `PsdescError`.
-
-        `spent_s` is how much of `timeout_s` earlier runs took. `explain` finds the cause in the log of a role
-        that died. `watch` is polled, and ends the run with the finding that it returns.
-        """
-        run = _Run(folder, roles, set(roles if wait_for is None else wait_for), explain)
-        deadline = time.monotonic() + timeout_s - spent_s
-        try:
-            self.start(folder, roles, timeout_s=timeout_s)
-            while run.pending or run.lost_contact:
-                if run.lost_contact and time.monotonic() > run.lost_contact[0] + _GRACE_S:
-                    raise ClusterError(run.lost_contact[1])
-                if time.monotonic() > deadline:
-                    raise self._at_deadline(run, timeout_s)
-                for event in self.events():
-                    if event["event"] == "progress" and on_progress:
-                        on_progress(event["phase"], event["done"], event["total"])
-                    run.take(event)
-                if watch and (finding := watch()):
-                    raise ClusterError(finding)
-            return run.results
-        finally:
-            self._clear()
-
-    def _at_deadline(self, run: "_Run", timeout_s: float) -> Exception:
-        """A run that is only slow has no fault, but no verdict either."""
-        if not self._forked:
-            return _too_slow(timeout_s)
-        if any(run.suspended.values()) or not self._is_at_work(run):
-            return ClusterError(run.stall(timeout_s))
-        role = run.holding_up()
-        return cannot_run(
-            f"No verdict after {timeout_s:g} s, though nothing has failed: {role} was still "
-            f"{read_status(run.folder, role)[0]}.",
-            fix="Raise `--timeout`, or lower `--steps`.",
-        )
-
-    def _is_at_work(self, run: "_Run") -> bool:
-        activity, began = Activity(run.pids), time.monotonic()
-        while time.monotonic() < began + _LOOK_S:
-            if self.events() or activity.is_runnable():
-                return True
-        return activity.has_worked()
-
-    @property
-    def pid(self) -> int | None:
-        return None if self.closed else self._process.pid
-
-    def start(self, folder: Path, roles: Sequence[str], *, timeout_s: float) -> None:
-        """For a caller that follows the roles itself, through `events`."""
-        self._send(folder=str(folder), roles=list(roles), timeout_s=timeout_s, cwd=os.path.abspath("."))  # noqa: PTH100
-
-    def _send(self, **request: object) -> None:
-        assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # the next read says why
-            self._process.stdin.write(json.dumps(request).encode() + b"\n")
-
-    def events(self) -> list[dict[str, Any]]:
-        """Waits a moment for them. Raises `CannotRunError` if the launcher has ended."""
-        poller = select.poll()
-        poller.register(self._events, select.POLLIN)
-        received = os.read(self._events, 65536) if poller.poll(_POLL_S * 1000) else None
-        if received == b"":
-            self._log.seek(0)
-            cause = last_log_line(self._log.read().decode(errors="replace")) or "it was killed"
-            self.close()
-            raise cannot_run(f"The process that starts the cluster ended: {cause.rstrip('.')}.")
-        *lines, self._unread = (self._unread + (received or b"")).split(b"\n")
-        events = [json.loads(line) for line in lines]
-        self._forked = self._forked or bool(events)
-        return events
-
-    def _clear(self) -> None:
-        """End the roles; a launcher that does not answer goes with them."""
-        if self._forked and not self.closed:
-            self._send()
-            deadline = time.monotonic() + _GRACE_S
-            with contextlib.suppress(CannotRunError):
-                while time.monotonic() < deadline:
-                    if any(event["event"] == "cleared" for event in self.events()):
-                        return
-        self.close()
-
-    def close(self) -> None:
-        if self.closed:
-            return
-        self.closed = True
-        # The launcher is not reaped before this, so the group's id cannot have passed to another.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        assert self._process.stdin
-        self._process.stdin.close()
-        self._process.wait()
-        self._log.close()
-        os.close(self._events)
-
-
-def run_alone(
-    command: Sequence[str], environment: Mapping[str, str], folder: Path, role: str, *, timeout_s: float
-) -> Any:
-    """As `Launcher.run`, for a `command` that plays one role itself. It needs no fork, so no POSIX."""
-    run = _Run(folder, [role], {role}, last_log_line)
-    try:
-        with role_file(folder, role, "log").open("wb") as log:
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            done = subprocess.run(command, env=environment, timeout=timeout_s, check=False, **streams)
-    except subprocess.TimeoutExpired:
-        raise ClusterError(run.stall(timeout_s)) from None
-    event = "finished" if role_file(folder, role, "result").exists() else "exited"
-    run.take({"event": event, "role": role, "code": done.returncode})
-    return run.results[role]
-
-
-def _too_slow(timeout_s: float) -> CannotRunError:
-    return cannot_run(f"The engine had not started after {timeout_s:g} s.", fix="Raise `--timeout`.")
-
-
-class _Run:
-    """What the events of one run add up to."""
-
-    def __init__(
-        self, folder: Path, roles: Sequence[str], pending: set[str], explain: Callable[[str], str | None]
-    ) -> None:
-        self.folder, self.roles, self.pending, self.explain = folder, roles, pending, explain
-        self.results: dict[str, Any] = {}
-        self.suspended: dict[str, bool] = {}
-        self.pids: list[int] = []
-        self.lost_contact: tuple[float, Finding] | None = None
-
-    def take(self, event: dict[str, Any]) -> None:
-        kind, role = event["event"], event.get("role", "")
-        if kind == "started":
-            self.pids = event["pids"]
-        elif kind == "suspended":
-            self.suspended[role] = event["suspended"]
-        elif kind == "exited" and role not in self.results:
-            raise ClusterError(self._death(role, event["code"]))
-        elif kind == "finished":
-            self._finish(role, *json.loads(role_file(self.folder, role, "result").read_text()))
-
-    def _finish(self, role: str, how: str, result: Any) -> None:
-        if how == "done":
-            self.results[role] = result
-            self.pending.discard(role)
-        elif how == "refused":
-            error = InputError if result["exit_code"] == InputError.exit_code else CannotRunError
-            raise error(*(Finding(**finding) for finding in result["findings"]))
-        else:
-            self._fail(role, result)
-
-    def _while(self, role: str, verb: str) -> str:
-        return f"{role.capitalize()} {verb} while {read_status(self.folder, role)[0]}"
-
-    def _fail(self, role: str, failure: dict[str, Any]) -> None:
-        endless = failure["kind"] == EndlessWaitError.__name__
-        finding = (HANG if endless else CRASH).finding(
-            f"{self._while(role, 'got stuck' if endless else 'failed')}: {failure['cause']}.",
-            Location(*failure["at"] or ()),
-            fix=failure["fix"],
-            table=failure["table"],
-        )
-        if failure["kind"] != LostContactError.__name__:
-            raise ClusterError(finding)
-        self.lost_contact = self.lost_contact or (time.monotonic(), finding)
-
-    def _death(self, role: str, code: int) -> Finding:
-        names = {int(known): known.name for known in signal.Signals}
-        how = (
-            f"was killed by {names.get(-code, f'signal {-code}')}" if code < 0 else f"exited with code {code}"
-        )
-        log = role_file(self.folder, role, "log")
-        cause = self.explain(log.read_text(errors="replace")) if log.exists() else None
-        fix = "If nobody killed it, the machine ran out of memory." if names.get(-code) == "SIGKILL" else None
-        return CRASH.finding(
-            f"{self._while(role, how)}{f': {cause}' if cause else ''}".rstrip(".") + ".", fix=fix
-        )
-
-    def holding_up(self) -> str:
-        """The others wait for the role that is suspended, or else for one that is not waiting."""
-        suspended = [role for role in self.roles if self.suspended.get(role)]
-        unfinished = [role for role in self.roles if role in self.pending]
-        busy = [role for role in unfinished if not read_status(self.folder, role)[1]]
-        return (suspended or busy or unfinished or self.roles)[0]
-
-    def stall(self, timeout_s: float) -> Finding:
-        role = self.holding_up()
-        waiting = "was still waiting" if read_status(self.folder, role)[1] else "had not finished"
-        verb = "was suspended" if self.suspended.get(role) else waiting
-        return HANG.finding(f"No verdict after {timeout_s:g} s. {self._while(role, verb)}.")
+def how_it_ended(code: int) -> str:
+    """Of an exit code, which is negative for a signal."""
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {int(known): known.name for known in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

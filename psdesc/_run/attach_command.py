@@ -4,58 +4,97 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+from psdesc._core.arguments import FailOn, as_names
 from psdesc._core.errors import PsdescError, cannot_run, reporting_paths, require_posix
+from psdesc._core.files import StrPath
 from psdesc._core.findings import Report
 from psdesc._guest.live import Snapshot
-from psdesc._guest.script import journal
-from psdesc._processes.supervisor import scratch_folder
+from psdesc._guest.script.journal import Settings
+from psdesc._job.inputs import DescriptorSource
+from psdesc._processes.interpreter import words_of
+from psdesc._processes.supervisor import Event, Run, scratch_folder, supervise
 from psdesc._run.attach import AttachOptions
 
 _ROLE = "script"
-_POLL_S, _POLL_WHEN_JUDGED_S = 0.02, 1.0
 
 
-def run_attached(command: Sequence[str], options: AttachOptions, on_report: Callable[[Report], None]) -> int:
-    """The command's exit code. Raises `CannotRunError` if it ends well without having started a role."""
+def attach_command(
+    command: Sequence[StrPath],
+    *,
+    descriptors: DescriptorSource | None = None,
+    as_written: bool = False,
+    baseline: DescriptorSource | None = None,
+    fail_on: FailOn = "any",
+    ignore: Sequence[str] = (),
+    on_report: Callable[[Report], None] | None = None,
+) -> int:
+    """Run `command`, one role of a real launch, and do what `attach` does just before that role starts.
+
+    `on_report` is called with each verdict, and the other arguments are `attach`'s. On an error the role does
+    not start. The command shares this process's streams and, if this is the main thread, its signals.
+
+    Returns the command's exit code, which is never 0 after an error. Raises `CannotRunError` if the command
+    cannot start, or ends well without having started a role.
+    """
+    words, options = (
+        words_of(command),
+        AttachOptions(descriptors, as_written, baseline, fail_on, as_names(ignore)),
+    )
     options.check()
     require_posix("`attach`")
     with scratch_folder() as folder:
-        environment = journal.Settings(str(folder), _ROLE, options.needs).environment(dict(os.environ))
+        run = _AttachedRun(folder, options, on_report)
+        environment = Settings(str(folder), _ROLE, options.needs).environment(dict(os.environ))
         try:
-            process = subprocess.Popen(command, env=environment)
+            process = subprocess.Popen(words, env=environment)
         except OSError as error:
-            raise cannot_run(f"Cannot start `{command[0]}`: {error.strerror}.") from None
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-            signal.signal(number, lambda received, _: process.send_signal(received))
-        reader, codes = journal.Reader(folder, _ROLE), list[int]()
-        while process.returncode is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_POLL_WHEN_JUDGED_S if codes else _POLL_S)
-            for event in reader.new_events():
-                verdict = _verdict(event, options, on_report)
-                codes.append(verdict["exit_code"])
-                journal.answer(folder, event, verdict)
-    if not codes and not process.returncode:
+            raise cannot_run(f"Cannot start `{words[0]}`: {error.strerror}.") from None
+        with _passing_signals_to(process):
+            supervise(run, process.pid, lambda: process.poll() is None)
+    if not run.exit_codes and not process.returncode:
         fix = "It must reach `init_server` or `init_worker`, in a Python that keeps PYTHONPATH."
         raise cannot_run("The command started no role, so nothing was judged.", fix=fix)
     # A wrapper may have hidden the script's refusal.
-    return (128 - process.returncode if process.returncode < 0 else process.returncode) or max(codes)
+    return (128 - process.returncode if process.returncode < 0 else process.returncode) or max(run.exit_codes)
 
 
-def _verdict(
-    event: dict[str, Any], options: AttachOptions, on_report: Callable[[Report], None]
-) -> dict[str, Any]:
-    snapshot = Snapshot(*event["snapshot"])
-    try:
-        if "refusal" in event:
-            raise options.refusal(snapshot, event["refusal"])
-        with reporting_paths():
-            report, replacement = options.judge(snapshot)
-    except PsdescError as error:
-        on_report(Report(findings=error.findings))
-        return {"replacement": None, "exit_code": error.exit_code}
-    on_report(report)
-    return {"replacement": replacement, "exit_code": 0}
+class _AttachedRun(Run):
+    """A real launch, which has no deadline and may wait for as long as it likes."""
+
+    def __init__(
+        self, folder: Path, options: AttachOptions, on_report: Callable[[Report], None] | None
+    ) -> None:
+        super().__init__(folder, [_ROLE])
+        self._options, self._on_report = options, on_report
+        self.exit_codes: list[int] = []
+        """Of each verdict."""
+
+    def reply(self, question: Event) -> dict[str, Any]:
+        snapshot = Snapshot(*question["snapshot"])
+        try:
+            if "refusal" in question:
+                raise self._options.refusal(snapshot, question["refusal"])
+            with reporting_paths():
+                report, replacement = self._options.judge(snapshot)
+            exit_code = 0
+        except PsdescError as error:
+            report, replacement, exit_code = Report(findings=error.findings), None, error.exit_code
+        self.exit_codes.append(exit_code)
+        if self._on_report:
+            self._on_report(report)
+        return {"replacement": replacement, "exit_code": exit_code}
+
+
+@contextlib.contextmanager
+def _passing_signals_to(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+                before = signal.signal(number, lambda received, _: process.send_signal(received))
+                stack.callback(signal.signal, number, before or signal.SIG_DFL)
+        yield

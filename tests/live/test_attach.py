@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import psdesc
@@ -65,3 +67,13 @@ def test_pslib(in_paddle, check):
 def test_a_call_that_cannot_run(arguments, words):
     with pytest.raises(psdesc.CannotRunError, match=words):
         psdesc.attach(**arguments)
+
+
+def test_the_prefix_gives_the_commands_exit_code_and_gives_the_signals_back():
+    before = signal.getsignal(signal.SIGTERM)
+    assert psdesc.attach_command(["sh", "-c", "exit 7"]) == 7
+    assert psdesc.attach_command(["sh", "-c", "kill $$"]) == 128 + signal.SIGTERM
+    assert signal.getsignal(signal.SIGTERM) == before
+    for command, words in ((["true"], "started no role"), ("python train.py", "list of words")):
+        with pytest.raises(psdesc.CannotRunError, match=words):
+            psdesc.attach_command(command)

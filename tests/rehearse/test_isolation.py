@@ -1,6 +1,7 @@
 """What a command cannot do in a rehearsal, and commands that cannot be rehearsed. None needs Paddle."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,8 +13,10 @@ import psutil
 import pytest
 
 import psdesc
+from psdesc._processes.activity import is_alive
 from psdesc._run.rehearsal import launch
 from tests.rehearse.jobs import rehearse
+from tests.support import run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Rehearsals need Linux")
 
@@ -42,9 +45,55 @@ def test_it_does_not_reach_this_machines_ports():
     assert ("ConnectionRefusedError" in error.message, error.file, error.line) == (True, "call.py", 2)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_process_outlives_the_command(number, tmp_path):
-    command = [sys.executable, "-m", "psdesc", "rehearse", "--", "sh", "-c", "setsid sleep 600 & sleep 600"]
+def in_a_user_namespace(script):
+    """The start of a command that runs `script` first, and then its own arguments as `"$@"`."""
+    private = ["unshare", "--map-root-user", "--net", "--mount"]
+    if not shutil.which("setpriv") or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("needs util-linux and user namespaces")
+    return [*private, "sh", "-ec", script, "-"]
+
+
+# The limit belongs to the test's own user namespace.
+NO_NAMESPACES = """echo 0 > /proc/sys/user/max_user_namespaces
+exec setpriv --bounding-set=-all --inh-caps=-all "$@"
+"""
+MASKED_PROC = """exec unshare --pid --fork --kill-child --mount-proc sh -ec '
+mount --bind /dev/null /proc/cmdline
+for each in $(seq 30); do (:); done
+unshare --map-user=1000 --map-group=1000 "$@"' - "$@"
+"""
+
+
+def test_in_a_container_with_a_masked_proc_the_flag_lets_it_run():
+    command = [*in_a_user_namespace(MASKED_PROC), sys.executable, "-m", "psdesc", "rehearse"]
+    done = subprocess.run([*command, "--", "touch", "real"], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "--allow-unisolated" in done.stdout, Path("real").exists()) == (2, True, False)
+    command += ["--allow-unisolated", "--", "sleep", "0.5"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "no-job" in done.stdout, "launch-unisolated" in done.stdout) == (1, True, True)
+
+
+def test_the_kernels_settings_are_read_only():
+    """It only looks at the flags of the mounts, and writes nothing."""
+    mounts = [each.mountpoint for each in psutil.disk_partitions(all=True)]
+    paths = [
+        "/proc/sys/kernel",
+        *(each for each in mounts if each.startswith("/sys") and Path(each).exists()),
+    ]
+    code = f"import os; print([each for each in {paths} if not os.statvfs(each).f_flag & os.ST_RDONLY])"
+    psdesc.rehearse([sys.executable, "-c", code], logs="logs")
+    assert Path("logs/server-0.log").read_text().splitlines()[1:] == ["[]"]
+
+
+@pytest.mark.parametrize(
+    ("number", "isolated"),
+    [(signal.SIGINT, True), (signal.SIGTERM, True), (signal.SIGKILL, True), (signal.SIGTERM, False)],
+)
+def test_no_process_outlives_the_command(number, isolated, tmp_path):
+    command = [sys.executable, "-m", "psdesc", "rehearse", "--allow-unisolated", "--"]
+    command += ["sh", "-c", "(setsid sleep 600 &); sleep 600"]
+    if not isolated:
+        command = [*in_a_user_namespace(NO_NAMESPACES), *command]
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as host:
         family, deadline = [], time.monotonic() + 60
@@ -52,9 +101,9 @@ def test_no_process_outlives_the_command(number, tmp_path):
             time.sleep(0.1)
             family = psutil.Process(host.pid).children(recursive=True)
         host.send_signal(number)
-    while (any(map(launch._is_alive, family)) or any(tmp_path.iterdir())) and time.monotonic() < deadline:
+    while (any(map(is_alive, family)) or any(tmp_path.iterdir())) and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert len(family) >= 4 and not any(map(launch._is_alive, family)) and not any(tmp_path.iterdir())
+    assert len(family) >= 4 and not any(map(is_alive, family)) and not any(tmp_path.iterdir())
 
 
 def test_without_namespaces_it_runs_only_with_the_flag(monkeypatch):
@@ -85,6 +134,21 @@ def test_a_command_that_cannot_be_rehearsed(command, words):
 def test_a_script_that_is_still_busy_at_the_deadline_is_not_judged():
     with pytest.raises(psdesc.CannotRunError, match="--timeout"):
         psdesc.rehearse([sys.executable, "-c", "while True: pass"], timeout=1)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'import subprocess; subprocess.run(["false", "--user", "bob", "--password", "made0up"], check=True)',
+        "raise ValueError(f\"bad fs_client: {dict(user=1, passwd='made' + '0up')}\")",
+        "print('fs_client_param {\\n  passwd: \"made%sup\"\\n}' % 0); exit(1)",
+    ],
+)
+def test_a_login_reaches_neither_the_report_nor_the_logs(script):
+    Path("train.py").write_text(script)
+    done = run("rehearse", "--logs", "logs", "--", sys.executable, "train.py")
+    logs = "".join(log.read_text() for log in Path("logs").iterdir())
+    assert (done.code, "made0up" in done.stdout + logs, "<redacted>" in logs) == (1, False, True)
 
 
 def test_logs_replace_no_file_of_the_users():

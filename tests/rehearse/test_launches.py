@@ -136,6 +136,46 @@ def test_paddle_3_0_trains_and_does_not_wait_for_its_servers(python, monkeypatch
     assert Path(race.file).read_text().splitlines()[race.line - 1] == "fleet.init_worker()"
 
 
+TWO_GEO_PROGRAMS = """
+import numpy, paddle
+from paddle.distributed import fleet
+
+paddle.enable_static()
+fleet.init()
+losses, startups = [], []
+for name in "ab":
+    main, startup = paddle.static.Program(), paddle.static.Program()
+    with paddle.static.program_guard(main, startup):
+        ids = paddle.static.data("ids", [-1, 1], "int64")
+        rows = paddle.nn.Embedding(10, 4, sparse=True, weight_attr=f"rows_{name}")(ids)
+        losses.append(paddle.mean(paddle.square(paddle.static.nn.fc(rows, 1) - 1)))
+    startups.append(startup)
+strategy = fleet.DistributedStrategy()
+strategy.a_sync = True
+strategy.a_sync_configs = {"k_steps": 4}
+fleet.distributed_optimizer(paddle.optimizer.SGD(0.05), strategy).minimize(losses, startups)
+if fleet.is_server():
+    fleet.init_server()
+    fleet.run_server()
+else:
+    executor, scopes = paddle.static.Executor(), [paddle.static.global_scope(), SECOND_SCOPE]
+    for startup, scope in zip(startups, scopes):
+        executor.run(startup, scope=scope)
+    fleet.init_worker(scopes)
+    for loss, scope in zip(losses, scopes):
+        for step in range(10):
+            executor.run(loss.block.program, {"ids": numpy.array([[step], [1]])}, scope=scope)
+    fleet.stop_worker()
+"""
+
+
+@pytest.mark.parametrize(("scope", "passes"), [("global_scope", True), ("Scope", False)])
+def test_the_captured_folder_knows_the_scopes_of_a_geo_job(python, scope, passes):
+    Path("train.py").write_text(TWO_GEO_PROGRAMS.replace("SECOND_SCOPE", f"paddle.static.{scope}()"))
+    for report in (psdesc.rehearse([python, "train.py"], out="out"), psdesc.validate("out")):
+        assert (report.passed, not of_rule(report, "geo-scopes")) == (passes, passes), report.findings
+
+
 def test_a_later_cpu_wheel_cannot_run(python):
     lay_out(Path())
     with pytest.raises(psdesc.CannotRunError, match="has no parameter server"):

@@ -109,10 +109,13 @@ class _Script:
         if name == "init_server":
             return {"path": named.get("dirname", (*given, None)[1])}
         if name == "init_worker":
-            scope = (named.get("scopes") or (*given, None)[1] or [paddle.static.global_scope()])[0]
+            scopes = named.get("scopes") or (*given, None)[1] or [paddle.static.global_scope()]
             parameters = given[0].origin_main_programs[0].all_parameters()
-            find = getattr(scope, "find_var", bool)  # what is no scope is for Paddle to refuse
-            return {"unstarted": not any(find(parameter.name) for parameter in parameters)}
+            find = getattr(scopes[0], "find_var", bool)  # what is no scope is for Paddle to refuse
+            return {
+                "unstarted": not any(find(parameter.name) for parameter in parameters),
+                "global_scope": all(scope is paddle.static.global_scope() for scope in scopes),
+            }
         return {}
 
     def minimize(self, original: Any, *given: Any, **named: Any) -> Any:
@@ -169,9 +172,8 @@ class _Script:
         threads = arguments.get("thread") or getattr(dataset, "thread_num", None)
         program = arguments.get("program") or paddle.static.default_main_program()
         self._pass, self._watches = (program, infer), []
-        with self._call(
-            "infer_from_dataset" if infer else "train_from_dataset", unloaded=unloaded, threads=threads
-        ):
+        name = "infer_from_dataset" if infer else "train_from_dataset"
+        with self._call(name, unloaded=unloaded, threads=threads):
             result = original(*given, **named)
             if known and not infer:
                 watch = self._watches.pop() if self._watches else None

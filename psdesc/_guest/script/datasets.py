@@ -23,12 +23,15 @@ _ODD_FILES = 2
 _PREFIXES = ("set_parse_ins_id", "set_parse_content", "set_parse_logkey")
 _TAP = f"""unset {SETTINGS_VARIABLE}
 tap=$(mktemp "$1XXXXXX"); readlink /proc/$$/fd/0 > "$tap"
-bash -o pipefail -c "$3" 2> "$tap.err" | head -n "$2" | tee "$tap.out"
+bash -o pipefail -c "$3" 2> "$tap.err" | head -n "$2" > "$tap.out"
 status=${{PIPESTATUS[0]}}
 if [ "$(wc -l < "$tap.out")" -ge "$2" ]; then status=0; else cat "$tap.err" >&2; fi
-echo "$status" > "$tap.status"; exit "$status"
+echo "$status" > "$tap.status"; cat "$tap.out"; exit "$status"
 """
-"""Runs the reader `$3` on one file for `$2` lines. One that is cut off may die of its broken pipe."""
+"""Runs the reader `$3` on one file for `$2` lines. One that is cut off may die of its broken pipe.
+
+Paddle gets the lines only once they are kept, since it may crash on the first.
+"""
 
 
 class Dataset:

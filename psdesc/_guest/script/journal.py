@@ -1,4 +1,4 @@
-"""What a script tells the host: one JSON event a line, in a file for each role. The host imports this too."""
+"""A hooked script's end of the channel, and its place in the user's code. The host imports this too."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from psdesc._processes.reporter import role_file
+from psdesc._processes import events
 
 SETTINGS_VARIABLE = "PSDESC_SCRIPT"
 SITE_FOLDER = Path(__file__).with_name("site")
@@ -20,6 +20,7 @@ _LIBRARY_FILE = re.compile(
     r"^<|-packages[/\\]|/lib(64)?/python3[.\d]*/|\\Lib\\|/python/paddle/|/psdesc/_guest/"
 )
 """Source files that are not the user's."""
+_POLL_S = 0.05
 sleep = time.sleep
 """The real one. A rehearsal shortens the script's."""
 
@@ -44,47 +45,25 @@ def settings() -> Settings:
     return Settings(*json.loads(os.environ[SETTINGS_VARIABLE]))
 
 
-def append(folder: Path, role: str, kind: str, **fields: Any) -> None:
-    line = json.dumps({"kind": kind, "time": time.monotonic(), "pid": os.getpid(), **fields}, default=str)
-    with role_file(folder, role, "journal").open("ab", buffering=0) as file:
-        file.write(line.encode() + b"\n")
-
-
 def record(kind: str, **fields: Any) -> None:
-    append(Path(settings().folder), settings().role, kind, **fields)
+    events.emit(Path(settings().folder), settings().role, kind, **fields)
 
 
 def ask(**fields: Any) -> Any:
-    """Wait until the host has dealt with all events so far, and return its answer."""
-    file = Path(settings().folder, f"answer-{os.urandom(8).hex()}")
-    record("ask", file=file.name, **fields)
-    while not file.exists():
-        if not file.parent.exists():
-            sys.exit("psdesc has ended.")
-        sleep(0.01)
-    return json.loads(file.read_text())
+    """Wait until the host has dealt with all events so far, and return its reply."""
+    return events.ask(Path(settings().folder), settings().role, **fields)
 
 
-def answer(folder: Path, event: dict[str, Any], content: object = None) -> None:
-    file = folder / Path(event["file"]).name
-    file.with_suffix(".part").write_text(json.dumps(content))
-    file.with_suffix(".part").rename(file)
+def clock() -> float:
+    """A rehearsal's seconds so far, without those spent waiting for a core."""
+    return events.clock(Path(settings().folder))
 
 
-class Reader:
-    """The host's end of one role's journal."""
-
-    def __init__(self, folder: Path, role: str) -> None:
-        self._file, self._read = role_file(folder, role, "journal"), 0
-
-    def new_events(self) -> list[dict[str, Any]]:
-        if not self._file.exists():
-            return []
-        with self._file.open("rb") as file:
-            file.seek(self._read)
-            lines = [line for line in file if line.endswith(b"\n")]
-        self._read += sum(map(len, lines))
-        return list(map(json.loads, lines))
+def wait(seconds: float, until: Callable[[], bool] = lambda: False) -> None:
+    """For so long by `clock`, or `until` that holds."""
+    end = clock() + seconds
+    while not until() and clock() < end:
+        sleep(_POLL_S)
 
 
 def is_users(file: str) -> bool:

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from psdesc._guest.script.journal import here, is_users, record, settings, sleep, stack
+from psdesc._guest.script.journal import here, is_users, record, settings, sleep, stack, wait
 
 PASS = 30
 """The work of a pass over a dataset, in steps. A loop of single steps does this much."""
@@ -94,7 +94,7 @@ class Loop:
             items = next((sample for files, sample in SAMPLES if files is items), items)
         has_last = isinstance(items, (range, list, tuple))
         for done, item in enumerate(items):
-            if self.has_enough(to_come=has_last):
+            if self.has_enough(to_come=1 if has_last else 0):
                 if not has_last:
                     return self._note_cut(None)
                 count = _length(items)
@@ -174,6 +174,9 @@ def _short_sleep(seconds: float) -> None:
         record("sleep", at=here())
         seconds = min(seconds, _POLL_S if _STATE.work or here() in _STATE.slept else _FIRST_WAIT_S)
         _STATE.slept.add(here())
+        if not _STATE.work and seconds >= _POLL_S:  # it may wait for a peer to start, and give up
+            wait(seconds)
+            return
     sleep(seconds)
 
 

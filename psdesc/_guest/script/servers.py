@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from psdesc._guest.isolation import listening_ports
-from psdesc._guest.script.journal import here, record, sleep
+from psdesc._guest.script.journal import here, record, wait
 
-_BY_CHANCE_S = 10
-"""How far a server may lag behind only because the machine is busy. It is shorter than a stall."""
-_POLL_S = 0.01
+_LAG_S = 10
+"""How far a server may lag behind by chance. It is shorter than a stall."""
 _PROBED: set[object] = set()
 
 
@@ -27,9 +25,7 @@ def wait_for(endpoints: Sequence[str]) -> None:
     if ports <= _PROBED:
         return
     record("unawaited", at=here())
-    deadline = time.monotonic() + _BY_CHANCE_S
-    while time.monotonic() < deadline and not ports <= listening_ports():
-        sleep(_POLL_S)
+    wait(_LAG_S, until=lambda: ports <= listening_ports())
 
 
 def install() -> None:

@@ -12,11 +12,11 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from psdesc._guest.errors import places_of, summary
+from psdesc._guest.errors import clipped, places_of, summary
 from psdesc._guest.live import PSLIB_MODULE
 from psdesc._guest.script import loops, remote
 from psdesc._guest.script.journal import is_users, record, settings, users_place
-from psdesc._processes.reporter import role_file
+from psdesc._processes.events import role_file
 
 _RUN_MAIN = "__import__('sys')._psdesc_run_main()"
 _LAUNCHERS = ("fleetrun", "paddle.distributed.launch", "paddle.distributed.fleet.launch")
@@ -98,7 +98,7 @@ def record_error(error: BaseException, *, call: str | None = None) -> None:
     """`call` is the one of Paddle's that raised it. Without one, the process ends of it."""
     at, cause = users_place(places_of(error)), summary(error)
     if at and at[1] and not error.args:  # as a bare `assert` raises
-        cause += f" at `{linecache.getline(at[0], at[1]).strip()[:200]}`"
+        cause += f" at `{clipped(linecache.getline(at[0], at[1]).strip(), 200)}`"
     record(
         "error",
         call=call,

@@ -11,15 +11,15 @@ from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
 from psdesc._core.files import real_path
 from psdesc._guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT, SURVEY, Plan, write_input
+from psdesc._processes.cluster import ClusterRun, Launcher
 from psdesc._processes.interpreter import find_paddle_python, free_ports
-from psdesc._processes.paddle_logs import cause_in
-from psdesc._processes.supervisor import ClusterError, Launcher, scratch_folder
+from psdesc._processes.supervisor import scratch_folder
 from psdesc._run.job import SmokeJob
 from psdesc._run.length import is_bold, is_restless, settled_loss, stride_of
 from psdesc._run.observations import Comparison, Movement, Observations, judge_pinning
 from psdesc._run.paddle_engine.plan import fewer_shards, is_minimized, plan_for
 from psdesc._run.paddle_engine.refusals import check_job, check_survey, reason_not_to_save
-from psdesc._run.paddle_engine.watch import BarrierRaceError, Watch
+from psdesc._run.paddle_engine.watch import BarrierRaceError, PaddleRun
 
 _REBUILT = (
     "The program was saved before `minimize`, or without its startup program, so a plain optimizer stood in "
@@ -97,13 +97,9 @@ class PaddleClusters:
         self._job, self._launcher, self._python = job, launcher, python
         self._start = time.monotonic()
 
-    def _spent_s(self) -> float:
-        """A last run still gets a second, so that there is a process to name."""
-        return max(0, min(time.monotonic() - self._start, self._job.timeout_s - 1))
-
     def survey(self) -> None:
         """Raises `CannotRunError` unless this Paddle, on this machine, can run the job."""
-        found = self._launcher.run(self.folder, [SURVEY], timeout_s=self._job.timeout_s)
+        found = self._launcher.run(ClusterRun(self.folder, [SURVEY], timeout_s=self._job.timeout_s))
         check_survey(self._job, found[SURVEY], self._python)
 
     def run(self, plan: Plan, on_progress: OnProgress | None = None) -> list[Any]:
@@ -122,25 +118,8 @@ class PaddleClusters:
             raise cannot_run(f"Cannot write to the temporary folder: {error.strerror}.") from None
         servers = [f"server {rank}" for rank in range(len(plan.server_texts))]
         trainers = [f"trainer {rank}" for rank in range(plan.trainers)]
-        watch = Watch(self._job, self.folder, servers, trainers, may_retry=may_retry)
-
-        def progress(phase: str, done: int, total: int) -> None:
-            watch.note_activity()
-            if on_progress:
-                on_progress(phase, done, total)
-
-        results = self._launcher.run(
-            self.folder,
-            servers + trainers,
-            timeout_s=self._job.timeout_s,
-            spent_s=self._spent_s(),
-            wait_for=trainers,
-            on_progress=progress,
-            explain=cause_in,
-            watch=watch.poll,
-        )
-        if finding := watch.logged_failure():
-            raise ClusterError(finding)
+        run = PaddleRun(self._job, self.folder, servers, trainers, on_progress, may_retry=may_retry)
+        results = self._launcher.run(run, began=self._start)
         return [results[role] for role in trainers]
 
 

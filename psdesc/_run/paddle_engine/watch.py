@@ -1,142 +1,129 @@
 """Failures that end no process: Paddle logs them and sleeps or goes on, or it waits for ever."""
 
-import contextlib
-import os
-import re
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from psdesc._core.findings import NOWHERE, Finding, Location, Rule
+from psdesc._core.arguments import OnProgress
+from psdesc._core.findings import NOWHERE, Finding, Location
 from psdesc._guest.plan import JOINING
-from psdesc._processes.activity import Activity
-from psdesc._processes.paddle_logs import cause_in, complaints, is_dying
-from psdesc._processes.reporter import read_status, role_file
+from psdesc._job.descriptors.document import Node
+from psdesc._processes.cluster import ClusterRun
+from psdesc._processes.paddle_logs import (
+    LOAD_REFUSED,
+    PULL_FAILED,
+    SAVE_REFUSED,
+    cause_in,
+    complaints,
+    is_dying,
+)
 from psdesc._processes.rules import CRASH, HANG
+from psdesc._processes.supervisor import ClusterError, Ending
 from psdesc._run import rules
 from psdesc._run.job import SmokeJob
 
 _GRACE_S = 1.0
 """If a server's death is behind a trainer's complaint, it shows within this time."""
-_IDLE_S, _IDLE_WHEN_SUSPECTED_S = 20.0, 4.0
-_LOG_BYTES = 2**20
-
-
-class _Logged(NamedTuple):
-    pattern: re.Pattern[str]
-    rule: Rule
-    message: str
-    fix: str | None = None
-
-
-_LOGGED = (
-    _Logged(
-        re.compile(r"pull sparse failed"),
-        HANG,
-        "{role} got stuck while {phase}: a sparse pull failed, after which Paddle sleeps for 300 s.",
-        "Give the server's and the worker's descriptor the same sparse tables.",
-    ),
-    _Logged(
-        re.compile(r"load model from path.*failed"),
-        rules.CHECKPOINT,
-        "{role} asked for a checkpoint to be loaded and was refused, which Paddle only logs.",
-        "The checkpoint must have every table, each with `shard_num` files.",
-    ),
-    _Logged(
-        re.compile(r"save model failed"),
-        rules.CHECKPOINT,
-        "{role} asked for a checkpoint to be saved and was refused, which Paddle only logs.",
-    ),
-)
+_STALL_WITH_CAUSE_S = 4.0
+"""Idle for so long is enough where something else speaks for a stall."""
 
 
 class BarrierRaceError(Exception):
     """Paddle's barrier table loses a waiting trainer if another enters the next barrier before it wakes."""
 
 
-class Watch:
-    """Polled while one cluster runs."""
+class PaddleRun(ClusterRun):
+    """One cluster of the Paddle engine."""
 
     def __init__(
-        self, job: SmokeJob, folder: Path, servers: Sequence[str], trainers: Sequence[str], *, may_retry: bool
+        self,
+        job: SmokeJob,
+        folder: Path,
+        servers: Sequence[str],
+        trainers: Sequence[str],
+        on_progress: OnProgress | None,
+        *,
+        may_retry: bool,
     ) -> None:
-        self._job, self._folder, self._servers, self._trainers = job, folder, servers, trainers
-        self._roles = [*servers, *trainers]
-        self._may_retry = may_retry
-        self._logged_at: float | None = None
-        self._statuses: list[tuple[str, bool]] = []
-        self.note_activity()
+        roles = [*servers, *trainers]
+        super().__init__(folder, roles, timeout_s=job.timeout_s, wait_for=trainers, on_progress=on_progress)
+        self._job, self._servers, self._trainers, self._may_retry = job, servers, trainers, may_retry
 
-    def note_activity(self) -> None:
-        self._activity = Activity([*self._pids()])
+    def cause_of_death(self, role: str) -> str | None:
+        return cause_in(self.log(role))
 
-    def poll(self) -> Finding | None:
-        if finding := self.logged_failure():
-            self._logged_at = self._logged_at or time.monotonic()
-            return finding if time.monotonic() > self._logged_at + _GRACE_S else None
-        statuses = [read_status(self._folder, role) for role in self._trainers]
-        quiet_s = time.monotonic() - self._activity.began
-        if statuses != self._statuses or (quiet_s > 1 and self._activity.has_worked()):
-            self._statuses = statuses
-            self.note_activity()
-            return None
-        suspected = quiet_s > _IDLE_WHEN_SUSPECTED_S and not self._activity.is_runnable()
-        return self._stall(quiet_s) if suspected else None
+    def ending_so_far(self) -> Ending | None:
+        return super().ending_so_far() or (Ending("failed") if self._logged_failure() else None)
 
-    def logged_failure(self) -> Finding | None:
+    def grace_s(self, ending: Ending) -> float:
+        return min(super().grace_s(ending), _GRACE_S)
+
+    def is_stalled(self) -> bool:
+        if self.idle_s > _STALL_WITH_CAUSE_S and (
+            self._frozen() or self._wrong_barrier() or self._lost_race()
+        ):
+            return True
+        return super().is_stalled()
+
+    def results(self) -> dict[str, Any]:
+        """Raises `BarrierRaceError` too."""
+        if not self._failure and (finding := self._logged_failure()):
+            raise ClusterError(finding)
+        if self.ending == Ending("idle") and self._lost_race():
+            raise BarrierRaceError
+        return super().results()
+
+    def is_stuck(self) -> bool:
+        return super().is_stuck() or bool(self._frozen())
+
+    def stall(self) -> Finding:
+        if role := self._frozen():
+            return CRASH.finding(f"{self.during(role, 'froze')}: {self.cause_of_death(role)}.")
+        stall, trainers = super().stall(), len(self._trainers)
+        if common := self._wrong_barrier():
+            cause = f"The barrier table waits for {common.message.trainer_num} trainers of {trainers}."
+            return HANG.finding(
+                f"{stall.message} {cause}", common.at("trainer_num"), fix=f"Set it to {trainers}."
+            )
+        return replace(stall, message=stall.message + self._said(self.roles))
+
+    def _logged_failure(self) -> Finding | None:
+        checkpoint = Location(str(self._job.load)) if self._job.load else NOWHERE
         for role in self._trainers:
-            log = self._log(role)
-            for kind in _LOGGED:
-                if kind.pattern.search(log):
-                    message = kind.message.format(
-                        role=role.capitalize(), phase=read_status(self._folder, role)[0]
+            log = self.log(role)
+            for line, rule, verb, at in (
+                (PULL_FAILED, HANG, "got stuck", NOWHERE),
+                (LOAD_REFUSED, rules.CHECKPOINT, "failed", checkpoint),
+                (SAVE_REFUSED, rules.CHECKPOINT, "failed", checkpoint),
+            ):
+                if line.is_in(log):
+                    message = (
+                        f"{self.during(role, verb)}: {line.meaning}.{self._said([*self._servers, role])}"
                     )
-                    at = (
-                        Location(str(self._job.load))
-                        if kind.rule is rules.CHECKPOINT and self._job.load
-                        else NOWHERE
-                    )
-                    return kind.rule.finding(message + self._said([*self._servers, role]), at, fix=kind.fix)
+                    return rule.finding(message, at, fix=line.fix)
         return None
 
     def _said(self, roles: Sequence[str]) -> str:
         """The first complaint of the first of `roles` that has one."""
-        found = ((role, lines[0]) for role in roles if (lines := complaints(self._log(role))))
+        found = ((role, lines[0]) for role in roles if (lines := complaints(self.log(role))))
         return next((f' {role.capitalize()} logged "{line}".' for role, line in found), "")
 
-    def _stall(self, quiet_s: float) -> Finding | None:
-        for role in self._roles:
-            if is_dying(log := self._log(role)):
-                phase = read_status(self._folder, role)[0]
-                return CRASH.finding(f"{role.capitalize()} froze while {phase}: {cause_in(log)}.")
-        working = [entry for entry in zip(self._trainers, self._statuses, strict=True) if not entry[1][1]]
-        role, (phase, _) = (
-            working[0] if working else (self._servers[0], read_status(self._folder, self._servers[0]))
-        )
-        message = (
-            f"{role.capitalize()} got stuck while {phase}: the whole cluster was idle for {quiet_s:.0f} s."
-        )
-        barriers = [table for table in self._job.descriptors.server_tables if table.kind == "barrier"]
-        if phase == JOINING and self._job.descriptors.mode == "geo" and barriers:
-            common, trainers = barriers[0].node.child("common"), len(self._trainers)
-            if common.message.trainer_num != trainers:
-                message += (
-                    f" The barrier table waits for {common.message.trainer_num} trainers of {trainers}."
-                )
-                return HANG.finding(message, common.at("trainer_num"), fix=f"Set it to {trainers}.")
-            if trainers > 1 and self._may_retry and not self._said(self._roles):
-                raise BarrierRaceError
-        return HANG.finding(message + self._said(self._roles)) if quiet_s > _IDLE_S else None
+    def _frozen(self) -> str | None:
+        """The role that has crashed without exiting."""
+        return next((role for role in self.roles if is_dying(self.log(role))), None)
 
-    def _pids(self) -> Iterator[int]:
-        for role in self._roles:
-            with contextlib.suppress(OSError, ValueError):
-                yield int(role_file(self._folder, role, "pid").read_text())
+    def _barrier(self) -> Node | None:
+        """The `common` block of geo's barrier table, if the cluster is held up where trainers enter it."""
+        if self.phase(self.holding_up()) != JOINING or self._job.descriptors.mode != "geo":
+            return None
+        tables = self._job.descriptors.server_tables
+        return next((table.node.child("common") for table in tables if table.kind == "barrier"), None)
 
-    def _log(self, role: str) -> str:
-        """Its end."""
-        with contextlib.suppress(OSError), role_file(self._folder, role, "log").open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
-            return file.read().decode(errors="replace")
-        return ""
+    def _wrong_barrier(self) -> Node | None:
+        common = self._barrier()
+        return common if common and common.message.trainer_num != len(self._trainers) else None
+
+    def _lost_race(self) -> bool:
+        could_race = self._may_retry and len(self._trainers) > 1 and self._barrier() is not None
+        return could_race and not (self._wrong_barrier() or self._frozen() or self._said(self.roles))

@@ -62,6 +62,7 @@ def capture(launch: Launch) -> Capture | None:
             slots=model.slots,
             optimizer=manifest_optimizer(model.programs[0].optimizer, job.mode),
             table_names=names,
+            global_scope=job.mode == "geo" and len(model.programs) > 1 and _uses_global_scope(launch),
             wiring=packed_wiring(model, names),
             files=tuple(sorted(document.file for document in descriptors.documents)),
             dataset=Dataset(
@@ -70,6 +71,11 @@ def capture(launch: Launch) -> Capture | None:
         )
         descriptors = replace(descriptors, manifest=manifest)
     return Capture(job, event["at"], model, descriptors, feed)
+
+
+def _uses_global_scope(launch: Launch) -> bool:
+    calls = launch.all("call", name="init_worker")
+    return bool(calls) and all(call["global_scope"] for call in calls)
 
 
 def _training_dataset(launch: Launch) -> Event | None:

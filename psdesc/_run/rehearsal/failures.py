@@ -10,8 +10,8 @@ from psdesc._core.rules import CANNOT_RUN
 from psdesc._core.wording import listed, sentence
 from psdesc._model.program_desc import TURN_PIR_OFF
 from psdesc._model.rules import NO_JOB
-from psdesc._processes.paddle_logs import cause_in, is_dying
-from psdesc._processes.supervisor import last_log_line
+from psdesc._processes.paddle_logs import PULL_FAILED, cause_in, is_dying
+from psdesc._processes.supervisor import how_it_ended, last_log_line
 from psdesc._run.rehearsal import rules
 from psdesc._run.rehearsal.launch import Event, Launch
 
@@ -20,6 +20,10 @@ _MAKE_A_JOB = (
     "optimizer that `fleet.distributed_optimizer(optimizer, strategy)` returns."
 )
 _SEE_LOGS = "`--logs DIR` keeps what each role printed."
+_NOT_WRITABLE = (
+    "A rehearsal cannot write there. Leave the kernel's settings out of the command; for a folder of another "
+    "user's, rehearse as its owner or as root."
+)
 _NEED_A_WORKER = ("train_from_dataset", "infer_from_dataset", "Executor.run", "stop_worker", "shrink")
 _NOT_FOUND = (126, 127)
 
@@ -35,6 +39,7 @@ _KNOWN = (
         r"No module named '?paddle'?$", CANNOT_RUN, "Give the interpreter that has Paddle 2.6.2 or 3.0.0."
     ),
     _Known(r"can't open file", CANNOT_RUN, "Check the command, and the folder that it is run from."),
+    _Known(r"Read-only file system|^sysctl: permission denied", CANNOT_RUN, _NOT_WRITABLE),
     _Known(r"suitable runtime handler|_runtime_handle", NO_JOB, _MAKE_A_JOB),
     _Known(
         r"'NoneType' .* '_(is|worker|server)_",
@@ -95,9 +100,9 @@ def failure(launch: Launch, role: str) -> Finding:
         message = f"{name} {_how(code)}{during}{f': {cause}' if cause else ''}".rstrip(".") + "."
         if code in _NOT_FOUND:
             return CANNOT_RUN.finding(message, fix="Check the command.")
+    message = launch.without_logins(message)
     if error and error["errno"] in (errno.EOVERFLOW, errno.EROFS):
-        fix = "The copy-on-write layer cannot write there. Rehearse as the owner of that folder, or as root."
-        return CANNOT_RUN.finding(message, at, fix=fix)
+        return CANNOT_RUN.finding(message, at, fix=_NOT_WRITABLE)
     if missed := _missed_call(launch, role, call):
         return missed[0].finding(message, at, fix=missed[1])
     if known := next((each for each in _KNOWN if re.search(each.pattern, cause)), None):
@@ -108,10 +113,10 @@ def failure(launch: Launch, role: str) -> Finding:
 
 
 def _how(code: int) -> str:
-    number = -code if code < 0 else code - 128
-    if number in set(signal.Signals):
-        return f"was killed by {signal.Signals(number).name}"
-    return f"exited with code {code}" if code else "died"
+    """A shell exits with 128 more than the signal that killed its command."""
+    if code - 128 in set(signal.Signals):
+        return how_it_ended(128 - code)
+    return how_it_ended(code) if code else "died"
 
 
 def _missed_call(launch: Launch, role: str, call: str | None) -> tuple[Rule, str] | None:
@@ -156,8 +161,8 @@ def unserved(launch: Launch, role: str) -> Finding:
 def stall(launch: Launch) -> Finding:
     """Of a launch in which nothing happens any more."""
     running = [role for role in (*launch.trainers, *launch.servers) if not launch.first("ended", role)]
-    if dying := next((role for role in running if is_dying(launch.log(role))), None):
-        return failure(launch, dying)
+    if frozen := next((role for role in running if is_dying(launch.log(role))), None):
+        return failure(launch, frozen)
     calls = {role: launch.open_call(role) for role in running}
     role = next((role for role in running if role in launch.servers and not _serves(calls[role])), None)
     if role and launch.first("job", role):
@@ -176,7 +181,10 @@ def stall(launch: Launch) -> Finding:
         rules.HANG,
         "Every trainer must make the same calls of fleet's, saves and barriers too, in the same order.",
     )
-    return rule.finding(message + (f" {sentence(said)}." if said else ""), _place(launch, role), fix=fix)
+    if PULL_FAILED.is_in(launch.log(role)):
+        said, fix = PULL_FAILED.meaning, "Check that the servers and the trainers build the same model."
+    message += f" {sentence(said)}." if said else ""
+    return rule.finding(launch.without_logins(message), _place(launch, role), fix=fix)
 
 
 def _serves(call: Event | None) -> bool:

@@ -1,6 +1,7 @@
 """A copy-on-write view of the whole file system. What is written there is thrown away with it."""
 
 import contextlib
+import errno
 import itertools
 import os
 import shutil
@@ -20,8 +21,12 @@ _KEPT_FLAGS = 2 | 4 | 8
 """nosuid, nodev and noexec. In a user namespace, a remount may not drop them."""
 _OPTIONS = (",volatile,redirect_dir=on", ",volatile,userxattr", ",userxattr", "")
 """The best first. Old kernels and user namespaces each refuse some."""
+_OUT_OF_REACH = (errno.EACCES, errno.ENOENT, errno.EINVAL)
+"""Of a mount that this user may not enter, or that another one hides."""
 _COPIED_BYTES = 4 * MIB
 _PROCESSES, _DEVICES, _TERMINALS, _KERNEL = map(Path, ("/proc", "/dev", "/dev/pts", "/sys"))
+_KERNEL_SETTINGS = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
+"""The entries of /proc that act on the whole machine."""
 
 
 def enter_overlay(shared: Path, written: Iterable[Path]) -> None:
@@ -38,6 +43,7 @@ def enter_overlay(shared: Path, written: Iterable[Path]) -> None:
         view.inside(shared).mkdir(parents=True, exist_ok=True)
         _mount(shared, view.inside(shared), None, _BIND)
         _mount("proc", view.inside(_PROCESSES), "proc", 0)
+        view.protect_kernel()
         os.chroot(view.root)
     except OSError:  # whoever clears `shared` must not walk into the view
         system_call("umount2", bytes(view.root), _DETACH)
@@ -134,6 +140,18 @@ class _View:
         for entry in source.iterdir():
             self.cover(entry)
 
+    def protect_kernel(self) -> None:
+        """No layer can lie over the kernel's settings, so they are read-only."""
+        for entry in (self.inside(_PROCESSES / name) for name in _KERNEL_SETTINGS):
+            if entry.exists():
+                _bind_read_only(entry, entry)
+        for mount in (self.inside(mount) for mount in self._mounts if mount.is_relative_to(_KERNEL)):
+            try:
+                _make_read_only(mount)
+            except OSError as error:
+                if error.errno not in _OUT_OF_REACH:
+                    raise
+
     def _covers_whole(self, source: Path, target: Path) -> bool:
         try:
             if os.statvfs(source).f_flag & os.ST_RDONLY:
@@ -145,10 +163,14 @@ class _View:
         return True
 
 
+def _make_read_only(mount: Path) -> None:
+    _mount("none", mount, None, _BIND | _REMOUNT | _READ_ONLY | os.statvfs(mount).f_flag & _KEPT_FLAGS)
+
+
 def _bind_read_only(source: Path, target: Path) -> None:
     _mount(source, target, None, _BIND)
     try:
-        _mount("none", target, None, _BIND | _REMOUNT | _READ_ONLY | os.statvfs(source).f_flag & _KEPT_FLAGS)
+        _make_read_only(target)
     except OSError:
         system_call("umount", bytes(target))
         raise

@@ -4,67 +4,120 @@ import contextlib
 import fcntl
 import json
 import os
+import select
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
 from psdesc._guest.isolation import isolate, system_call
-from psdesc._guest.script.journal import SETTINGS_VARIABLE, SITE_FOLDER, Settings, append
+from psdesc._guest.script.journal import SETTINGS_VARIABLE, SITE_FOLDER, Settings
 from psdesc._guest.script.remote import HADOOP_HOME
+from psdesc._processes.activity import descendants, is_alive, kill_descendants
+from psdesc._processes.cluster import python_command
+from psdesc._processes.events import emit, role_file
 from psdesc._processes.launcher import serve
-from psdesc._processes.reporter import Reporter, role_file
-from psdesc._processes.supervisor import python_command
+from psdesc._processes.reporter import Reporter
 from psdesc._run.rehearsal.launch import INPUT_FILE, SANDBOX, LaunchInput
 from psdesc._run.rehearsal.overlay import enter_overlay
 
 _NEW_PROCESSES, _NEW_IPC = 0x20000000, 0x08000000
 _END_WITH_PARENT, _ADOPT_ORPHANS = 1, 36
 _LOOPBACK = "127.0.0.1"
-_POLL_S, _MEASURED_S = 0.05, 0.5
-_IDLE_SHARE = 0.1
-"""Of a core. The background threads of a Paddle process that waits use less."""
+_POLL_S = 0.25
+_START_S = 1.0
+"""How long a script that the command left in the background may take to start, by the run's clock."""
+_NOT_ISOLATED = 3
+"""An exit code."""
 
 
 def main() -> NoReturn:
+    """Keeps the launcher as a child. Whichever way that ends, all that it started ends too."""
     folder = Path(sys.argv[1])
     launch = LaunchInput(*json.loads((folder / INPUT_FILE).read_text()))
-    refusal = isolate() or _isolate_files(folder, launch)
-    append(folder, SANDBOX, "isolated", refusal=refusal)
-    if refusal and not launch.allow_unisolated:
-        sys.exit(1)
-    _install_hadoop(folder, launch)
-    for site in () if refusal else launch.sites:
+    _adopt_orphans()
+    if refusal := isolate():
+        emit(folder, SANDBOX, "isolated", refusal=refusal)
+    # A process cannot leave a namespace that it has half set up, so each try has a child of its own.
+    refused = refusal or _in_child(lambda: _serve_isolated(folder, launch)) == _NOT_ISOLATED
+    if refused and launch.allow_unisolated:
+        _in_child(lambda: _serve(folder, launch))
+    kill_descendants(psutil.Process())
+    if _is_host_gone():
+        for work in folder.glob(".layers/*/work"):  # which the kernel makes unreadable
+            work.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+def _adopt_orphans() -> None:
+    with contextlib.suppress(OSError, AttributeError):  # only Linux can
+        system_call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)
+
+
+def _is_host_gone() -> bool:
+    requests = select.poll()
+    requests.register(0, select.POLLHUP)
+    return bool(requests.poll(0))
+
+
+def _in_child(work: Callable[[], int], on_start: Callable[[int], None] | None = None) -> int:
+    """The exit code of a child that does `work`, in a session of its own."""
+    if child := os.fork():
+        if on_start:
+            on_start(child)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    code = 1
+    try:
+        os.setsid()
+        if sys.platform == "linux":
+            system_call("prctl", _END_WITH_PARENT, signal.SIGKILL, 0, 0, 0)
+        code = work()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(code)
+
+
+def _serve_isolated(folder: Path, launch: LaunchInput) -> int:
+    """As the first process of a namespace, whose end is the end of all. Returns an exit code."""
+
+    def refused(error: OSError) -> int:
+        refusal = f"the system refuses a copy-on-write layer over the files ({error.strerror})"
+        emit(folder, SANDBOX, "isolated", refusal=refusal)
+        return _NOT_ISOLATED
+
+    def first_process() -> int:
+        try:
+            enter_overlay(folder, map(Path, (launch.cwd, *launch.sites, *launch.paths.values())))
+        except OSError as error:
+            return refused(error)
+        emit(folder, SANDBOX, "isolated", refusal=None)
         hook = {"__file__": str(SITE_FOLDER / "sitecustomize.py"), "__name__": "psdesc_hook"}
-        Path(site, "~psdesc.pth").write_text(
-            f"import os; exec(open({hook['__file__']!r}).read(), {hook!r})\n"
-        )
-    serve(lambda reporter: _run_role(launch, reporter))
+        for site in launch.sites:
+            Path(site, "~psdesc.pth").write_text(
+                f"import os; exec(open({hook['__file__']!r}).read(), {hook!r})\n"
+            )
+        _serve(folder, launch)
 
-
-def _isolate_files(folder: Path, launch: LaunchInput) -> str | None:
-    """Goes on as the first process of a namespace, whose end is the end of all. Returns why it could not."""
     try:
         system_call("unshare", _NEW_PROCESSES | _NEW_IPC)
-        if first := os.fork():
-            append(folder, SANDBOX, "root", path=f"/proc/{first}/root")
-            if not os.waitpid(first, 0)[1]:  # the host is gone
-                for work in folder.glob(".layers/*/work"):  # which the kernel makes unreadable
-                    work.chmod(0o700)
-                shutil.rmtree(folder, ignore_errors=True)
-            os._exit(1)
-        os.setsid()
-        system_call("prctl", _END_WITH_PARENT, signal.SIGKILL, 0, 0, 0)
-        enter_overlay(folder, map(Path, (launch.cwd, *launch.sites, *launch.paths.values())))
     except OSError as error:
-        return f"the system refuses a copy-on-write layer over the files ({error.strerror})"
-    return None
+        return refused(error)
+    return _in_child(first_process, lambda pid: emit(folder, SANDBOX, "root", path=f"/proc/{pid}/root"))
+
+
+def _serve(folder: Path, launch: LaunchInput) -> NoReturn:
+    _install_hadoop(folder, launch)
+    serve(lambda reporter: _run_role(launch, reporter))
 
 
 def _settings(folder: Path, role: str, launch: LaunchInput) -> Settings:
@@ -121,30 +174,31 @@ def _environment(folder: Path, role: str, launch: LaunchInput) -> dict[str, str]
 def _run_role(launch: LaunchInput, reporter: Reporter) -> None:
     """It lasts as long as the command, and as any script that this leaves in the background."""
     folder, role = reporter.folder, reporter.role
-    with contextlib.suppress(OSError, AttributeError):
-        system_call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)
+    _adopt_orphans()
     try:
         process = subprocess.Popen(launch.command, cwd=launch.cwd, env=_environment(folder, role, launch))
     except OSError as error:
-        append(folder, role, "unstarted", cause=error.strerror)
+        reporter.emit("unstarted", cause=error.strerror)
         return
     lock = os.open(role_file(folder, role, "lock"), os.O_RDWR | os.O_CREAT)
-    measured, used_s, last_seen = time.monotonic(), 0.0, time.monotonic()
+    last_seen_s = reporter.clock()
     while True:
-        hooked = _is_held(lock)
-        if hooked or process.poll() is None:
-            last_seen = time.monotonic()
-        elif time.monotonic() > last_seen + _MEASURED_S or not _family():
+        if _is_held(lock):
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            fcntl.lockf(lock, fcntl.LOCK_UN)
+            last_seen_s = reporter.clock()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL_S)
+        family = list(filter(is_alive, descendants(psutil.Process())))
+        if process.returncode is None:
+            last_seen_s = reporter.clock()
+        elif family and reporter.clock() < last_seen_s + _START_S:
+            time.sleep(_POLL_S)
+        elif not _is_held(lock):
             break
-        time.sleep(_POLL_S)
-        if time.monotonic() > measured + _MEASURED_S:
-            before, used_s = used_s, _cpu_seconds()
-            if abs(used_s - before) > _IDLE_SHARE * (time.monotonic() - measured):
-                append(folder, role, "busy")
-            if not hooked and (site := _site_of_paddle()) and not _is_held(lock):
-                append(folder, role, "unhooked", site=site)
-            measured = time.monotonic()
-    append(folder, role, "ended", code=process.returncode)
+        if not _is_held(lock) and (site := _site_of_paddle(family)) and not _is_held(lock):
+            reporter.emit("unhooked", site=site)
+    reporter.emit("ended", code=process.returncode)
 
 
 def _is_held(lock: int) -> bool:
@@ -156,23 +210,11 @@ def _is_held(lock: int) -> bool:
     return False
 
 
-def _family() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
-
-
-def _cpu_seconds() -> float:
-    total = 0.0
-    for process in _family():
-        with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
-
-
-def _site_of_paddle() -> str | None:
+def _site_of_paddle(family: list[psutil.Process]) -> str | None:
     """The package folder from which a process of this role has loaded Paddle."""
-    for process in _family():
+    for process in family:
         with contextlib.suppress(psutil.Error, AttributeError):  # macOS has no memory maps
             for mapped in process.memory_maps():
                 if mapped.path.endswith("/libpaddle.so"):
-                    return str(Path(mapped.path).parents[3])
+                    return str(Path(mapped.path).parents[2])
     return None

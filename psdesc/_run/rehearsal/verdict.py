@@ -58,7 +58,7 @@ def _of_the_ending(
 ) -> Iterator[Finding]:
     assert launch.ending
     how, role = launch.ending
-    polling = next(filter(launch.is_polling, launch.trainers), None)
+    polling = next((trainer for trainer in launch.trainers if trainer in launch.polling()), None)
     if how == "failed" and role:
         calls = [(launch.open_call(each) or {}).get("name", "") for each in (role, *launch.trainers)]
         calls += [event["call"] or "" for event in launch.all("error", role)]

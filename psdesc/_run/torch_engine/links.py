@@ -58,7 +58,7 @@ class ClusterLink:
     def __init__(
         self, servers: int, trainers: int, reporter: Reporter, transport: Transport, gpu: str | None
     ) -> None:
-        """`gpu` identifies this process's GPU. NCCL is used if each trainer has its own, even a lone one."""
+        """`gpu` identifies this process's GPU. NCCL is used if each trainer has its own, even just one."""
         self.rank, self.servers, self.trainers, self._reporter = dist.get_rank(), servers, trainers, reporter
         self._transport = transport
         gpus = set(self._gather(gpu, servers + trainers)[:trainers]) - {None}

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import math
 import os
 import pickle
 import sys
@@ -21,8 +22,10 @@ from psdesc._core.findings import Report
 from psdesc._core.limits import MIB
 from psdesc._core.schema.messages import message_class
 from psdesc._job.descriptors.document import Document
+from psdesc._processes.cluster import ClusterRun, Launcher, python_command
+from psdesc._processes.reporter import is_waiting
 from psdesc._processes.rules import CRASH, HANG
-from psdesc._processes.supervisor import ClusterError, Launcher, python_command, scratch_folder
+from psdesc._processes.supervisor import ClusterError, scratch_folder
 from psdesc._run.job import SmokeJob
 from psdesc._run.observations import Observations
 
@@ -113,13 +116,14 @@ _torchrun: ContextVar[TorchrunProcess | None] = ContextVar("torchrun", default=N
 
 
 @contextlib.contextmanager
-def under_torchrun(environment: Mapping[str, str]) -> Iterator[TorchrunProcess | None]:
-    """If torchrun started this process, the runs inside play one role each, and the other processes the rest.
+def under_torchrun() -> Iterator[TorchrunProcess | None]:
+    """If torchrun started this process, it plays one role of each smoke run inside, and its peers the rest.
 
-    Only the command line asks: a training script under torchrun calls the library from one process.
+    Every process must then make the same calls. Yields None without torchrun, and otherwise an object whose
+    `speaks_for(report)` says whether this process is the one to show a report.
     """
-    numbers = [environment.get(name, "") for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")]
-    started = "TORCHELASTIC_RUN_ID" in environment and all(number.isdecimal() for number in numbers)
+    numbers = [os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")]
+    started = "TORCHELASTIC_RUN_ID" in os.environ and all(number.isdecimal() for number in numbers)
     rank, local_rank, processes = map(int, numbers) if started else (0, 0, 0)
     token = _torchrun.set(TorchrunProcess(rank, local_rank, processes, run=0) if started else None)
     try:
@@ -165,6 +169,15 @@ def _import_path(torch_file: str) -> list[str]:
     return [str(root) for root in roots if root.name not in ("site-packages", "dist-packages")]
 
 
+class _RunUnderTorchrun(ClusterRun):
+    """One role. That it is idle proves nothing, since the peers that it waits for are out of sight."""
+
+    stall_s = math.inf
+
+    def is_stuck(self) -> bool:
+        return super().is_stuck() and not is_waiting(self.folder, self.roles[0])
+
+
 def run_cluster(config: ClusterConfig, configs: Mapping[str, object], on_progress: OnProgress | None) -> Any:
     """The first trainer's result. Raises `ClusterError`, with the device if it was chosen by then."""
     roles = config.roles[config.torchrun.rank : config.torchrun.rank + 1] if config.torchrun else config.roles
@@ -175,8 +188,11 @@ def run_cluster(config: ClusterConfig, configs: Mapping[str, object], on_progres
                 _write_config(folder, name, content)
         except OSError as error:
             raise cannot_run(f"Cannot write to the temporary folder: {error.strerror}.") from None
+        kind = _RunUnderTorchrun if config.torchrun else ClusterRun
         try:
-            return launcher.run(folder, roles, timeout_s=config.timeout_s, on_progress=on_progress)[roles[0]]
+            return launcher.run(kind(folder, roles, timeout_s=config.timeout_s, on_progress=on_progress))[
+                roles[0]
+            ]
         except ClusterError as error:
             with contextlib.suppress(OSError):
                 error.device = (folder / DEVICE_FILE).read_text()

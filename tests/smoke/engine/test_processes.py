@@ -11,13 +11,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 import psdesc
-from psdesc._processes.supervisor import ClusterError, Launcher, python_command
+from psdesc._processes.cluster import ClusterRun
 from psdesc._run.torch_engine.run import one_launcher
 from tests.smoke.engine.jobs import BASES, assert_trains, errors, statuses
-from tests.support import ROOT, run_json
+from tests.support import run_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
@@ -25,26 +26,12 @@ JOB = {"source": BASES / "async_2x2", "program": BASES / "async_2x2/program"}
 COMMAND = ["-m", "psdesc", "smoke", str(JOB["source"]), "--program", str(JOB["program"])]
 ENDLESS = 1_000_000
 PATIENCE_S = 120
-SLEEPER = """
-import time
-from psdesc._processes.launcher import serve
-
-def main():
-    serve(lambda reporter: time.sleep(100 * (reporter.role == "trainer 0")))
-"""
 
 
 def processes():
     """The parent of each living process."""
-    found = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
-        except (OSError, ValueError):
-            continue
-        if state != "Z":
-            found[int(stat.parent.name)] = int(parent)
-    return found
+    every = (each.info for each in psutil.process_iter(["pid", "ppid", "status"]))
+    return {each["pid"]: each["ppid"] for each in every if each["status"] != psutil.STATUS_ZOMBIE}
 
 
 def family(host):
@@ -116,15 +103,6 @@ class TestWithOneLauncher:
         assert (done.code, "nothing has failed" in error["message"]) == (2, True)
         assert "--timeout" in error["fix"]
 
-    def test_a_run_that_only_waits_at_its_deadline_is_a_hang(self, tmp_path):
-        (tmp_path / "sleeper.py").write_text(SLEEPER)
-        command = python_command(sys.executable, "sleeper", [str(ROOT), str(tmp_path)])
-        with Launcher(command, os.environ) as launcher:
-            launcher.run(tmp_path, ["quick 0"], timeout_s=PATIENCE_S)
-            with pytest.raises(ClusterError, match="Trainer 0 had not finished while starting") as caught:
-                launcher.run(tmp_path, ["trainer 0"], timeout_s=1)
-        assert caught.value.finding.rule == "smoke-hang"
-
     def test_doctor_runs_both_collectives(self):
         done = run_json("doctor", "--device", "cpu")
         gather, all_reduce = done.json["doctor"]["checks"]
@@ -133,15 +111,15 @@ class TestWithOneLauncher:
         assert "32 x 32 values on 4 ranks" in all_reduce["detail"]
 
     def test_doctor_reports_a_collective_that_does_not_finish(self, monkeypatch):
-        events = Launcher.events
+        take = ClusterRun.take
 
-        def killing_a_role(launcher):
-            found = events(launcher)
-            for event in (event for event in found if event["event"] == "started"):
-                os.kill(event["pids"][0], signal.SIGKILL)
-            return found
+        def killing_a_role(run, event):
+            if event["kind"] == "phase" and not run.first("killed"):
+                take(run, {**event, "kind": "killed"})
+                os.kill(event["pid"], signal.SIGKILL)
+            take(run, event)
 
-        monkeypatch.setattr(Launcher, "events", killing_a_role)
+        monkeypatch.setattr(ClusterRun, "take", killing_a_role)
         done = run_json("doctor")
         assert (done.code, {finding["rule"] for finding in done.errors}) == (1, {"doctor-failed"})
 
@@ -159,9 +137,7 @@ def test_nothing_outlives_the_command(number, tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as host:
         try:
-            wait_until(
-                lambda: any(b"training" in file.read_bytes() for file in tmp_path.glob("*/trainer-0.status"))
-            )
+            wait_until(lambda: any(b'"progress"' in file.read_bytes() for file in tmp_path.glob("*/events")))
             launchers, roles = family(host.pid)
             host.send_signal(number)
             output, _ = host.communicate(timeout=PATIENCE_S)

@@ -1,10 +1,8 @@
 """Each way in which Paddle fails becomes a finding that names the process and the cause."""
 
-import os
 import shutil
-import signal
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, base, errors
@@ -62,13 +60,11 @@ def test_geo_cannot_hold_a_sparse_embedding():
     assert_found(report, "smoke-crash", None, "Trainer 0", "`sparse_embedding`")
 
 
-def test_a_server_that_is_killed_is_named_and_not_the_trainer_that_misses_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-
+def test_a_server_that_is_killed_is_named_and_not_the_trainer_that_misses_it(tmp_path):
     def kill_a_server(phase, done, total):
         if done == 2:
-            (file,) = Path(tmp_path).glob("psdesc-run-*/server-1.pid")
-            os.kill(int(file.read_text()), signal.SIGKILL)
+            (server,) = (each for each in psutil.Process().children(True) if each.name() == "server 1")
+            server.kill()
 
     report = edited("ctr_2x2", tmp_path / "job", on_progress=kill_a_server, steps=20)
     assert_found(report, "smoke-crash", None, "Server 1 was killed by SIGKILL while serving")

@@ -1,0 +1,120 @@
+"""The report of a launch: its own findings, those of what it handed to Paddle, and the verdict."""
+
+from dataclasses import asdict, replace
+from itertools import groupby
+from typing import Any
+
+from psdesc._check.validation.checks import check_descriptors
+from psdesc._check.validation.rules import GEO_SCOPES
+from psdesc._core.errors import CannotRunError, InputError
+from psdesc._core.findings import Finding, Location, Report, has_error
+from psdesc._core.rules import CANNOT_RUN
+from psdesc._core.wording import counted
+from psdesc._generate.emit.folder import emit
+from psdesc._generate.generate import one_per_cause, plan_for
+from psdesc._generate.strategy.reader import Strategy
+from psdesc._job.descriptors.manifest import MANIFEST_FILE
+from psdesc._job.inputs import Generated, at_origin
+from psdesc._model.live import LIVE_FILE
+from psdesc._run.rehearsal.capture import Capture, capture
+from psdesc._run.rehearsal.checkpoints import CheckpointWatch
+from psdesc._run.rehearsal.launch import Launch
+from psdesc._run.rehearsal.settings import settings_not_passed
+from psdesc._run.rehearsal.training import losses_of
+from psdesc._run.rehearsal.verdict import launch_findings
+
+
+def report_of(launch: Launch, checkpoints: CheckpointWatch, strategy: Strategy | None) -> Report:
+    """A `Generated`, if any descriptor was captured."""
+    try:
+        captured, findings = capture(launch), []
+    except InputError as error:
+        captured, findings = None, list(error.findings)
+    own = launch_findings(launch, captured, checkpoints.findings(launch) if captured else [])
+    report = _of_the_descriptors(launch, captured, strategy) if captured else Report()
+    if captured and strategy:
+        findings += settings_not_passed(strategy, launch, captured)
+    order = ("error", "warning", "note")
+    findings = sorted((*own, *findings, *report.findings), key=lambda f: order.index(f.severity))
+    return replace(report, findings=tuple(dict.fromkeys(findings)), details=_details(launch))
+
+
+def _of_the_descriptors(launch: Launch, captured: Capture, strategy: Strategy | None) -> Report:
+    """Only a plan knows what Paddle's generator dropped, and which line is behind a field."""
+    job, minimize = captured.job, launch.place(captured.at)
+    written = _written_lines(strategy)
+
+    def placed(at: Location) -> Location:
+        return at if at.file and at.file != LIVE_FILE else written.get(at.field, minimize)
+
+    origins: dict[tuple[str, str], Location] = {}
+    try:
+        plan = plan_for(captured.model, job.settings(), target=job.target, **asdict(job.cluster))
+        origins, planned = emit(plan).origins, plan.request.findings
+    except InputError as error:
+        planned = list(error.findings)
+    planned = [_at(f, placed(Location(f.file, f.line, f.field))) for f in planned]
+    if not (descriptors := captured.descriptors) or not descriptors.manifest:
+        return Report(findings=tuple(planned))
+    files = {document.file: (document.text or "").encode() for document in descriptors.documents}
+    files[MANIFEST_FILE] = descriptors.manifest.to_text().encode()
+    generated = Generated(
+        files=files,
+        _descriptors=descriptors,
+        _model=captured.model,
+        _origins={(name, ""): minimize for name in files}
+        | {key: placed(at) for key, at in origins.items() if key != (MANIFEST_FILE, "mode")},
+    )
+    found = check_descriptors(descriptors, captured.model)
+    if not launch.first("call", name="init_worker"):  # it ended before it could show its scopes
+        found = [finding for finding in found if finding.rule != GEO_SCOPES.id]
+    checked = (at_origin(finding, generated) for finding in found)
+    moved = [_at(f, minimize) if f.file == LIVE_FILE else f for f in checked]
+    return replace(generated, findings=one_per_cause(planned, moved))
+
+
+def _at(finding: Finding, at: Location) -> Finding:
+    return replace(finding, file=at.file, line=at.line)
+
+
+def _written_lines(strategy: Strategy | None) -> dict[str | None, Location]:
+    sections = (strategy.values, *strategy.tables.values()) if strategy else ()
+    return {setting.at.field: setting.at for section in sections for setting in section.settings.values()}
+
+
+def _details(launch: Launch) -> dict[str, Any]:
+    paddle, losses, given = launch.first("paddle"), losses_of(launch), launch.input
+
+    def paths(kind: str, key: str) -> list[str]:
+        return list(dict.fromkeys(event[key] for event in launch.all(kind)))
+
+    datasets = {(str(e["at"]), e["count"]): e for e in launch.all("files")}.values()
+    facts = {
+        "paddle": paddle and paddle["version"],
+        "calls": {
+            role: [name for name, _ in groupby(event["name"] for event in launch.all("call", role))]
+            for role in given.roles
+        },
+        "datasets": [{"files": e["count"], "sample": e["sample"]} for e in datasets],
+        "losses": losses,
+        "saves": paths("save", "shown"),
+        "loads": paths("load", "shown"),
+        "remote": paths("remote", "path"),
+    }
+    summary = f"Launched {counted(given.servers, 'server')} and {counted(given.trainers, 'trainer')}"
+    summary += f" on Paddle {facts['paddle']}" if paddle else ""
+    if losses:
+        summary += (
+            f"; the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {counted(len(losses), 'batch')}"
+        )
+    return {"summary": f"{summary}.", "launch": facts}
+
+
+def as_verdict(report: Report) -> Report:
+    """Raises `CannotRunError` if the launch could not be judged, and nothing is known to be wrong with it."""
+    unjudged = [finding for finding in report.findings if finding.rule == CANNOT_RUN.id]
+    others = [finding for finding in report.findings if finding not in unjudged]
+    if unjudged and not has_error(others):
+        raise CannotRunError(*report.findings)
+    cut_off = (replace(finding, severity="warning") for finding in unjudged)
+    return replace(report, findings=(*others, *cut_off))
