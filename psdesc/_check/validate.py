@@ -196,10 +196,13 @@ def data_findings(
     options: DataOptions, source: DescriptorSource, descriptors: Descriptors, model: Model | None
 ) -> list[Finding]:
     from psdesc._check.validation.data import SAMPLED_LINES, check_data
+    from psdesc._check.validation.slot_lengths import check_slot_lengths
 
     try:
         data = options.read(source, descriptors, limit=SAMPLED_LINES) if model else None
-        return check_data(data, model, descriptors) if data and model else []
+        if not (data and model):
+            return []
+        return [*check_data(data, model, descriptors), *check_slot_lengths(data, model)]
     except InputError as error:
         return list(error.findings)
 

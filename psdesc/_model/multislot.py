@@ -100,8 +100,16 @@ def _read_count(word: str, slot: Variable, where: str) -> int:
 def _read_id(word: str, slot: Variable, where: str) -> int:
     if not _INTEGER.fullmatch(word) or not -(2**63) <= int(word) < 2**64:
         message = f"The values of {where} are 64-bit whole numbers, and `{word[:40]}` is not one."
-        raise _Misfit(message, slot, "Check the order of the slots.")
+        raise _Misfit(message, slot, _fix_for_id(word))
     return (int(word) + 2**63) % 2**64 - 2**63
+
+
+def _fix_for_id(word: str) -> str:
+    if not _REAL.fullmatch(word) or _INTEGER.fullmatch(word):
+        return "Check the order of the slots."
+    if float(word).is_integer() and abs(float(word)) < 2**53:
+        return f"Write `{int(float(word))}`, as a whole number, or declare the slot as float32."
+    return "Check the order of the slots. If it is right, declare this slot as float32."
 
 
 def _read_real(word: str, slot: Variable, where: str) -> float:

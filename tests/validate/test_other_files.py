@@ -129,3 +129,11 @@ def test_a_live_job_is_judged_for_its_own_release(version, target):
     from psdesc._core.catalog.releases import target_of
 
     assert target_of(version) == target
+
+
+@pytest.mark.parametrize("comment", ["// why", "/* why */", "-- why"])
+def test_a_comment_of_another_language_in_a_descriptor(tmp_path, comment):
+    text = (ROOT / "baselines/criteo_async/server.prototxt").read_text()
+    (tmp_path / "server.prototxt").write_text(text.replace("\n", f"\n{comment}\n", 1))
+    error = psdesc.validate(tmp_path / "server.prototxt").findings[0]
+    assert (error.rule, error.line, "`#`" in error.fix) == ("syntax", 2, True)

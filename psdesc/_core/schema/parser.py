@@ -343,7 +343,8 @@ class _Parser:
                 else f"the character U+{ord(name[0]):04X}"
             )
             found = f", not {shown}" if len(name) == 1 and not in_text else ""
-            raise self._give_up(start, prefix, f"A field such as `name: value` is expected here{found}.")
+            fix = "Start a comment with `#`." if name[0] in "/;-%" and not in_text else None
+            raise self._give_up(start, prefix, f"A field such as `name: value` is expected here{found}.", fix)
         first, depth = index, 0
         while (
             index == first or depth > 0 or (tokens[index][:1] in _QUOTES and tokens[index - 1][:1] in _QUOTES)
