@@ -78,6 +78,11 @@ def test_the_base_install_does_the_static_work(tmp_path, kind, python, protobuf)
     )
     assert "Memory per server" in call(psdesc, "explain", "criteo_async", cwd=project)
 
+    saved = ROOT / "tests/second_release"
+    given = (saved / "checkpoints/paddle", saved / "baselines/main")
+    call(psdesc, "validate", given[1], "--checkpoint", given[0])
+    assert "40 sparse rows" in call(psdesc, "inspect", given[0], "--descriptors", given[1])
+
     call(psdesc, "init", "new", "--github-workflow", cwd=tmp_path)
     for needs_torch in (["smoke", "baselines/criteo_async"], ["accept", "--project", "../new"], ["doctor"]):
         assert "[smoke]" in call(psdesc, *needs_torch, cwd=project, code=2)

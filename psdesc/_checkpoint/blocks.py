@@ -1,21 +1,16 @@
-"""A part as a stream of blocks of lines, which numpy and Arrow work on whole. Numbers stay text."""
+"""Blocks of lines, which numpy and Arrow work on whole. Numbers stay text."""
 
-import codecs
-from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from isal import isal_zlib
 from numpy.typing import NDArray
 
-from psdesc._checkpoint.rules import CHECKPOINT_DAMAGED
+from psdesc._checkpoint import damage
 from psdesc._checkpoint.storage import StoredPath
-from psdesc._core.errors import InputError
-from psdesc._core.files import GZIP_START
+from psdesc._core.findings import Location
 from psdesc._core.limits import MIB
 
 Texts = Any
@@ -23,20 +18,7 @@ Texts = Any
 Counts = NDArray[Any]
 BLOCK_BYTES = MIB
 """Larger blocks only cost each core more memory, and smaller ones spend their time in Python."""
-_LINE_BYTES = MIB
-_GZIP, _GZIP_OF_NUMBERS = 16 + 15, 16 + 9
-"""As `wbits`: gzip's framing, and the window. Digits repeat only by chance, so a short one does better."""
 _SPACE, _NEWLINE = b" \n"
-_COPY_AGAIN = "Copy the file again, or use an earlier checkpoint."
-
-
-def damaged(file: StoredPath, line: int | None, message: str, fix: str = _COPY_AGAIN) -> InputError:
-    return InputError(CHECKPOINT_DAMAGED.finding(message, file.at(line), fix=fix))
-
-
-def gzipped(text: Any) -> bytes:
-    """One member of a gzip file. Members can be strung together without unpacking them."""
-    return isal_zlib.compress(text, 1, _GZIP_OF_NUMBERS)
 
 
 def texts(data: Any, ends: Counts) -> Texts:
@@ -78,6 +60,19 @@ def joined(columns: list[Texts]) -> Texts:
     return pc.binary_join_element_wise(pc.binary_join_element_wise(*columns, space), nothing, newline)
 
 
+def first_unreadable(words: Texts, kind: Any) -> int:
+    """The index of the first that Arrow cannot cast to `kind`. There must be one."""
+    start, stop = 0, len(words)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            words[start:middle].cast(kind)
+            start = middle
+        except pa.ArrowInvalid:
+            stop = middle
+    return start
+
+
 class Block:
     """Whole lines, with one space between words."""
 
@@ -102,11 +97,12 @@ class Block:
         return separators
 
     def _tidy(self, data: bytes) -> None:
-        """Tabs, Windows line ends and blank lines are read, though Paddle writes none."""
+        """Paddle writes no tab and no Windows line end, but it loads them. Blank lines are left out."""
         lines = [b" ".join(line.split()) for line in data.split(b"\n")[:-1]]
         for index, line in enumerate(lines):
             if line and min(line) < _SPACE:
-                raise damaged(self.file, self._first_line + index, "This line holds bytes that are no text.")
+                at = self.file.at(self._first_line + index)
+                raise damage.NOT_NUMBERS.error("This line holds bytes that are no text.", at)
         self._kept = np.flatnonzero([bool(line) for line in lines])
         self._split(b"".join(line + b"\n" for line in lines if line))
 
@@ -120,8 +116,17 @@ class Block:
     def line_number(self, row: int) -> int:
         return self._first_line + int(row if self._kept is None else self._kept[row])
 
-    def fault(self, row: int, message: str, fix: str = _COPY_AGAIN) -> InputError:
-        return damaged(self.file, self.line_number(row), message, fix)
+    @property
+    def line_numbers(self) -> Counts:
+        return self._first_line + (np.arange(len(self)) if self._kept is None else self._kept)
+
+    def at(self, row: int) -> Location:
+        return self.file.at(self.line_number(row))
+
+    def head(self, rows: int) -> "Block":
+        """A copy of its first `rows` lines."""
+        end = self._ends[self.last_words[min(rows, len(self)) - 1]] + 1
+        return Block(self.data[:end].tobytes(), self.file, self.line_number(0))
 
     @property
     def lines(self) -> Texts:
@@ -163,17 +168,10 @@ class Block:
         try:
             return to_numpy(words.cast(kind), dtype)[::2]
         except pa.ArrowInvalid:
-            start, stop = 0, len(words)
-        while stop - start > 1:
-            middle = (start + stop) // 2
-            try:
-                words[start:middle].cast(kind)
-                start = middle
-            except pa.ArrowInvalid:
-                stop = middle
+            start = first_unreadable(words, kind)
         word = words[start].as_py()[:40].decode(errors="replace")
         row = np.searchsorted(self._ends[self.last_words], ends[start // 2])
-        raise self.fault(int(row), f"`{word}` is not {what}.")
+        raise damage.NOT_NUMBERS.error(f"`{word}` is not {what}.", self.at(int(row)))
 
     def matrix(self, rows: Counts, columns: Counts) -> NDArray[np.float32]:
         """The numbers at `columns` of the lines `rows`. A line that is too short gives zeros."""
@@ -199,69 +197,3 @@ class Block:
         return bool(
             count(np.equal, "/") or (below and below != count(np.equal, "+")) or above != count(np.equal, "e")
         )
-
-    def require_widths(self, widths: Collection[int], expectation: str, fix: str) -> None:
-        wrong = np.flatnonzero(np.logical_and.reduce([self.widths != width for width in widths]))
-        if wrong.size:
-            message = f"This line has {self.widths[wrong[0]]:,} words, but {expectation}."
-            raise self.fault(wrong[0], message, fix)
-
-
-class PartReader:
-    """The blocks of one file, packed or not whatever its name. Raises `InputError` if it is damaged.
-
-    A file that was `typed` may start with a byte order mark, and lack the end of its last line.
-    """
-
-    def __init__(self, file: StoredPath, *, typed: bool = False) -> None:
-        self.file, self._typed = file, typed
-        self.is_packed = self.misnamed = self.is_untidy = False
-        self._broken = ""
-
-    def __iter__(self) -> Iterator[Block]:
-        line, rest = 1, b""
-        for chunk in chain(self._unpacked(), [b"\n"] * self._typed):
-            text = rest + chunk
-            if self._typed and line == 1:
-                text = text.removeprefix(codecs.BOM_UTF8)
-            end = text.rfind(b"\n") + 1
-            rest = text[end:]
-            if end:
-                block = Block(memoryview(text)[:end], self.file, line)
-                line += block.lines_read
-                self.is_untidy |= block.was_tidied
-                if len(block):
-                    yield block
-            if len(rest) > _LINE_BYTES:
-                raise damaged(self.file, line, f"This line is longer than {_LINE_BYTES // MIB} MiB.")
-        if self._broken or rest:
-            raise damaged(self.file, line, self._broken or "The file is cut short: this line has no end.")
-
-    def _unpacked(self) -> Iterator[bytes]:
-        member = None
-        for index, data in enumerate(self.file.chunks(BLOCK_BYTES // 2)):
-            if not index:
-                self.is_packed = data.startswith(GZIP_START)
-                self.misnamed = self.is_packed != self.file.name.endswith(".gz")
-            if not self.is_packed:
-                yield data
-                continue
-            pieces: list[bytes] = []
-            size = 0
-            while data:
-                member = member or isal_zlib.decompressobj(_GZIP)
-                try:
-                    pieces.append(member.decompress(data, 2 * BLOCK_BYTES))
-                except isal_zlib.error:  # type: ignore[misc]
-                    self._broken = "The gzip data is damaged, at this line or soon after."
-                    yield b"".join(pieces)
-                    return
-                size += len(pieces[-1])
-                data, member = (member.unused_data, None) if member.eof else (member.unconsumed_tail, member)
-                if size >= BLOCK_BYTES:
-                    yield b"".join(pieces)
-                    pieces, size = [], 0
-            yield b"".join(pieces)
-        if member:
-            yield member.flush()
-            self._broken = "" if member.eof else "The file is cut short: its gzip data ends at this line."

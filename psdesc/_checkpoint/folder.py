@@ -2,8 +2,9 @@
 
 import re
 import struct
-import zlib
 from pathlib import Path
+
+from isal import isal_zlib
 
 from psdesc._checkpoint.parts import PART_FILE
 from psdesc._core.errors import InputError, cannot_run
@@ -31,11 +32,6 @@ UNFINISHED_FILE = "psdesc.unfinished"
 """Lies in a folder while `migrate` moves files into it one by one."""
 
 
-def is_inference_model(checkpoint: Path) -> bool:
-    """Whether `save_inference_model` wrote it, so that `load_inference_model` reads it."""
-    return (checkpoint / INFERENCE_FOLDER).is_dir()
-
-
 def table_folder(table_id: int) -> str:
     return f"{table_id:03d}"
 
@@ -51,11 +47,6 @@ def table_folders(checkpoint: Path) -> list[Path]:
 def parts_in(folder: Path) -> list[Path]:
     """Of one table, in the order in which Paddle hands them to servers and shards."""
     return [folder / name for name in names_in(folder) if PART_FILE.fullmatch(name)]
-
-
-def require_checkpoint(folder: Path) -> None:
-    if not table_folders(folder) and not (folder / SIDE_FILE).exists():
-        raise cannot_run("This folder holds no checkpoint.", Location(str(folder)), fix=GIVE_THE_TABLES)
 
 
 def checkpoint_update(target: Path) -> FolderUpdate:
@@ -93,7 +84,7 @@ def _mark(checkpoint: Path) -> bytes:
 
 def write_side_file(checkpoint: Path, state: bytes) -> None:
     """After the tables' files, to which it is tied."""
-    checksums = _CHECKSUMS.pack(_checksum(checkpoint), zlib.crc32(state))
+    checksums = _CHECKSUMS.pack(_checksum(checkpoint), isal_zlib.crc32(state))
     (checkpoint / SIDE_FILE).write_bytes(b"psdesc state %d\n" % FORMAT_VERSION + checksums + state)
 
 
@@ -108,7 +99,7 @@ def read_side_file(checkpoint: Path) -> bytes | None:
     if found and int(found[1]) != FORMAT_VERSION:
         message = f"This side file has format version {int(found[1])}; this psdesc reads {FORMAT_VERSION}."
         raise unreadable(path, message, "Upgrade psdesc, or delete the file to load Paddle's files alone.")
-    if not found or not state or _CHECKSUMS.unpack(checksums)[1] != zlib.crc32(state):
+    if not found or not state or _CHECKSUMS.unpack(checksums)[1] != isal_zlib.crc32(state):
         raise unreadable(path, "This side file is damaged or cut short.", _DO_WITHOUT)
     if _CHECKSUMS.unpack(checksums)[0] != _checksum(checkpoint):
         raise unreadable(path, "The tables' files have changed since this side file was saved.", _DO_WITHOUT)
@@ -120,5 +111,5 @@ def _checksum(checkpoint: Path) -> int:
     for part in (part for folder in table_folders(checkpoint) for part in parts_in(folder)):
         with opened(part) as file:
             while chunk := file.read(MIB):
-                total = zlib.crc32(chunk, total)
+                total = isal_zlib.crc32(chunk, total)
     return total

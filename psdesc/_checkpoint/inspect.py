@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from psdesc._checkpoint.damage import once_copied
 from psdesc._checkpoint.migrate import needing_the_extra
 from psdesc._core.arguments import OnProgress, require_unset, require_whole
 from psdesc._core.errors import cannot_run, reporting_paths
@@ -17,7 +18,7 @@ from psdesc._job.inputs import DescriptorSource, load_descriptors
 if TYPE_CHECKING:
     from psdesc._checkpoint.saved import SavedCheckpoint
     from psdesc._checkpoint.storage import StoredPath
-    from psdesc._checkpoint.survey import SparseTable
+    from psdesc._checkpoint.survey import SavedRows
     from psdesc._checkpoint.vectors import Vectors
 
 
@@ -51,7 +52,11 @@ def inspect(
         require_unset("on a look-up or an export", scheduler=scheduler)
     saved = SavedCheckpoint(StoredPath.of("checkpoint", checkpoint))
     tables, tensors = _chosen(saved, descriptors, table)
-    sparse = {i: survey.SparseTable(saved, i, known) for i, known in tables.items() if saved.is_sparse(i)}
+    sparse = {
+        i: survey.SavedRows(saved, i, known)
+        for i, known in tables.items()
+        if (known.kind == "sparse" if known else saved.is_sparse(i))
+    }
     details: dict[str, Any] = {"layout": "inference" if saved.is_inference_model else "persistables"}
     said = []
     if (keys or export is not None) and not sparse:
@@ -59,7 +64,7 @@ def inspect(
     if keys:
         details["lookups"] = [each.row(key) for key in keys for each in sparse.values()]
         found = {row["key"] for row in details["lookups"] if row["line"]}
-        said.append(f"Found {len(found):,} of {counted(len(keys), 'key')}.")
+        said.append(f"Found {len(found):,} of {counted(len(keys), 'key')}. Only their shards were read.")
     if export is not None:
         target = StoredPath.of("export", export)
         if descriptors is None:
@@ -67,6 +72,7 @@ def inspect(
                 "Only the descriptors say which numbers are weights.", fix="Give `--descriptors`."
             )
         details["export"] = _export(saved, list(sparse.values()), target, on_progress)
+        saved.findings[:] = once_copied(saved.findings)
         said.append(f"Wrote {counted(details['export']['rows'], 'vector')} to {target.shown}.")
     if not said:
         with workers(scheduler, on_progress) as pool:
@@ -79,7 +85,9 @@ def inspect(
         said.append(f"{counted(rows, 'sparse row')} and {counted(values, 'dense value')}.")
         if sparse and descriptors is None:
             said.append("The layout of rows is guessed from their values: `--descriptors` settles it.")
-    return Report(findings=tuple(saved.findings), details={**details, "summary": " ".join(said)})
+    return Report(
+        findings=tuple(dict.fromkeys(saved.findings)), details={**details, "summary": " ".join(said)}
+    )
 
 
 def _as_keys(keys: Any) -> list[int]:
@@ -99,7 +107,10 @@ def _chosen(
     from psdesc._checkpoint.saved import require_known_format
 
     tables: dict[int, Table | None] = dict.fromkeys(saved.table_ids)
-    for table in load_descriptors(source).tables if source is not None else ():
+    described = [] if source is None else load_descriptors(source).tables
+    if described and wanted is None:
+        saved.check_ids(described)
+    for table in described:
         by_name = table.kind == "dense" and saved.is_inference_model and table.id not in tables
         if table.kind not in ("barrier", "geo") and not by_name:
             require_known_format(table)
@@ -113,17 +124,17 @@ def _chosen(
     if text in saved.tensor_names:
         return {}, [text]
     fix = suggest(text, [*names, *map(str, tables), *saved.tensor_names])
-    hint = " Tables have names only with `--descriptors`." * (source is None)
+    hint = " Tables have names only with `--descriptors`." if source is None else ""
     raise cannot_run(f"The checkpoint has no table `{wanted}`.{hint}", saved.folder.at(), fix=fix)
 
 
 def _export(
     saved: "SavedCheckpoint",
-    tables: list["SparseTable"],
+    tables: list["SavedRows"],
     target: "StoredPath",
     on_progress: OnProgress | None,
 ) -> dict[str, Any]:
-    from psdesc._checkpoint.vectors import write_vectors
+    from psdesc._checkpoint.export import write_vectors
     from psdesc._checkpoint.workers import interleaved
 
     if len(tables) > 1:

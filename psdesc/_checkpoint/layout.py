@@ -45,6 +45,25 @@ def row_meaning(table: Table, *, rules_of: Sequence[Table] = ()) -> list[Meaning
     return meaning
 
 
+def overflows(table: Table) -> bool:
+    """Whether its rule writes state over its weights."""
+    return any("overflowing" in name for name, _ in row_meaning(table) or ())
+
+
+def unknown_format(table: Table) -> str | None:
+    """Why psdesc cannot read the rows of its checkpoint, if it cannot."""
+    if table.dialect == "pslib":
+        return "PSLib's file format is not public"
+    if any(s.param == 0 and s.deconverter for s in table.accessor_node.message.table_accessor_save_param):
+        return "its files pass through a `deconverter`, which psdesc does not run"
+    if table.kind == "sparse":
+        known = table.row_layout and table.accessor and not table.accessor.inferred
+        return None if known else "the layout of its accessor or rule is not known"
+    if table.kind in (None, "graph") or (table.kind == "dense" and not table.dense_rule.kind):
+        return "its class or rule is not known"
+    return None
+
+
 def dense_columns(table: Table, *, lone: bool, saving: bool) -> list[str] | None:
     """The columns of one line of a dense table, as it is written or as it is read. None for an unknown rule.
 

@@ -1,28 +1,7 @@
-"""What reading a whole checkpoint can find."""
+"""What reading a checkpoint can find. `damage.py` says which kinds of damage each rule stands for."""
 
 from psdesc._core.findings import Rule
 
-CHECKPOINT_DAMAGED = Rule(
-    "checkpoint-damaged",
-    "error",
-    "A file of a checkpoint is cut short or corrupt, or does not fit the job that is said to have saved it.",
-    "Paddle checks almost nothing as it loads, so such a file gives wrong weights without a word. Copy it "
-    "again, or use an earlier checkpoint.",
-)
-CHECKPOINT_NOT_FINITE = Rule(
-    "checkpoint-not-finite",
-    "warning",
-    "A checkpoint holds NaN or infinity.",
-    "Each sample that reads such a value gets a loss that is not finite, and spreads it to the dense "
-    "weights. Use an earlier checkpoint.",
-)
-CHECKPOINT_STRAY = Rule(
-    "checkpoint-stray",
-    "warning",
-    "psdesc read a table that Paddle would not load as it lies.",
-    "Paddle counts every file in a table's folder as a part, and unpacks a part by its suffix, whatever it "
-    "holds. What `migrate` writes has neither fault.",
-)
 CHECKPOINT_FILES = Rule(
     "checkpoint-files",
     "error",
@@ -30,12 +9,39 @@ CHECKPOINT_FILES = Rule(
     "Tables are matched by id alone. A sparse table wants `shard_num` files; otherwise Paddle logs a refusal "
     "and trains on with an empty table. A dense table without its files kills the server.",
 )
+CHECKPOINT_DAMAGED = Rule(
+    "checkpoint-damaged",
+    "error",
+    "A file of a checkpoint is cut short or corrupt, or holds the keys of another shard.",
+    "Paddle checks almost nothing as it loads, so such a file gives wrong weights without a word. Copy it "
+    "again, or use an earlier checkpoint.",
+)
 CHECKPOINT_ROWS = Rule(
     "checkpoint-rows",
     "error",
     "A checkpoint's rows are not laid out as the table's are.",
     "Paddle reads columns by position and does not check the width of a sparse row: a short one loads "
     "shifted, and a long one overruns memory. Dense lines of the wrong width abort the server.",
+)
+CHECKPOINT_STRAY = Rule(
+    "checkpoint-stray",
+    "error",
+    "A table is whole, but Paddle would not load it as it lies.",
+    "Paddle counts every plain file in a table's folder as a part, unpacks a part by its suffix, and stops "
+    "at a blank line. `migrate` and an export read such a table rightly, so they only warn.",
+)
+CHECKPOINT_NOT_FINITE = Rule(
+    "checkpoint-not-finite",
+    "error",
+    "A checkpoint holds NaN or infinity.",
+    "Each sample that reads such a value gets a loss that is not finite, and spreads it to the dense "
+    "weights. Use an earlier checkpoint. `migrate` and an export copy the value, with a warning.",
+)
+CHECKPOINT_KEY_TWICE = Rule(
+    "checkpoint-key-twice",
+    "warning",
+    "A sparse table has two rows for one key.",
+    "Paddle saves each key once, so something else has changed the file. A load keeps the last row.",
 )
 CHECKPOINT_UNUSED = Rule(
     "checkpoint-unused",
@@ -54,6 +60,12 @@ CHECKPOINT_UNCHECKED = Rule(
     "checkpoint-unchecked",
     "warning",
     "A part of a checkpoint could not be checked.",
-    "The sample held no full row, or the files are in a format that psdesc does not read. That part may "
-    "still load wrongly.",
+    "No full row was found, or the files are in a format that psdesc does not read. That part may still "
+    "load wrongly.",
+)
+CHECKPOINT_SAMPLED = Rule(
+    "checkpoint-sampled",
+    "note",
+    "Only a sample of a large checkpoint was read.",
+    "Damage in the rest would go unseen. `psdesc inspect` reads every row.",
 )

@@ -1,114 +1,51 @@
 """A whole checkpoint of either layout, on any file system: its tables' files, and what they hold."""
 
+import contextlib
 import math
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from psdesc._checkpoint.blocks import Block, PartReader, Texts, damaged
+from psdesc._checkpoint import damage
+from psdesc._checkpoint.blocks import Block, Texts
 from psdesc._checkpoint.folder import (
     GIVE_THE_TABLES,
     INFERENCE_FOLDER,
     INFERENCE_PROGRAM,
+    SIDE_FILE,
     UNFINISHED_FILE,
     table_folder,
 )
-from psdesc._checkpoint.layout import dense_columns, row_widths
-from psdesc._checkpoint.parts import PART_FILE
-from psdesc._checkpoint.rules import CHECKPOINT_NOT_FINITE, CHECKPOINT_STRAY
+from psdesc._checkpoint.layout import dense_columns, unknown_format
+from psdesc._checkpoint.parts import GZIP_SUFFIX, PART_FILE
+from psdesc._checkpoint.reader import PartReader, Shard
+from psdesc._checkpoint.row_format import RowFormat
 from psdesc._checkpoint.storage import Entry, StoredPath
-from psdesc._core.catalog.accessors import Column
 from psdesc._core.catalog.tables import dense_slice
+from psdesc._core.catalog.update_rules import DENSE_RULES
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Finding
 from psdesc._core.schema.messages import new_message
 from psdesc._core.wording import counted, listed, sentence
 from psdesc._job.descriptors.tables import Table
 
-_OTHER_JOB = "Give the descriptors of the job that saved it, or copy the checkpoint again."
 _TENSOR_START = struct.Struct("<IQIi")
 """A version, the levels of sequences, another version, and the length of the `TensorDesc` that follows."""
+_TENSOR_HEAD_BYTES = 256
 _ELEMENT_TYPES = {2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8"}
 _FLOAT32 = 5
-
-
-class RowFormat(NamedTuple):
-    """Of a sparse table."""
-
-    columns: tuple[Column, ...]
-
-    def place(self, name: str) -> range:
-        """Of a column among the words of a line, which start with the key. Empty if there is none."""
-        start = 1
-        for column in self.columns:
-            if column.name == name:
-                return range(start, start + column.width)
-            start += column.width
-        return range(0)
-
-    @property
-    def words(self) -> tuple[int, int]:
-        """In a line without its embedx, and in a whole one."""
-        short, whole = row_widths(self.columns)
-        return 1 + short, 1 + whole
-
-    @property
-    def weights(self) -> NDArray[np.int64]:
-        return np.array([*self.place("embed_w"), *self.place("embedx_w")])
-
-    def check(self, block: Block) -> None:
-        short, whole = self.words
-        expectation = f"a key and its row make {whole:,}, or {short:,} without embedx"
-        block.require_widths(self.words, expectation, _OTHER_JOB)
-
-
-class Shard(NamedTuple):
-    """The part that holds the keys which leave `number` when divided by `of`."""
-
-    entry: Entry
-    number: int
-    of: int
-
-    def check(self, block: Block) -> None:
-        strangers = np.flatnonzero(block.keys % np.uint64(self.of) != self.number)
-        if strangers.size:
-            key = int(block.keys[strangers[0]])
-            message = (
-                f"The key {key} belongs to shard {key % self.of} of {self.of}, not to shard {self.number}."
-            )
-            raise block.fault(strangers[0], message)
-
-
-def misnamed(file: StoredPath, *, packed: bool) -> Finding:
-    message = f"This part is {'gzip' if packed else 'plain text'}, and its name says otherwise."
-    return CHECKPOINT_STRAY.finding(message, file.at(), fix=f"{'Add' if packed else 'Remove'} the `.gz`.")
-
-
-def not_finite(block: Block, row: int) -> Finding:
-    at = block.file.at(block.line_number(row))
-    return CHECKPOINT_NOT_FINITE.finding(
-        "This line holds NaN or infinity.", at, fix="Use an earlier checkpoint."
-    )
+_FOLDERS_SEARCHED = 20
 
 
 def require_known_format(table: Table) -> None:
-    reason = None
-    if table.dialect == "pslib":
-        reason = "PSLib's file format is not public"
-    elif table.on_disk:
+    reason = unknown_format(table)
+    if table.on_disk and not reason:
         reason = f"`{table.table_class}` was never seen to save or load one"
-    elif any(s.deconverter and s.param == 0 for s in table.accessor_node.message.table_accessor_save_param):
-        reason = "its files pass through a `deconverter`, which psdesc does not run"
-    elif table.kind == "sparse" and (not table.row_layout or (table.accessor and table.accessor.inferred)):
-        reason = "the layout of its accessor or rule is not known"
-    elif table.kind in (None, "graph") or (table.kind == "dense" and not table.dense_rule.kind):
-        reason = "its class or rule is not known"
     if reason:
         raise cannot_run(
             f"psdesc cannot read or write the checkpoint of {table.label}: {reason}.", table.node.at()
@@ -116,7 +53,11 @@ def require_known_format(table: Table) -> None:
 
 
 class SavedCheckpoint:
-    """Raises `CannotRunError` for a folder that is none. `findings` grows as files are read."""
+    """A checkpoint's folder. Listing its parts reads none of them.
+
+    Raises `CannotRunError` for a folder that is no checkpoint. Its methods raise `InputError` for damage
+    that leaves the values in doubt, and add the rest to `findings`.
+    """
 
     def __init__(self, folder: StoredPath) -> None:
         self.folder = folder
@@ -129,9 +70,8 @@ class SavedCheckpoint:
         self.table_ids = sorted(int(n) for n in folders if n.isdecimal() and n == table_folder(int(n)))
         self.is_inference_model = INFERENCE_FOLDER in folders
         self._parts: dict[int, list[Entry]] = {}
-        if not self.table_ids and not self.is_inference_model:
-            inner = f" Perhaps it is {listed(folders, joint='or')}, inside this one." * bool(folders)
-            raise cannot_run("This folder holds no checkpoint.", folder.at(), fix=GIVE_THE_TABLES + inner)
+        if not self.table_ids and not self.is_inference_model and SIDE_FILE not in entries:
+            raise _no_checkpoint(folder, folders)
 
     @cached_property
     def named_files(self) -> dict[str, Entry]:
@@ -147,85 +87,109 @@ class SavedCheckpoint:
     def files_seen(self) -> list[Entry]:
         return [*(part for parts in self._parts.values() for part in parts), *self.named_files.values()]
 
-    def parts(self, table_id: int) -> list[Entry]:
-        """By shard, or by server. Raises `InputError` if one is missing or there twice."""
-        if table_id not in self._parts:
-            self._parts[table_id] = self._listed(self.folder / table_folder(table_id), table_id)
-        return self._parts[table_id]
+    def table_folder(self, table_id: int) -> StoredPath:
+        return self.folder / table_folder(table_id)
 
-    def _listed(self, folder: StoredPath, table_id: int) -> list[Entry]:
+    def unused(self, tables: Sequence[Table]) -> list[int]:
+        """The ids of the saved tables that none of `tables` loads."""
+        loaded = {table.id for table in tables if table.kind != "barrier"}
+        return [table_id for table_id in self.table_ids if table_id not in loaded]
+
+    def check_ids(self, tables: Sequence[Table]) -> None:
+        """Notes the saved tables that a job of `tables` would pass over."""
+        if unused := self.unused(tables):
+            message = f"No table loads {listed(map(table_folder, unused))}."
+            self.findings.append(damage.UNUSED_TABLE.finding(message, self.table_folder(unused[0]).at()))
+        for table in tables:
+            if table.kind == "geo" and table.id in self.table_ids:
+                message = f"{self.table_folder(table.id).shown} has the id of the geo {table.label}."
+                self.findings.append(damage.GEO_FILES.finding(message, table.node.at("table_class")))
+
+    def parts(self, table_id: int, table: Table | None = None) -> list[Entry]:
+        """By shard, or by server. With the descriptor of the `table`, they must be of its kind."""
+        if table_id not in self._parts:
+            self._parts[table_id] = self._listed(table_id, table.label if table else f"table {table_id}")
+        parts = self._parts[table_id]
+        if table and any(_is_shard(part) != (table.kind == "sparse") for part in parts):
+            other = "dense" if table.kind == "sparse" else "sparse"
+            message = f"{sentence(table.label)} is {table.kind}, but these files are of a {other} table."
+            raise damage.OTHER_KIND.error(message, self.table_folder(table_id).at())
+        return parts
+
+    def _listed(self, table_id: int, label: str) -> list[Entry]:
+        folder = self.table_folder(table_id)
         entries = folder.entries() if table_id in self.table_ids else {}
         files = {name: entry for name, entry in entries.items() if not entry.is_folder}
         numbered: dict[int, Entry] = {}
         for name, entry in files.items():
             if found := PART_FILE.fullmatch(name):
                 number = int(found["shard"] or found["server"])
-                if numbered.setdefault(number, entry) is not entry:
+                if number in numbered:
                     message = f"This part has the same number as `{numbered[number].path.name}`."
-                    raise damaged(entry.path, None, message, "Remove the one that is left from another save.")
+                    raise damage.PART_TWICE.error(message, entry.path.at())
+                numbered[number] = entry
         if not numbered:
-            raise damaged(folder, None, f"The checkpoint has no parts of table {table_id}.", _OTHER_JOB)
-        if strays := [name for name in files if not PART_FILE.fullmatch(name)]:
-            message = f"Paddle would take {listed(strays)} for a part, and not load this table."
-            self.findings.append(
-                CHECKPOINT_STRAY.finding(message, folder.at(), fix="Keep only the parts here.")
-            )
+            raise damage.NO_TABLE.error(f"The checkpoint has no files for {label}.", folder.at())
         if gaps := sorted(set(range(len(numbered))) - set(numbered)):
-            raise damaged(folder, None, f"Part {gaps[0]} of table {table_id} is missing.")
+            raise damage.PART_COUNT.error(f"Part {gaps[0]} of {label} is missing.", folder.at())
         parts = [numbered[number] for number in range(len(numbered))]
-        # A folder of nothing but empty files is the known way to add a table by hand.
-        for part in parts if any(part.size for part in parts) else ():
-            if not part.size and part.path.name.endswith(".gz"):
-                raise damaged(part.path, 1, "The file is cut short: even an empty gzip file has a header.")
+        if empty := [part for part in parts if not part.size and part.path.name.endswith(GZIP_SUFFIX)]:
+            message = "The file is cut short: even an empty gzip file has a header."
+            fix = f"{damage.CUT_SHORT.fix} If it is meant to be empty, leave out the `{GZIP_SUFFIX}`."
+            raise damage.CUT_SHORT.error(message, empty[0].path.at(1), fix)
+        if strays := [name for name, f in files.items() if not PART_FILE.fullmatch(name) and not f.is_link]:
+            message = f"Every file in the folder of {label} counts as a part, {listed(strays)} too."
+            self.findings.append(damage.STRAY_FILE.finding(message, folder.at()))
+        if links := [part for part in parts if part.is_link]:
+            message = f"This part of {label} is a link, and only plain files count."
+            self.findings.append(damage.LINK.finding(message, links[0].path.at()))
+        if list(numbered) != sorted(numbered):
+            message = f"The names of the parts of {label} are not in the order of their shards."
+            self.findings.append(damage.PART_ORDER.finding(message, folder.at()))
         return parts
 
     def is_sparse(self, table_id: int) -> bool:
-        return self.parts(table_id)[0].path.name.count("-") > 1
-
-    def _parts_of(self, table: Table) -> list[Entry]:
-        parts = self.parts(table.id)
-        if self.is_sparse(table.id) != (table.kind == "sparse"):
-            message = f"{sentence(table.label)} is {table.kind}, and these files are not."
-            raise damaged(self.folder / table_folder(table.id), None, message, _OTHER_JOB)
-        return parts
+        return _is_shard(self.parts(table_id)[0])
 
     def shards(self, table_id: int, table: Table | None = None) -> list[Shard]:
-        parts = self._parts_of(table) if table else self.parts(table_id)
+        """The row of a key is in `shards[key % len(shards)]`."""
+        parts = self.parts(table_id, table)
         if table and len(parts) != table.shard_num:
-            message = f"{sentence(table.label)} has {table.shard_num:,} shards, not {len(parts):,}."
-            raise damaged(self.folder / table_folder(table_id), None, message, _OTHER_JOB)
-        return [Shard(part, number, len(parts)) for number, part in enumerate(parts)]
+            message = (
+                f"{sentence(table.label)} has `shard_num` {table.shard_num:,}, but "
+                f"{self.table_folder(table_id).shown} holds {counted(len(parts), 'file')}."
+            )
+            fix = f"Set `shard_num` to {len(parts)} if it was saved so, or copy the checkpoint again."
+            raise damage.PART_COUNT.error(message, table.node.at("shard_num"), fix)
+        form = RowFormat.of(table) if table and table.row_layout else None
+        return [Shard(part, number, len(parts), form) for number, part in enumerate(parts)]
 
     def blocks(self, part: Entry) -> Iterator[Block]:
-        """Notes what is odd about the part."""
-        reader, finite = PartReader(part.path), True
-        for block in reader:
-            if finite and (rows := block.not_finite()).size:
-                self.findings.append(not_finite(block, rows[0]))
-                finite = False
-            yield block
-        if reader.misnamed:
-            self.findings.append(misnamed(part.path, packed=reader.is_packed))
+        """The lines of a part, of whatever width."""
+        return iter(PartReader(part, self.findings))
 
-    def dense_blocks(self, table: Table) -> Iterator[tuple[Block, list[str]]]:
-        """Each with the names of its columns. Raises `InputError` unless they add up to the table."""
-        parts = self._parts_of(table)
+    def dense_blocks(
+        self, table: Table, *, most_bytes: int | None = None
+    ) -> Iterator[tuple[Block, list[str]]]:
+        """Each with the names of its columns. Of each part, `most_bytes` are read."""
+        parts = self.parts(table.id, table)
         for rank, part in enumerate(parts):
             expected, found = len(dense_slice(table.fea_dim, len(parts), rank)), 0
-            # A lone value is saved in one form, and must be written in another to be loaded.
+            # A slice of one value is saved in one form, and must be written in another to be loaded.
             forms = [dense_columns(table, lone=expected == 1, saving=s) or [] for s in (True, False)]
-            for block in self.blocks(part):
+            reader = PartReader(part, self.findings, most_bytes=most_bytes)
+            for block in reader:
                 names = next((form for form in forms if len(form) == block.widths[0]), forms[0])
-                rule = f"the rule `{table.dense_rule.name}` saves {len(names)}"
-                block.require_widths([len(names)], rule, _OTHER_JOB)
+                require_columns(block, table, len(names))
                 found += len(block)
                 yield block, names
-            if found != expected:
+            if found > expected or (found < expected and reader.is_whole):
                 message = (
-                    f"This file has {counted(found, 'line')}, but the {table.fea_dim:,} values of "
-                    f"{table.label} in {counted(len(parts), 'file')} give it {expected:,}."
+                    f"This file has {'' if reader.is_whole else 'at least '}{counted(found, 'line')}, but "
+                    f"the {table.fea_dim:,} values of {table.label} in {counted(len(parts), 'file')} give it "
+                    f"{expected:,}."
                 )
-                raise damaged(part.path, min(found, expected) + 1, message, _OTHER_JOB)
+                raise damage.DENSE_LENGTH.error(message, part.path.at(min(found, expected) + 1))
 
     def dense(self, table: Table) -> dict[str, Texts]:
         """The weights, and the state that the rule keeps for each, as they are written."""
@@ -236,28 +200,71 @@ class SavedCheckpoint:
                 chunks.append(block.words(block.first_words + names.index(name)))
         return {name: pa.chunked_array(chunks, pa.binary()) for name, chunks in columns.items()}
 
+    def _named_file(self, name: str) -> Entry:
+        if name not in self.named_files:
+            message = f"There is no file for `{name}`."
+            raise damage.NO_TENSOR.error(message, (self.folder / INFERENCE_FOLDER).at())
+        return self.named_files[name]
+
+    def tensor_shape(self, name: str) -> tuple[int, ...]:
+        """Of a file of the inference layout. Only its start is read."""
+        file = self._named_file(name)
+        return _tensor_head(file, b"".join(file.path.chunks(most_bytes=_TENSOR_HEAD_BYTES)))[0]
+
     def tensor(self, name: str, shape: Sequence[int] | None = None) -> NDArray[np.float32]:
         """A file of the inference layout."""
-        file = self.folder / INFERENCE_FOLDER / name
-        if name not in self.named_files:
-            raise damaged(file, None, f"The checkpoint has no file for `{name}`.", _OTHER_JOB)
-        data, description = file.read_bytes(), new_message("program", "VarType.TensorDesc")
-        try:
-            *_, length = _TENSOR_START.unpack_from(data)
-            start = _TENSOR_START.size + length
-            description.ParseFromString(data[_TENSOR_START.size : start])
-            values = np.frombuffer(data, _ELEMENT_TYPES[description.data_type], offset=start)
-            values = values.reshape(tuple(description.dims))
-        except (struct.error, DecodeError, KeyError, ValueError):
-            raise damaged(file, None, "This is no tensor as Paddle saves one, or it is cut short.") from None
-        if shape is not None and values.shape != tuple(shape) and not values.size == math.prod(shape) == 1:
-            message = f"This tensor has the shape {list(values.shape)}, and `{name}` has {list(shape)}."
-            raise damaged(file, None, message, _OTHER_JOB)
+        file = self._named_file(name)
+        data = file.path.read_bytes()
+        own, dtype, start = _tensor_head(file._replace(size=len(data)), data)
+        values = np.frombuffer(data, dtype, offset=start).reshape(own)
+        if shape is not None and own != tuple(shape) and not values.size == math.prod(shape) == 1:
+            message = f"This tensor has the shape {list(own)}, and `{name}` has {list(shape)}."
+            raise damage.NO_TENSOR.error(message, file.path.at())
         if not np.isfinite(values).all():
             self.findings.append(
-                CHECKPOINT_NOT_FINITE.finding("This tensor holds NaN or infinity.", file.at())
+                damage.NOT_FINITE.finding("This tensor holds NaN or infinity.", file.path.at())
             )
         return values.astype(np.float32, copy=False)
+
+
+def _no_checkpoint(folder: StoredPath, folders: list[str]) -> Exception:
+    inner = (name for name in folders[:_FOLDERS_SEARCHED] if (folder / name / table_folder(0)).exists())
+    fix = f"Did you mean {(folder / name).shown}?" if (name := next(inner, None)) else GIVE_THE_TABLES
+    return cannot_run("This folder holds no checkpoint.", folder.at(), fix=fix)
+
+
+def _is_shard(part: Entry) -> bool:
+    return part.path.name.count("-") > 1
+
+
+def require_columns(block: Block, table: Table, expected: int, fix: str | None = None) -> None:
+    """Raises `InputError` unless each of the dense lines in `block` has so many."""
+    if not (wrong := np.flatnonzero(block.widths != expected)).size:
+        return
+    found = int(block.widths[wrong[0]])
+    message = (
+        f"This line has {counted(found, 'column')}, but a server expects {expected} for {table.label} with "
+        f"the rule `{table.dense_rule.name}`."
+    )
+    fitting = [name for name, kind in DENSE_RULES["one_ps"].items() if len(kind.saved_columns) == found]
+    if fitting and not fix:
+        fix = f"Keep the rule that saved it; so many columns fit {listed(fitting)}."
+    raise damage.DENSE_COLUMNS.error(message, block.at(wrong[0]), fix)
+
+
+def _tensor_head(file: Entry, data: bytes) -> tuple[tuple[int, ...], str, int]:
+    """The shape, the type of the values, and where they start."""
+    description = new_message("program", "VarType.TensorDesc")
+    with contextlib.suppress(struct.error, DecodeError, KeyError):
+        *_, length = _TENSOR_START.unpack_from(data)
+        start = _TENSOR_START.size + length
+        description.ParseFromString(data[_TENSOR_START.size : start])
+        shape, dtype = tuple(description.dims), _ELEMENT_TYPES[description.data_type]
+        if min(shape, default=0) >= 0 and file.size == start + math.prod(shape) * np.dtype(dtype).itemsize:
+            return shape, dtype, start
+    raise damage.BAD_TENSOR.error(
+        "This is no tensor as Paddle saves one, or it is cut short.", file.path.at()
+    )
 
 
 def tensor_file(values: NDArray[np.float32]) -> bytes:

@@ -1,20 +1,26 @@
 """Files on any file system that `fsspec` knows. A login in a URL reaches no message."""
 
 import contextlib
+import errno
+import io
 import os
+import re
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from isal import isal_zlib
 
-from psdesc._core.errors import cannot_run
+from psdesc._core.errors import PsdescError, cannot_run
 from psdesc._core.findings import Location
 from psdesc._core.limits import MIB
 from psdesc._core.logins import without_logins
+
+_CAUSE_CHARACTERS = 400
 
 
 class Entry(NamedTuple):
@@ -23,6 +29,51 @@ class Entry(NamedTuple):
     size: int
     version: str
     """Changes when the file is written again."""
+    is_link: bool = False
+
+
+class Stream(io.RawIOBase):
+    """An open file whose errors name it. It counts and checksums what is written to it."""
+
+    def __init__(self, file: Any, path: "StoredPath", *, writes: bool) -> None:
+        self._file, self._path, self._writes = file, path, writes
+        self.size = self.checksum = 0
+
+    def readable(self) -> bool:
+        return not self._writes
+
+    def seekable(self) -> bool:
+        return not self._writes
+
+    def writable(self) -> bool:
+        return self._writes
+
+    def read(self, size: int = -1) -> bytes:
+        with self._path.reporting("read this file"):
+            data: bytes = self._file.read() if size < 0 else self._file.read(size)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if self._writes:
+            raise io.UnsupportedOperation
+        with self._path.reporting("read this file"):
+            self._file.seek(offset, whence)
+        return self.tell()
+
+    def tell(self) -> int:
+        return self.size if self._writes else int(self._file.tell())
+
+    def write(self, data: Any) -> int:
+        with self._path.reporting("write this file"):
+            self._file.write(data)
+        size = memoryview(data).nbytes
+        self.size, self.checksum = self.size + size, isal_zlib.crc32(data, self.checksum)
+        return size
 
 
 @dataclass(frozen=True)
@@ -75,19 +126,27 @@ class StoredPath:
         return same and f"{other.path.rstrip('/')}/".startswith(f"{self.path.rstrip('/')}/")
 
     @contextlib.contextmanager
-    def _reporting(self, doing: str) -> Iterator[None]:
+    def reporting(self, doing: str) -> Iterator[None]:
+        """Around calls of the driver, whose errors can be of any type."""
         try:
             yield
-        except (OSError, NotImplementedError) as error:
-            cause = os.strerror(number) if isinstance(number := getattr(error, "errno", None), int) else None
-            raise cannot_run(f"Cannot {doing}: {cause or type(error).__name__}.", self.at()) from None
+        except PsdescError:
+            raise
+        except Exception as error:
+            raise cannot_run(f"Cannot {doing}: {_cause(error)}.", self.at()) from None
 
     def exists(self) -> bool:
+        """The drivers' own `exists` takes every error for a no."""
         self.system.invalidate_cache()
-        return bool(self.system.exists(self.path))
+        with self.reporting("read this"):
+            try:
+                self.system.info(self.path)
+            except (FileNotFoundError, NotADirectoryError):
+                return False
+        return True
 
     def entry(self) -> Entry:
-        with self._reporting("read this"):
+        with self.reporting("read this"):
             return self._entry(self.system.info(self.path))
 
     def _entry(self, info: dict[str, Any]) -> Entry:
@@ -98,7 +157,7 @@ class StoredPath:
     def entries(self) -> dict[str, Entry]:
         """By name, in order."""
         self.system.invalidate_cache()
-        with self._reporting("read this folder"):
+        with self.reporting("read this folder"):
             if self.system.info(self.path)["type"] != "directory":
                 raise cannot_run("This is a file, where a folder was expected.", self.at())
             listed = self.system.ls(self.path, detail=True)
@@ -107,49 +166,93 @@ class StoredPath:
         infos = {
             name: info for name, info in infos.items() if info["name"].strip("/") != self.path.strip("/")
         }
-        return {
-            name: (self / name).entry() if info.get("islink") else (self / name)._entry(info)
-            for name, info in sorted(infos.items())
-        }
+        return {name: (self / name)._listed(info) for name, info in sorted(infos.items())}
+
+    def _listed(self, info: dict[str, Any]) -> Entry:
+        """A link stands for what it leads to."""
+        if not info.get("islink"):
+            return self._entry(info)
+        return (self.entry() if self.exists() else self._entry(info))._replace(is_link=True)
+
+    def files(self) -> dict[str, Entry]:
+        """All that this folder holds, at any depth, by relative path."""
+        files: dict[str, Entry] = {}
+        for name, entry in self.entries().items():
+            if entry.is_folder:
+                files |= {f"{name}/{inner}": file for inner, file in entry.path.files().items()}
+            else:
+                files[name] = entry
+        return files
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[BinaryIO]:
-        with self._reporting("read this file"), self.system.open(self.path, "rb") as file:
-            yield file
+    def _opened(self, mode: str, doing: str) -> Iterator[Stream]:
+        with self.reporting(doing):
+            file = self.system.open(self.path, mode)
+        try:
+            yield Stream(file, self, writes=mode == "wb")
+        except BaseException:
+            with contextlib.suppress(Exception):
+                file.close()
+            raise
+        with self.reporting(doing):
+            file.close()
 
-    def chunks(self, size: int = MIB) -> Iterator[bytes]:
+    def reading(self) -> contextlib.AbstractContextManager[Stream]:
+        return self._opened("rb", "read this file")
+
+    def writing(self) -> contextlib.AbstractContextManager[Stream]:
+        """In place. Where half a file would do harm, write a draft."""
+        return self._opened("wb", "write this file")
+
+    def chunks(self, size: int = MIB, most_bytes: int | None = None) -> Iterator[bytes]:
+        """The file in pieces of `size`; or its first `most_bytes`."""
+        if most_bytes is not None:
+            (start,) = self.ranges([(0, most_bytes)])
+            yield from (start[at : at + size] for at in range(0, len(start), size))
+            return
         with self.reading() as file:
             while data := file.read(size):
                 yield data
+
+    def ranges(self, wanted: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        """For each start and size. An open file of an object store would fetch megabytes ahead of each."""
+        if self.is_local:
+            with self.reading() as file:
+                for start, size in wanted:
+                    file.seek(start)
+                    yield file.read(size)
+            return
+        for start, size in wanted:
+            with self.reporting("read this file"):
+                data = self.system.cat_file(self.path, start=start, end=start + size)
+            yield data
 
     def read_bytes(self) -> bytes:
         with self.reading() as file:
             return file.read()
 
+    def write_bytes(self, data: bytes) -> Stream:
+        with self.writing() as file:
+            file.write(data)
+        return file
+
     @contextlib.contextmanager
-    def writing(self, scratch: "StoredPath | None" = None) -> Iterator[BinaryIO]:
-        """The file appears once it is whole. Until then it has a hidden name, in `scratch` or beside it."""
-        hidden = f".psdesc-{os.urandom(6).hex()}"
-        draft = scratch / hidden if scratch else self.beside(hidden)
+    def drafting(self) -> Iterator["StoredPath"]:
+        """A hidden name beside this one, to write and then move here. Nothing is left under it."""
+        draft = replace(self.beside(f".psdesc-{os.urandom(6).hex()}"), shown=self.shown)
         try:
-            with self._reporting("write this file"), self.system.open(draft.path, "wb") as file:
-                yield file
-            draft.move_to(self)
+            yield draft
         except BaseException:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(Exception):
                 self.system.rm_file(draft.path)
             raise
 
-    def write_bytes(self, data: bytes, scratch: "StoredPath | None" = None) -> None:
-        with self.writing(scratch) as file:
-            file.write(data)
-
     def make_folder(self) -> None:
-        with self._reporting("make this folder"):
+        with self.reporting("make this folder"):
             self.system.makedirs(self.path, exist_ok=True)
 
     def move_to(self, target: "StoredPath") -> None:
-        with target._reporting("write here"):
+        with target.reporting("write here"):
             if self.is_local:
                 Path(self.path).replace(target.path)
             else:
@@ -160,8 +263,18 @@ class StoredPath:
         """With all that it holds."""
         if not self.exists():
             return
-        with self._reporting("remove this"):
+        with self.reporting("remove this"):
             if self.is_local and Path(self.path).is_dir():
                 shutil.rmtree(self.path)
             else:
                 self.system.rm(self.path, recursive=True)
+
+
+def _cause(error: Exception) -> str:
+    """In the driver's words. A query may hold a token under any name."""
+    if isinstance(error, OSError) and error.errno and error.strerror == os.strerror(error.errno):
+        return error.strerror
+    if isinstance(error, FileNotFoundError):
+        return os.strerror(errno.ENOENT)
+    said = re.sub(r"\?\S+", "", " ".join(str(error).split()))[:_CAUSE_CHARACTERS].rstrip(".")
+    return f"{said} ({type(error).__name__})" if said else type(error).__name__

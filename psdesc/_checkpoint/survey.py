@@ -5,23 +5,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psdesc._checkpoint.blocks import Block, PartReader
+from psdesc._checkpoint.blocks import Block
+from psdesc._checkpoint.guess import check_part_count, guessed_format
 from psdesc._checkpoint.parts import PART_FILE
-from psdesc._checkpoint.saved import RowFormat, SavedCheckpoint, Shard, misnamed, not_finite
+from psdesc._checkpoint.reader import Shard
+from psdesc._checkpoint.row_format import RowFormat
+from psdesc._checkpoint.saved import SavedCheckpoint
 from psdesc._checkpoint.vectors import Vectors
 from psdesc._checkpoint.workers import Workers, in_tasks
-from psdesc._core.catalog.accessors import sparse_accessors
-from psdesc._core.catalog.update_rules import SPARSE_RULES
 from psdesc._core.findings import Finding
 from psdesc._job.descriptors.tables import Table
 
-_SAMPLED_ROWS, _SAMPLED_BLOCKS = 2000, 200
 _ZERO = -1000
 """The bin of zeros, below every exponent."""
 
@@ -70,103 +69,55 @@ class _Tally:
         default_factory=lambda: {n: Spread() for n in ("show", "click", "norm")}
     )
     findings: list[Finding] = field(default_factory=list)
+    widths: Counter[int] = field(default_factory=Counter)
+    """The lines, by the number of values after their key."""
 
     def add(self, block: Block, form: RowFormat | None) -> None:
         self.rows[-1] += len(block)
-        wrong = block.not_finite()
-        if wrong.size and not self.counts["not_finite"]:
-            self.findings.append(not_finite(block, wrong[0]))
-        self.counts["not_finite"] += wrong.size
+        self.counts["not_finite"] += block.not_finite().size
+        counts = np.bincount(block.widths - 1)
+        self.widths.update({int(width): int(counts[width]) for width in np.flatnonzero(counts)})
         if form is None:
             return
-        form.check(block)
-        values = block.matrix(
-            np.arange(len(block)), np.r_[form.place("show"), form.place("click"), form.weights]
-        )
+        show, click = block.matrix(np.arange(len(block)), np.r_[form.place("show"), form.place("click")]).T
+        weights = form.vectors(block)
         with np.errstate(all="ignore"):
-            norms = np.sqrt(np.einsum("ij,ij->i", values[:, 2:], values[:, 2:], dtype=float))
-        for spread, column in zip(self.spreads.values(), (values[:, 0], values[:, 1], norms), strict=True):
+            norms = np.sqrt(np.einsum("ij,ij->i", weights, weights, dtype=float))
+        for spread, column in zip(self.spreads.values(), (show, click, norms), strict=True):
             spread.add(column)
-        self.counts["never_trained"] += int(np.count_nonzero((values[:, 0] == 0) | (norms == 0)))
+        self.counts["never_trained"] += int(np.count_nonzero((show == 0) | (norms == 0)))
         if form.place("embedx_w"):
             self.counts["without_embedx"] += int(np.count_nonzero(block.widths == form.words[0]))
 
 
-def _tally(shards: Sequence[Shard], form: RowFormat | None) -> _Tally:
+def _tally(shards: Sequence[Shard], guess: RowFormat | None) -> _Tally:
     tally = _Tally()
     for shard in shards:
         tally.rows.append(0)
-        reader = PartReader(shard.entry.path)
-        for block in reader:
-            shard.check(block)
-            tally.add(block, form)
-        if reader.misnamed:
-            tally.findings.append(misnamed(shard.entry.path, packed=reader.is_packed))
+        for block in shard.blocks(tally.findings):
+            fits = guess and np.isin(block.widths, guess.words).all()
+            tally.add(block, shard.form or (guess if fits else None))
     return tally
 
 
-def guessed_format(shards: Sequence[Shard]) -> RowFormat | None:
-    """Of the layouts that the first rows could have, the one that says most about them."""
-    rows: dict[int, list[NDArray[np.float32]]] = {}
-    blocks = (block for shard in shards for block in PartReader(shard.entry.path))
-    for _, block in zip(range(_SAMPLED_BLOCKS), blocks, strict=False):
-        for width in np.unique(block.widths).tolist():
-            lines = np.flatnonzero(block.widths == width)[:_SAMPLED_ROWS]
-            rows.setdefault(width, []).append(block.matrix(lines, np.arange(width)))
-        if sum(map(len, rows[max(rows)])) >= _SAMPLED_ROWS and len(rows) > 1:
-            break
-        if sum(map(len, rows[max(rows)])) >= 8 * _SAMPLED_ROWS:
-            break
-    # The commonest widths, so that a damaged line is reported as one.
-    widths = sorted(rows, key=lambda width: -sum(map(len, rows[width])))
-    for chosen in filter(None, (widths[:2], widths[:1])):
-        sample = np.concatenate(rows[max(chosen)])
-        sample = sample[np.isfinite(sample).all(1)]
-        if fitting := [form for form in _formats(min(chosen), max(chosen)) if _is_plausible(form, sample)]:
-            return min(fitting, key=lambda form: len(form.weights))
-    return None
-
-
-def _formats(short: int, whole: int) -> Iterator[RowFormat]:
-    accessors = {each.layout: each for each in sparse_accessors("one_ps").values()}.values()
-    rules = SPARSE_RULES["one_ps"].values()
-    for accessor, embed, embedx in product(accessors, rules, rules):
-        none, one = (RowFormat(tuple(accessor.row_layout(dim, embed, embedx))).words for dim in (0, 1))
-        dim, rest = divmod(whole - none[1], one[1] - none[1])
-        if dim >= 0 and not rest and short in (none[0], whole):
-            yield RowFormat(tuple(accessor.row_layout(dim, embed, embedx)))
-
-
-def _is_plausible(form: RowFormat, sample: NDArray[np.float32]) -> bool:
-    def column(name: str) -> NDArray[np.float32]:
-        return sample[:, form.place(name)]
-
-    checks = [column("click") >= 0, column("show") >= column("click")]
-    for name in (each.name for each in form.columns):
-        if name in ("slot", "unseen_days"):
-            checks.append(column(name) % 1 == 0)
-        elif name.endswith(("g2sum", "moment2")):
-            checks.append(column(name) >= 0)
-        elif name.endswith("beta1_pow"):
-            first, second = column(name), column(name.replace("beta1", "beta2"))
-            checks += [first >= 0, first <= second, second < 1, np.array(second.any())]
-    return all(check.all() for check in checks)
-
-
-class SparseTable:
-    """`table` is its descriptor, if there is one."""
+class SavedRows:
+    """The rows of a saved sparse table. `table` is its descriptor, if there is one."""
 
     def __init__(self, saved: SavedCheckpoint, table_id: int, table: Table | None) -> None:
-        self._saved, self.id, self._table = saved, table_id, table
+        self._saved, self.id, self.table = saved, table_id, table
         self.shards = saved.shards(table_id, table)
-        self.form = RowFormat(tuple(table.row_layout or ())) if table else guessed_format(self.shards)
+        if table is None:
+            check_part_count(saved, table_id, self.shards)
+        self.form = self.shards[0].form
 
     def survey(self, workers: Workers) -> dict[str, Any]:
-        tasks = [partial(_tally, group, self.form) for group in in_tasks(self.shards)]
+        guess = None if self.form else guessed_format(self.shards)
+        tasks = [partial(_tally, group, guess) for group in in_tasks(self.shards)]
         total = _Tally()
         for tally in workers.run(f"reading table {self.id}", tasks):
             total.rows += tally.rows
             total.counts.update(tally.counts)
+            total.widths.update(tally.widths)
             for name, spread in tally.spreads.items():
                 total.spreads[name].merge(spread)
             self._saved.findings += tally.findings
@@ -174,35 +125,38 @@ class SparseTable:
         for shard, count in zip(self.shards, total.rows, strict=True):
             found = PART_FILE.fullmatch(shard.entry.path.name)
             servers[int(found["server"]) if found else 0] += count
+        # A guess that some line does not fit is dropped: the line may be the sound one.
+        form = self.form or (guess if guess and {1 + w for w in total.widths} <= {*guess.words} else None)
         known = ("never_trained", "without_embedx")
         return {
             "id": self.id,
-            "name": self._table.name if self._table else None,
+            "name": self.table.name if self.table else None,
             "kind": "sparse",
             "rows": sum(total.rows),
-            "width": len(self.form.weights) if self.form else None,
-            "layout_guessed": self._table is None,
-            "columns": {column.name: column.width for column in self.form.columns} if self.form else None,
+            "width": len(form.weights) if form else None,
+            "layout_guessed": self.table is None,
+            "columns": {column.name: column.width for column in form.columns} if form else None,
+            "rows_by_values": {str(width): count for width, count in sorted(total.widths.items())},
             "bytes": sum(shard.entry.size for shard in self.shards),
             "rows_by_shard": total.rows,
             "rows_by_server": [servers[rank] for rank in sorted(servers)],
             "not_finite": total.counts["not_finite"],
-            **{name: total.counts[name] if self.form else None for name in known},
-            **{name: spread.described() for name, spread in total.spreads.items()},
+            **{name: total.counts[name] if form else None for name in known},
+            **{name: spread.described() if form else None for name, spread in total.spreads.items()},
         }
 
     def row(self, key: int) -> dict[str, Any]:
         """Only the key's shard is read. As in Paddle, the last line with the key counts."""
         shard = self.shards[key % len(self.shards)]
         result: dict[str, Any] = {"table": self.id, "key": key, "file": shard.entry.path.shown, "line": None}
-        for block in PartReader(shard.entry.path):
+        for block in shard.blocks(self._saved.findings):
             for row in np.flatnonzero(block.keys == np.uint64(key))[-1:]:
                 numbers = block.matrix(np.array([row]), np.arange(block.widths[row]))[0]
                 words = [float(str(number)) for number in numbers]
                 places = {"values": range(1, len(words))}
                 if self.form:
-                    self.form.check(block)
-                    places = {column.name: self.form.place(column.name) for column in self.form.columns}
+                    form = next(form for form, rows in self.form.groups(block) if row in rows)
+                    places = {column.name: form.place(column.name) for column in form.columns}
                 columns = {name: words[at.start : at.stop] for name, at in places.items()}
                 result |= {"line": block.line_number(row), "columns": {n: c for n, c in columns.items() if c}}
         return result
@@ -210,10 +164,8 @@ class SparseTable:
     def vectors(self, shard: Shard) -> Iterator[Vectors]:
         """As a pull gives them, without show and click."""
         assert self.form
-        for block in self._saved.blocks(shard.entry):
-            self.form.check(block)
-            shard.check(block)
-            yield Vectors(block.keys, block.matrix(np.arange(len(block)), self.form.weights))
+        for block in shard.blocks(self._saved.findings):
+            yield Vectors(block.keys, self.form.vectors(block))
 
 
 def _weights(values: Iterable[NDArray[np.float32]]) -> dict[str, Any]:
@@ -228,7 +180,7 @@ def _weights(values: Iterable[NDArray[np.float32]]) -> dict[str, Any]:
 
 def dense_table(saved: SavedCheckpoint, table_id: int, table: Table | None) -> dict[str, Any]:
     """The weights are the first column under every rule."""
-    parts = saved.parts(table_id)
+    parts = saved.parts(table_id, table)
     blocks = (
         (b for b, _ in saved.dense_blocks(table)) if table else (b for p in parts for b in saved.blocks(p))
     )

@@ -1,22 +1,23 @@
-"""Files of keys and their vectors: Parquet, NumPy and text. Only an `.npz` is read whole."""
+"""Reading keys and their vectors from Parquet, NumPy or text, by content. Only an `.npz` is read whole."""
 
-import shutil
-import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib import format as npy
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from psdesc._checkpoint.blocks import PartReader, as_texts, bytes_of, gzipped, joined, to_arrow, to_numpy
-from psdesc._checkpoint.storage import StoredPath
-from psdesc._core.errors import cannot_run
+from psdesc._checkpoint.blocks import as_texts, bytes_of, joined, to_numpy
+from psdesc._checkpoint.storage import Entry, StoredPath
+from psdesc._checkpoint.vector_text import keys_of, read_text, wrong_width
 from psdesc._core.files import unreadable
+from psdesc._core.limits import MIB
+from psdesc._core.wording import listed
 
 _VALUES_AT_ONCE = 2**18
+Batches = Iterator[tuple[NDArray[Any], NDArray[Any]]]
 
 
 class Vectors(NamedTuple):
@@ -36,157 +37,154 @@ def _rows_at_once(width: int) -> int:
     return max(1, _VALUES_AT_ONCE // max(width, 1))
 
 
-def _read_parquet(file: StoredPath, width: int) -> Iterator[tuple[Any, Any]]:
+def vector_files(source: StoredPath) -> list[Entry]:
+    """The file; or the parts in a folder, where Spark and Hadoop start other names with `_` or `.`."""
+    if not (entry := source.entry()).is_folder:
+        return [entry]
+    files = source.files()
+    if any(name.startswith("_temporary/") for name in files):
+        raise unreadable(
+            source.shown, "The job that writes this folder has not finished: it holds `_temporary`."
+        )
+    return [
+        file for name, file in files.items() if not any(n.startswith(("_", ".")) for n in name.split("/"))
+    ]
+
+
+def read_vectors(source: StoredPath, width: int) -> Iterator[Vectors]:
+    """Raises `InputError` unless each has a key and `width` finite numbers."""
+    count = 0
+    for file in vector_files(source):
+        for keys, values in _read(file, width):
+            batch = _checked(file.path, keys, values, width)
+            count += len(keys)
+            yield from batch.in_batches()
+    if not count:
+        raise unreadable(source.shown, "This holds no vector.")
+
+
+def _read(file: Entry, width: int) -> Batches:
+    if not file.size:
+        return
+    start = b"".join(file.path.chunks(most_bytes=8))
+    formats = {
+        b"PAR1": ("Parquet", _read_parquet),
+        b"PK\3\4": (".npz", _read_npz),
+        b"\x93NUM": (".npy", _read_npy),
+    }
+    name, read = formats.get(start[:4], ("text", read_text))
+    try:
+        yield from read(file.path, width)
+    except (ValueError, EOFError, OSError, zipfile.BadZipFile, pa.ArrowException) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise unreadable(file.path.shown, f"This cannot be read as {name}: {cause}.") from None
+
+
+def _checked(file: StoredPath, keys: NDArray[Any], values: NDArray[Any], width: int) -> Vectors:
+    if keys.dtype.kind not in "iu":
+        raise unreadable(file.shown, f"The keys are {keys.dtype.name}.", "Store them as 64-bit integers.")
+    if values.dtype.kind not in "iuf" or values.ndim != 2 or keys.shape != values.shape[:1]:
+        message = (
+            f"The vectors are {values.dtype.name} of the shape {list(values.shape)}, for keys of the shape "
+            f"{list(keys.shape)}."
+        )
+        raise unreadable(file.shown, message, "Give a matrix of numbers, with a row for each key.")
+    if values.shape[1] != width:
+        raise wrong_width(f"The vectors have {values.shape[1]:,} numbers", width, file.at())
+    # Paddle's feeds are signed, and its tables read the same 64 bits as unsigned.
+    with np.errstate(over="ignore"):
+        batch = Vectors(keys.astype(np.uint64), values.astype(np.float32))
+    if not (finite := np.isfinite(batch.values).all(1)).all():
+        raise unreadable(file.shown, f"The vector of key {keys[finite.argmin()]} holds NaN or infinity.")
+    return batch
+
+
+def _read_parquet(file: StoredPath, width: int) -> Batches:
     import pyarrow.parquet
 
     with file.reading() as stream:
-        source = pyarrow.parquet.ParquetFile(stream)
-        for batch in source.iter_batches(_rows_at_once(width), columns=["key", "vector"], use_threads=False):
-            keys, vectors = batch["key"], batch["vector"]
-            values = vectors.cast(pa.list_(pa.float32(), len(vectors[0]))).flatten()
-            if (
-                keys.null_count
-                or vectors.null_count
-                or values.null_count
-                or not pa.types.is_integer(keys.type)
-            ):
-                raise ValueError
-            yield (
-                to_numpy(keys.cast(pa.uint64()), np.uint64),
-                to_numpy(values, np.float32).reshape(len(keys), -1),
-            )
+        # By default the newest pyarrow fetches all row groups at once.
+        source = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=MIB)
+        key, columns = _parquet_columns(file, source.schema_arrow)
+        first_row = 1
+        for batch in source.iter_batches(_rows_at_once(width), columns=[key, *columns], use_threads=False):
+            keys, vectors = batch[key], [batch[name] for name in columns]
+            if pa.types.is_struct(vectors[0].type):
+                vectors = [_spark_values(file, vectors[0])]
+            for what, column in (("key", keys), *(("vector", each) for each in vectors)):
+                if column.null_count:
+                    row = first_row + pc.index(column.is_null(), True).as_py()
+                    raise unreadable(
+                        file.shown, f"The {what} of row {row:,} is null.", "Leave such rows out."
+                    )
+            first_row += len(batch)
+            if len(batch):
+                yield _parquet_keys(file, keys), _parquet_values(file, vectors, width)
 
 
-def _read_npz(file: StoredPath, width: int) -> Iterator[tuple[Any, Any]]:
+def _parquet_columns(file: StoredPath, schema: Any) -> tuple[str, list[str]]:
+    """The key, and a column of lists or a column for each number. Their types tell where names do not."""
+    types = {field.name: field.type for field in schema if not field.name.startswith("__index_level_")}
+    lists = [name for name, kind in types.items() if pa.types.is_nested(kind)]
+    floats = [name for name, kind in types.items() if pa.types.is_floating(kind)]
+    others = [name for name in types if name not in lists + floats]
+    keys = ["key"] if "key" in types else [n for n in others if pa.types.is_integer(types[n])] or others
+    lists = ["vector"] if "vector" in lists else lists
+    if len(keys) != 1 or len(lists) > 1 or not (lists or floats):
+        message = (
+            f"Of the columns {listed(types, most=8)}, it is not clear which hold the keys and the vectors."
+        )
+        raise unreadable(file.shown, message, "Name them `key` and `vector`.")
+    return keys[0], lists or [name for name in floats if name != keys[0]]
+
+
+def _spark_values(file: StoredPath, vectors: Any) -> Any:
+    """Spark ML stores a vector as a struct, whose `indices` are null if it is dense."""
+    fields = dict(zip((field.name for field in vectors.type), vectors.flatten(), strict=True))
+    if not {"indices", "values"} <= fields.keys() or fields["indices"].null_count < len(vectors):
+        message = "The vectors are structs, and not Spark's dense vectors."
+        raise unreadable(file.shown, message, "Store them as lists of floats, as `vector_to_array` does.")
+    return fields["values"]
+
+
+def _parquet_keys(file: StoredPath, keys: Any) -> NDArray[Any]:
+    if pa.types.is_signed_integer(keys.type):
+        return to_numpy(keys.cast(pa.int64()), np.int64)
+    if pa.types.is_floating(keys.type):
+        return to_numpy(keys.cast(pa.float64()), np.float64)
+    return keys_of(keys if pa.types.is_integer(keys.type) else keys.cast(pa.string()), lambda _: file.at())
+
+
+def _parquet_values(file: StoredPath, columns: list[Any], width: int) -> NDArray[np.float32]:
+    if not pa.types.is_nested(columns[0].type):
+        return np.stack([to_numpy(each.cast(pa.float32()), np.float32) for each in columns], axis=1)
+    lengths = to_numpy(pc.list_value_length(columns[0]).cast(pa.int64()), np.int64)
+    if (wrong := lengths[lengths != width]).size:
+        raise wrong_width(f"A vector has {wrong[0]:,} numbers", width, file.at())
+    values = columns[0].flatten()
+    if values.null_count:
+        raise unreadable(file.shown, "A vector holds a null.", "Leave such rows out.")
+    return to_numpy(values.cast(pa.float32(), safe=False), np.float32).reshape(-1, width)
+
+
+def _read_npz(file: StoredPath, width: int) -> Batches:
+    stream: Any
     with file.reading() as stream, np.load(stream) as arrays:
+        if not {"keys", "vectors"} <= set(arrays):
+            message = f"This holds {listed(arrays)}, not the arrays `keys` and `vectors`."
+            raise unreadable(file.shown, message)
         yield arrays["keys"], arrays["vectors"]
 
 
-def _read_npy(file: StoredPath, width: int) -> Iterator[tuple[Any, Any]]:
-    array = np.load(file.path, mmap_mode="r") if file.is_local else None
-    if array is None:
+def _read_npy(file: StoredPath, width: int) -> Batches:
+    stream: Any
+    if file.is_local:
+        array = np.load(file.path, mmap_mode="r")
+    else:
         with file.reading() as stream:
             array = np.load(stream)
+    if not array.ndim or (array.dtype.names and not {"key", "vector"} <= set(array.dtype.names)):
+        raise unreadable(file.shown, "This holds neither a matrix nor records of `key` and `vector`.")
     for start in range(0, len(array), _rows_at_once(width)):
         rows = array[start : start + _rows_at_once(width)]
         yield (rows["key"], rows["vector"]) if rows.dtype.names else (start + np.arange(len(rows)), rows)
-
-
-def _read_text(file: StoredPath, width: int) -> Iterator[tuple[Any, Any]]:
-    for index, block in enumerate(PartReader(file, typed=True)):
-        # word2vec's text format starts with the number of vectors and their width.
-        headed = not index and block.widths[0] == 2 and width != 1 and block.numbers[1] == width
-        if (wrong := np.flatnonzero(block.widths[int(headed) :] != 1 + width) + headed).size:
-            message = f"This line has {block.widths[wrong[0]]:,} words, not a key and {width:,} numbers."
-            raise block.fault(wrong[0], message, "Give vectors of the table's width.")
-        rows = np.arange(int(headed), len(block))
-        yield block.keys[rows], block.matrix(rows, 1 + np.arange(width))
-
-
-def _write_parquet(stream: IO[bytes], batches: Iterable[Vectors], width: int) -> None:
-    import pyarrow.parquet
-
-    schema = pa.schema([("key", pa.uint64()), ("vector", pa.list_(pa.float32(), width))])
-    with pyarrow.parquet.ParquetWriter(stream, schema, use_dictionary=False) as writer:
-        for keys, values in batches:
-            vectors = pa.FixedSizeListArray.from_arrays(to_arrow(values), width)
-            writer.write_batch(pa.RecordBatch.from_arrays([to_arrow(keys), vectors], schema=schema))
-
-
-def _copy_as_npy(spool: IO[bytes], target: IO[bytes], dtype: Any, *row: int) -> None:
-    """The header holds the number of rows, so they are collected first."""
-    rows = spool.tell() // np.dtype((dtype, row)).itemsize
-    header = {"descr": npy.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": (rows, *row)}
-    npy.write_array_header_1_0(target, header)
-    spool.seek(0)
-    shutil.copyfileobj(spool, target)
-
-
-def _write_npy(stream: IO[bytes], batches: Iterable[Vectors], width: int) -> None:
-    dtype = np.dtype([("key", "<u8"), ("vector", "<f4", (width,))])
-    with tempfile.TemporaryFile() as spool:
-        for batch in batches:
-            records = np.empty(len(batch.keys), dtype)
-            records["key"], records["vector"] = batch
-            spool.write(records.tobytes())
-        _copy_as_npy(spool, stream, dtype)
-
-
-def _write_npz(stream: IO[bytes], batches: Iterable[Vectors], width: int) -> None:
-    with tempfile.TemporaryFile() as keys, tempfile.TemporaryFile() as values:
-        for batch in batches:
-            keys.write(batch.keys.tobytes())
-            values.write(batch.values.tobytes())
-        with zipfile.ZipFile(stream, "w") as archive:
-            with archive.open("keys.npy", "w", force_zip64=True) as member:
-                _copy_as_npy(keys, member, np.uint64)
-            with archive.open("vectors.npy", "w", force_zip64=True) as member:
-                _copy_as_npy(values, member, np.float32, width)
-
-
-def _write_text(stream: IO[bytes], batches: Iterable[Vectors], width: int) -> None:
-    stream.writelines(batch.as_text() for batch in batches)
-
-
-def _write_packed_text(stream: IO[bytes], batches: Iterable[Vectors], width: int) -> None:
-    stream.write(gzipped(b""))
-    stream.writelines(gzipped(batch.as_text()) for batch in batches)
-
-
-class _Format(NamedTuple):
-    read: Callable[[StoredPath, int], Iterator[tuple[Any, Any]]]
-    write: Callable[[IO[bytes], Iterable[Vectors], int], None]
-    content: str
-
-
-_TEXT = "a key and its numbers on each line"
-_FORMATS = {
-    ".parquet": _Format(_read_parquet, _write_parquet, "the columns `key` and `vector`"),
-    ".npz": _Format(_read_npz, _write_npz, "the arrays `keys` and `vectors`"),
-    ".npy": _Format(_read_npy, _write_npy, "a matrix, or records of `key` and `vector`"),
-    ".txt": _Format(_read_text, _write_text, _TEXT),
-    ".txt.gz": _Format(_read_text, _write_packed_text, _TEXT),
-}
-
-
-def format_of(file: StoredPath) -> _Format:
-    for suffix, entry in _FORMATS.items():
-        if file.name.lower().endswith(suffix):
-            return entry
-    fix = f"End the name in one of {', '.join(f'`{suffix}`' for suffix in _FORMATS)}."
-    raise cannot_run("The name does not say in which format the vectors are.", file.at(), fix=fix)
-
-
-def read_vectors(file: StoredPath, width: int) -> Iterator[Vectors]:
-    """Raises `InputError` unless each has a key and `width` finite numbers."""
-    entry, count = format_of(file), 0
-    try:
-        for keys, values in entry.read(file, width):
-            if keys.dtype.kind not in "iu" or (keys < 0).any() or keys.shape != values.shape[:1]:
-                raise unreadable(
-                    file.shown, "Each vector needs one key, a whole number that is not negative."
-                )
-            if values.shape[1:] != (width,):
-                message = (
-                    f"The vectors have the shape {list(values.shape[1:])}, and the table's rows [{width}]."
-                )
-                raise unreadable(
-                    file.shown, message, "Give vectors of the table's width, without show and click."
-                )
-            batch = Vectors(keys.astype(np.uint64), values.astype(np.float32))
-            if not (finite := np.isfinite(batch.values).all(1)).all():
-                raise unreadable(
-                    file.shown, f"The vector of key {keys[finite.argmin()]} holds NaN or infinity."
-                )
-            count += len(keys)
-            yield from batch.in_batches()
-    except (ValueError, KeyError, TypeError, EOFError, AttributeError, zipfile.BadZipFile, pa.ArrowException):
-        raise unreadable(file.shown, f"This file is damaged, or does not hold {entry.content}.") from None
-    if not count:
-        raise unreadable(file.shown, "This file holds no vector.")
-
-
-def write_vectors(file: StoredPath, batches: Iterable[Vectors], width: int) -> None:
-    entry = format_of(file)
-    with file.writing() as stream:
-        entry.write(stream, batches, width)

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_
 from itertools import islice
 from typing import TypeVar
 
-from psdesc._checkpoint.saved import Shard
+from psdesc._checkpoint.reader import Shard
 from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Location

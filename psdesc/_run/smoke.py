@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from psdesc._checkpoint.folder import checkpoint_update, mark_as_saved, require_checkpoint
+from psdesc._checkpoint.folder import checkpoint_update, mark_as_saved
+from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
 from psdesc._core.arguments import (
     DEFAULT_BATCH_SIZE,
     Device,
@@ -26,6 +27,7 @@ from psdesc._run.data.batches import SAMPLES, file_data
 from psdesc._run.data.synthetic import synthetic_data
 from psdesc._run.engines import run_and_judge
 from psdesc._run.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
+from psdesc._run.paddle_engine.refusals import check_file_names
 from psdesc._run.stand_in import stand_in_model
 from psdesc._run.torch_engine.run import one_launcher as one_launcher
 from psdesc._run.torch_engine.run import start_launcher
@@ -62,11 +64,11 @@ def smoke(
     """Start servers and trainers from the descriptors in `source`, train briefly, and judge the run.
 
     `source` is a folder, the files of one job, or what `generate` returned. Without a `program`, a stand-in
-    model is trained. With `validate`, descriptors that have an error are not run. `data` is MultiSlot text,
-    read as `validate` reads it; without it the samples are synthetic. The `batch_size` is by default the
-    job's `train_batch_size`. `timeout` is in seconds. `save` gets a checkpoint of a run that
-    passes, and `load` names one to start from. `on_progress` is called with a phase, the steps done and the
-    steps planned.
+    model is trained. With `validate`, nothing is run if the descriptors or the checkpoint have an error.
+    `data` is MultiSlot text, read as `validate` reads it; without it the samples are synthetic. The
+    `batch_size` is by default the job's `train_batch_size`. `timeout` is in seconds. `save` gets a checkpoint
+    of a run that passes, and `load` names one to start from. `on_progress` is called with a phase, the steps
+    done and the steps planned.
 
     A failed run is a finding: see `passed`, and the checks and the loss curve in `details["smoke"]`. Raises
     `InputError` for a file that is wrong, and `CannotRunError` for a missing file, engine or device.
@@ -94,6 +96,8 @@ def smoke(
             load=load,
             paddle_python=paddle_python,
         )
+        if engine == "paddle" and job.load:
+            check_file_names(job.load)
         findings = [*job.model.findings, *(_validation(job, source) if validate else ())]
         if has_error(findings):
             summary = "No smoke run, because of the errors; `--no-validate` runs it anyway."
@@ -143,7 +147,7 @@ def prepare_job(
         )
     model = given or stand_in_model(descriptors)
     if load is not None:
-        require_checkpoint(Path(load))
+        _require_checkpoint(load)
     geo = descriptors.mode == "geo"
     text = data and data.read(source, descriptors, limit=SAMPLES)
     own_batch_size = min(descriptors.manifest.dataset.batch_size, BATCH_SIZE) if descriptors.manifest else 0
@@ -166,6 +170,13 @@ def prepare_job(
     )
 
 
+def _require_checkpoint(folder: StrPath) -> None:
+    from psdesc._checkpoint.saved import SavedCheckpoint
+    from psdesc._checkpoint.storage import StoredPath
+
+    SavedCheckpoint(StoredPath.of("load", folder))
+
+
 def _complete(descriptors: Descriptors) -> Descriptors:
     """A PSLib TrainerDesc carries its fleet descriptor."""
     if descriptors.dialect == "pslib":
@@ -184,4 +195,10 @@ def _validation(job: SmokeJob, source: DescriptorSource) -> list[Finding]:
     from psdesc._check.validation.checks import check_descriptors
 
     found = check_descriptors(job.descriptors, None if job.stand_in else job.model)
+    if job.load:
+        from psdesc._checkpoint.loading import check_checkpoint
+
+        # What the files alone leave open, the run will show.
+        of_checkpoint = check_checkpoint(job.load, job.descriptors)
+        found = [*found, *(each for each in of_checkpoint if each.rule != CHECKPOINT_UNCHECKED.id)]
     return [at_origin(finding, source) for finding in found]

@@ -34,17 +34,17 @@ def vectors_in(generated, folder):
 
 def test_the_figures_of_a_table(folder):
     lines = lines_in(folder / "saved/000")
-    zeroed = " ".join([lines[1].split()[0], *["0"] * (len(lines[1].split()) - 1)])
-    write_part(
-        folder / "saved/000/part-000-00000.gz", [lines[0], zeroed, lines[2].rpartition(" ")[0] + " inf"]
-    )
+    key, *values = lines[1].split()
+    zeroed = " ".join([key, *values[:5], *["0"] * len(values[5:])])
+    unshown = " ".join([*lines[0].split()[:4], "0", "0", *lines[0].split()[6:]])
+    write_part(folder / "saved/000/part-000-00000.gz", [unshown, zeroed, lines[2].rpartition(" ")[0] + " inf"])
     done = run_json("inspect", "saved", "--descriptors", "job")
     sparse, dense = done.json["tables"]
     vectors = vectors_in(job(), folder / "saved")
     norms = np.linalg.norm(list(vectors.values()), axis=1)
     assert (sparse["name"], sparse["rows"], sparse["width"]) == ("emb", 34, len(vectors[0]))
     assert (sparse["rows_by_shard"], sparse["rows_by_server"]) == ([3, 10, 10, 11], [13, 21])
-    assert (sparse["never_trained"], sparse["not_finite"]) == (1, 1)
+    assert (sparse["never_trained"], sparse["not_finite"]) == (2, 1)
     assert sparse["without_embedx"] == sum(key % 5 == 0 for key in vectors)
     assert (sparse["show"]["min"], sparse["show"]["max"], sparse["click"]["max"]) == (0, 8, 1)
     assert sparse["norm"]["mean"] == pytest.approx(norms.mean(), rel=1e-5)
@@ -137,11 +137,10 @@ def test_a_matrix_and_word2vecs_text_are_vectors_too(folder):
 @pytest.mark.parametrize(
     ("name", "write", "words"),
     [
-        ("v.npy", lambda f, w: np.save(f, np.ones((2, w + 1))), "shape"),
+        ("v.npy", lambda f, w: np.save(f, np.ones((2, w + 1))), "have 9 numbers"),
         ("v.npy", lambda f, w: np.save(f, np.full((2, w), np.nan)), "NaN"),
-        ("v.npz", lambda f, w: np.savez(f, keys=[-1], vectors=np.ones((1, w))), "not negative"),
         ("v.npz", lambda f, w: np.savez(f, other=[1]), "`keys` and `vectors`"),
-        ("v.parquet", lambda f, w: f.write_text("key,vector\n"), "damaged"),
+        ("v.parquet", lambda f, w: f.write_text("PAR1 and no more"), "read as Parquet"),
         ("v.txt", lambda f, w: f.write_text("word" + " 1" * w), "v.txt:1: `word` is not a key"),
         ("v.txt", lambda f, w: f.write_text(""), "no vector"),
     ],

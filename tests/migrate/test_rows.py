@@ -16,6 +16,7 @@ import pytest
 
 import psdesc
 from psdesc._core.catalog.update_rules import SPARSE_RULES
+from tests.migrate.damage import SPARSE
 from tests.migrate.jobs import lines_in, write_checkpoint, write_part
 from tests.support import CORPUS, ROOT, run, run_json
 
@@ -140,64 +141,6 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "saved"]
 
 
-def edited(change):
-    def apply(part):
-        lines = gzip.decompress(part.read_bytes()).decode().splitlines()
-        lines[2] = change(lines[2])
-        write_part(part, lines)
-
-    return apply
-
-
-def unpacked(cut):
-    def apply(part):
-        text = gzip.decompress(part.read_bytes())
-        part.with_suffix("").write_bytes(cut(text))
-        part.unlink()
-
-    return apply
-
-
-SPARSE, DENSE = "000/part-000-00001.gz", "001/part-000.gz"
-DAMAGE = {
-    "short_line": (SPARSE, edited(lambda line: line.rpartition(" ")[0]), 3, "words"),
-    "letters": (SPARSE, edited(lambda line: line + "x"), 3, "not a number"),
-    "key": (SPARSE, edited(lambda line: f"-{line}"), 3, "not a key"),
-    "key_too_large": (SPARSE, edited(lambda line: "9" * 20 + line), 3, "not a key"),
-    "other_shard": (SPARSE, edited(lambda line: "2 " + line.partition(" ")[2]), 3, "belongs to shard 2"),
-    "zero_bytes": (SPARSE, edited(lambda line: line + "\0"), 3, "no text"),
-    "no_trailer": (SPARSE, lambda part: part.write_bytes(part.read_bytes()[:-4]), 11, "cut short"),
-    "empty": (SPARSE, lambda part: part.write_bytes(b""), 1, "cut short"),
-    "plain_cut": (SPARSE, unpacked(lambda text: text[:-3]), 10, "cut short"),
-    "plain_two_points": (SPARSE, unpacked(lambda text: text.replace(b"\n", b".1.\n")), 1, "not a number"),
-    "checksum": (SPARSE, lambda part: part.write_bytes(part.read_bytes()[:-8] + bytes(8)), 1, "damaged"),
-    "dense_columns": (DENSE, edited(lambda line: line + " 0"), 3, "words"),
-    "dense_letters": (DENSE, edited(lambda line: line + "x"), 3, "not a number"),
-    "dense_lines": (DENSE, lambda part: write_part(part, lines_in(part.parent)[:2]), 3, "2 lines"),
-}
-
-
-@pytest.mark.parametrize(
-    "command", [COMMAND, ("inspect", "saved", "--descriptors", "old")], ids=lambda c: c[0]
-)
-@pytest.mark.parametrize("name", DAMAGE)
-def test_a_damaged_part_is_an_error_with_its_file_and_line(name, command, folder):
-    file, damage, line, words = DAMAGE[name]
-    damage(folder / "saved" / file)
-    done = run_json(*command)
-    (error,) = done.errors
-    assert (done.code, error["rule"], error["line"]) == (1, "checkpoint-damaged", line)
-    assert error["file"].startswith(f"saved/{file[:-3]}")
-    assert words in error["message"]
-    assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "saved"]
-
-
-@pytest.mark.parametrize("missing", ["000/part-000-00001.gz", "000/part-001-00003.gz", "001/part-001.gz"])
-def test_a_missing_part_is_an_error(missing, folder):
-    (folder / "saved" / missing).unlink()
-    assert [error["rule"] for error in run_json(*COMMAND).errors] == ["checkpoint-damaged"]
-
-
 @pytest.mark.parametrize("new", ["new", "old"])
 def test_ordinary_variants_give_the_same_rows_and_say_what_paddle_would_do(new, folder):
     expected = sorted(lines_in(folder / "saved/000"))
@@ -210,13 +153,6 @@ def test_ordinary_variants_give_the_same_rows_and_say_what_paddle_would_do(new, 
     assert sorted(lines_in(folder / "out/000")) == expected
 
 
-def test_values_that_are_not_finite_are_carried_and_reported(folder):
-    edited(lambda line: line.rpartition(" ")[0] + " -nan")(folder / "saved" / SPARSE)
-    done = run_json(*COMMAND)
-    assert done.code == 0
-    assert ("checkpoint-not-finite", 3) in [(finding["rule"], finding["line"]) for finding in done.findings]
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -227,7 +163,6 @@ def test_values_that_are_not_finite_are_carried_and_reported(folder):
         (["--rename", "emp=emb"], "Did you mean `emb`"),
         (["--reset", "emp"], "Did you mean `emb`"),
         (["--vectors", "emb=nowhere.txt"], "No such file"),
-        (["--vectors", "emb=old/manifest.json"], "`.parquet`"),
         (["--program", PROGRAM], "Give both"),
         (["--layout", "inference"], "Give the programs"),
         (["--to", ROOT / "baselines/downpour_use_cvm"], "not public"),
@@ -267,6 +202,16 @@ def test_a_killed_run_leaves_no_output_and_the_same_command_resumes(folder):
     assert run(*COMMAND).code == 0
     assert sorted(lines_in(folder / "out/000")) == expected
     assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "out", "saved"]
+
+
+@pytest.mark.parametrize("change", [lambda data: data[:-9], lambda data: data[:-1] + b"x"], ids=["size", "bytes"])
+def test_a_rerun_writes_again_what_has_changed_since_its_task(change, folder):
+    with pytest.raises(Stop):
+        psdesc.migrate("saved", "old", "new", "out", on_progress=stop_after(7))
+    (part,) = folder.glob(".out*/**/part-000-00001.gz")
+    part.write_bytes(change(part.read_bytes()))
+    assert run(*COMMAND).code == 0
+    assert sorted(lines_in(folder / "out/000")) == sorted(lines_in(folder / "saved/000"))
 
 
 def test_work_for_another_checkpoint_is_not_resumed(folder):

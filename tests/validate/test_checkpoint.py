@@ -7,6 +7,7 @@ import struct
 import pytest
 
 import psdesc
+from psdesc._checkpoint import loading
 from psdesc._checkpoint.loading import check_checkpoint
 from psdesc._job.descriptors.reader import read_descriptors
 from tests.support import CORPUS, cases, read_case, run_json
@@ -49,7 +50,7 @@ def test_the_params_decide_the_columns_and_not_the_name_of_the_rule(tmp_path):
 def test_parts_are_unpacked_by_their_names_as_paddle_does(model):
     part = sorted((model / "000").iterdir())[0]
     part.write_bytes(gzip.decompress(part.read_bytes()))
-    assert [(f.rule, f.file) for f in check(model).findings] == [("unreadable-file", str(part))]
+    assert [(f.rule, f.file) for f in check(model).findings] == [("checkpoint-stray", str(part))]
 
 
 def test_a_fitting_checkpoint_passes_through_the_command():
@@ -79,37 +80,22 @@ def test_a_changed_table_is_told_what_would_fit(edits, rule, fix, tmp_path):
     assert fix in finding.fix
 
 
-@pytest.mark.parametrize(
-    ("file", "content", "found"),
-    [
-        ("000/part-000-00001.gz", None, "error checkpoint-files shard_num"),
-        ("001/part-000.gz", None, "error checkpoint-files"),
-        ("000/_SUCCESS", "", "error checkpoint-files"),
-        ("000/part-000-00001.gz", f"5 {ROW.replace('0.2', 'nan')}\n", "error checkpoint-rows"),
-        ("000/part-000-00001.gz", f"5 {ROW.replace('0.999', '7')}\n", "error checkpoint-rows"),
-        ("000/part-000-00001.gz", "not a row\n", "error checkpoint-rows"),
-        ("001/part-001.gz", "0.1 0 0\n" * 8, "error checkpoint-rows"),
-        ("001/part-001.gz", "nan 0 0\n" * 9, "error checkpoint-rows"),
-        ("000/part-000-00001.gz", b"\x1f\x8b\x08cut", "error unreadable-file"),
-    ],
-)
-def test_a_damaged_checkpoint(model, file, content, found):
-    if content is None:
-        (model / file).unlink()
-    else:
-        (model / file).write_bytes(content if isinstance(content, bytes) else gzip.compress(content.encode()))
-    assert brief(check(model)) == [found]
-
-
-def test_only_the_start_of_a_file_is_read(model):
-    text = f"5 {ROW}\n" * 1000 + "not a row\n"
-    (model / "000/part-000-00001.gz").write_bytes(gzip.compress(text.encode()))
-    assert brief(check(model)) == []
+def test_a_large_checkpoint_is_sampled_and_a_note_says_how_much(model, monkeypatch):
+    part = model / "000/part-000-00001.gz"
+    rows = "".join(f"{4 * n + 1} {ROW}\n" for n in range(20_000))
+    part.write_bytes(gzip.compress(f"{rows}not a row\n".encode(), 0))
+    assert brief(check(model)) == ["error checkpoint-damaged"]
+    monkeypatch.setattr(loading, "READ_BYTES", 2**20)
+    (note,) = check(model).findings
+    assert (note.rule, note.severity, "0.3 of 1.3 MiB" in note.message) == ("checkpoint-sampled", "note", True)
+    part.unlink()
+    part.with_suffix("").write_text(rows[:-2])
+    assert "error checkpoint-damaged" in brief(check(model))
 
 
 def test_rows_without_embedx_cannot_confirm_its_width(model):
-    for file in (model / "000").iterdir():
-        file.write_bytes(gzip.compress(b"0 0 0 0.6 6 0 0.02 0.6\n"))
+    for key, file in enumerate(sorted((model / "000").iterdir())):
+        file.write_bytes(gzip.compress(b"%d 0 0 0.6 6 0 0.02 0.6\n" % key))
     assert brief(check(model)) == ["warning checkpoint-unchecked"]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from psdesc import __version__
 from psdesc._checkpoint.blocks import Texts, bytes_of
+from psdesc._checkpoint.damage import once_copied
 from psdesc._checkpoint.folder import INFERENCE_FOLDER, INFERENCE_PROGRAM, table_folder
 from psdesc._checkpoint.migration import rows
 from psdesc._checkpoint.migration.output import Output, Task
@@ -20,14 +21,15 @@ from psdesc._checkpoint.migration.shards import (
     Gather,
     Receipt,
     Scatter,
-    write_part,
 )
 from psdesc._checkpoint.migration.weights import WEIGHTS, Weights, dense_part, floats
 from psdesc._checkpoint.parts import part_name
-from psdesc._checkpoint.saved import SavedCheckpoint, Shard, tensor_file
+from psdesc._checkpoint.reader import Shard
+from psdesc._checkpoint.saved import SavedCheckpoint, tensor_file
 from psdesc._checkpoint.storage import StoredPath
-from psdesc._checkpoint.vectors import Vectors, read_vectors
+from psdesc._checkpoint.vectors import Vectors, read_vectors, vector_files
 from psdesc._checkpoint.workers import Workers, in_tasks
+from psdesc._checkpoint.writer import write_part
 from psdesc._core.catalog.tables import shards_per_server
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Finding
@@ -35,7 +37,7 @@ from psdesc._job.tables import JobTable
 
 
 @dataclass
-class _SparseTable:
+class _SparseMove:
     move: Move
     table: JobTable
     source: list[Shard] | StoredPath | Vectors | None = None
@@ -59,6 +61,12 @@ class Migration:
         self._whole = {
             move.new.name: self._weights.columns(move) for move in moves if self._is_written_whole(move)
         }
+        if saved:
+            saved.check_ids(
+                [move.old.table for move in moves if move.old and move.old.table]
+                + [old.table for old in plan.lost if old.table]
+            )
+            saved.findings[:] = once_copied(saved.findings)
 
     def _is_written_whole(self, move: Move) -> bool:
         new, network = move.new, self._new.network
@@ -69,31 +77,31 @@ class Migration:
             return not any(op.attrs.get("is_distributed") for op in network.embeddings.get(new.name, ()))
         return bool(move.vectors) or move.old is None or self._weights.holds(move.old)
 
-    def _sparse_table(self, move: Move, table: JobTable) -> _SparseTable:
+    def _sparse_table(self, move: Move, table: JobTable) -> _SparseMove:
         old = move.old
         if move.vectors:
             next(read_vectors(move.vectors, move.new.width), None)
-            return _SparseTable(move, table, move.vectors, rows.from_vectors(move.new.width, table))
+            return _SparseMove(move, table, move.vectors, rows.from_vectors(move.new.width, table))
         if old is None or self._saved is None:
-            return _SparseTable(move, table)
+            return _SparseMove(move, table)
         if old.table and old.kind == "sparse":
             shards = self._saved.shards(old.table.id, old.table)
             conversion = rows.between(old.table, table)
-            return _SparseTable(move, table, shards, replace(conversion, nudged=move.nudged))
+            return _SparseMove(move, table, shards, replace(conversion, nudged=move.nudged))
         conversion = rows.from_vectors(old.width, table)
         source = next(self._weights.old_vectors(old))
-        return _SparseTable(move, table, source, replace(conversion, nudged=move.nudged))
+        return _SparseMove(move, table, source, replace(conversion, nudged=move.nudged))
 
     @property
     def fingerprint(self) -> str:
         """Of all that decides what is written."""
         files = self._saved.files_seen if self._saved else []
-        files += [move.vectors.entry() for move in self._plan.moves.values() if move.vectors]
+        files += [f for move in self._plan.moves.values() if move.vectors for f in vector_files(move.vectors)]
         facts: list[object] = [
             __version__,
             self._servers,
             self._by_name,
-            [(f.path.path, *f[2:]) for f in files],
+            [(f.path.path, f.size, f.version) for f in files],
         ]
         facts += [table.content for table in self._new.tables]
         facts += [
@@ -130,9 +138,9 @@ class Migration:
         findings = [
             finding for sparse in self._sparse for each in sparse.receipts for finding in each.findings
         ]
-        return {sparse.move.new.name: _counted(sparse) for sparse in self._sparse}, findings
+        return {sparse.move.new.name: _counted(sparse) for sparse in self._sparse}, once_copied(findings)
 
-    def _tasks(self, sparse: _SparseTable, output: Output) -> Iterator[Task]:
+    def _tasks(self, sparse: _SparseMove, output: Output) -> Iterator[Task]:
         table, source, conversion = sparse.table, sparse.source, sparse.conversion
         each, packed = shards_per_server(table.shard_num, self._servers), table.node.message.compress_in_save
         folder = output.staged / table_folder(table.id)
@@ -159,7 +167,7 @@ class Migration:
         for rank in range(self._servers):
             name = part_name(rank, gzipped=table.node.message.compress_in_save)
             file = output.staged / table_folder(table.id) / name
-            write_part(file, output.scratch, dense_part(table, parameters, self._servers, rank))
+            write_part(file, dense_part(table, parameters, self._servers, rank))
 
     def _write_by_name(self, output: Output) -> None:
         folder, moves = output.staged / INFERENCE_FOLDER, self._plan.moves
@@ -171,7 +179,7 @@ class Migration:
                 if "/" in name or name in ("..", INFERENCE_PROGRAM):
                     raise cannot_run(f"`{name}` cannot be the name of a file.", moves[name].new.at)
                 values = floats(columns[WEIGHTS]).reshape(moves[name].new.shape)
-                (folder / name).write_bytes(tensor_file(values), output.scratch)
+                (folder / name).write_bytes(tensor_file(values))
         else:
             for name, move in moves.items():
                 if move.old and is_unmoved(move) and move.old.table:
@@ -184,7 +192,7 @@ class Migration:
             copies |= {name: name for name in old_files if name not in self._whole}
         for name, old_name in copies.items():
             if old_name in old_files:
-                (folder / name).write_bytes(old_files[old_name].path.read_bytes(), output.scratch)
+                (folder / name).write_bytes(old_files[old_name].path.read_bytes())
 
     @property
     def keeps_the_program(self) -> bool:
@@ -195,7 +203,7 @@ class Migration:
         return saved and unmoved and not self._plan.lost and (self._plan.proven or not self._new.network)
 
 
-def _counted(sparse: _SparseTable) -> dict[str, int]:
+def _counted(sparse: _SparseMove) -> dict[str, int]:
     rows_in, rows_out = np.sum([(each.rows_in, each.rows_out) for each in sparse.receipts], axis=0).tolist()
     if rows_in != rows_out:
         message = f"{rows_in:,} rows of `{sparse.move.new.name}` were read, and {rows_out:,} written."

@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from isal import isal_zlib
+
 from psdesc._checkpoint.folder import UNFINISHED_FILE
 from psdesc._checkpoint.migration.shards import Receipt
 from psdesc._checkpoint.storage import StoredPath
@@ -27,26 +29,30 @@ class Task(Protocol):
     @property
     def outputs(self) -> Sequence[StoredPath]: ...
 
-    def __call__(self, scratch: StoredPath) -> Receipt: ...
+    def __call__(self) -> Receipt: ...
 
 
 @dataclass(frozen=True)
 class _Resumable:
     task: Task
-    scratch: StoredPath
     receipt: StoredPath
 
     def __call__(self) -> Receipt:
         done = _read_json(self.receipt)
-        if done and done["sizes"] == self._sizes():
+        if done and all(map(_is_as_written, self.task.outputs, done["sizes"], done["checksums"])):
             return Receipt(**{**done, "findings": [Finding(**each) for each in done["findings"]]})
-        receipt = self.task(self.scratch)
-        receipt.sizes = self._sizes()
+        receipt = self.task()
         self.receipt.write_bytes(json.dumps(asdict(receipt)).encode())
         return receipt
 
-    def _sizes(self) -> list[int]:
-        return [file.entry().size if file.exists() else -1 for file in self.task.outputs]
+
+def _is_as_written(file: StoredPath, size: int, checksum: int) -> bool:
+    if not file.exists():
+        return False
+    found = (0, 0)
+    for data in file.chunks():
+        found = found[0] + len(data), isal_zlib.crc32(data, found[1])
+    return found == (size, checksum)
 
 
 def _read_json(file: StoredPath) -> dict[str, Any] | None:
@@ -111,7 +117,7 @@ class Output:
         (self.staged / RECORD_FILE).remove()
 
     def resumable(self, name: str, task: Task) -> Callable[[], Receipt]:
-        return _Resumable(task, self.scratch, self.scratch / f"{name}.json")
+        return _Resumable(task, self.scratch / f"{name}.json")
 
     def abandon(self) -> None:
         self._hidden.remove()
@@ -119,11 +125,12 @@ class Output:
     def publish(self, details: dict[str, Any]) -> None:
         record = {"format_version": 1, "fingerprint": self._fingerprint, **details}
         text = json.dumps({**record, "files": _files_in(self.staged)}, indent=1).encode() + b"\n"
+        (record_file := self.scratch / RECORD_FILE).write_bytes(text)
         if self._at_once:
-            (self.staged / RECORD_FILE).write_bytes(text, self.scratch)
+            record_file.move_to(self.staged / RECORD_FILE)
             self.staged.move_to(self.folder)
         else:
-            (self.folder / UNFINISHED_FILE).write_bytes(text, self.scratch)
+            record_file.move_to(self.folder / UNFINISHED_FILE)
         self.finish()
 
     def finish(self) -> None:

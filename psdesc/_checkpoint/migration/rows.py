@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from psdesc._checkpoint.blocks import Block, Texts, bytes_of, offsets_of, texts, to_arrow
+from psdesc._checkpoint.layout import overflows as overflows
 from psdesc._checkpoint.layout import row_meaning
 from psdesc._checkpoint.migration.labels import hashed
-from psdesc._checkpoint.saved import RowFormat
+from psdesc._checkpoint.row_format import RowFormat
 from psdesc._core.catalog.accessors import Column
 from psdesc._job.descriptors.tables import Table
 
@@ -62,8 +63,10 @@ class Conversion:
         for place, word in enumerate(self.words[start:stop], start):
             last = runs[-1] if runs else None
             if isinstance(word, int):
-                follows = isinstance(last, range) and last.stop == word
-                runs[len(runs) - follows :] = [range(last[0] if last and follows else word, word + 1)]
+                if isinstance(last, range) and last.stop == word:
+                    runs[-1] = range(last.start, word + 1)
+                else:
+                    runs.append(range(word, word + 1))
             elif self.nudged and place in self.new.place("embedx_w"):
                 runs.append(None)
             elif isinstance(last, bytes):
@@ -74,12 +77,7 @@ class Conversion:
 
 
 def format_of(table: Table) -> RowFormat:
-    return RowFormat(tuple(table.row_layout or ()))
-
-
-def overflows(table: Table) -> bool:
-    """Whether its rule writes state over its weights."""
-    return any("overflowing" in name for name, _ in row_meaning(table) or ())
+    return RowFormat.of(table)
 
 
 def restarted_parts(old: Table, new: Table) -> list[str]:

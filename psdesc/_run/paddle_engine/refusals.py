@@ -54,7 +54,7 @@ def check_job(job: SmokeJob) -> None:
         reason, at = obstacle
         raise cannot_run(f"The Paddle engine cannot save or load this job: {reason}.", at, fix=_USE_TORCH)
     if job.load:
-        _check_file_names(job.load)
+        check_file_names(job.load)
 
 
 def _check_scale(job: SmokeJob) -> None:
@@ -97,7 +97,7 @@ def reason_not_to_save(job: SmokeJob, fewer: Mapping[int, int]) -> str | None:
     return None
 
 
-def _check_file_names(checkpoint: Path) -> None:
+def check_file_names(checkpoint: Path) -> None:
     for file in (folder / name for folder in table_folders(checkpoint) for name in names_in(folder)):
         if not _PLAIN_FILE_NAME.fullmatch(file.name):
             message = "Paddle would paste this file's name into a shell command."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from psdesc._checkpoint.layout import RESUMABLE_SAVE_MODES
-from psdesc._checkpoint.loading import check_checkpoint
+from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
 from psdesc._core.errors import CannotRunError, InputError
 from psdesc._core.findings import Finding
 from psdesc._job.descriptors.descriptors import Descriptors
@@ -25,6 +25,8 @@ class CheckpointWatch:
         self._looked = {"save": 0, "load": 0}
         self._descriptors: Descriptors | None = None
         self._found: dict[object, Finding] = {}
+        self._remarks: dict[object, Finding] = {}
+        """What is no error, such as that a checkpoint was only sampled. Each rule once for each call."""
 
     def look(self, launch: Launch) -> None:
         for kind, done in self._looked.items():
@@ -41,7 +43,8 @@ class CheckpointWatch:
         for event in (each for save in last for each in launch.all("save", path=save["path"])):
             if launch.seen(event["path"]).exists():
                 self._check(launch, event)
-        return list(self._found.values()) or [*_logged(launch), *_unused_warm_start(launch)]
+        errors = list(self._found.values()) or [*_logged(launch), *_unused_warm_start(launch)]
+        return [*errors, *self._remarks.values()]
 
     def _check(self, launch: Launch, event: Event) -> None:
         if not self._descriptors:
@@ -52,9 +55,18 @@ class CheckpointWatch:
         if not self._descriptors or key in self._found or int(event["mode"]) not in RESUMABLE_SAVE_MODES:
             return
         folder, shown, at = launch.seen(event["path"]), event["shown"], launch.place(event["at"])
-        if not (fault := _first_fault(folder, self._descriptors, event.get("table"), shown)):
+        findings = _findings(folder, self._descriptors, event.get("table"), shown)
+        for each in findings:
+            # A rehearsal's own saves are too young to show all that could be checked.
+            if each.severity != "error" and each.rule != CHECKPOINT_UNCHECKED.id:
+                message = f"In `{shown}`: {each.message.replace(str(folder), shown)}"
+                self._remarks[key, each.rule] = replace(each, message=message, **at._asdict())
+        if not (fault := next((each for each in findings if each.severity == "error"), None)):
             return
         cause, fix = (text and text.replace(str(folder), shown) for text in (fault.message, fault.fix))
+        if fault.file and Path(fault.file).parent.parent == folder:
+            place = f"{shown}/{Path(fault.file).relative_to(folder)}{f':{fault.line}' if fault.line else ''}"
+            cause = f"{place}: {cause}"
         if event["kind"] == "save" and not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
             message = f"The save to `{shown}` wrote nothing, and Paddle goes on."
             found = rules.SAVE.finding(message, at, fix="Check that this folder can be made and written.")
@@ -65,15 +77,16 @@ class CheckpointWatch:
         self._found[key] = replace(found, table=fault.table)
 
 
-def _first_fault(folder: Path, descriptors: Descriptors, table_id: int | None, shown: str) -> Finding | None:
+def _findings(folder: Path, descriptors: Descriptors, table_id: int | None, shown: str) -> list[Finding]:
+    from psdesc._checkpoint.loading import check_checkpoint
+
     if not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
         message = "There is no such folder, which Paddle only logs unless a server dies of it."
-        return rules.LOAD.finding(message, fix=f"Check that `{shown}` is the folder that a save wrote.")
+        return [rules.LOAD.finding(message, fix=f"Check that `{shown}` is the folder that a save wrote.")]
     try:
-        found = check_checkpoint(folder, descriptors, table_id=table_id)
+        return check_checkpoint(folder, descriptors, table_id=table_id)
     except CannotRunError as error:
-        found = list(error.findings)
-    return next((finding for finding in found if finding.severity == "error"), None)
+        return list(error.findings)
 
 
 def _logged(launch: Launch) -> Iterator[Finding]:

@@ -107,26 +107,19 @@ def test_a_side_file_of_other_tables_is_refused(copy):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "words"),
     [
-        ("shard_num: 10", "shard_num: 12", "has 10 files"),
+        ("shard_num: 10", "shard_num: 12", "holds 10 files"),
         (
             'embedx_sgd_param {\n +name: "SparseAdamSGDRule"',
             'embedx_sgd_param { name: "StdAdaGradSGDRule"',
-            "columns",
+            "values after its key",
         ),
     ],
 )
-def test_a_checkpoint_of_other_descriptors_is_a_finding(saved, pattern, replacement, words, tmp_path):
+def test_a_checkpoint_of_other_descriptors_is_refused_without_validation_too(saved, pattern, replacement, words, tmp_path):
     options = base("async_2x2", tmp_path)
     edit(tmp_path, ("server worker", pattern, replacement))
-    found = errors(psdesc.smoke(tmp_path, load=saved, validate=False, steps=10, **options))
-    assert "while loading the checkpoint" in found[0].message
-    assert words in found[0].message
-
-
-def test_a_cut_file_is_a_finding(copy):
-    (copy / SIDE_FILE).unlink()
-    (copy / "002/part-000.gz").write_bytes((copy / "002/part-000.gz").read_bytes()[:50])
-    assert "002/part-000.gz is damaged" in errors(train("async_2x2", load=copy))[0].message
+    with pytest.raises(psdesc.InputError, match=words):
+        psdesc.smoke(tmp_path, load=saved, validate=False, steps=10, **options)
 
 
 def test_a_failed_run_leaves_the_old_checkpoint(copy, tmp_path):

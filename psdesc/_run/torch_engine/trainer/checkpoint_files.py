@@ -1,60 +1,34 @@
 """`--load` and `--save`: between a checkpoint's files and its tensors, on the first trainer."""
 
-import contextlib
-from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from psdesc._checkpoint.folder import parts_in, read_side_file, table_folder, table_folders, write_side_file
+from psdesc._checkpoint.folder import read_side_file, table_folder, write_side_file
 from psdesc._checkpoint.layout import row_widths
-from psdesc._checkpoint.parts import (
-    Row,
-    part_lines,
-    part_name,
-    read_dense,
-    read_sparse,
-    write_dense,
-    write_sparse,
-)
+from psdesc._checkpoint.parts import part_name
 from psdesc._core.catalog.tables import sparse_shards
-from psdesc._core.errors import InputError, cannot_run, reporting_paths
+from psdesc._core.catalog.update_rules import NUMBER_FORMAT
+from psdesc._core.errors import InputError, cannot_run
+from psdesc._core.findings import has_error
 from psdesc._job.descriptors.tables import Table
-from psdesc._processes.reporter import RoleError
 from psdesc._run.job import LOADED_FLOATS, LOADED_ROWS, SmokeJob
-from psdesc._run.networks.start_values import signed
 from psdesc._run.torch_engine import wire
 from psdesc._run.torch_engine.keys import ID, by_table
-from psdesc._run.torch_engine.tables.base import Saved, kind_of, table_error
+from psdesc._run.torch_engine.tables.base import Saved, kind_of
 from psdesc._run.torch_engine.trainer.checkpoint import Checkpoint
 
+# The reader brings Arrow along, which a run without `--load` and `--save` need not import.
+if TYPE_CHECKING:
+    from psdesc._checkpoint.blocks import Block
+    from psdesc._checkpoint.reader import Shard
+    from psdesc._checkpoint.storage import Entry
+
 _FLOATS_AT_ONCE = 2**19
-Line = TypeVar("Line")
-
-
-def _lines(read: Callable[[BinaryIO, str], Iterator[Line | None]], part: Path) -> Iterator[Line]:
-    """`read` is the reader of a dense or of a sparse part."""
-    with reporting_paths(), part.open("rb") as stream:
-        try:
-            for number, line in enumerate(read(stream, _name(part)), 1):
-                if line is None:
-                    raise RoleError(f"line {number} of {_name(part)} holds something other than numbers")
-                yield line
-        except InputError:
-            raise RoleError(f"{_name(part)} is damaged or cut short") from None
-
-
-def _name(part: Path) -> str:
-    return f"{part.parent.name}/{part.name}"
-
-
-def _tensor(values: "array[Any]", dtype: torch.dtype) -> Tensor:
-    return torch.frombuffer(values, dtype=dtype) if values else torch.empty(0, dtype=dtype)
 
 
 def _widths(table: Table) -> tuple[int, int]:
@@ -66,37 +40,27 @@ class CheckpointFiles:
     """Read as the servers' descriptor expects them, a piece at a time."""
 
     def __init__(self, job: SmokeJob, folder: Path, bundled: Sequence[list[int]]) -> None:
-        self._folder, self._tables = folder, {table.id: table for table in job.descriptors.server_tables}
-        with reporting_paths():
-            found = {each.name: parts_in(each) for each in table_folders(folder)}
-        self._parts = {i: found.get(table_folder(i), []) for i in self._tables}
+        from psdesc._checkpoint.saved import SavedCheckpoint
+        from psdesc._checkpoint.storage import StoredPath
+
+        self._saved = SavedCheckpoint(StoredPath.of("load", folder))
+        self._tables = list(job.descriptors.server_tables)
         self._side_file = read_side_file(folder)
-        self._sparse = [table for table in self._tables.values() if kind_of(table) == "sparse"]
+        self._sparse = [table for table in self._tables if kind_of(table) == "sparse"]
+        self._shards = {table.id: self._saved.shards(table.id, table) for table in self._sparse}
         self._first = {table_id: bundle[0] for bundle in bundled for table_id in bundle}
-        for table in self._sparse:
-            self._check_count(table)
         self.sampling: str | None = None
         """A sentence, if only some of the rows are loaded."""
         self._most_lines: int | None = None
         # A checkpoint that is saved again must keep all its rows.
         self._room = Counter[int]() if job.save else self._plan_room()
 
-    def _check_count(self, table: Table) -> None:
-        if (count := len(self._parts[table.id])) != table.shard_num:
-            cause = (
-                f"the checkpoint has {count} files for {table.label}, of `shard_num` {table.shard_num}; "
-                "Paddle only logs that, and trains on an empty table"
-            )
-            fix = "Keep the `shard_num` that the checkpoint was saved with."
-            raise table_error(table, cause, "shard_num", fix=fix)
-
     def _plan_room(self) -> Counter[int]:
         """The rows of each bundle. If they are too many, every part gives its first lines only."""
         room, rows, floats = Counter[int](), 0, 0
         for table in self._sparse:
             _, width = _widths(table)
-            for part in self._parts[table.id]:
-                count = sum(1 for _ in islice(_lines(part_lines, part), LOADED_ROWS + 1 - rows))
+            for count in (len(block) for shard in self._shards[table.id] for block in shard.blocks([])):
                 room[self._first.get(table.id, table.id)] += count
                 rows, floats = rows + count, floats + count * width
                 if rows > LOADED_ROWS or floats > LOADED_FLOATS:
@@ -109,7 +73,7 @@ class CheckpointFiles:
         self._most_lines = most = max(1, min(LOADED_ROWS // parts, LOADED_FLOATS // floats))
         self.sampling = (
             f"The checkpoint is too large to load whole, so it was sampled: the first {most:,} rows of each "
-            "part were loaded, and the others not read. `psdesc inspect` reads them all."
+            "part were loaded. `psdesc inspect` reads them all."
         )
         room = Counter[int]()
         for table in self._sparse:
@@ -128,53 +92,67 @@ class CheckpointFiles:
         for first, tables in bundles.items():
             for piece in self._rows(tables):
                 yield first, {**piece, "room": self._room[first]}
-        for table in self._tables.values():
+        for table in self._tables:
             if kind_of(table) == "dense":
-                yield table.id, {part.name: _matrix(part) for part in self._parts[table.id]}
+                yield table.id, {part.path.name: self._matrix(part) for part in self._saved.parts(table.id)}
+        if has_error(self._saved.findings):
+            raise InputError(*self._saved.findings)
 
     def _rows(self, tables: Sequence[Table]) -> Iterator[Saved]:
-        short, width = _widths(tables[0])
-        padding = [0.0] * (width - short)
-        lines = (
-            (table, shard, part, number, row)
-            for table in tables
-            for shard, part in enumerate(self._parts[table.id])
-            for number, row in enumerate(islice(_lines(read_sparse, part), self._most_lines), 1)
-        )
-        while True:
-            # A later line replaces an earlier one with the same key.
-            places: dict[tuple[int, int], tuple[int, int, bool]] = {}
-            values = array("f")
-            for table, shard, part, number, (key, row) in islice(lines, max(1, _FLOATS_AT_ONCE // width)):
-                if len(row) not in (width, short or width):
-                    raise _wrong_width(table, len(row), f"line {number} of {_name(part)}")
-                places[signed(key), table.id] = len(values) // width, shard, len(row) == width
-                values.extend(row if len(row) == width else [*row, *padding])
-            if not places:
+        """The tables of a bundle have one layout, and small parts travel together."""
+        held: list[Saved] = []
+        floats = 0
+        for table in tables:
+            for shard in self._shards[table.id]:
+                for block in self._blocks(shard):
+                    held.append(_piece(table, shard, block))
+                    floats += held[-1]["rows"].numel()
+                    if floats >= _FLOATS_AT_ONCE:
+                        yield _last_of_each_key(held)
+                        held, floats = [], 0
+        if held:
+            yield _last_of_each_key(held)
+
+    def _blocks(self, shard: "Shard") -> Iterator["Block"]:
+        left = self._most_lines
+        for block in shard.blocks(self._saved.findings):
+            if left is None:
+                yield block
+                continue
+            yield block.head(left)
+            if (left := left - len(block)) <= 0:
                 return
-            line, shards, whole = torch.tensor(list(places.values())).T
-            rows = _tensor(values, torch.float32).view(-1, width)[line]
-            yield {"keys": torch.tensor(list(places)), "shards": shards, "rows": rows, "whole": whole.bool()}
+
+    def _matrix(self, part: "Entry") -> Tensor:
+        """Of a dense part, for its server to judge. It has no columns if its lines differ in length."""
+        blocks = list(self._saved.blocks(part))
+        lines, widths = sum(map(len, blocks)), {width for block in blocks for width in block.widths.tolist()}
+        if len(widths) != 1:
+            return torch.empty(lines, 0)
+        return torch.cat([torch.from_numpy(block.numbers.copy()) for block in blocks]).view(lines, -1)
 
 
-def _wrong_width(table: Table, width: int, where: str) -> RoleError:
-    cause = (
-        f"{where} has {width} columns after its key, and not the {_widths(table)[1]} of {table.label}; "
-        "Paddle misreads such a line without a word"
-    )
-    fix = "Keep the accessor, `embedx_dim` and rules that the checkpoint was saved with."
-    return table_error(table, cause, "accessor", fix=fix)
+def _piece(table: Table, shard: "Shard", block: "Block") -> Saved:
+    import numpy as np
+
+    short, width = _widths(table)
+    if narrow := np.flatnonzero((block.widths != 1 + short) & (block.widths != 1 + width)).tolist():
+        message = f"The torch engine has no row whose `mf_dim` is below the `embedx_dim` of {table.label}."
+        raise cannot_run(message, block.at(narrow[0]))
+    ids = torch.from_numpy(block.keys.astype(np.int64))
+    return {
+        "keys": torch.stack([ids, torch.full_like(ids, table.id)], 1),
+        "shards": torch.full_like(ids, shard.number),
+        "rows": torch.tensor(block.matrix(np.arange(len(block)), 1 + np.arange(width))),
+        "whole": torch.from_numpy(block.widths == 1 + width),
+    }
 
 
-def _matrix(part: Path) -> Tensor:
-    """Of a dense part. It has no columns if its lines differ in length."""
-    values, widths = array("f"), Counter[int]()
-    for line in _lines(read_dense, part):
-        values.extend(line)
-        widths[len(line)] += 1
-    if len(widths) != 1:
-        return torch.empty(widths.total(), 0)
-    return _tensor(values, torch.float32).view(widths.total(), *widths)
+def _last_of_each_key(pieces: Sequence[Saved]) -> Saved:
+    saved = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+    places = {(key, table_id): place for place, (key, table_id) in enumerate(saved["keys"].tolist())}
+    kept = torch.tensor(list(places.values()))
+    return {name: values[kept] for name, values in saved.items()}
 
 
 def write_checkpoint(
@@ -201,17 +179,20 @@ def write_checkpoint(
         raise cannot_run(f"Cannot save the checkpoint: {error.strerror}.") from None
 
 
-def _new_part(table: Table, name: str, target: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+def _write_part(table: Table, name: str, target: Path, lines: Iterator[list[float]]) -> None:
+    from psdesc._checkpoint.storage import StoredPath
+    from psdesc._checkpoint.writer import printed, write_part
+
     (folder := target / table_folder(table.id)).mkdir(exist_ok=True)
-    return (folder / name).open("wb")
+    rule = table.dense_rule.kind if kind_of(table) == "dense" else None
+    texts = printed(lines, rule.number_format if rule else NUMBER_FORMAT, keyed=rule is None)
+    write_part(StoredPath.of("save", folder / name), texts)
 
 
 def _write_dense(table: Table, saved: Saved, target: Path) -> None:
-    assert table.dense_rule.kind, "a server has saved this table"
     for name, matrix in saved.items():
-        with _new_part(table, name, target) as file:
-            lines = (line for block in matrix.split(_FLOATS_AT_ONCE) for line in block.tolist())
-            write_dense(file, name, lines, table.dense_rule.kind.number_format)
+        lines = (line for block in matrix.split(_FLOATS_AT_ONCE) for line in block.tolist())
+        _write_part(table, name, target, lines)
 
 
 def _write_sparse(table: Table, saved: Saved, positions: Tensor, servers: int, target: Path) -> None:
@@ -220,13 +201,12 @@ def _write_sparse(table: Table, saved: Saved, positions: Tensor, servers: int, t
     for position, shard in zip(positions.tolist(), saved["shards"][positions].tolist(), strict=True):
         by_shard[shard].append(position)
 
-    def rows(at: list[int]) -> Iterator[Row]:
+    def rows(at: list[int]) -> Iterator[list[float]]:
         columns = (saved["keys"][at, ID], saved["rows"][at], saved["whole"][at]) if at else ()
         for key, values, whole in zip(*(column.tolist() for column in columns), strict=True):
-            yield Row(key % 2**64, values if whole else values[:short])
+            yield [key % 2**64, *(values if whole else values[:short])]
 
     for rank in range(servers):
         for shard in sparse_shards(table.shard_num, servers, rank):
             name = part_name(rank, shard, gzipped=table.node.message.compress_in_save)
-            with _new_part(table, name, target) as file:
-                write_sparse(file, name, rows(by_shard[shard]))
+            _write_part(table, name, target, rows(by_shard[shard]))
