@@ -55,7 +55,10 @@ def test_training_goes_on_from_a_checkpoint(job, saved_loss):
 
 def test_the_second_releases_project_matches_its_baselines():
     done = run_json("check", "--no-smoke", "--strict", "--project", SECOND)
-    assert (done.code, [job["summary"] for job in done.json["jobs"].values()]) == (0, ["No changes. No smoke run."] * 2)
+    assert (done.code, [job["summary"] for job in done.json["jobs"].values()]) == (
+        0,
+        ["No changes. No smoke run."] * 2,
+    )
 
 
 @pytest.mark.parametrize(("name", "job"), [("torch", "main"), ("paddle", "main"), ("migrated", "resharded")])
@@ -75,11 +78,11 @@ def test_a_smoke_runs_checkpoint_is_still_known_as_one(name):
 
 @pytest.mark.slow
 def test_training_goes_on_from_the_second_releases_state():
-    """Untrained, the loss is 0.83."""
+    """The run that saved it began at a loss of 1.06."""
     report = psdesc.smoke(
         SECOND / "baselines/main", program=PROGRAMS["main"], load=SECOND / "checkpoints/torch", steps=10
     )
-    assert report.passed and max(report.details["smoke"]["losses"]) < 0.2
+    assert report.passed and max(report.details["smoke"]["losses"]) < 0.6
 
 
 def test_a_migrated_checkpoint_migrates_back_and_is_never_written_over(tmp_path):

@@ -63,7 +63,9 @@ CUT_SHORT = Damage(
     rules.CHECKPOINT_DAMAGED, "Paddle loads what is there without a word, or aborts on half a dense line."
 )
 CORRUPT = Damage(rules.CHECKPOINT_DAMAGED, "Paddle loads whatever `zcat` makes of it, without a word.")
-NOT_NUMBERS = Damage(rules.CHECKPOINT_DAMAGED, "Paddle loads other values without a word, or aborts in a dense part.")
+NOT_NUMBERS = Damage(
+    rules.CHECKPOINT_DAMAGED, "Paddle loads other values without a word, or aborts in a dense part."
+)
 WRONG_SHARD = Damage(rules.CHECKPOINT_DAMAGED, "Paddle loads the row where no pull finds it.")
 BAD_TENSOR = Damage(rules.CHECKPOINT_DAMAGED, NO_TENSOR.paddle)
 

@@ -37,7 +37,9 @@ def test_the_figures_of_a_table(folder):
     key, *values = lines[1].split()
     zeroed = " ".join([key, *values[:5], *["0"] * len(values[5:])])
     unshown = " ".join([*lines[0].split()[:4], "0", "0", *lines[0].split()[6:]])
-    write_part(folder / "saved/000/part-000-00000.gz", [unshown, zeroed, lines[2].rpartition(" ")[0] + " inf"])
+    write_part(
+        folder / "saved/000/part-000-00000.gz", [unshown, zeroed, lines[2].rpartition(" ")[0] + " inf"]
+    )
     done = run_json("inspect", "saved", "--descriptors", "job")
     sparse, dense = done.json["tables"]
     vectors = vectors_in(job(), folder / "saved")

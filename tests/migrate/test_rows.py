@@ -204,7 +204,9 @@ def test_a_killed_run_leaves_no_output_and_the_same_command_resumes(folder):
     assert sorted(path.name for path in folder.iterdir()) == ["new", "old", "out", "saved"]
 
 
-@pytest.mark.parametrize("change", [lambda data: data[:-9], lambda data: data[:-1] + b"x"], ids=["size", "bytes"])
+@pytest.mark.parametrize(
+    "change", [lambda data: data[:-9], lambda data: data[:-1] + b"x"], ids=["size", "bytes"]
+)
 def test_a_rerun_writes_again_what_has_changed_since_its_task(change, folder):
     with pytest.raises(Stop):
         psdesc.migrate("saved", "old", "new", "out", on_progress=stop_after(7))

@@ -87,7 +87,11 @@ def test_a_large_checkpoint_is_sampled_and_a_note_says_how_much(model, monkeypat
     assert brief(check(model)) == ["error checkpoint-damaged"]
     monkeypatch.setattr(loading, "READ_BYTES", 2**20)
     (note,) = check(model).findings
-    assert (note.rule, note.severity, "0.3 of 1.3 MiB" in note.message) == ("checkpoint-sampled", "note", True)
+    assert (note.rule, note.severity, "0.3 of 1.3 MiB" in note.message) == (
+        "checkpoint-sampled",
+        "note",
+        True,
+    )
     part.unlink()
     part.with_suffix("").write_text(rows[:-2])
     assert "error checkpoint-damaged" in brief(check(model))

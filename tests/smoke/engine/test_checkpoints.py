@@ -115,7 +115,9 @@ def test_a_side_file_of_other_tables_is_refused(copy):
         ),
     ],
 )
-def test_a_checkpoint_of_other_descriptors_is_refused_without_validation_too(saved, pattern, replacement, words, tmp_path):
+def test_a_checkpoint_of_other_descriptors_is_refused_without_validation_too(
+    saved, pattern, replacement, words, tmp_path
+):
     options = base("async_2x2", tmp_path)
     edit(tmp_path, ("server worker", pattern, replacement))
     with pytest.raises(psdesc.InputError, match=words):
