@@ -24,6 +24,7 @@ _QUOTE = r"""\\{0,4}["']"""
 _BEFORE_A_STRING = (
     # A dict, a printed message, an assignment, or a command as a list of words.
     rf"(?:{_SECRET_NAME}|(?<![a-z])token(?={_QUOTE}\]?\s*[:=]))(?:{_QUOTE}\]?\s*[:=]|\s*(?:: ?str ?=|[:=]))",
+    rf"authorization{_QUOTE}\]?\s*[:=]",
     rf"(?:--token|{_SECRET_NAME}){_QUOTE},|sshpass{_QUOTE}, ?{_QUOTE}-p{_QUOTE},",
 )
 _STRING = (
@@ -74,10 +75,6 @@ def without_logins(text: str) -> str:
     if not any(mark in lowered for mark in _MAY_HOLD_ONE):
         return text
     text = _compiled(_LOGIN).sub(lambda found: found[found.lastindex or 0] + REDACTED, text)
-    return _without_quoted_logins(text)
-
-
-def _without_quoted_logins(text: str) -> str:
     if '"' not in text and "'" not in text:
         return text
     text = _compiled(_NAMED_STRING).sub(rf"\g<name>\g<start>{REDACTED}", text)
@@ -94,8 +91,15 @@ def output_without_logins(text: str, passwords: Iterable[str] = ()) -> str:
 
 def code_without_logins(source: str) -> str:
     """Python, line for line. Only a string or a comment can hold a login, so all else stays."""
-    source = _compiled(_STRING_OR_COMMENT).sub(lambda found: _string_without_logins(found[0]), source)
-    return _without_quoted_logins(source)
+    strings = _compiled(_STRING_OR_COMMENT)
+    source = strings.sub(lambda found: _string_without_logins(found[0]), source)
+    starts = {found.start() for found in strings.finditer(source)}
+
+    def hidden(found: re.Match[str]) -> str:
+        """In `print("password:", word)`, the quote after the name ends a string."""
+        return found["name"] + found["start"] + REDACTED if found.start("quote") in starts else found[0]
+
+    return _compiled(_PAIR_IN_A_STRING).sub(rf"\1{REDACTED}", _compiled(_NAMED_STRING).sub(hidden, source))
 
 
 def _string_without_logins(string: str) -> str:

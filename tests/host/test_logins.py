@@ -138,6 +138,7 @@ def test_a_baseline_that_holds_one_compares_equal_and_gets_a_warning(tmp_path, m
         "{{'user': 'bob', 'passwd': '{}'}}",
         '{{\\"password\\": \\"{}\\"}}',
         "['tool', '--password', '{}']",
+        "{{'Authorization': 'Bearer {}'}}",
         "('sshpass', '-p', '{}')",
         "Config(secret_key=b'{}')",
         "KeyError: {{'api_key': '{}",

@@ -79,9 +79,10 @@ def test_a_script_shows_its_code_and_no_password(show, source):
         "day, last_pass, last_path = latest()",
         "fleet.load_model(last_path, 0)",
         "log_in(passwd=args.word)",
+        'print("password:", len(word), "letters")',
     ]
     Path("train.py").write_text("\n".join([source, *code]))
-    shown = show("text", *(at(line, "train.py") for line in range(1, source.count("\n") + 5))).stdout
+    shown = show("text", *(at(line, "train.py") for line in range(1, source.count("\n") + 6))).stdout
     assert "hunter2" not in shown and [line for line in code if line not in shown] == []
 
 

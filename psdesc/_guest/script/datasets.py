@@ -21,12 +21,12 @@ from psdesc._guest.script.remote import local_path
 _BATCHES, _LEAST_LINES = 16, 512
 _ODD_FILES = 2
 _PREFIXES = ("set_parse_ins_id", "set_parse_content", "set_parse_logkey")
-_TAP = f"""unset {SETTINGS_VARIABLE}
-tap=$(mktemp "$1XXXXXX"); readlink /proc/$$/fd/0 > "$tap"
-bash -o pipefail -c "$3" 2> "$tap.err" | head -n "$2" > "$tap.out"
+_KEEP_OUTPUT = f"""unset {SETTINGS_VARIABLE}
+kept=$(mktemp "$1XXXXXX"); readlink /proc/$$/fd/0 > "$kept"
+bash -o pipefail -c "$3" 2> "$kept.err" | head -n "$2" > "$kept.out"
 status=${{PIPESTATUS[0]}}
-if [ "$(wc -l < "$tap.out")" -ge "$2" ]; then status=0; else cat "$tap.err" >&2; fi
-echo "$status" > "$tap.status"; cat "$tap.out"; exit "$status"
+if [ "$(wc -l < "$kept.out")" -ge "$2" ]; then status=0; else cat "$kept.err" >&2; fi
+echo "$status" > "$kept.status"; cat "$kept.out"; exit "$status"
 """
 """Runs the reader `$3` on one file for `$2` lines. One that is cut off may die of its broken pipe.
 
@@ -109,7 +109,7 @@ def _set_filelist(original: Any, native: Any, files: Any) -> None:
 
 def _set_data_feed_desc(original: Any, native: Any, text: str) -> None:
     dataset, desc = dataset_of(native), text_format.Parse(text, data_feed_pb2.DataFeedDesc())
-    command, taps = desc.pipe_command or "cat", f"tap-{os.urandom(6).hex()}-"
+    command, taps = desc.pipe_command or "cat", f"reader-{os.urandom(6).hex()}-"
     dataset.taps = taps
     reader = next((word for word in command.split()[::-1] if _is_source(word)), None)
     record(
@@ -122,7 +122,7 @@ def _set_data_feed_desc(original: Any, native: Any, text: str) -> None:
     )
     lines = -(-max(_BATCHES * desc.batch_size, _LEAST_LINES) // max(dataset.sampled, 1))
     desc.pipe_command = shlex.join(
-        ["bash", "-c", _TAP, "tap", f"{settings().folder}/{taps}", str(lines), command]
+        ["bash", "-c", _KEEP_OUTPUT, "reader", f"{settings().folder}/{taps}", str(lines), command]
     )
     original(native, text_format.MessageToString(desc))
 

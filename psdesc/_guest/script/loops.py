@@ -174,7 +174,7 @@ def _short_sleep(seconds: float) -> None:
         record("sleep", at=here())
         seconds = min(seconds, _POLL_S if _STATE.work or here() in _STATE.slept else _FIRST_WAIT_S)
         _STATE.slept.add(here())
-        if not _STATE.work and seconds >= _POLL_S:  # it may wait for a peer to start, and give up
+        if seconds >= _POLL_S:  # it may be waiting for a slow peer, and give up after some tries
             wait(seconds)
             return
     sleep(seconds)

@@ -70,6 +70,21 @@ def test_a_server_that_is_killed_is_named_and_not_the_trainer_that_misses_it(tmp
     assert_found(report, "smoke-crash", None, "Server 1 was killed by SIGKILL while serving")
 
 
+def test_a_trainer_that_freezes_after_heap_corruption_has_crashed(tmp_path, monkeypatch):
+    """Whether the abort or a deadlock follows is luck, so the test plays glibc's part."""
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def freeze(phase, done, total):
+        if done == 1:
+            (trainer,) = (each for each in psutil.Process().children(True) if each.name() == "trainer 0")
+            trainer.suspend()
+            (log,) = tmp_path.glob("psdesc-run-*/trainer-0.log")
+            log.write_text("malloc(): corrupted top size\n")
+
+    report = edited("ctr", tmp_path / "job", on_progress=freeze, steps=20)
+    assert_found(report, "smoke-crash", None, "Trainer 0 froze while training: heap corruption")
+
+
 def test_the_users_own_clipping_runs_and_raises_beside_a_sparse_table():
     case = CORPUS / "one_ps/own_clipped_async"
     report = on_paddle(case / "expected", program=case / "program", servers=2, trainers=2)
