@@ -32,6 +32,8 @@ from psdesc._processes.reporter import RoleError
 if TYPE_CHECKING:
     from psdesc._guest.tables import Array
 
+    Clock = Callable[[], float]
+
 
 _WATCHED_ROWS = 4096
 _SPARE_FLOATS = 16
@@ -41,10 +43,10 @@ _GEO_WITHOUT_ROWS = "geo exchanges begin with the first rows of a sparse table, 
 
 class Observer:
     def __init__(
-        self, plan: Plan, training: Training, evaluator: Evaluator, layout: Layout, client: Any
+        self, plan: Plan, training: Training, evaluator: Evaluator, layout: Layout, client: Any, clock: Clock
     ) -> None:
         self._plan, self._training, self._evaluator = plan, training, evaluator
-        self._geo = bool(plan.geo_step)
+        self._geo, self._clock = bool(plan.geo_step), clock
         self._alone = self._geo and plan.trainers == 1 and not layout.sparse
         """Such a trainer learns in its own copy, and `model-unfit` warns of what that costs."""
         self._dense = []
@@ -61,7 +63,7 @@ class Observer:
                 self._check_width(table_id, name, shape[-1])
 
         first = self._evaluate_all()
-        self.loss_before, self._start = _mean_loss(first), self._dense_weights()
+        self._losses, self._start = [_mean_loss(first)], self._dense_weights()
         self._table_ids = {name: table_id for table_id, (name, _) in layout.sparse.items()}
         self._reached_rows = self._reaches_rows(first)
         self._rows: list[RowWatch] = []
@@ -137,8 +139,20 @@ class Observer:
             rows.expect(ids, gradients[:, counters:], self._weights(rows.table_id, rows.ids))
         return evaluation.loss
 
-    def loss_after(self) -> float:
-        return _mean_loss(self._evaluate_all())
+    def measure(self) -> float:
+        """Notes the loss after a pass."""
+        self._losses.append(_mean_loss(self._evaluate_all()))
+        return self._losses[-1]
+
+    def history(self) -> dict[str, Any]:
+        """The fields of `LossHistory`, with the arguments of `weight_change` in its place."""
+        moved, start = (self._dense_weights() - self._start).astype("float64"), self._start.astype("float64")
+        return {
+            "losses": self._losses,
+            "guess": self._evaluator.guess_loss(LOCK_STEPS),
+            "weight_change": (float(moved @ moved), float(start @ start), len(start)),
+            "dead": self._reached_rows and not self._reaches_rows(self._evaluate_all()),
+        }
 
     def _reaches_rows(self, evaluations: list[Evaluation]) -> bool:
         counters = self._training.plan.pushed_counters
@@ -148,34 +162,30 @@ class Observer:
             for name, (_, gradients) in evaluation.sparse.items()
         )
 
-    def is_dead(self) -> bool:
-        """See `Observations.dead`."""
-        return self._reached_rows and not self._reaches_rows(self._evaluate_all())
-
     def _dense_weights(self) -> Array:
         weights = (x for name, x in self._refresh().items() if name not in self._training.plan.statistics)
         return np.concatenate([np.empty(0, "float32"), *(x.ravel() for x in weights)])
-
-    def distance(self) -> tuple[float, float, int]:
-        """The arguments of `stride_of`."""
-        moved, start = (self._dense_weights() - self._start).astype("float64"), self._start.astype("float64")
-        return float(moved @ moved), float(start @ start), len(start)
 
     def copies(self, rank: int) -> list[dict[str, Any]]:
         if self._alone:
             return []
         if self._geo:
             return geo_copies(
-                self._training, rank, self._plan.trainers, self._dense, [*self._geo_rows.values()]
+                self._training,
+                rank,
+                self._plan.trainers,
+                self._dense,
+                [*self._geo_rows.values()],
+                self._clock,
             )
-        return async_copies(self._training, rank, self._dense) if self._dense else []
+        return async_copies(self._training, rank, self._dense, self._clock) if self._dense else []
 
     def trained(self) -> tuple[list[dict[str, Any]], list[str]]:
         """The movements, and the variables that are not finite. Geo sends in the background."""
-        deadline = time.monotonic() + PATIENCE_S * bool(self._geo_rows)
+        deadline = self._clock() + (PATIENCE_S if self._geo_rows else 0)
         while True:
             movements, not_finite = self._trained_by_now()
-            if time.monotonic() >= deadline or not any(entry["still"] for entry in movements):
+            if self._clock() >= deadline or not any(entry["still"] for entry in movements):
                 return movements, not_finite
             time.sleep(0.05)
 
@@ -232,10 +242,12 @@ def compare(
     return {"label": label, "table_id": table_id, "values": close.size, "different": int((~close).sum())}
 
 
-def _wait_until_equal(look: Callable[[], list[dict[str, Any]]], deadline: float) -> list[dict[str, Any]]:
+def _wait_until_equal(
+    look: Callable[[], list[dict[str, Any]]], clock: Clock, deadline: float
+) -> list[dict[str, Any]]:
     while True:
         found = look()
-        if time.monotonic() > deadline or not any(entry["different"] for entry in found):
+        if clock() > deadline or not any(entry["different"] for entry in found):
             return found
         time.sleep(0.01)
 
@@ -253,7 +265,9 @@ def _dense_copies(
     return [min(entries, key=lambda entry: entry["different"]) for entries in found.values()]
 
 
-def async_copies(training: Training, rank: int, watches: list[DenseWatch]) -> list[dict[str, Any]]:
+def async_copies(
+    training: Training, rank: int, watches: list[DenseWatch], clock: Clock
+) -> list[dict[str, Any]]:
     """Every pass begins with a pull, which says nothing of the pulls that must follow.
 
     So this is a pass that pushes nothing. Its first step spoils the trainer's copies, and each thread's last
@@ -277,10 +291,10 @@ def async_copies(training: Training, rank: int, watches: list[DenseWatch]) -> li
             if not taken:
                 for name in (name for watch in watches for name in watch.shapes):
                     set_values(training.scope, name, -1 - 2 * np.abs(values_of(training.scope, name)))
-                deadline.append(time.monotonic() + patience)
+                deadline.append(clock() + patience)
             taken[threading.get_ident()] += 1
         if taken[threading.get_ident()] % steps == 0:
-            _wait_until_equal(look, deadline[0])
+            _wait_until_equal(look, clock, deadline[0])
 
     program = training.main.clone()
     block = program.global_block()
@@ -331,7 +345,7 @@ class GeoRows:
 
 
 def geo_copies(
-    training: Training, rank: int, trainers: int, dense: list[DenseWatch], tables: list[GeoRows]
+    training: Training, rank: int, trainers: int, dense: list[DenseWatch], tables: list[GeoRows], clock: Clock
 ) -> list[dict[str, Any]]:
     """An exchange sends 1/`trainers` of a row's change, and the rest waits until the row is touched again."""
     touches = 1 if trainers == 1 else math.ceil(math.log(_GEO_TOLERANCE) / math.log(1 - 1 / trainers))
@@ -348,4 +362,4 @@ def geo_copies(
         ]
 
     look()
-    return _wait_until_equal(look, time.monotonic() + PATIENCE_S)
+    return _wait_until_equal(look, clock, clock() + PATIENCE_S)

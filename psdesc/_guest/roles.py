@@ -64,15 +64,15 @@ class _Trainer:
         scopes = [paddle.static.global_scope(), *(paddle.static.Scope() for _ in self.built[1:])]
         self.trainings = [Training(b, rank, scope, plan.start_values) for b, scope in zip(self.built, scopes)]
         self.observers: list[Observer] = []
-        self._measured: list[float] = []
-        """The loss after each pass."""
 
     def run(self) -> dict[str, Any]:
         frozen = [frozen_values(training) for training in self.trainings]
         self._join()
-        untrained = self._load() if self.plan.loads else None
+        if self.plan.loads:
+            self.reporter.phase("loading the checkpoint")
+            fleet.load_model(f"../{GIVEN_CHECKPOINT}", 0)
         self._watch()
-        seen = {**self._train(), "loss_untrained": untrained}
+        seen = self._train()
         if self.rank == 0:
             seen.update(self._measure())
         self.barrier.trainers()  # comparing geo copies sends rows, which must not pass for training's
@@ -114,31 +114,20 @@ class _Trainer:
                 fix="In geo mode, use `paddle.nn.Embedding(..., sparse=True)`.",
             ) from None
 
-    def _load(self) -> float:
-        """Returns the loss without the checkpoint."""
-        self._watch()
-        untrained = self._loss_before()
-        self.reporter.phase("loading the checkpoint")
-        fleet.load_model(f"../{GIVEN_CHECKPOINT}", 0)
-        return untrained
-
-    def _loss_before(self) -> float:
-        return sum(observer.loss_before for observer in self.observers)
-
     def _watch(self) -> None:
-        self.reporter.phase("evaluating the untrained model")
+        self.reporter.phase("evaluating the model before training")
         self.used_tables: set[int] = set()
-        self.observers = []
         for built, training in zip(self.built, self.trainings):
             layout = layout_of(built, self.runtime)
             self.used_tables.update(layout.dense, layout.sparse)
             evaluator = Evaluator(training, built, layout, self.plan.seed)
-            self.observers.append(Observer(self.plan, training, evaluator, layout, self.runtime._worker))
+            client, clock = self.runtime._worker, self.reporter.clock
+            self.observers.append(Observer(self.plan, training, evaluator, layout, client, clock))
         self.barrier.trainers()
 
     def _train(self) -> dict[str, Any]:
         self.reporter.phase("training")
-        ends = self.plan.pass_ends or [self.plan.steps]
+        ends = self.plan.pass_ends
         losses: list[float] = []
         done = min(self.plan.steps, LOCK_STEPS)
         timed = self._in_lock_step(range(done), ends[-1], losses)
@@ -154,16 +143,11 @@ class _Trainer:
             done = end
             if self.rank == 0:
                 self.reporter.progress(end, ends[-1])
-                self._measured.append(sum(observer.loss_after() for observer in self.observers))
-            if self.barrier.decide(self.rank == 0 and self._has_seen_enough(free=free)):
+            measured = [observer.measure() for observer in self.observers if self.rank == 0]
+            if self.barrier.decide(not np.isfinite(measured).all()):
                 break
         examples, seconds = map(sum, zip(*timed))
         return {"losses": losses, "steps": done, "examples": examples, "seconds": seconds}
-
-    def _has_seen_enough(self, *, free: bool) -> bool:
-        """Single steps are slow, and show nothing of Paddle's staleness however many they are."""
-        fell = self._measured[-1] < self._loss_before()
-        return not np.isfinite(self._measured[-1]) or (fell and not free)
 
     def _in_lock_step(self, steps: range, planned: int, losses: list[float]) -> list[tuple[int, float]]:
         timed = []
@@ -186,10 +170,7 @@ class _Trainer:
         self.reporter.phase("evaluating the trained model")
         trained = [observer.trained() for observer in self.observers]
         return {
-            "loss_before": self._loss_before(),
-            "measured": self._measured,
-            "dead": any(observer.is_dead() for observer in self.observers),
-            "distances": [observer.distance() for observer in self.observers],
+            "histories": [observer.history() for observer in self.observers],
             "movements": [entry for movements, _ in trained for entry in movements],
             "not_finite": [label for _, labels in trained for label in labels],
             "used_tables": sorted(self.used_tables),

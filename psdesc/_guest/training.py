@@ -23,6 +23,7 @@ from psdesc._core.catalog.ops import (
     SERVED_PUSH,
 )
 from psdesc._guest.fleet_job import Built, Layout
+from psdesc._guest.guess import guess_loss
 from psdesc._guest.plan import Feed
 from psdesc._guest.tables import CPU, new_tensor, set_values, values_of
 
@@ -37,6 +38,10 @@ def fill(tensor: Any, feed: Feed) -> Any:
     tensor.set(np.array(feed.values, feed.dtype).reshape(feed.shape), CPU)
     tensor.set_recursive_sequence_lengths(feed.lod)
     return tensor
+
+
+def _tensors(batch: dict[str, Feed]) -> dict[str, Any]:
+    return {name: fill(new_tensor(), values) for name, values in batch.items()}
 
 
 def as_lines(batch: dict[str, Feed], slots: Sequence[str]) -> list[str]:
@@ -194,10 +199,14 @@ class Evaluator:
         """Read the trainer's own copy of a large variable in place."""
         self._scope.var(name).get_tensor()._share_data_with(self._training.scope.find_var(name).get_tensor())
 
+    def guess_loss(self, batches: int) -> float:
+        """On that many of the first batches."""
+        feeds = map(_tensors, self._training.batches[:batches])
+        return guess_loss(self._program, self._scope, self._training.plan.losses, feeds)
+
     def evaluate(self, step: int) -> Evaluation:
         index = step % len(self._training.batches)
-        batch = self._training.batches[index]
-        feed = {name: fill(new_tensor(), values) for name, values in batch.items()}
+        feed = _tensors(self._training.batches[index])
         paddle.seed(self._seed + index)  # the same dropout whenever this batch is evaluated
         tensors = self._executor.run(
             self._program, feed, self._fetched, scope=self._scope, return_numpy=False

@@ -2,37 +2,21 @@
 
 from dataclasses import replace
 
-from psdesc._core.arguments import (
-    Engine,
-    OnProgress,
-)
+from psdesc._check.validation.ranges import out_of_range
+from psdesc._core.arguments import Engine, OnProgress
+from psdesc._core.errors import InputError
 from psdesc._core.findings import Finding, Report
 from psdesc._processes.supervisor import ClusterError
-from psdesc._run.data.ranges import check_ranges
+from psdesc._run.data.batches import Samples
 from psdesc._run.job import SmokeJob
-from psdesc._run.length import needs_second_start
 from psdesc._run.observations import Observations
-from psdesc._run.rules import ASSUMPTION, UNSTEADY
 from psdesc._run.torch_engine.run import run_on_torch
 from psdesc._run.verdict import judge
 
 
 def run_and_judge(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
-    check_ranges(job)
-    report = _run_once(job, engine, on_progress)
-    if not report.passed or not needs_second_start(job):
-        return report
-    second = _run_once(replace(job, seed=job.seed ^ 1, save=None, second_start=True), engine, on_progress)
-    if not second.passed:
-        luck = ASSUMPTION.finding("From other start values the job trained, so at this rate that is luck.")
-        return replace(second, findings=(*second.findings, luck))
-    if any(finding.rule == UNSTEADY.id for finding in report.findings):
-        return report
-    unsteady = (finding for finding in second.findings if finding.rule == UNSTEADY.id)
-    return replace(report, findings=(*report.findings, *unsteady))
-
-
-def _run_once(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
+    """Raises `InputError` for data that the program cannot take."""
+    _require_ranges(job)
     outcome: Observations | Finding
     try:
         if engine == "torch":
@@ -45,3 +29,10 @@ def _run_once(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> 
     except ClusterError as error:
         job, outcome = replace(job, device=error.device or job.device), error.finding
     return judge(job, outcome, engine=engine)
+
+
+def _require_ranges(job: SmokeJob) -> None:
+    own = [data for data in job.data if isinstance(data, Samples)]
+    columns = {slot: column for data in own for slot, column in data.columns.items()}
+    if own and (findings := out_of_range(job, columns, own[0].places)):
+        raise InputError(*findings)

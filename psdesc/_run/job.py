@@ -41,8 +41,6 @@ class SmokeJob(Job):
     """Flat values that replace the seeded ones, for comparing engines."""
     stand_in: bool = False
     """Whether `model` was shaped from the descriptors."""
-    second_start: bool = False
-    """Such a run only trains, as a launch does. The first has made the other checks."""
 
     @property
     def lock_step(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from psdesc._job.descriptors.tables import Table
+from psdesc._run.learning import LossHistory
 
 Part = Literal["dense", "embed", "embedx", "rows"]
 """`rows` are those of a geo table, or of an accessor without an `embed_w`."""
@@ -50,23 +51,10 @@ class Observations:
     """Servers and trainers."""
     losses: list[float]
     """The curve."""
-    loss_before: float
-    loss_after: float
-    """Both on the same batches."""
+    histories: list[LossHistory]
+    """One for each program."""
     loss_in_one_process: float | None = None
-    """As `loss_after`, for the same model without fleet."""
-    loss_untrained: float | None = None
-    """After a load: as `loss_before`, without the checkpoint."""
-    stride: float = 0.0
-    """How far the dense weights went, for their size; 0 in a run that was too calm or short to tell by."""
-    passes: list[list[float]] = field(default_factory=list)
-    """For each program, the loss before training and after each pass."""
-    dead: bool = False
-    """Whether a program's sparse tables had a gradient at first, and none of them has one at the end."""
-    steps: int = 0
-    """Of the program that was trained for the fewest."""
-    pass_starts: list[int] = field(default_factory=lambda: [0])
-    """Where in `losses` each program begins."""
+    """The sum of the programs' last losses, for the same model without fleet."""
     not_finite: list[str] = field(default_factory=list)
     """The labels of parameters with a NaN or an infinity."""
     movements: list[Movement] = field(default_factory=list)
@@ -89,12 +77,21 @@ class Observations:
     examples_per_s: float = 0.0
     """Of all trainers together, while training."""
 
+    @property
+    def loss_before(self) -> float:
+        return sum(history.losses[0] for history in self.histories)
+
+    @property
+    def loss_after(self) -> float:
+        return sum(history.losses[-1] for history in self.histories)
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Observations":
         values = {**data, "processes": tuple(data["processes"])}
+        values["histories"] = [LossHistory(**entry) for entry in data["histories"]]
         for key in ("movements", "untrained"):
             values[key] = [Movement(**entry) for entry in data.get(key, ())]
         for key in ("frozen", "copies", "loaded", "resumed"):
@@ -103,7 +100,6 @@ class Observations:
         return cls(**values)
 
 
-CHECKED_ALREADY = "the first start has checked it"
 CLICKED, ONLY_SHOWN = (1000.0, 500.0), (5000.0, 0.0)
 """The shows and clicks of the probe's ids. An `embedx_threshold` past their score is out of reach."""
 _PINNED_SHARE = 0.1

@@ -12,14 +12,15 @@ NOT_FINITE = Rule(
 LOSS_NOT_FALLING = Rule(
     "smoke-loss",
     "error",
-    "Training did not lower the loss on the very batches that it trained on, made it explode, or killed the "
-    "network.",
-    "Usually a learning rate is far too high or negative, or the gradients do not reach the servers.",
+    "The model does not learn.",
+    "Its loss did not fall, stays far above that of a constant guess, or the network died. Usually a "
+    "learning rate is far too high, a dense input is not scaled, or the gradients do not reach the servers. "
+    "It is a warning where the run was too short to tell.",
 )
 UNSTEADY = Rule(
     "smoke-unsteady",
-    "warning",
-    "At a high learning rate, the loss gave back more than half of what it had gained.",
+    "error",
+    "The loss fell, and then gave back all that it had gained.",
     "Such a job ends well or badly by luck, and worse the longer it runs. Lower the rate.",
 )
 NOT_MOVING = Rule(

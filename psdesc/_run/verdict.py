@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from psdesc._core.catalog.tables import TRAINER_SIDE_MODES
-from psdesc._core.findings import Finding, Location, Report, Rule
+from psdesc._core.findings import Finding, Location, Report, Rule, has_error
 from psdesc._core.wording import counted, sentence
 from psdesc._job.descriptors.tables import Table
 from psdesc._job.trainer import ASSUMED_OPTIMIZER
 from psdesc._run import rules
-from psdesc._run.causes import LikelyCause, bounds_cause, rate_cause, stale_cause, table_cause
+from psdesc._run.causes import LikelyCause, bounds_cause, rate_cause, stale_cause, table_cause, why_worse
 from psdesc._run.data.batches import Samples, batch_size, refuses_a_short_batch, takes_one_batch_size
 from psdesc._run.job import SmokeJob
-from psdesc._run.loss import Losses
+from psdesc._run.learning import SCALE_THE_INPUTS, LearningFault, LossHistory, a_tenth_below, learning_fault
 from psdesc._run.observations import Comparison, Movement, Observations
 
 CHECKS = (
@@ -69,6 +70,7 @@ def _end_losses(seen: Observations) -> dict[str, float | None]:
     losses = {
         "before": seen.loss_before,
         "after": seen.loss_after,
+        "constant_guess": sum(history.guess for history in seen.histories),
         "in_one_process": seen.loss_in_one_process,
     }
     return {key: loss if loss is not None and math.isfinite(loss) else None for key, loss in losses.items()}
@@ -80,7 +82,7 @@ def _and_others(entries: Sequence[object]) -> str:
 
 class _Judge:
     def __init__(self, job: SmokeJob, seen: Observations) -> None:
-        self.job, self.seen, self.losses = job, seen, Losses(job, seen)
+        self.job, self.seen = job, seen
         self.tables = {table.id: table for table in job.descriptors.tables}
 
     def checks(self) -> list[Check]:
@@ -131,30 +133,47 @@ class _Judge:
         detail = f"NaN or infinity in {', '.join(places) or 'the loss'}"
         likely = rate_cause(self.job)
         likely = likely._replace(fix=f"{likely.fix} Also check how the optimizer's state starts.")
-        finding = self._finding(rules.NOT_FINITE, f"{detail}.{self.losses.in_one_process()}", likely)
+        finding = self._finding(rules.NOT_FINITE, f"{detail}.{self._in_one_process()}", likely)
         return Check("finite", "failed", detail, [finding])
 
     def _loss(self, explained: bool) -> Check:
-        losses, seen = self.losses, self.seen
-        alone = seen.loss_in_one_process
-        detail = losses.change + ("" if alone is None else f"; in one process, to {alone:.4g}")
-        if (message := losses.fault()) is None:
-            if losses.fell:
-                return Check("loss-falls", "passed", detail, [*self._unsteady()])
-            return Check("loss-falls", "skipped", f"the loaded model may have converged: {losses.change}")
-        likely = LikelyCause()
-        if not explained:
-            message, likely = message + losses.in_one_process(), rate_cause(self.job)
-            if seen.loss_untrained is not None and not losses.learnt:
-                message += f" Without the checkpoint it starts at {seen.loss_untrained:.4g}."
-                fix = f"Load an earlier checkpoint, if this one has diverged. {likely.fix}"
-                likely = likely._replace(fix=fix)
-        return Check("loss-falls", "failed", detail, [self._finding(rules.LOSS_NOT_FALLING, message, likely)])
+        """`explained`: another check has failed, and names the cause."""
+        histories, alone = self.seen.histories, self.seen.loss_in_one_process
+        change = " and ".join(history.change for history in histories)
+        detail = change if alone is None else f"{change}; in one process, to {alone:.4g}"
+        findings = [
+            self._learning_finding(history, fault, explained)
+            for history in histories
+            if (fault := learning_fault(history))
+        ]
+        if has_error(findings):
+            return Check("loss-falls", "failed", detail, findings)
+        if all(history.fell for history in histories):
+            return Check("loss-falls", "passed", detail, findings)
+        return Check("loss-falls", "skipped", f"the loaded model may have converged: {change}", findings)
 
-    def _unsteady(self) -> Iterator[Finding]:
-        if relapse := self.losses.relapse():
-            message = f"The loss had fallen to {relapse.low:.4g}, and rose again to {relapse.high:.4g}."
-            yield self._finding(rules.UNSTEADY, message, rate_cause(self.job))
+    def _learning_finding(self, history: LossHistory, fault: LearningFault, explained: bool) -> Finding:
+        message, likely = fault.message, LikelyCause()
+        if not explained:
+            message, likely = message + self._in_one_process(), rate_cause(self.job)
+            if history.starts_far_above:
+                likely = likely._replace(fix=f"{SCALE_THE_INPUTS} {likely.fix}")
+            if history.loaded and not history.had_learnt:
+                message += f" The checkpoint is no better than a constant guess, at {history.guess:.4g}."
+                likely = likely._replace(
+                    fix=f"Load an earlier checkpoint, if this one has diverged. {likely.fix}"
+                )
+        finding = self._finding(
+            rules.UNSTEADY if fault.kind == "relapse" else rules.LOSS_NOT_FALLING, message, likely
+        )
+        return replace(finding, severity="warning") if fault.kind == "doubt" else finding
+
+    def _in_one_process(self) -> str:
+        """Sentences for a failed run, if the cluster is to blame."""
+        alone, seen = self.seen.loss_in_one_process, self.seen
+        if alone is None or seen.loss_after < alone or not alone < a_tenth_below(seen.losses[0]):
+            return ""
+        return f" In one process, the same model's loss falls to {alone:.4g}. {why_worse(self.job)}".rstrip()
 
     def _moves(self, name: str, movements: list[Movement]) -> Check:
         if not movements:

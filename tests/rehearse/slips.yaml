@@ -112,3 +112,9 @@ one_trainer_waits_alone:
   rule: launch-hang
   says: trainer 0 waits in .barrier
   at: barrier_worker
+unscaled_input:
+  paddle: ends without an error, at a loss in the millions
+  edit: {"paddle.concat(rows, axis=1)": "paddle.concat([*rows, paddle.cast(slots[0], 'float32') * 1e8], axis=1)"}
+  rule: launch-diverges
+  says: "far above the 0.6931 .*Scale the dense inputs"
+  at: train_from_dataset

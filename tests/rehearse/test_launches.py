@@ -44,7 +44,7 @@ def test_the_example_is_captured_as_an_ordinary_folder(python):
     assert [f["message"] for f in done.findings if f["rule"] == "launch-cut"] == [
         "This loop ran for 2 of its 1,000,000 rounds."
     ]
-    assert not [f for f in done.findings if f["severity"] == "warning"]
+    assert not [f for f in done.findings if f["severity"] == "warning" or f["rule"] == "launch-little-data"]
     assert done.json["launch"]["saves"] == ["output/0", "output/999999"]
     assert done.json["launch"]["calls"]["server 1"][-2:] == ["init_server", "run_server"]
     assert sorted(log.name for log in Path("../logs").iterdir())[1:3] == ["server-1.log", "trainer-0.log"]

@@ -49,8 +49,8 @@ def test_a_misfit_names_its_line_and_slot(tmp_path, line, slot, words):
 
 
 def test_one_mistake_on_many_lines_is_one_finding_and_only_a_sample_is_read(tmp_path):
-    (finding,) = check(tmp_path, "1 3 1 7 1 2 1 0.5\n" * 5000).findings
-    assert "999 more sampled lines" in finding["message"]
+    (finding,) = check(tmp_path, "1 3 1 7 1 2 1 0.5\n" * 12_000).findings
+    assert "9,999 more sampled lines" in finding["message"]
 
 
 def test_ids_of_a_geo_table_must_be_rows_of_it(tmp_path):

@@ -177,13 +177,13 @@ class _Script:
             result = original(*given, **named)
             if known and not infer:
                 watch = self._watches.pop() if self._watches else None
-                seen = {"losses": watch.losses, "movements": watch.movements()} if watch else {}
+                seen = watch.seen() if watch else {}
                 record(
                     "pass",
                     at=here(),
                     files=known.files,
                     files_at=known.at,
-                    taps=known.taps,
+                    output_prefix=known.output_prefix,
                     pushes=_pushes(program),
                     **seen,
                 )

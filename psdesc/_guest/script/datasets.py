@@ -42,7 +42,7 @@ class Dataset:
         self.files = self.sampled = 0
         self.prefixes: set[str] = set()
         self.loaded = False
-        self.taps = ""
+        self.output_prefix = ""
         """How the names start of the files that keep what its reader gave."""
         self.at = here()
 
@@ -109,20 +109,20 @@ def _set_filelist(original: Any, native: Any, files: Any) -> None:
 
 def _set_data_feed_desc(original: Any, native: Any, text: str) -> None:
     dataset, desc = dataset_of(native), text_format.Parse(text, data_feed_pb2.DataFeedDesc())
-    command, taps = desc.pipe_command or "cat", f"reader-{os.urandom(6).hex()}-"
-    dataset.taps = taps
+    command, output_prefix = desc.pipe_command or "cat", f"reader-{os.urandom(6).hex()}-"
+    dataset.output_prefix = output_prefix
     reader = next((word for word in command.split()[::-1] if _is_source(word)), None)
     record(
         "dataset",
         at=dataset.at,
         text=text,
-        taps=taps,
+        output_prefix=output_prefix,
         prefixes=sorted(dataset.prefixes),
         reader=reader and str(Path(reader).absolute()),
     )
     lines = -(-max(_BATCHES * desc.batch_size, _LEAST_LINES) // max(dataset.sampled, 1))
     desc.pipe_command = shlex.join(
-        ["bash", "-c", _KEEP_OUTPUT, "reader", f"{settings().folder}/{taps}", str(lines), command]
+        ["bash", "-c", _KEEP_OUTPUT, "reader", f"{settings().folder}/{output_prefix}", str(lines), command]
     )
     original(native, text_format.MessageToString(desc))
 

@@ -19,16 +19,19 @@ from psdesc._core.catalog.ops import (
     gradient_name,
     gradient_of,
 )
+from psdesc._guest.guess import guess_loss
 from psdesc._guest.movement import is_due
-from psdesc._guest.script.journal import sleep
-from psdesc._guest.tables import DenseTable, SparseTable, values_of
+from psdesc._guest.script.journal import clock, sleep
+from psdesc._guest.tables import CPU, DenseTable, SparseTable, new_tensor, values_of
 
 if TYPE_CHECKING:
     from psdesc._guest.tables import Array
 
 _SLOTS_PER_TABLE = 4
-_LOOKS, _LOOK_S = 10, 0.1
+_PATIENCE_S, _LOOK_S = 1.0, 0.1
 """Pushes travel in the background, so what has not moved is looked at again."""
+_GUESSES: dict[tuple[str, ...], float] = {}
+"""By the names of a program's losses."""
 
 
 class _Lookup(NamedTuple):
@@ -61,6 +64,13 @@ def movement(table: str, before: Array, after: Array, *, due: bool = True) -> di
     }
 
 
+def _copy(tensor: Any) -> Any:
+    copy = new_tensor()
+    copy.set(np.array(tensor), CPU)
+    copy.set_lod(tensor.lod())
+    return copy
+
+
 class PassWatch:
     """One call of `train_from_dataset`. `desc` is the program with a last op that reports each batch."""
 
@@ -73,20 +83,25 @@ class PassWatch:
         self._loss_names = [n for op in seeds for n in map(gradient_of, op.output_arg_names) if n in written]
         sparse = {gradient_of(c.origin_varnames()[0]) for c in runtime._send_ctx.values() if c.is_sparse()}
         self._lookups = _lookups(block, sparse, written)
-        self._column = 2 * any(op.type == CVM for op in block.ops)
+        self._column = 2 if any(op.type == CVM for op in block.ops) else 0
         self._dense = {
             table_id: (names, sum(math.prod(declared.var(name).shape) for name in names))
             for table_id, names in dense_names(runtime, origin).items()
         }
         self._start = self._read_dense()
+        self._program = program
+        self._feeds = sorted(
+            {n for op in block.ops for n in op.input_arg_names if block.has_var(n) and block.var(n).is_data}
+        )
         self._first: list[Array] = []
+        self._first_feeds: dict[str, Any] = {}
         self._lock = threading.Lock()
         self.losses: list[float] = []
         self.desc = type(program.desc)(program.desc)
         tensors = [name for each in self._lookups for name in (each.ids, each.rows, gradient_name(each.rows))]
         op = self.desc.block(0).append_op()
         op.set_type("py_func")
-        op.set_input("X", [*self._loss_names, *tensors])
+        op.set_input("X", [*self._loss_names, *self._feeds, *tensors])
         op.set_output("Out", [])
         op._set_attr("forward_callable_id", PyFuncRegistry(lambda *all: self._after_batch(all)).id)
         op.check_attrs()
@@ -97,8 +112,25 @@ class PassWatch:
             self.losses.append(
                 sum(float(np.array(each).mean()) for each in tensors[:count] if each is not None)
             )
-            if not self._first and all(each is not None for each in tensors):
-                self._first = [np.array(each) for each in tensors[count:]]
+            if not self._first_feeds and all(each is not None for each in tensors):
+                self._first = [np.array(each) for each in tensors[count + len(self._feeds) :]]
+                self._first_feeds = dict(zip(self._feeds, map(_copy, tensors[count:])))
+
+    def seen(self) -> dict[str, Any]:
+        """Once the pass has ended."""
+        return {
+            "losses": self.losses,
+            "loss_names": self._loss_names,
+            "guess": self._guess_loss(),
+            "movements": self._settled_movements() if self.losses else [],
+        }
+
+    def _guess_loss(self) -> float:
+        """On the first batch that the program was trained on."""
+        names = tuple(self._loss_names)
+        if names and self._first_feeds and names not in _GUESSES:
+            _GUESSES[names] = guess_loss(self._program, self._scope, names, [self._first_feeds])
+        return _GUESSES.get(names, math.nan)
 
     def _read_dense(self) -> dict[int, Array]:
         return {
@@ -108,22 +140,22 @@ class PassWatch:
             for table_id, (names, size) in self._dense.items()
         }
 
-    def movements(self) -> list[dict[str, Any]]:
-        for _ in range(_LOOKS if self.losses else 0):
-            if not self._geo:
-                self._client.client_flush()
-            found = [movement(str(i), self._start[i], end) for i, end in self._read_dense().items()]
-            found += [
-                self._rows(each, *self._first[3 * n : 3 * n + 3])
-                for n, each in enumerate(self._lookups)
-                if self._first
-            ]
-            if {each["table"] for each in found if each["due"]} <= {
-                each["table"] for each in found if each["moved"]
-            }:
-                break
+    def _settled_movements(self) -> list[dict[str, Any]]:
+        deadline = clock() + _PATIENCE_S
+        while True:
+            found = self._movements()
+            due, moved = ({each["table"] for each in found if each[key]} for key in ("due", "moved"))
+            if due <= moved or clock() > deadline:
+                return found
             sleep(_LOOK_S)
-        return found if self.losses else []
+
+    def _movements(self) -> list[dict[str, Any]]:
+        if not self._geo:
+            self._client.client_flush()
+        found = [movement(str(i), self._start[i], end) for i, end in self._read_dense().items()]
+        for index, lookup in enumerate(self._lookups if self._first else ()):
+            found.append(self._rows(lookup, *self._first[3 * index : 3 * index + 3]))
+        return found
 
     def _rows(self, lookup: _Lookup, ids: Array, rows: Array, gradient: Array) -> dict[str, Any]:
         """The rows of the first batch. Only a served row's first weight counts: the rest appears late."""

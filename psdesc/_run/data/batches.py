@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
+from psdesc._check.validation.data import SAMPLED_LINES
 from psdesc._core.catalog.ops import CVM, FUSED_CVM
 from psdesc._core.errors import InputError, cannot_run
 from psdesc._core.findings import Finding, Location
@@ -157,8 +158,7 @@ def _rows_merged(op: Op, program: Program) -> int:
     return max(1, row_width(after) // row_width(before)) if before and after else 1
 
 
-SAMPLES = 10_000
-"""A smoke run uses fewer than these, so the rest of a file is not read."""
+SAMPLES = SAMPLED_LINES
 _FINDINGS = 10
 
 
@@ -213,7 +213,7 @@ class Samples:
 
     def fills_whole_batches(self, size: int) -> bool:
         """Data that goes on beyond what was read is not taken to."""
-        return len(self.places) < SAMPLES and not len(self.places) % size
+        return len(self.places) < SAMPLED_LINES and not len(self.places) % size
 
     def lines(self, size: int, index: int) -> list[int]:
         return [line % len(self.places) for line in range(index * size, (index + 1) * size)]

@@ -27,7 +27,6 @@ from psdesc._run.job import DEFAULT_PROCESSES, SmokeJob
 from psdesc._run.length import SHORT_STEPS, long_run_batches, pass_ends
 from psdesc._run.observations import CLICKED, ONLY_SHOWN, Part, pinning_bounds
 
-_SINGLE_STEPS = [LOCK_STEPS, 2 * LOCK_STEPS, 3 * LOCK_STEPS]
 _MOST_VALUES = 500_000
 """In the batches of one trainer's long run."""
 _FIRST_PROBE_KEY = 2**62 + 2**61 + 12_345
@@ -112,10 +111,10 @@ def plan_for(job: SmokeJob, fewer: Mapping[int, int], *, saves: bool) -> Plan:
         optimizer_class=optimizer_class,
         optimizer_arguments=optimizer_arguments,
         seed=job.seed % 2**31,
-        steps=1 if job.second_start and free else steps,  # single steps would calm a violent start
-        pass_ends=[end for end in pass_ends(job) if end >= SHORT_STEPS or job.steps]
-        if free or job.steps
-        else _SINGLE_STEPS,
+        steps=steps,
+        pass_ends=[end for end in pass_ends(job) if end >= SHORT_STEPS]
+        if free and not job.steps
+        else pass_ends(job)[:1],
         start_values=dict(job.start_values),
         loads=job.load is not None,
         saves=saves,

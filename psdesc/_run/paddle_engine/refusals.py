@@ -11,7 +11,6 @@ from psdesc._core.errors import cannot_run
 from psdesc._core.files import names_in
 from psdesc._core.findings import NOWHERE, Location
 from psdesc._run.job import SmokeJob, check_size
-from psdesc._run.observations import CHECKED_ALREADY
 from psdesc._run.paddle_engine.plan import is_minimized, kept_ops, names_in_use, trainer_processes
 
 MOST_SERVERS, MOST_GEO_TRAINERS, MOST_THREADS = 128, 16, 256
@@ -88,8 +87,6 @@ def reason_not_to_save(job: SmokeJob, fewer: Mapping[int, int]) -> str | None:
     """Why the run leaves out its check of saving and loading. `fewer` is from `fewer_shards`."""
     if obstacle := _checkpoint_obstacle(job):
         return obstacle[0]
-    if job.second_start:
-        return CHECKED_ALREADY
     counts = (table.shard_num for table in job.descriptors.server_tables if table.kind == "sparse")
     files = sum(fewer.get(count, count) for count in counts)
     if files > MOST_FILES and not job.save:

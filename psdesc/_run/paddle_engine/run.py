@@ -15,7 +15,7 @@ from psdesc._processes.cluster import ClusterRun, Launcher
 from psdesc._processes.interpreter import find_paddle_python, free_ports
 from psdesc._processes.supervisor import scratch_folder
 from psdesc._run.job import SmokeJob
-from psdesc._run.length import is_bold, is_restless, settled_loss, stride_of
+from psdesc._run.learning import LossHistory, weight_change
 from psdesc._run.observations import Comparison, Movement, Observations, judge_pinning
 from psdesc._run.paddle_engine.plan import fewer_shards, is_minimized, plan_for
 from psdesc._run.paddle_engine.refusals import check_job, check_survey, reason_not_to_save
@@ -52,19 +52,11 @@ def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations
 
 def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations:
     first = trainers[0]
-    measured, stride = first["measured"], max(stride_of(*distance) for distance in first["distances"])
-    restless = len(measured) > 1 and (is_bold(job) or is_restless(stride, measured, first["loss_before"]))
     return Observations(
         device="cpu",
         processes=(job.cluster.servers, len(trainers)),
         losses=first["losses"],
-        loss_before=first["loss_before"],
-        loss_after=settled_loss(measured) if restless else measured[-1],
-        loss_untrained=first["loss_untrained"],
-        stride=stride * restless,
-        passes=[[first["loss_before"], *measured]],
-        dead=first["dead"],
-        steps=first["steps"],
+        histories=[_history(job, first["steps"], entry) for entry in first["histories"]],
         not_finite=first["not_finite"],
         movements=[_movement(**entry) for entry in first["movements"]],
         used_tables=first["used_tables"],
@@ -74,6 +66,11 @@ def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations
         skipped={"resume": "Paddle's checkpoint omits state, so only the torch engine can resume exactly"},
         examples_per_s=sum(own["examples"] for own in trainers) / max(own["seconds"] for own in trainers),
     )
+
+
+def _history(job: SmokeJob, steps: int, entry: dict[str, Any]) -> LossHistory:
+    fields = {**entry, "weight_change": weight_change(*entry["weight_change"])}
+    return LossHistory(steps=steps, loaded=job.load is not None, **fields)
 
 
 def _movement(on_bounds: float = 0.0, **fields: Any) -> Movement:

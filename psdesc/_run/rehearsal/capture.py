@@ -81,7 +81,9 @@ def _uses_global_scope(launch: Launch) -> bool:
 def _training_dataset(launch: Launch) -> Event | None:
     """That of the first pass that trained or, if none got to its end, the first of all."""
     trained = launch.first("pass")
-    return (trained and launch.first("dataset", taps=trained["taps"])) or launch.first("dataset")
+    return (trained and launch.first("dataset", output_prefix=trained["output_prefix"])) or launch.first(
+        "dataset"
+    )
 
 
 def captured_descriptors(launch: Launch, job: LiveJob) -> Descriptors | None:

@@ -47,8 +47,9 @@ FROZEN = Rule(
 DIVERGES = Rule(
     "launch-diverges",
     "error",
-    "The loss or a parameter became NaN or infinite.",
-    "Paddle trains on regardless. The usual causes are a high learning rate and unscaled dense inputs.",
+    "The loss or a parameter became NaN or infinite, or the loss stays far above that of a constant guess.",
+    "Paddle trains on regardless. The usual causes are a high learning rate and unscaled dense inputs. "
+    "It is a warning where a longer run might still bring the loss down.",
 )
 LOAD = Rule(
     "launch-load",

@@ -14,12 +14,14 @@ from psdesc._core.findings import Finding, Location
 from psdesc._core.wording import counted
 from psdesc._model.data_files import RUN_IT_ALONE, DataText, reader_failure
 from psdesc._model.rules import READER_FAILS
+from psdesc._run.learning import SCALE_THE_INPUTS, LossHistory, learning_fault
 from psdesc._run.rehearsal import rules
 from psdesc._run.rehearsal.capture import Capture, data_feed_of, slots_of
 from psdesc._run.rehearsal.launch import Event, Launch
 
-_TAP_SUFFIX = "?" * 6
-_ENOUGH_BATCHES = 8
+_MKTEMP_SUFFIX = "?" * 6
+_MEASURED_BATCHES = 8
+"""The losses of so many batches, at each end of the run, stand for its start and its end."""
 
 
 def data_findings(launch: Launch, captured: Capture | None) -> list[Finding]:
@@ -35,25 +37,29 @@ def data_findings(launch: Launch, captured: Capture | None) -> list[Finding]:
             found.setdefault(finding.line, replace(finding, severity="warning") if harmless else finding)
     checked: set[tuple[str, bytes]] = set()
     for dataset in launch.all("dataset"):
-        for tap in sorted(launch.folder.glob(dataset["taps"] + _TAP_SUFFIX)):
-            for finding in _of_tap(launch, captured, dataset, tap, checked):
+        for output_file in sorted(launch.folder.glob(dataset["output_prefix"] + _MKTEMP_SUFFIX)):
+            for finding in _of_reader_output(launch, captured, dataset, output_file, checked):
                 found.setdefault((finding.rule, finding.field), finding)
     return list(found.values())
 
 
-def _read(tap: Path, suffix: str) -> bytes:
-    file = tap.with_name(tap.name + suffix)
+def _read(output_file: Path, suffix: str) -> bytes:
+    file = output_file.with_name(output_file.name + suffix)
     return file.read_bytes() if file.exists() else b""
 
 
-def _of_tap(
-    launch: Launch, captured: Capture | None, dataset: Event, tap: Path, checked: set[tuple[str, bytes]]
+def _of_reader_output(
+    launch: Launch,
+    captured: Capture | None,
+    dataset: Event,
+    output_file: Path,
+    checked: set[tuple[str, bytes]],
 ) -> Iterator[Finding]:
-    source, output = os.fsdecode(_read(tap, "")).strip(), _read(tap, ".out")
+    source, output = os.fsdecode(_read(output_file, "")).strip(), _read(output_file, ".out")
     name = f"`{launch.place((source, None)).file}`" if source.startswith("/") else "a packed file"
     reader = launch.place((dataset["reader"], None) if dataset["reader"] else dataset["at"])
-    if status := int(_read(tap, ".status").strip() or 0):
-        cause, at = reader_failure(status, _read(tap, ".err").decode(errors="replace"))
+    if status := int(_read(output_file, ".status").strip() or 0):
+        cause, at = reader_failure(status, _read(output_file, ".err").decode(errors="replace"))
         message = f"The reader fails on {name}, which Paddle only logs: {cause}."
         yield READER_FAILS.finding(message, launch.place(at) if at else reader, fix=RUN_IT_ALONE)
         return
@@ -70,7 +76,7 @@ def _of_tap(
     if not {var.name for program in model.programs for var in program.feeds}.issuperset(model.slots):
         return
     # A line that lacks its end may have been cut off as the run ended.
-    whole = output if _read(tap, ".status") else output[: output.rfind(b"\n") + 1]
+    whole = output if _read(output_file, ".status") else output[: output.rfind(b"\n") + 1]
     lines = [line.decode(errors="replace") for line in whole.splitlines()[:SAMPLED_LINES]]
     text = DataText(
         "", [(Location("", n), line) for n, line in enumerate(lines, 1)], len(dataset["prefixes"])
@@ -121,9 +127,44 @@ def learning_findings(launch: Launch, captured: Capture) -> Iterator[Finding]:
         yield rules.DIVERGES.finding(f"{what} became NaN or infinite in training.", at, fix=fix)
     elif frozen := _frozen(movements):
         yield from (_did_not_move(table, at, stepwise=not passes, mode=captured.job.mode) for table in frozen)
-    elif passes and not _has_fallen(losses):
-        message = f"{counted(len(losses), 'batch')} of the sample did not show the loss falling."
+    elif passes:
+        yield from _of_the_losses(launch, at)
+
+
+def _of_the_losses(launch: Launch, at: Location) -> Iterator[Finding]:
+    histories = _histories(launch)
+    if faults := [fault for history in histories if (fault := learning_fault(history))]:
+        fault = next((each for each in faults if each.kind != "doubt"), faults[0])
+        fix = f"{SCALE_THE_INPUTS} If they are, lower the learning rate."
+        yield rules.DIVERGES.finding(
+            fault.message, at, fix=fix, severity="warning" if fault.kind == "doubt" else None
+        )
+    elif not histories or not all(each.fell and each.steps >= _MEASURED_BATCHES for each in histories):
+        message = f"{counted(len(losses_of(launch)), 'batch')} of the sample did not show the loss falling."
         yield rules.LITTLE_DATA.finding(message, at)
+
+
+def _histories(launch: Launch) -> list[LossHistory]:
+    """One for each program, of the first trainer that had a batch of it."""
+    passes: dict[tuple[str, ...], list[Event]] = {}
+    for role in launch.trainers:
+        own: dict[tuple[str, ...], list[Event]] = {}
+        for event in launch.all("pass", role):
+            if event.get("losses"):
+                own.setdefault(tuple(event["loss_names"]), []).append(event)
+        passes = own | passes
+    return [_history(events) for events in passes.values()]
+
+
+def _history(passes: list[Event]) -> LossHistory:
+    losses = [loss for event in passes for loss in event["losses"]]
+    count = max(1, min(_MEASURED_BATCHES, len(losses) // 2))
+    return LossHistory(
+        losses=[fmean(losses[:count]), fmean(losses[-count:])],
+        steps=len(losses),
+        guess=passes[0]["guess"],
+        same_batches=False,
+    )
 
 
 def _frozen(movements: list[dict[str, Any]]) -> list[str]:
@@ -138,11 +179,6 @@ def _did_not_move(table: str, at: Location, *, stepwise: bool, mode: str) -> Fin
     name = f"dense table {table}" if table.isdecimal() else f"`{table}`"
     fix = "Check its learning rate and its update rule: `psdesc explain` on the `--out` folder shows them."
     return rules.FROZEN.finding(f"No value of {name} moved in training.", at, fix=fix, table=table)
-
-
-def _has_fallen(losses: list[float]) -> bool:
-    half = len(losses) // 2
-    return len(losses) >= _ENOUGH_BATCHES and fmean(losses[half:]) < fmean(losses[:half])
 
 
 def _untrained(launch: Launch, captured: Capture) -> Finding:

@@ -58,8 +58,8 @@ def test_a_loaded_run_goes_on_where_another_cluster_stopped(name, tmp_path):
 def test_a_loaded_model_is_measured_against_an_untrained_one(saved):
     job = prepare_job(BASES / "async_2x2", program=BASES / "async_2x2/program", steps=2)
     cold, warm = run_in_this_process(job), run_in_this_process(replace(job, load=saved))
-    assert warm.loss_untrained == pytest.approx(cold.loss_before, rel=0.1)
-    assert warm.loss_before < warm.loss_untrained / 5
+    assert warm.histories[0].guess == pytest.approx(cold.histories[0].guess)
+    assert warm.loss_before < cold.loss_before / 5
 
 
 def test_paddles_files_alone_load(copy):

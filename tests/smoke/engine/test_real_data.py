@@ -75,6 +75,15 @@ def test_a_value_out_of_range_is_a_finding_at_its_line(program, tmp_path, line, 
     assert [(f.file, f.line) for f in caught.value.findings] == [(str(tmp_path / "data.txt"), line)]
 
 
+@pytest.mark.parametrize("slots", [{"user": 50}, {"history": "3 30"}, {"label": 3}])
+def test_validate_says_of_a_range_what_smoke_says(program, tmp_path, slots):
+    with pytest.raises(psdesc.InputError) as caught:
+        smoke(program, tmp_path, odd=(2900, slots))
+    job = psdesc.generate(program, {"runner": {"sync_mode": "geo", "geo_step": 4}})
+    findings = psdesc.validate(job, data=tmp_path / "data.txt").findings
+    assert [finding for finding in findings if finding.line == 2900] == list(caught.value.findings)
+
+
 def test_a_server_takes_any_id(program, tmp_path):
     # Validation would refuse the open length of `history` in async mode.
     assert smoke(program, tmp_path, "async", odd=(3, {"user": 2**60}), validate=False).passed

@@ -12,9 +12,8 @@ from psdesc._core.catalog.staleness import SLOW_STEP, dense_delay, geo_delay, sp
 from psdesc._run.networks.node import CPU
 from psdesc._run.smoke import prepare_job
 from psdesc._run.torch_engine.queues import UpdateQueue
-from psdesc._run.torch_engine.trainer import training_run
 from psdesc._run.torch_engine.trainer.program import PreparedProgram
-from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, errors, run_in_this_process
+from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, errors
 from tests.support import CORPUS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("launcher")]
@@ -73,18 +72,16 @@ def test_a_calm_run_is_short_and_has_the_loss_of_one_process_beside_its_own():
     assert f"in one process, to {loss['in_one_process']:.4g}" in smoke["checks"][2]["detail"]
 
 
-@pytest.mark.parametrize("optimizer", ["SGD", "Adam"])
-def test_a_bold_rate_gets_a_long_run_however_calm_its_start(optimizer, monkeypatch):
-    monkeypatch.setattr(training_run, "is_restless", lambda *_: False)
-    monkeypatch.setattr(training_run, "pass_ends", lambda _: [5, 10])
-    jobs = (prepare_job(at_rate(rate, optimizer)) for rate in (0.09, 0.1))
-    assert [len(run_in_this_process(job).losses) for job in jobs] == [5, 10]
+def test_only_the_first_pass_goes_round_a_few_batches():
+    prepared = PreparedProgram(prepare_job(at_rate(0.01)), 0, SimpleNamespace(trainers=1, rank=0), CPU)
+    passes = (range(40), range(40, 80))
+    assert [len({id(prepared.batch(step)) for step in steps}) for steps in passes] == [10, 40]
 
 
-@pytest.mark.parametrize(("rate", "distinct"), [(0.09, 10), (0.1, 120)])
-def test_a_run_that_will_be_long_starts_on_fresh_batches(rate, distinct):
-    prepared = PreparedProgram(prepare_job(at_rate(rate)), 0, SimpleNamespace(trainers=1, rank=0), CPU)
-    assert len({id(prepared.batch(step)) for step in range(120)}) == distinct
+def test_rates_that_are_alike_get_runs_that_are_alike():
+    below, above = (psdesc.smoke(at_rate(rate)) for rate in (0.0999, 0.1))
+    assert below.passed == above.passed
+    assert len(below.details["smoke"]["losses"]) == len(above.details["smoke"]["losses"])
 
 
 def geo_losses(*, trainers=1, **runner):

@@ -1,13 +1,16 @@
 """One program, ready to be trained: its network, its trainer and this trainer's batches."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from psdesc._core.arguments import DEFAULT_STEPS
+from psdesc._core.catalog.ops import DATA_NORM_SUFFIXES
 from psdesc._core.catalog.tables import DOUBLE_DENSE_TABLE, TRAINER_SIDE_MODES
 from psdesc._core.catalog.workers import TAG_VARIABLE
-from psdesc._core.errors import cannot_run
+from psdesc._core.errors import CannotRunError, cannot_run
 from psdesc._core.findings import Finding, Location
 from psdesc._job.trainer import Trainer
 from psdesc._model.rules import DATA_LINE
@@ -15,7 +18,7 @@ from psdesc._processes.reporter import RoleError
 from psdesc._run.data.batches import Batch, Samples, batch_size
 from psdesc._run.data.synthetic import synthetic_data
 from psdesc._run.job import SmokeJob
-from psdesc._run.length import long_run_batches, steps_on_few_batches
+from psdesc._run.length import SHORT_STEPS, long_run_batches
 from psdesc._run.networks import build_network
 from psdesc._run.networks.compiler import OpFailedError
 from psdesc._run.networks.network import Feed
@@ -34,7 +37,7 @@ class PreparedProgram:
         self.program = program = job.model.programs[index]
         self.trainer = trainer = _runnable_trainer(job, index)
         counts = [name for use in trainer.sparse.values() for name in (use.show, use.click) if name]
-        watch = {*counts, *[TAG_VARIABLE] * bool(trainer.tags)}
+        watch = {*counts, TAG_VARIABLE} if trainer.tags else set(counts)
         self.bundles = bundles_of(job, trainer.sparse)
         self.bundle_of = {name: first for first, bundle in self.bundles.items() for name in bundle}
         self.network = build_network(
@@ -45,7 +48,8 @@ class PreparedProgram:
         """The dense variables that get a gradient."""
         self.trained_tables = [name for name in trainer.sparse if is_trained(program, name)]
         self._data, self._link, self._device = job.data[index], link, device
-        self._few_until = steps_on_few_batches(job)
+        self._few_until = SHORT_STEPS if job.steps else DEFAULT_STEPS
+        """A healthy loss falls soon on a few batches. A longer run goes on with others, as a launch does."""
         self._made: list[Mapping[str, Feed]] = []
         self.batches = [self._nth(n) for n in range(min(job.steps, _MOST_BATCHES) if job.steps else _BATCHES)]
         """Those that a short run goes round. The loss is compared on them."""
@@ -61,18 +65,33 @@ class PreparedProgram:
         count = few if step < self._few_until else max(few, long_run_batches(self.batch_size))
         return self._nth(step % count)
 
+    def _zero_rows(self, requests: Sequence[RowRequest]) -> list[Tensor]:
+        widths = (self.program.variables[each.lookups[0].table].shape[-1] for each in requests)
+        return [x.ids.new_zeros(len(x.ids), n).float() for x, n in zip(requests, widths, strict=True)]
+
+    @torch.no_grad()
+    def guess_loss(self, values: Mapping[str, Tensor]) -> float:
+        """See `LossHistory.guess`. What is no weight comes from `values`."""
+        variables, zeroed = self.program.variables, dict(values)
+        for name in values.keys() & variables.keys():
+            if variables[name].is_parameter and not name.endswith(DATA_NORM_SUFFIXES):
+                zeroed[name] = torch.zeros_like(values[name])
+        try:
+            losses = [self.network.losses(x, zeroed, self._zero_rows, measuring=True) for x in self.batches]
+        except (OpFailedError, CannotRunError):  # an op that takes no zeros, such as a matrix's inverse
+            return math.nan
+        return float(torch.stack([loss for each in losses for loss in each]).cpu().double().sum()) / len(
+            losses
+        )
+
     def faulty_line(self, values: Mapping[str, Tensor], seed: int) -> Finding | None:
         """After an op has failed: the line of the user's data that is to blame, if other samples run."""
         data, size = self._data, self.batch_size
 
-        def zeros(requests: Sequence[RowRequest]) -> list[Tensor]:
-            widths = (self.program.variables[each.lookups[0].table].shape[-1] for each in requests)
-            return [x.ids.new_zeros(len(x.ids), n).float() for x, n in zip(requests, widths, strict=True)]
-
         def failure(batch: Batch) -> Finding | None:
             try:
                 self.network.losses(
-                    self.network.feeds(batch, self._device), {**values}, zeros, measuring=True
+                    self.network.feeds(batch, self._device), {**values}, self._zero_rows, measuring=True
                 )
             except OpFailedError as error:
                 return error.findings[0]

@@ -1,6 +1,5 @@
 """Everything that a trainer does in a smoke run, in order. All trainers go through it together."""
 
-import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -15,9 +14,10 @@ from psdesc._core.errors import InputError
 from psdesc._model.graph import forward_ops
 from psdesc._processes.reporter import Reporter
 from psdesc._run.job import SmokeJob
-from psdesc._run.length import is_bold, is_restless, pass_ends, settled_loss, stride_of
+from psdesc._run.learning import LossHistory, is_decided, weight_change
+from psdesc._run.length import pass_ends
 from psdesc._run.networks.compiler import OpFailedError
-from psdesc._run.observations import CHECKED_ALREADY, Comparison, Observations
+from psdesc._run.observations import Comparison, Observations
 from psdesc._run.torch_engine.client import Client
 from psdesc._run.torch_engine.devices import describe, use_threads
 from psdesc._run.torch_engine.links import Link
@@ -44,10 +44,10 @@ def _is_broken(seen: Observations) -> bool:
     return any(entry.still or entry.uphill for entry in seen.movements)
 
 
-def _stride(start: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float:
+def _weight_change(start: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float:
     moved = sum(float((now[name].detach() - value).double().square().sum()) for name, value in start.items())
     size = sum(float(value.double().square().sum()) for value in start.values())
-    return stride_of(moved, size, sum(value.numel() for value in start.values()))
+    return weight_change(moved, size, sum(value.numel() for value in start.values()))
 
 
 def _has_rows(parts: set[tuple[str, str]]) -> bool:
@@ -77,8 +77,6 @@ class TrainingRun:
         """`alone` starts a cluster inside this process."""
         self.job, self.device, self.reporter, self._alone = job, device, reporter, alone
         self.client = self._connect(link)
-        self._steps: list[int] = []
-        """Those that each program was trained for."""
         reporter.phase("preparing the program")
         self.programs = [PreparedProgram(job, i, link, device) for i in range(len(job.model.programs))]
         self.start = start_values(job, self.programs)
@@ -89,9 +87,7 @@ class TrainingRun:
             device=describe(device),
             processes=(link.servers, link.trainers),
             losses=[],
-            loss_before=0.0,
-            loss_after=0.0,
-            pass_starts=[],
+            histories=[],
             assumptions=[text for prepared in self.programs for text in assumptions(prepared.trainer)],
         )
         self._examples, self._seconds = 0, 0.0
@@ -143,15 +139,10 @@ class TrainingRun:
             seen.loaded, seen.resumed = self._save_and_load(), self._resume()
         if first and not _is_broken(seen):
             seen.loss_in_one_process = self._loss_in_one_process()
-        if first and job.load:
-            untrained = self._worker(self._connect(self._alone()))
-            seen.loss_untrained = sum(untrained.evaluate(prepared)[0] for prepared in self.programs)
         self.client.tell_servers("stop")
         return seen
 
     def _why_no_checkpoints(self) -> str | None:
-        if self.job.second_start:
-            return CHECKED_ALREADY
         if self.seen.not_finite or _is_broken(self.seen):
             return "training is broken"
         if sum(value.numel() for value in self.start.values()) > _CHECKPOINT_VALUES:
@@ -161,38 +152,9 @@ class TrainingRun:
     def _train(self, worker: Worker, prepared: PreparedProgram) -> None:
         seen, uses = self.seen, prepared.trainer.dense
         worker.begin_pass(prepared)
-        seen.pass_starts.append(len(seen.losses))
         dense_before = worker.dense.held(uses)
         start = {name: value.detach().clone() for name, value in worker.values.items()}
-        weights = {n: start[n] for n in prepared.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
-        done, measured, restless = 0, [], is_bold(self.job)
-        earlier: set[tuple[str, str]] = set()
-        for end in pass_ends(self.job):
-            earlier, worker.with_gradient = earlier | worker.with_gradient, set()
-            losses, done = self._take_steps(worker, prepared, range(done, end)), end
-            self.reporter.phase("measuring")
-            worker.dense.end_pass(prepared.trainer)
-            (before, _), (after, ids) = worker.evaluate(prepared, weights), worker.evaluate(prepared)
-            gathered = self.client.all_gather(
-                [[before, after, _stride(weights, worker.values), *losses], ids]
-            )
-            before, after, stride, *curve = (
-                sum(x) / len(x) for x in zip(*(each for each, _ in gathered), strict=True)
-            )
-            seen.losses += curve
-            measured.append(after)
-            restless = restless or is_restless(stride, curve, before)
-            if not math.isfinite(after) or (after < before and not restless):
-                break
-        seen.dead |= all(self.client.all_gather(_has_rows(earlier) and not _has_rows(worker.with_gradient)))
-        worker.with_gradient |= earlier
-        seen.loss_before += before
-        seen.passes.append([before, *measured])
-        seen.loss_after += settled_loss(measured) if restless else after
-        seen.stride = max(seen.stride, stride * restless)
-        self._steps.append(done)
-        seen.steps = min(self._steps)
-        ids = {name: torch.cat([each[name] for _, each in gathered]).unique() for name in ids}
+        ids = self._train_until_decided(worker, prepared, start)
         self.ids.append(ids)
         dense_after, rows = worker.dense.held(uses), worker.read_rows(prepared, ids, "held")
         stuck, unreached = movements.in_training(worker, prepared, dense_before, dense_after, ids)
@@ -211,6 +173,41 @@ class TrainingRun:
         seen.not_finite += [label for label, (_, values) in held.items() if not values.isfinite().all()]
         seen.copies = (seen.copies or []) + self._compare(copies, held, exact=not worker.dense.drifts)
         seen.frozen = (seen.frozen or []) + self._frozen(worker, prepared, start, ids)
+
+    def _train_until_decided(
+        self, worker: Worker, prepared: PreparedProgram, start: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """Notes the losses, and returns the ids that the measured batches look up in each table."""
+        weights = {n: start[n] for n in prepared.trained if n in start and not n.endswith(DATA_NORM_SUFFIXES)}
+        done, guess, measured = 0, prepared.guess_loss(start), []
+        earlier: set[tuple[str, str]] = set()
+        for end in pass_ends(self.job):
+            earlier, worker.with_gradient = earlier | worker.with_gradient, set()
+            losses, done = self._take_steps(worker, prepared, range(done, end)), end
+            self.reporter.phase("measuring")
+            worker.dense.end_pass(prepared.trainer)
+            (before, _), (after, ids) = worker.evaluate(prepared, weights), worker.evaluate(prepared)
+            figures = [before, after, guess, _weight_change(weights, worker.values), *losses]
+            dead = _has_rows(earlier) and not _has_rows(worker.with_gradient)
+            all_figures, all_dead, all_ids = zip(*self.client.all_gather([figures, dead, ids]), strict=True)
+            before, after, mean_guess, change, *curve = (
+                sum(x) / len(x) for x in zip(*all_figures, strict=True)
+            )
+            self.seen.losses += curve
+            measured.append(after)
+            history = LossHistory(
+                losses=[before, *measured],
+                steps=done,
+                guess=mean_guess,
+                weight_change=change,
+                dead=all(all_dead),
+                loaded=self.job.load is not None,
+            )
+            if is_decided(history):
+                break
+        worker.with_gradient |= earlier
+        self.seen.histories.append(history)
+        return {name: torch.cat([each[name] for each in all_ids]).unique() for name in ids}
 
     def _take_steps(self, worker: Worker, prepared: PreparedProgram, steps: range) -> list[float]:
         self.reporter.phase("training")
@@ -232,12 +229,13 @@ class TrainingRun:
     def _loss_in_one_process(self) -> float | None:
         """After as many steps on this trainer's batches, with the program's optimizer and initializers."""
         job, optimizer = self.job, _own_optimizer(self.job)
-        if optimizer is None or job.load or job.stand_in or max(self._steps) > _ONE_PROCESS_STEPS:
+        taken = [history.steps for history in self.seen.histories]
+        if optimizer is None or job.load or job.stand_in or max(taken) > _ONE_PROCESS_STEPS:
             return None
         self.reporter.phase("training in one process, to compare")
         client = self._connect(self._alone())
         worker, loss = Worker(job, client, self.programs, self.start, self.device, alone_with=optimizer), 0.0
-        for prepared, steps in zip(self.programs, self._steps, strict=True):
+        for prepared, steps in zip(self.programs, taken, strict=True):
             worker.begin_pass(prepared)
             for step in range(steps):
                 worker.step(prepared, prepared.batch(step))
@@ -303,10 +301,10 @@ class TrainingRun:
         self.reporter.progress(0, 2)
         checkpoint, saved = NO_CHECKPOINT, None
         if self.client.link.rank == 0:
-            lone = self._worker(self._connect(self._alone()))
-            self._run_steps(lone, range(_STEPS_AFTER_SAVE))
-            lone.restore(lone.state())
-            checkpoint, saved = save_checkpoint(lone), self._parameters(lone)
+            single = self._worker(self._connect(self._alone()))
+            self._run_steps(single, range(_STEPS_AFTER_SAVE))
+            single.restore(single.state())
+            checkpoint, saved = save_checkpoint(single), self._parameters(single)
         worker = self._worker()
         load_checkpoint(worker, checkpoint)
         return self._compare(self._parameters(worker), self.client.all_gather(saved)[0])

@@ -184,7 +184,8 @@ class Worker:
             positions = by_table(keys, prepared.bundles[bundle].values())
             for name, at in zip(prepared.bundles[bundle], positions.values(), strict=True):
                 gradients[name], weights[name] = records[at, first:], held[at]
-                local += [(name, records, at)] * isinstance(table, GeoRows)
+                if isinstance(table, GeoRows):
+                    local.append((name, records, at))
         gradients, self._optimizer.rates = ops.run(gradients, weights, self._schedule)
         for name, records, at in local:
             records[at, first:] = gradients[name]
@@ -207,7 +208,8 @@ class Worker:
             if not (use := prepared.trainer.sparse[name]).withheld:
                 self.tables[name].push(use, *records)
         self.dense.update(prepared.trainer, update.gradients, prepared.batch_size, update.tag)
-        self._unexchanged += self._job.mode == "geo" and not self._alone
+        if self._job.mode == "geo" and not self._alone:
+            self._unexchanged += 1
         if self._unexchanged >= self._exchange_period:
             self._exchange(prepared)
 
