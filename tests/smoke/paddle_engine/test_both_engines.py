@@ -142,7 +142,7 @@ def test_the_criteo_dnns_losses_agree(optimizer, rule, tmp_path):
     paddles, torchs = run_on_paddle(job, None), run_on_torch(job, None)
     assert len(paddles.losses) == 20
     assert paddles.loss_after < paddles.loss_before - 0.1
-    assert paddles.histories[0].guess == pytest.approx(ours.histories[0].guess, rel=1e-4)
+    assert paddles.histories[0].guess == pytest.approx(torchs.histories[0].guess, rel=1e-4)
     assert torchs.losses == pytest.approx(paddles.losses, rel=0, abs=1e-4)
 
 
@@ -175,7 +175,7 @@ def test_both_clip_and_decay_and_keep_each_parameters_rate(tmp_path):
     job = job_of(generated, steps=12, batch_size=16, device="cpu")
     paddles, torchs = run_on_paddle(job, None), run_on_torch(job, None)
     assert paddles.loss_after < paddles.loss_before - 0.1
-    assert paddles.histories[0].guess == pytest.approx(ours.histories[0].guess, rel=1e-4)
+    assert paddles.histories[0].guess == pytest.approx(torchs.histories[0].guess, rel=1e-4)
     assert not any(entry.still for entry in (*paddles.movements, *torchs.movements))
     assert torchs.losses == pytest.approx(paddles.losses, rel=0, abs=1e-4)
 
