@@ -5,7 +5,7 @@ import graphlib
 import grimp
 
 # These ask the front page for its version or folder, and it imports every public function for type checkers.
-OF_THE_FRONT_PAGE = {"psdesc._checkpoint.migration.migration", "psdesc._run.torch_engine.run"}
+OF_THE_FRONT_PAGE = {"psdesc._checkpoint.migration.migration"}
 
 
 def test_there_is_no_import_circle():

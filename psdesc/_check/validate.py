@@ -196,13 +196,10 @@ def data_findings(
     options: DataOptions, source: DescriptorSource, descriptors: Descriptors, model: Model | None
 ) -> list[Finding]:
     from psdesc._check.validation.data import SAMPLED_LINES, check_data
-    from psdesc._check.validation.slot_lengths import check_slot_lengths
 
     try:
         data = options.read(source, descriptors, limit=SAMPLED_LINES) if model else None
-        if not (data and model):
-            return []
-        return [*check_data(data, model, descriptors), *check_slot_lengths(data, model)]
+        return check_data(data, model, descriptors) if data and model else []
     except InputError as error:
         return list(error.findings)
 

@@ -9,14 +9,14 @@ import paddle
 from paddle.distributed import fleet
 from paddle.distributed.ps.utils.public import get_the_one_recv_context
 
-from psdesc._guest.plan import Plan, ProgramPart, ProgramPlan
+from psdesc._guest.plan import ClusterPlan, ProgramPart, ProgramPlan
 
 LOOPBACK = "127.0.0.1"
 _FOR_BACKWARD = ("XShape", "ReserveSpace")
 """Outputs that are called dispensable, and are not in training."""
 
 
-class Built(NamedTuple):
+class MinimizedProgram(NamedTuple):
     """One program, as fleet rewrote it for this role."""
 
     plan: ProgramPlan
@@ -26,12 +26,12 @@ class Built(NamedTuple):
     """With backward and optimizer ops, before the rewriting."""
 
 
-def server_hosts(plan: Plan) -> list[str]:
+def server_hosts(plan: ClusterPlan) -> list[str]:
     host = paddle.framework.core.PSHost
     return [host(LOOPBACK, port, rank).serialize_to_string() for rank, port in enumerate(plan.ports)]
 
 
-def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
+def minimize(plan: ClusterPlan, role: str, rank: int) -> list[MinimizedProgram]:
     """`role` is PSERVER or TRAINER."""
     os.environ.update(
         TRAINING_ROLE=role,
@@ -74,7 +74,7 @@ def minimize(plan: Plan, role: str, rank: int) -> list[Built]:
             optimizer.minimize(losses, started)
     # `minimize` points each loss's block at the rewritten program.
     return [
-        Built(each, blocks[index].program, started[owners.index(index)], mains[index])
+        MinimizedProgram(each, blocks[index].program, started[owners.index(index)], mains[index])
         for index, each in enumerate(plan.programs)
     ]
 
@@ -86,7 +86,7 @@ class _Done(paddle.optimizer.SGD):  # type: ignore[misc]
         return [], []
 
 
-def _optimizer(plan: Plan, mains: list[Any]) -> Any:
+def _optimizer(plan: ClusterPlan, mains: list[Any]) -> Any:
     """Tables follow the order of the optimizer ops, which regularizers change."""
     order = {
         (id(main), name): place
@@ -177,7 +177,7 @@ def _append(
     block.append_op(type=type, inputs=reads, outputs=writes, attrs=attrs)
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """The tables that Paddle gave a program. It numbers them itself, whatever the descriptors say."""
 
     dense: dict[int, dict[str, tuple[int, ...]]]
@@ -186,9 +186,9 @@ class Layout(NamedTuple):
     """For each table, its variable's name and shape."""
 
 
-def layout_of(built: Built, runtime: Any) -> Layout:
+def layout_of(built: MinimizedProgram, runtime: Any) -> TableLayout:
     """Only after `init_worker`."""
-    layout, block = Layout({}, {}), built.origin.global_block()
+    layout, block = TableLayout({}, {}), built.origin.global_block()
     dense_names = get_the_one_recv_context(runtime.context)
     for context in runtime._send_ctx.values():
         table_id = context.table_id()

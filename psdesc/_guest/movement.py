@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from psdesc._guest.plan import TablePlan
-from psdesc._guest.tables import DenseTable, SparseTable
+from psdesc._guest.tables import DenseTableClient, SparseTableClient
 
 if TYPE_CHECKING:
     from psdesc._guest.tables import Array
@@ -41,7 +41,9 @@ def with_causes(trained: list[dict[str, Any]], probed: list[dict[str, Any]]) -> 
 
 
 class DenseWatch:
-    def __init__(self, table: DenseTable, shapes: dict[str, Any], plan: TablePlan, statistics: bool) -> None:
+    def __init__(
+        self, table: DenseTableClient, shapes: dict[str, Any], plan: TablePlan, statistics: bool
+    ) -> None:
         self.table, self.shapes, self._statistics = table, shapes, statistics
         ends = np.cumsum([int(np.prod(shape)) for shape in shapes.values()]).tolist()
         self._spans = dict(zip(shapes, map(slice, [0, *ends], ends)))
@@ -120,7 +122,7 @@ class RowWatch:
         ]
 
     def probe(
-        self, table: SparseTable, plan: TablePlan, popularity: tuple[float, float]
+        self, table: SparseTableClient, plan: TablePlan, popularity: tuple[float, float]
     ) -> list[dict[str, Any]]:
         """Pairs of fresh rows on each server, pushed in opposite directions, since a bound may block one."""
         keys = np.array(plan.probe_keys, "int64")

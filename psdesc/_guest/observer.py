@@ -14,12 +14,12 @@ import numpy as np
 import paddle
 
 from psdesc._core.catalog.ops import SEND, gradient_name
-from psdesc._guest.fleet_job import Layout
+from psdesc._guest.fleet_job import TableLayout
 from psdesc._guest.movement import DenseWatch, RowWatch
-from psdesc._guest.plan import LOCK_STEPS, Plan, TablePlan
+from psdesc._guest.plan import LOCK_STEPS, ClusterPlan, TablePlan
 from psdesc._guest.tables import (
-    DenseTable,
-    SparseTable,
+    DenseTableClient,
+    SparseTableClient,
     load_tensor,
     new_tensor,
     run_op,
@@ -43,23 +43,27 @@ _GEO_WITHOUT_ROWS = "geo exchanges begin with the first rows of a sparse table, 
 
 class Observer:
     def __init__(
-        self, plan: Plan, training: Training, evaluator: Evaluator, layout: Layout, client: Any, clock: Clock
+        self,
+        plan: ClusterPlan,
+        training: Training,
+        evaluator: Evaluator,
+        layout: TableLayout,
+        client: Any,
+        clock: Clock,
     ) -> None:
         self._plan, self._training, self._evaluator = plan, training, evaluator
         self._geo, self._clock = bool(plan.geo_step), clock
-        self._alone = self._geo and plan.trainers == 1 and not layout.sparse
-        """Such a trainer learns in its own copy, and `model-unfit` warns of what that costs."""
         self._dense = []
         for table_id, shapes in layout.dense.items():
-            table = DenseTable(client, table_id, sum(map(math.prod, shapes.values())))
+            table = DenseTableClient(client, table_id, sum(map(math.prod, shapes.values())))
             statistics = all(name in training.plan.statistics for name in shapes)
             self._dense.append(DenseWatch(table, shapes, self._table_plan(table_id), statistics))
-        self._sparse: dict[int, SparseTable] = {}
+        self._sparse: dict[int, SparseTableClient] = {}
         for table_id, (name, shape) in layout.sparse.items():
             if self._geo and name not in plan.remote_sparse:
                 evaluator.share(name)
             else:
-                self._sparse[table_id] = SparseTable(client, table_id, shape[-1])
+                self._sparse[table_id] = SparseTableClient(client, table_id, shape[-1])
                 self._check_width(table_id, name, shape[-1])
 
         first = self._evaluate_all()
@@ -67,7 +71,7 @@ class Observer:
         self._table_ids = {name: table_id for table_id, (name, _) in layout.sparse.items()}
         self._reached_rows = self._reaches_rows(first)
         self._rows: list[RowWatch] = []
-        self._geo_rows: dict[int, GeoRows] = {}
+        self._geo_rows: dict[int, GeoTableClient] = {}
         for table_id, (name, shape) in layout.sparse.items():
             ids = np.unique(np.concatenate([each.sparse[name][0] for each in first]))
             ids = ids[:: len(ids) // _WATCHED_ROWS + 1]
@@ -76,7 +80,7 @@ class Observer:
             local = table_id not in self._sparse
             if local:
                 readable = self._table_plan(table_id).geo_shape == shape
-                self._geo_rows[table_id] = GeoRows(
+                self._geo_rows[table_id] = GeoTableClient(
                     client, training.scope, name, table_id, ids, readable=readable
                 )
             self._rows.append(RowWatch(name, table_id, ids, self._weights(table_id, ids), geo=local))
@@ -167,8 +171,6 @@ class Observer:
         return np.concatenate([np.empty(0, "float32"), *(x.ravel() for x in weights)])
 
     def copies(self, rank: int) -> list[dict[str, Any]]:
-        if self._alone:
-            return []
         if self._geo:
             return geo_copies(
                 self._training,
@@ -192,20 +194,17 @@ class Observer:
     def _trained_by_now(self) -> tuple[list[dict[str, Any]], list[str]]:
         movements, values = [], {}
         for watch in self._dense:
-            end = self._own_copy(watch) if self._alone else watch.table.read()
+            end = watch.table.read()
             movements += watch.trained(end)
             values.update(watch.variables(end))
         for rows in self._rows:
             geo = self._geo_rows.get(rows.table_id)
             values[rows.name] = geo.served() if geo else self._weights(rows.table_id, rows.ids)
             movements += rows.trained(values[rows.name])
-        if self._geo and not self._alone:
+        if self._geo:
             cause = _GEO_SILENT if self._rows else _GEO_WITHOUT_ROWS
             movements = [{**entry, "cause": cause} for entry in movements]
         return movements, [f"`{name}`" for name, value in values.items() if not np.isfinite(value).all()]
-
-    def _own_copy(self, watch: DenseWatch) -> Array:
-        return np.concatenate([values_of(self._training.scope, name).ravel() for name in watch.shapes])
 
     def snapshot(self) -> dict[str, Array]:
         """What `roles.reload` expects to find."""
@@ -307,7 +306,7 @@ def async_copies(
     return look()
 
 
-class GeoRows:
+class GeoTableClient:
     """A geo table: the trainer holds all of it, and exchanges the rows that it touches."""
 
     def __init__(
@@ -345,7 +344,12 @@ class GeoRows:
 
 
 def geo_copies(
-    training: Training, rank: int, trainers: int, dense: list[DenseWatch], tables: list[GeoRows], clock: Clock
+    training: Training,
+    rank: int,
+    trainers: int,
+    dense: list[DenseWatch],
+    tables: list[GeoTableClient],
+    clock: Clock,
 ) -> list[dict[str, Any]]:
     """An exchange sends 1/`trainers` of a row's change, and the rest waits until the row is touched again."""
     touches = 1 if trainers == 1 else math.ceil(math.log(_GEO_TOLERANCE) / math.log(1 - 1 / trainers))

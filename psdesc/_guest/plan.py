@@ -29,7 +29,7 @@ class ProgramPart(NamedTuple):
     """To be appended to it: `type`, `inputs`, `outputs` and `attrs`."""
 
 
-class Feed(NamedTuple):
+class FeedPlan(NamedTuple):
     values: list[int] | list[float]
     dtype: str
     shape: list[int]
@@ -57,7 +57,7 @@ class ProgramPlan(NamedTuple):
     batch_size: int
     slots: list[str]
     """The feeds that a dataset can carry."""
-    batches: list[list[dict[str, Feed]]]
+    batches: list[list[dict[str, FeedPlan]]]
     """By trainer and step. A longer run goes round, and the loss is measured on the first `LOCK_STEPS`."""
     trainer_desc: str | None
     sub_block_at: tuple[Any, ...] | None
@@ -78,7 +78,7 @@ class TablePlan(NamedTuple):
     geo_shape: tuple[int, int]
 
 
-class Plan(NamedTuple):
+class ClusterPlan(NamedTuple):
     server_texts: list[str]
     worker_text: str
     tables: dict[int, TablePlan]
@@ -116,7 +116,7 @@ class ExportPlan(NamedTuple):
     """How often the trainer calls `create_feeds`."""
 
 
-def write_input(folder: Path, plan: Plan | ExportPlan) -> None:
+def write_input(folder: Path, plan: ClusterPlan | ExportPlan) -> None:
     (folder / _FILE).write_bytes(pickle.dumps(plan, _PROTOCOL))
 
 

@@ -15,13 +15,13 @@ from psdesc._guest.fleet_job import LOOPBACK, layout_of, minimize, server_hosts
 from psdesc._guest.isolation import listening_ports
 from psdesc._guest.movement import with_causes
 from psdesc._guest.observer import Observer, compare
-from psdesc._guest.plan import GIVEN_CHECKPOINT, JOINING, LOCK_STEPS, OWN_CHECKPOINT, SNAPSHOT, Plan
-from psdesc._guest.tables import CPU, DenseTable, SparseTable
+from psdesc._guest.plan import GIVEN_CHECKPOINT, JOINING, LOCK_STEPS, OWN_CHECKPOINT, SNAPSHOT, ClusterPlan
+from psdesc._guest.tables import CPU, DenseTableClient, SparseTableClient
 from psdesc._guest.training import Evaluator, Training, frozen_values
 from psdesc._processes.reporter import Reporter, RoleError, role_file
 
 
-def serve(plan: Plan, rank: int, reporter: Reporter) -> NoReturn:
+def serve(plan: ClusterPlan, rank: int, reporter: Reporter) -> NoReturn:
     if rank == 0 and not plan.reloading:
         # A server needs nothing from it, but each server of the real job has to get through it.
         reporter.phase("running `minimize`")
@@ -34,7 +34,7 @@ def serve(plan: Plan, rank: int, reporter: Reporter) -> NoReturn:
     raise RoleError(f"it could not listen on port {plan.ports[rank]}")
 
 
-def _minimize(plan: Plan) -> None:
+def _minimize(plan: ClusterPlan) -> None:
     try:
         minimize(plan, "PSERVER", 0)
     except AssertionError:
@@ -48,13 +48,13 @@ def _minimize(plan: Plan) -> None:
         ) from None
 
 
-def train(plan: Plan, rank: int, reporter: Reporter) -> dict[str, Any]:
+def train(plan: ClusterPlan, rank: int, reporter: Reporter) -> dict[str, Any]:
     """Trainer 0 also watches the servers, and reports most of the observations."""
     return _Trainer(plan, rank, reporter).run()
 
 
 class _Trainer:
-    def __init__(self, plan: Plan, rank: int, reporter: Reporter) -> None:
+    def __init__(self, plan: ClusterPlan, rank: int, reporter: Reporter) -> None:
         self.plan, self.rank, self.reporter = plan, rank, reporter
         self.barrier = Barrier(plan, reporter)
         reporter.phase("running `minimize`")
@@ -190,7 +190,7 @@ _PRECISION = {"rtol": 1e-5, "atol": 1e-6}
 """The files keep 6 significant digits, and those of a `summary` table 6 decimals."""
 
 
-def reload(plan: Plan, rank: int, reporter: Reporter) -> list[dict[str, Any]]:
+def reload(plan: ClusterPlan, rank: int, reporter: Reporter) -> list[dict[str, Any]]:
     """As a client of fresh servers, load the saved checkpoint and compare what they then return."""
     barrier = Barrier(plan, reporter)
     reporter.phase("waiting for the restarted servers")
@@ -206,9 +206,9 @@ def reload(plan: Plan, rank: int, reporter: Reporter) -> list[dict[str, Any]]:
     for name, wanted in saved.items():
         kind, table_id = name.split("-")[0], int(name.split("-")[1])
         if kind == "dense":
-            got = DenseTable(client, table_id, len(wanted)).read()
+            got = DenseTableClient(client, table_id, len(wanted)).read()
         elif kind == "rows":
-            got = SparseTable(client, table_id, wanted.shape[1]).read(saved[f"ids-{table_id}"])
+            got = SparseTableClient(client, table_id, wanted.shape[1]).read(saved[f"ids-{table_id}"])
         else:
             continue
         comparisons.append(
@@ -223,7 +223,7 @@ _POLL_S = 0.005
 class Barrier:
     """How roles wait for each other. Paddle's own barrier needs gloo, and without it only warns."""
 
-    def __init__(self, plan: Plan, reporter: Reporter) -> None:
+    def __init__(self, plan: ClusterPlan, reporter: Reporter) -> None:
         self._ports, self._reporter = plan.ports, reporter
         self._marks = [
             role_file(reporter.folder, f"trainer {rank}", "marks") for rank in range(plan.trainers)

@@ -43,7 +43,7 @@ def run_op(
     paddle.framework.core.Operator.create(op.serialize_to_string()).run(scope, CPU)
 
 
-class DenseTable:
+class DenseTableClient:
     """All its variables as one vector."""
 
     def __init__(self, client: Any, table_id: int, size: int) -> None:
@@ -65,7 +65,7 @@ class DenseTable:
         self._client.client_flush()
 
 
-class SparseTable:
+class SparseTableClient:
     def __init__(self, client: Any, table_id: int, width: int) -> None:
         self.id, self._client, self._width = table_id, client, width
         self._scope = paddle.static.Scope()

@@ -22,9 +22,9 @@ from psdesc._core.catalog.ops import (
     SEND,
     SERVED_PUSH,
 )
-from psdesc._guest.fleet_job import Built, Layout
+from psdesc._guest.fleet_job import MinimizedProgram, TableLayout
 from psdesc._guest.guess import guess_loss
-from psdesc._guest.plan import Feed
+from psdesc._guest.plan import FeedPlan
 from psdesc._guest.tables import CPU, new_tensor, set_values, values_of
 
 if TYPE_CHECKING:
@@ -34,17 +34,17 @@ if TYPE_CHECKING:
 _FILE = "samples.txt"
 
 
-def fill(tensor: Any, feed: Feed) -> Any:
+def fill(tensor: Any, feed: FeedPlan) -> Any:
     tensor.set(np.array(feed.values, feed.dtype).reshape(feed.shape), CPU)
     tensor.set_recursive_sequence_lengths(feed.lod)
     return tensor
 
 
-def _tensors(batch: dict[str, Feed]) -> dict[str, Any]:
+def _tensors(batch: dict[str, FeedPlan]) -> dict[str, Any]:
     return {name: fill(new_tensor(), values) for name, values in batch.items()}
 
 
-def as_lines(batch: dict[str, Feed], slots: Sequence[str]) -> list[str]:
+def as_lines(batch: dict[str, FeedPlan], slots: Sequence[str]) -> list[str]:
     """MultiSlot text."""
     columns = []
     for feed in (batch[name] for name in slots):
@@ -92,7 +92,9 @@ class Evaluation(NamedTuple):
 
 
 class Training:
-    def __init__(self, built: Built, rank: int, scope: Any, start_values: dict[str, list[float]]) -> None:
+    def __init__(
+        self, built: MinimizedProgram, rank: int, scope: Any, start_values: dict[str, list[float]]
+    ) -> None:
         self.plan, self.main, self.scope = built.plan, built.main, scope
         self.batches = built.plan.batches[rank]
         self._rank = rank
@@ -167,7 +169,7 @@ class Evaluator:
     It has a scope of its own: `train_from_dataset` frees parts of its scope that an executor would still use.
     """
 
-    def __init__(self, training: Training, built: Built, layout: Layout, seed: int) -> None:
+    def __init__(self, training: Training, built: MinimizedProgram, layout: TableLayout, seed: int) -> None:
         dense = [name for shapes in layout.dense.values() for name in shapes]
         self._widths = {name: shape[-1] for name, shape in layout.sparse.values()}
         self._training, self._dense, self._seed = training, dense, seed

@@ -8,9 +8,9 @@ from psdesc._core.catalog.tables import TRAINER_SIDE_MODES
 from psdesc._job.descriptors.tables import PULLED_TABLES
 from psdesc._job.misfits import Misfit, misfits_of
 from psdesc._job.sparse import SparseUse, one_ps_uses, pslib_uses, served_ops
-from psdesc._job.trainer_setup import ASSUMED_OPTIMIZER, TrainerSetup
+from psdesc._job.trainer_setup import TrainerSetup
 
-__all__ = ["ASSUMED_OPTIMIZER", "DenseUse", "Purpose", "Trainer"]
+__all__ = ["DenseUse", "Purpose", "Trainer"]
 
 _NEVER_MS = 10_000
 """A pulling thread that sleeps so long counts as never pulling."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from psdesc._check.validation.ranges import out_of_range
+from psdesc._check.validation.data import check_values
 from psdesc._core.arguments import Engine, OnProgress
 from psdesc._core.errors import InputError
 from psdesc._core.findings import Finding, Report
@@ -16,7 +16,7 @@ from psdesc._run.verdict import judge
 
 def run_and_judge(job: SmokeJob, engine: Engine, on_progress: OnProgress | None) -> Report:
     """Raises `InputError` for data that the program cannot take."""
-    _require_ranges(job)
+    _require_fitting_data(job)
     outcome: Observations | Finding
     try:
         if engine == "torch":
@@ -31,8 +31,8 @@ def run_and_judge(job: SmokeJob, engine: Engine, on_progress: OnProgress | None)
     return judge(job, outcome, engine=engine)
 
 
-def _require_ranges(job: SmokeJob) -> None:
+def _require_fitting_data(job: SmokeJob) -> None:
     own = [data for data in job.data if isinstance(data, Samples)]
     columns = {slot: column for data in own for slot, column in data.columns.items()}
-    if own and (findings := out_of_range(job, columns, own[0].places)):
+    if own and (findings := check_values(job, columns, own[0].places)):
         raise InputError(*findings)

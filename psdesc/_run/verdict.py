@@ -9,7 +9,7 @@ from psdesc._core.catalog.tables import TRAINER_SIDE_MODES
 from psdesc._core.findings import Finding, Location, Report, Rule, has_error
 from psdesc._core.wording import counted, sentence
 from psdesc._job.descriptors.tables import Table
-from psdesc._job.trainer import ASSUMED_OPTIMIZER
+from psdesc._job.trainer_setup import ASSUMED_OPTIMIZER
 from psdesc._run import rules
 from psdesc._run.causes import LikelyCause, bounds_cause, rate_cause, stale_cause, table_cause, why_worse
 from psdesc._run.data.batches import Samples, batch_size, refuses_a_short_batch, takes_one_batch_size

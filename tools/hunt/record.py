@@ -129,6 +129,13 @@ def train(config, launch, load=None, save=None):
         print("\nJUMPING")
     if "remote_sparse" in config["runner"] and keeps_rows_to_itself(executor, parts[0]):
         print("\nFROZEN")
+    if config["runner"]["sync_mode"] == "geo" and all(
+        x["api"] == "dense_layer" for x in part.model.spec["tables"]
+    ):
+        # This save takes the servers' values, and hands them to the trainer.
+        fleet.save_inference_model(executor, "model", ["dense"], [part.model.inference_target_var], part.main)
+        if np.array_equal(start, np.array(scope.find_var(bias).get_tensor())):
+            print("\nFROZEN")
     if save:
         fleet.save_persistables(executor, save, mode=0)
 

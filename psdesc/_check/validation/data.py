@@ -1,9 +1,10 @@
 """A sample of MultiSlot text, against the program's slots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from psdesc._check.validation.ranges import out_of_range
+from psdesc._check.validation.slot_lengths import wrong_lengths
 from psdesc._core.findings import Finding, Location
 from psdesc._core.wording import counted, listed
 from psdesc._job.descriptors.descriptors import Descriptors
@@ -35,7 +36,15 @@ def check_data(data: DataText, model: Model, descriptors: Descriptors) -> list[F
         more = f" The same goes for {counted(len(later), 'more sampled line')}: {lines}." if later else ""
         findings.append(replace(first, message=first.message + more))
     columns = {name: [sample.values[i] for sample in samples] for i, name in enumerate(names)}
-    return findings + out_of_range(Job(descriptors, model), columns, [sample.at for sample in samples])
+    return findings + check_values(Job(descriptors, model), columns, [sample.at for sample in samples])
+
+
+def check_values(
+    job: Job, columns: Mapping[str, Sequence[Sequence[float]]], places: Sequence[Location]
+) -> list[Finding]:
+    """Of lines that parse. `columns` has a slot's values on each of them."""
+    assert job.model
+    return [*out_of_range(job, columns, places), *wrong_lengths(job.model, columns, places)]
 
 
 def _slots_left_out(model: Model, file: str) -> Iterator[Finding]:

@@ -64,8 +64,7 @@ def _geo_limits(job: Job, program: Program, geo: set[str], *, has_sparse_table: 
             "again, and fleet saves those."
         )
         at = program.source(program.trained[0])
-        severity = rules.warning_if(job.descriptors.cluster.trainers == 1)
-        yield rules.MODEL_UNFIT.finding(message, at, fix="Use async mode.", severity=severity)
+        yield rules.MODEL_UNFIT.finding(message, at, fix="Use async mode.")
     if has_sparse_table and len(program.losses) > 1:
         message = (
             f"Each of the {len(program.losses)} losses gets a dense table with the same variables, and a geo "

@@ -217,8 +217,8 @@ GEO_SCOPES = Rule(
     "error",
     "A geo job has several programs.",
     "`init_worker` takes a scope for each, and geo trainers exchange only what lies in the global one. Such "
-    "a job trains only if its script runs every program there. A rehearsal shows that, and leaves this rule "
-    "out.",
+    "a job trains only if its script runs every program there. A rehearsal shows that, and records it in "
+    "its `--out` folder.",
 )
 MODEL_UNFIT = Rule(
     "model-unfit",

@@ -1,17 +1,15 @@
 """Ragged slots that the model never pools, so that each sample must have the same number of values."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 from psdesc._core.catalog.ops import CVM, LOOKUPS
-from psdesc._core.findings import Finding
+from psdesc._core.findings import Finding, Location
 from psdesc._core.wording import counted
-from psdesc._model.data_files import DataText
 from psdesc._model.graph import Op
 from psdesc._model.model import Model, Program
-from psdesc._model.multislot import Sample, read_samples
 from psdesc._model.rules import DATA_LINE
 
 _ROW_BY_ROW = {
@@ -34,23 +32,22 @@ class _Length(NamedTuple):
     """The first that pairs the slot's rows with those of the samples."""
 
 
-def check_slot_lengths(data: DataText, model: Model) -> Iterator[Finding]:
+def wrong_lengths(
+    model: Model, columns: Mapping[str, Sequence[Sequence[float]]], places: Sequence[Location]
+) -> Iterator[Finding]:
     """For each such slot, the first line that has another number of values."""
     lengths = {slot: length for program in model.programs for slot, length in _lengths(program).items()}
-    feeds = {var.name: var for program in model.programs for var in program.feeds}
-    for sample in read_samples(data, [feeds[name] for name in model.slots]) if lengths else ():
-        if not isinstance(sample, Sample):
-            continue
-        for slot, values in zip(model.slots, sample.values, strict=True):
-            if slot in lengths and len(values) != lengths[slot].values:
-                wanted, op = lengths.pop(slot)
-                message = (
-                    f"Slot `{slot}` has {counted(len(values), 'value')} here, but the model does not pool "
-                    f"it, and so needs {wanted} for each sample. `{op.type}` gets inputs with different "
-                    "numbers of rows, and the trainer aborts."
-                )
-                fix = f"Pool the slot's rows with `sequence_pool`, or have the reader always write {wanted}."
-                yield DATA_LINE.finding(message, sample.at._replace(field=slot), fix=fix)
+    for slot in (slot for slot in columns if slot in lengths):
+        wanted, op = lengths[slot]
+        lines = zip(places, map(len, columns[slot]), strict=True)
+        if wrong := next(((at, count) for at, count in lines if count != wanted), None):
+            message = (
+                f"Slot `{slot}` has {counted(wrong[1], 'value')} here, but the model does not pool it, and "
+                f"so needs {wanted} for each sample. `{op.type}` gets inputs with different numbers of rows, "
+                "and the trainer aborts."
+            )
+            fix = f"Pool the slot's rows with `sequence_pool`, or have the reader always write {wanted}."
+            yield DATA_LINE.finding(message, wrong[0]._replace(field=slot), fix=fix)
 
 
 def _lengths(program: Program) -> dict[str, _Length]:

@@ -34,7 +34,7 @@ Paddle gets the lines only once they are kept, since it may crash on the first.
 """
 
 
-class Dataset:
+class SampledDataset:
     """What is known of one native dataset."""
 
     def __init__(self, native: Any) -> None:
@@ -47,12 +47,12 @@ class Dataset:
         self.at = here()
 
 
-_DATASETS: dict[int, Dataset] = {}
+_DATASETS: dict[int, SampledDataset] = {}
 
 
-def dataset_of(native: Any) -> Dataset:
+def dataset_of(native: Any) -> SampledDataset:
     if id(native) not in _DATASETS:
-        _DATASETS[id(native)] = Dataset(native)
+        _DATASETS[id(native)] = SampledDataset(native)
     return _DATASETS[id(native)]
 
 

@@ -22,7 +22,7 @@ from psdesc._core.catalog.ops import (
 from psdesc._guest.guess import guess_loss
 from psdesc._guest.movement import is_due
 from psdesc._guest.script.journal import clock, sleep
-from psdesc._guest.tables import CPU, DenseTable, SparseTable, new_tensor, values_of
+from psdesc._guest.tables import CPU, DenseTableClient, SparseTableClient, new_tensor, values_of
 
 if TYPE_CHECKING:
     from psdesc._guest.tables import Array
@@ -136,7 +136,7 @@ class PassWatch:
         return {
             table_id: local_values(self._scope, names)
             if self._geo
-            else DenseTable(self._client, table_id, size).read()
+            else DenseTableClient(self._client, table_id, size).read()
             for table_id, (names, size) in self._dense.items()
         }
 
@@ -168,7 +168,7 @@ class PassWatch:
             after = np.asarray(self._scope.find_var(lookup.table).get_tensor())[ids] if len(ids) else before
             weights = slice(None)
         else:
-            after = SparseTable(self._client, lookup.table_id, rows.shape[-1]).read(ids)
+            after = SparseTableClient(self._client, lookup.table_id, rows.shape[-1]).read(ids)
             weights = slice(self._column, self._column + 1)
         due = bool(is_due(gradient[:, weights], before[:, weights]).any())
         return movement(lookup.table, before[:, weights], after[:, weights], due=due)

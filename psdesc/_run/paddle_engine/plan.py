@@ -14,11 +14,12 @@ from psdesc._core.catalog.tables import dense_block, sparse_shards
 from psdesc._core.errors import cannot_run
 from psdesc._core.schema.messages import Message, new_message
 from psdesc._core.schema.printer import to_text
-from psdesc._guest.plan import LOCK_STEPS, Feed, Plan, ProgramPart, ProgramPlan, TablePlan
+from psdesc._guest.plan import LOCK_STEPS, ClusterPlan, FeedPlan, ProgramPart, ProgramPlan, TablePlan
 from psdesc._job.descriptors.descriptors import Descriptors, for_rank
 from psdesc._job.descriptors.document import Document
 from psdesc._job.descriptors.tables import Table
-from psdesc._job.trainer import ASSUMED_OPTIMIZER, Trainer
+from psdesc._job.trainer import Trainer
+from psdesc._job.trainer_setup import ASSUMED_OPTIMIZER
 from psdesc._model.graph import Op, Variable, forward_ops, reads
 from psdesc._model.model import Program
 from psdesc._model.multislot import SLOT_TYPES
@@ -87,7 +88,7 @@ def _with_shards(text: str, counts: Mapping[int, int]) -> str:
     return _SHARD_NUM.sub(lambda x: f"shard_num: {counts[int(x[1])]}" if int(x[1]) in counts else x[0], text)
 
 
-def plan_for(job: SmokeJob, fewer: Mapping[int, int], *, saves: bool) -> Plan:
+def plan_for(job: SmokeJob, fewer: Mapping[int, int], *, saves: bool) -> ClusterPlan:
     """`fewer` is from `fewer_shards`."""
     descriptors, servers, steps = job.descriptors, job.cluster.servers, job.steps or LOCK_STEPS
     assert descriptors.worker
@@ -98,7 +99,7 @@ def plan_for(job: SmokeJob, fewer: Mapping[int, int], *, saves: bool) -> Plan:
     remote = [name for name, use in uses.items() if geo and not use.local]
     # Feeds that are set by hand allow only single steps.
     free = all(list(each.batches[0][0]) == each.slots for each in programs)
-    return Plan(
+    return ClusterPlan(
         server_texts=[_with_shards(_server_text(descriptors, rank), fewer) for rank in range(servers)],
         worker_text=_with_shards(_text_of(descriptors.worker), fewer),
         tables={table.id: _table_plan(table, servers, fewer) for table in descriptors.client_tables},
@@ -165,7 +166,7 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
     used = names_in_use(program)
     feeds = [var for var in program.fed_variables if var.name in used]
 
-    def batch(step: int, rank: int) -> dict[str, Feed]:
+    def batch(step: int, rank: int) -> dict[str, FeedPlan]:
         return _feeds(feeds, job.data[index].batch(size, step * trainers + rank))
 
     count = min(steps, LOCK_STEPS)
@@ -179,7 +180,7 @@ def _program_plan(job: SmokeJob, index: int, steps: int) -> ProgramPlan:
         main.variables.append(_PLACEHOLDER._asdict())
         slots = [_PLACEHOLDER.name]
         for each in (each for own in batches for each in own):
-            each[_PLACEHOLDER.name] = Feed([1] * size, "int64", [size, 1], [])
+            each[_PLACEHOLDER.name] = FeedPlan([1] * size, "int64", [size, 1], [])
     written = {name for op in ops for name in op.output_names}
     trainer = job.trainer_of(index) or Trainer(job, None, index)
     counts_clicks = any(use.counts_by_gradient or use.click for use in trainer.sparse_uses)
@@ -221,17 +222,17 @@ def _frozen(program: Program, only_read: set[str]) -> list[str]:
     return sorted(name for name in names if program.variables[name].is_parameter)
 
 
-def _feeds(variables: list[Variable], batch: Mapping[str, FeedValues]) -> dict[str, Feed]:
+def _feeds(variables: list[Variable], batch: Mapping[str, FeedValues]) -> dict[str, FeedPlan]:
     feeds = {}
     for var in variables:
         given = batch[var.name]
         innermost = [length // row_width(var) for length in given.lengths]
         lod = [*[[1] * len(innermost)] * (var.lod_level - 1), innermost] if var.lod_level else []
-        feeds[var.name] = Feed(given.values, var.dtype, feed_shape(var, given), lod)
+        feeds[var.name] = FeedPlan(given.values, var.dtype, feed_shape(var, given), lod)
     return feeds
 
 
-def _fits_a_dataset(var: Variable, feed: Feed, size: int) -> bool:
+def _fits_a_dataset(var: Variable, feed: FeedPlan, size: int) -> bool:
     if var.dtype not in SLOT_TYPES or not feed.values or -1 in var.shape[1:]:
         return False
     return var.lod_level == 1 and feed.shape[1:] == [1] if var.lod_level else feed.shape[:1] == [size]

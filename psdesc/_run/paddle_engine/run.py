@@ -10,7 +10,7 @@ from typing import Any
 from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
 from psdesc._core.files import real_path
-from psdesc._guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT, SURVEY, Plan, write_input
+from psdesc._guest.plan import GIVEN_CHECKPOINT, OWN_CHECKPOINT, SURVEY, ClusterPlan, write_input
 from psdesc._processes.cluster import ClusterRun, Launcher
 from psdesc._processes.interpreter import find_paddle_python, free_ports
 from psdesc._processes.supervisor import scratch_folder
@@ -99,14 +99,14 @@ class PaddleClusters:
         found = self._launcher.run(ClusterRun(self.folder, [SURVEY], timeout_s=self._job.timeout_s))
         check_survey(self._job, found[SURVEY], self._python)
 
-    def run(self, plan: Plan, on_progress: OnProgress | None = None) -> list[Any]:
+    def run(self, plan: ClusterPlan, on_progress: OnProgress | None = None) -> list[Any]:
         """Fresh servers and trainers; returns what each trainer did."""
         for _ in range(_ATTEMPTS - 1):
             with contextlib.suppress(BarrierRaceError):
                 return self._attempt(plan, on_progress, may_retry=True)
         return self._attempt(plan, on_progress, may_retry=False)
 
-    def _attempt(self, plan: Plan, on_progress: OnProgress | None, *, may_retry: bool) -> list[Any]:
+    def _attempt(self, plan: ClusterPlan, on_progress: OnProgress | None, *, may_retry: bool) -> list[Any]:
         for left in (*self.folder.glob("server-*"), *self.folder.glob("trainer-*")):
             shutil.rmtree(left) if left.is_dir() else left.unlink()
         try:

@@ -96,7 +96,7 @@ class Client:
             waiting.answer.append(waiting.combine([reply[index] for reply in replies]))
 
     def all_gather(self, value: Any) -> list[Any]:
-        # The servers answer another trainer's lone read only once they have heard from this one.
+        # The servers answer another trainer's own read only once they have heard from this one.
         self.flush()
         return self.link.all_gather(value)
 

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-import psdesc
 from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Report
@@ -165,7 +164,7 @@ def start_launcher() -> Launcher:
 
 def _import_path(torch_file: str) -> list[str]:
     """The host's own, so that the launcher finds the same psdesc and torch, and no file of the user's."""
-    roots = (Path(file).resolve().parent.parent for file in (psdesc.__file__, torch_file))
+    roots = (Path(__file__).resolve().parents[3], Path(torch_file).resolve().parents[1])
     return [str(root) for root in roots if root.name not in ("site-packages", "dist-packages")]
 
 

@@ -65,7 +65,7 @@ def test_a_rate_that_one_process_takes_fails_once_pushes_are_merged():
 
 
 def test_a_calm_run_is_short_and_has_the_loss_of_one_process_beside_its_own():
-    smoke = psdesc.smoke(at_rate(0.002)).details["smoke"]
+    smoke = psdesc.smoke(at_rate(0.0005)).details["smoke"]
     loss = smoke["loss"]
     assert len(smoke["losses"]) == 40
     assert loss["before"] > max(loss["after"], loss["in_one_process"])

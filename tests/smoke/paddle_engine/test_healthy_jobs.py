@@ -197,12 +197,11 @@ def test_paddle_3_0_runs_the_job_too(name, tmp_path):
     assert passed_checks(report) == TRAINED | ({"save-load"} if name != "geo" else set())
 
 
-def test_a_lone_geo_trainer_without_a_sparse_table_gets_only_the_warning():
-    case = CORPUS / "one_ps/dense_only_geo"
-    strategy = {"runner": {"sync_mode": "geo"}}
-    report = on_paddle(psdesc.generate(case / "program", strategy, trainers=1), validate=True, steps=40)
-    assert passed_checks(report) >= {"loss-falls", "dense-moves"}
-    assert [x.severity for x in report.findings if "no sparse table" in x.message] == ["warning"]
+def test_even_one_geo_trainer_without_a_sparse_table_loses_its_model():
+    job = psdesc.generate(CORPUS / "one_ps/dense_only_geo/program", {"runner": {"sync_mode": "geo"}})
+    assert [x.severity for x in job.findings if "no sparse table" in x.message] == ["error"]
+    report = on_paddle(job, validate=False, steps=5)
+    assert "the program has none" in next(x.message for x in report.findings if x.rule == "smoke-frozen")
 
 
 def test_two_programs_share_a_table(tmp_path):

@@ -14,8 +14,8 @@ from psdesc._core.errors import InputError
 from psdesc._model.graph import forward_ops
 from psdesc._processes.reporter import Reporter
 from psdesc._run.job import SmokeJob
-from psdesc._run.learning import LossHistory, is_decided, weight_change
-from psdesc._run.length import pass_ends
+from psdesc._run.learning import LossHistory, is_decided, learning_fault, weight_change
+from psdesc._run.length import SHORT_STEPS, pass_ends
 from psdesc._run.networks.compiler import OpFailedError
 from psdesc._run.observations import Comparison, Observations
 from psdesc._run.torch_engine.client import Client
@@ -137,7 +137,7 @@ class TrainingRun:
             seen.skipped |= {"save-load": reason, "resume": reason}
         else:
             seen.loaded, seen.resumed = self._save_and_load(), self._resume()
-        if first and not _is_broken(seen):
+        if first and self._is_worth_comparing():
             seen.loss_in_one_process = self._loss_in_one_process()
         self.client.tell_servers("stop")
         return seen
@@ -225,6 +225,12 @@ class TrainingRun:
     def _report(self, step: int, steps: int) -> None:
         if self.client.link.rank == 0 and step % -(-steps // _PROGRESS_REPORTS) == 0:
             self.reporter.progress(step + 1, steps)
+
+    def _is_worth_comparing(self) -> bool:
+        """A second long run doubles the time, and mainly explains a failure."""
+        long = not self.job.steps and any(history.steps > SHORT_STEPS for history in self.seen.histories)
+        failed = self.seen.not_finite or any(map(learning_fault, self.seen.histories))
+        return not _is_broken(self.seen) and (bool(failed) or not long)
 
     def _loss_in_one_process(self) -> float | None:
         """After as many steps on this trainer's batches, with the program's optimizer and initializers."""

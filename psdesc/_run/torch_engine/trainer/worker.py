@@ -14,7 +14,7 @@ from psdesc._core.catalog.optimizers import Optimizer
 from psdesc._core.catalog.staleness import geo_delay
 from psdesc._core.catalog.tables import TRAINER_SIDE_MODES
 from psdesc._core.catalog.workers import TAG_VARIABLE
-from psdesc._job.trainer import ASSUMED_OPTIMIZER
+from psdesc._job.trainer_setup import ASSUMED_OPTIMIZER
 from psdesc._run.job import SmokeJob
 from psdesc._run.networks.network import Feed
 from psdesc._run.torch_engine.client import Client
