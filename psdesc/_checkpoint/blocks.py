@@ -4,11 +4,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from psdesc._checkpoint import damage
+from psdesc._checkpoint.arrow import pa, pc
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._core.findings import Location
 from psdesc._core.limits import MIB

@@ -1,5 +1,6 @@
 """Writing keys and their vectors as Parquet, NumPy or text."""
 
+import contextlib
 import shutil
 import tempfile
 import zipfile
@@ -7,10 +8,11 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.lib import format as npy
 
+from psdesc._checkpoint.arrow import pa
 from psdesc._checkpoint.blocks import to_arrow
+from psdesc._checkpoint.claims import sole_use
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.vectors import Vectors
 from psdesc._checkpoint.writer import PartWriter
@@ -80,12 +82,26 @@ _WRITERS: dict[str, Callable[[Any, Iterable[Vectors], int], None]] = {
 
 
 def write_vectors(file: StoredPath, batches: Iterable[Vectors], width: int) -> None:
-    """In the format that the name's suffix says. The file appears once it is whole."""
+    """In the format that the name's suffix says. The file must be new, and appears once it is whole."""
     write = next((each for suffix, each in _WRITERS.items() if file.name.lower().endswith(suffix)), None)
     if write is None:
         fix = f"End the name in {listed(_WRITERS, joint='or')}."
         raise cannot_run("The name does not say in which format to write the vectors.", file.at(), fix=fix)
-    with file.drafting() as draft:
-        with draft.writing() as stream:
-            write(stream, batches, width)
-        draft.move_to(file)
+    claims = file.beside(f".{file.name}.psdesc-claim")
+    # A local lock covers the whole folder, so it is taken only for the last step.
+    with contextlib.ExitStack() as stack:
+        if not file.is_local:
+            stack.enter_context(sole_use(file, claims))
+        _require_new(file)
+        with file.drafting() as draft:
+            with draft.writing() as stream:
+                write(stream, batches, width)
+            if file.is_local:
+                stack.enter_context(sole_use(file, claims))
+            _require_new(file)
+            draft.move_to(file)
+
+
+def _require_new(file: StoredPath) -> None:
+    if file.exists():
+        raise cannot_run("This file exists.", file.at(), fix="Give a new name.")

@@ -26,8 +26,14 @@ GIVE_THE_TABLES = "Give the folder that holds `000`, `001` and so on."
 INFERENCE_FOLDER = "dnn_plugin"
 """Where `save_inference_model` puts a file for each dense parameter and each `Embedding(sparse=True)`, by
 name. Sparse tables lie beside it by id, as `save_persistables` writes them; dense tables get no folder."""
+DOWNLOAD_IT = (
+    f"Download `{INFERENCE_FOLDER}/` into each trainer's working folder: for a remote path, "
+    "`load_inference_model` looks only there."
+)
 INFERENCE_PROGRAM = "__model__"
 """The pruned `ProgramDesc` in that folder. It is for serving: `load_inference_model` does not read it."""
+RECORD_FILE = "psdesc-migration.json"
+"""What `migrate` did. Paddle ignores files beside the tables' folders."""
 UNFINISHED_FILE = "psdesc.unfinished"
 """Lies in a folder while `migrate` moves files into it one by one."""
 

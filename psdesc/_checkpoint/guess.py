@@ -8,30 +8,21 @@ import numpy as np
 
 from psdesc._checkpoint import damage
 from psdesc._checkpoint.blocks import Block
-from psdesc._checkpoint.reader import PartReader, Shard, spread_over
+from psdesc._checkpoint.reader import Shard, first_rows, spread_over
 from psdesc._checkpoint.row_format import RowFormat, RowSettings
 from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
 from psdesc._checkpoint.saved import SavedCheckpoint
 from psdesc._core.catalog.accessors import sparse_accessors
 from psdesc._core.catalog.update_rules import SPARSE_RULES
-from psdesc._core.limits import MIB
 from psdesc._core.wording import counted
 
-_SAMPLED_ROWS, _SAMPLED_BYTES = 250, MIB // 8
-"""Of each sampled part."""
 _ROWS_AGAINST_CHANCE = 16
 """So many random keys share a further factor once in 30,000 tables."""
 
 
-def _first_rows(shards: Sequence[Shard]) -> Iterator[tuple[Shard, Block]]:
-    for shard in spread_over(shards):
-        if block := next(iter(PartReader(shard.entry, [], most_bytes=_SAMPLED_BYTES)), None):
-            yield shard, block.head(_SAMPLED_ROWS)
-
-
 def check_part_count(saved: SavedCheckpoint, table_id: int, shards: Sequence[Shard]) -> None:
     """Without its last parts a table looks like one of fewer shards, but its keys still show how many."""
-    sample = [(shard.number, block.keys.tolist()) for shard, block in _first_rows(shards)]
+    sample = [(shard.number, block.keys.tolist()) for shard, block in first_rows(shards)]
     offsets = [key - number for number, keys in sample for key in keys]
     common, at = math.gcd(*offsets), saved.table_folder(table_id).at()
     if common <= len(shards):
@@ -49,7 +40,7 @@ def check_part_count(saved: SavedCheckpoint, table_id: int, shards: Sequence[Sha
 
 def guessed_format(shards: Sequence[Shard]) -> RowFormat | None:
     """Of the layouts that the first rows fit, the one that explains most columns, if only one does."""
-    blocks = [block for _, block in _first_rows(shards)]
+    blocks = [block for _, block in first_rows(shards)]
     widths = {int(width) for block in blocks for width in np.unique(block.widths)}
     if not 0 < len(widths) <= 2:
         return None

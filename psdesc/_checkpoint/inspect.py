@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from psdesc._checkpoint.damage import once_copied
-from psdesc._checkpoint.migrate import needing_the_extra
 from psdesc._core.arguments import OnProgress, require_unset, require_whole
 from psdesc._core.errors import cannot_run, reporting_paths
 from psdesc._core.files import StrPath
 from psdesc._core.findings import Report
+from psdesc._core.folders import unwinding_on_sigterm
 from psdesc._core.limits import MOST_KEYS
 from psdesc._core.wording import counted, suggest
 from psdesc._job.descriptors.tables import Table
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @reporting_paths()
-@needing_the_extra("inspect")
+@unwinding_on_sigterm()
 def inspect(
     checkpoint: StrPath,
     descriptors: DescriptorSource | None = None,
@@ -37,12 +37,13 @@ def inspect(
     """Describe each table of a checkpoint, or only `table`, in `details["tables"]`.
 
     With `keys`, look those up instead, into `details["lookups"]`. With `export`, write the keys and vectors
-    of a sparse table to that file. Without `descriptors`, the layout of rows is guessed from their values.
-    Paths may be fsspec URLs, and `scheduler` is the address of a Dask cluster.
+    of a sparse table to that file. `details["kind"]` says whether the save holds every row.
+    Paths may be Hadoop paths or URLs, and `scheduler` is the address of a Dask cluster.
 
     Raises `InputError` for a damaged file, and `CannotRunError` if a file or a table is missing.
     """
     from psdesc._checkpoint import survey
+    from psdesc._checkpoint.save_kinds import save_kind
     from psdesc._checkpoint.saved import SavedCheckpoint
     from psdesc._checkpoint.storage import StoredPath
     from psdesc._checkpoint.workers import workers
@@ -58,6 +59,7 @@ def inspect(
         if (known.kind == "sparse" if known else saved.is_sparse(i))
     }
     details: dict[str, Any] = {"layout": "inference" if saved.is_inference_model else "persistables"}
+    details["kind"] = save_kind(saved, {i: each.table for i, each in sparse.items()})
     said = []
     if (keys or export is not None) and not sparse:
         raise cannot_run("Only sparse tables have keys, and this is none.", saved.folder.at())
@@ -83,8 +85,12 @@ def inspect(
         details["tables"] += [survey.tensor(saved, name) for name in tensors]
         rows, values = (sum(each.get(n, 0) for each in details["tables"]) for n in ("rows", "values"))
         said.append(f"{counted(rows, 'sparse row')} and {counted(values, 'dense value')}.")
-        if sparse and descriptors is None:
-            said.append("The layout of rows is guessed from their values: `--descriptors` settles it.")
+        if any(each.table is None for each in sparse.values()):
+            said.append(
+                "Without a table's descriptor, the layout of its rows is a guess, and is not checked."
+            )
+        if details["kind"] in ("base", "delta"):
+            said.append(f"This is a {details['kind']}, which holds only some rows.")
     return Report(
         findings=tuple(dict.fromkeys(saved.findings)), details={**details, "summary": " ".join(said)}
     )
@@ -139,10 +145,13 @@ def _export(
 
     if len(tables) > 1:
         raise cannot_run("The checkpoint has several sparse tables.", fix="Choose one with `--table`.")
-    if target.exists() or saved.folder.holds(target):
-        raise cannot_run("This file exists, or lies in the checkpoint.", target.at(), fix="Give a new name.")
+    if saved.holds(target):
+        raise cannot_run("This file lies in the checkpoint.", target.at(), fix="Give a name beside it.")
     (table,) = tables
-    assert table.form
+    if not table.form:
+        raise cannot_run(
+            f"The descriptors have no table {table.id}, so its weights are not known.", saved.folder.at()
+        )
     written: dict[str, Any] = {
         "table": table.id,
         "file": target.shown,

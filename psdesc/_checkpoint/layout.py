@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from psdesc._core.catalog.accessors import Column
+from psdesc._core.catalog.accessors import NOT_IN_DYMF, Column
 from psdesc._core.catalog.tables import dense_block
 from psdesc._core.catalog.update_rules import DENSE_RULES
 from psdesc._job.descriptors.tables import Table
@@ -57,8 +57,9 @@ def unknown_format(table: Table) -> str | None:
     if any(s.param == 0 and s.deconverter for s in table.accessor_node.message.table_accessor_save_param):
         return "its files pass through a `deconverter`, which psdesc does not run"
     if table.kind == "sparse":
-        known = table.row_layout and table.accessor and not table.accessor.inferred
-        return None if known else "the layout of its accessor or rule is not known"
+        if table.accessor and table.accessor.layout == "dymf" and table.rule_of("embedx").kind in NOT_IN_DYMF:
+            return f"under this rule, `{table.accessor_class}` saves other columns than it loads"
+        return None if table.row_layout else "the layout of its accessor or rule is not known"
     if table.kind in (None, "graph") or (table.kind == "dense" and not table.dense_rule.kind):
         return "its class or rule is not known"
     return None

@@ -1,13 +1,15 @@
 """Whether a job loads a saved model rightly. A large one is sampled, and a note says how much was read."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from psdesc._checkpoint import damage, rules
-from psdesc._checkpoint.folder import INFERENCE_FOLDER
+from psdesc._checkpoint.folder import DOWNLOAD_IT, INFERENCE_FOLDER
 from psdesc._checkpoint.layout import dense_columns, is_lone, unknown_format
 from psdesc._checkpoint.reader import SAMPLED_PARTS, spread_over
+from psdesc._checkpoint.save_kinds import save_kind
 from psdesc._checkpoint.saved import SavedCheckpoint, require_columns
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._core.catalog.tables import dense_block
@@ -75,7 +77,7 @@ class _LoadCheck:
             f"`save_inference_model` wrote this: the dense weights are in `{INFERENCE_FOLDER}/`, without the "
             "optimizer's state. `load_model` finds no dense table here, and the server dies."
         )
-        fix = "Load it with `load_inference_model`."
+        fix = "Load it with `load_inference_model`." if self._saved.folder.is_local else DOWNLOAD_IT
         self._saved.findings.append(
             rules.CHECKPOINT_INFERENCE.finding(message, at, fix=fix, severity=None if any_loader else "error")
         )
@@ -120,6 +122,8 @@ class _LoadCheck:
                     check(table, share if sizes[table] > share else None)
                 except InputError as error:
                     self._say(table, *error.findings)
+        with contextlib.suppress(InputError):  # found above
+            save_kind(self._saved, {table.id: table for table in sizes if table.kind == "sparse"})
         if self._read < self._stored:
             message = (
                 f"The checkpoint was sampled: the names and counts of all files were checked, and "

@@ -1,36 +1,27 @@
 """`migrate`: a checkpoint of one job, rewritten for another."""
 
-import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any, get_args
 
 from psdesc._checkpoint import Layout
+from psdesc._checkpoint.damage import once_copied
+from psdesc._checkpoint.folder import DOWNLOAD_IT, table_folder
+from psdesc._checkpoint.rules import CHECKPOINT_INFERENCE
 from psdesc._core.arguments import OnProgress, as_names, require_choice, require_unset
-from psdesc._core.errors import InputError, cannot_run, reporting_paths
+from psdesc._core.errors import cannot_run, reporting_paths
 from psdesc._core.files import StrPath
 from psdesc._core.findings import Finding, Location, Report, has_error
+from psdesc._core.folders import unwinding_on_sigterm
 from psdesc._core.wording import counted
-from psdesc._job.inputs import DescriptorSource, load_descriptors, load_model
+from psdesc._job.inputs import DescriptorSource, at_origin, load_descriptors, load_model
 from psdesc._job.job import Job
-
-_EXTRA = ("numpy", "pyarrow", "isal", "fsspec")
-
-
-@contextlib.contextmanager
-def needing_the_extra(command: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (missing := (error.name or "").partition(".")[0]) not in _EXTRA:
-            raise
-        raise cannot_run(f"`{command}` needs `{missing}`.", fix="Install `psdesc[checkpoints]`.") from None
 
 
 @reporting_paths()
-@needing_the_extra("migrate")
+@unwinding_on_sigterm()
 def migrate(
     checkpoint: StrPath | None,
     old: DescriptorSource | None,
@@ -46,6 +37,7 @@ def migrate(
     vectors: Mapping[str, StrPath] | None = None,
     layout: Layout | None = None,
     servers: int | None = None,
+    validate: bool = True,
     dry_run: bool = False,
     scheduler: str | None = None,
     on_progress: OnProgress | None = None,
@@ -56,18 +48,21 @@ def migrate(
     `features` says which old feature each column of a feed holds, as in `{"dense": "0,new,1-3"}`.
     `same_order` vouches that dense weights keep their positions where psdesc cannot show it.
     `vectors` fills embeddings from files; with it, `checkpoint` and `old` may be None. `layout` defaults
-    to the checkpoint's. Paths may be fsspec URLs, and `scheduler` is the address of a Dask cluster.
+    to the checkpoint's. With `validate`, a `new` job with errors that `old` lacks is refused. Paths may be
+    Hadoop paths or URLs, and `scheduler` is the address of a Dask cluster.
 
     Returns the plan in `details["plan"]`, and the rows counted in `details["rows"]`. If the report has not
     `passed`, something was refused and nothing was written. Raises `InputError` for a damaged checkpoint,
     and `CannotRunError` if a file or a name is missing or `out` is in use; a rerun then resumes.
     """
+    from psdesc._checkpoint.migration import refusals
     from psdesc._checkpoint.migration.matching.moves import Hints
     from psdesc._checkpoint.migration.migration import Migration
-    from psdesc._checkpoint.migration.output import Output, sole_use_of
+    from psdesc._checkpoint.migration.output import Output
     from psdesc._checkpoint.migration.parameters import parameters_of
     from psdesc._checkpoint.migration.plan import SavedFiles, plan
     from psdesc._checkpoint.migration.steps import steps_of
+    from psdesc._checkpoint.save_kinds import save_kind
     from psdesc._checkpoint.saved import SavedCheckpoint
     from psdesc._checkpoint.storage import StoredPath
     from psdesc._checkpoint.workers import workers
@@ -90,58 +85,85 @@ def migrate(
         raise cannot_run("`out` is needed, except in a dry run.")
     target = None if out is None else StoredPath.of("out", out)
     saved = None if checkpoint is None else SavedCheckpoint(StoredPath.of("checkpoint", checkpoint))
-    if saved and target and (saved.folder.holds(target) or target.holds(saved.folder)):
-        message = "The output and the checkpoint lie in one another, and the checkpoint is never written to."
-        raise cannot_run(message, target.at(), fix="Give a folder beside it.")
-    old_parameters, parameters = parameters_of(*_jobs(old, new, old_program, program, servers))
+    if target:
+        refusals.require_apart(target, saved, files.values())
+    old_job, new_job = _jobs(old, new, old_program, program, servers)
+    refused = [*(_new_errors(old_job, new_job, new) if validate else ()), *refusals.of_shards(new_job)]
+    if has_error(refused):
+        return Report(
+            findings=tuple(refused), details={"summary": "The new job has errors. Nothing was written."}
+        )
+    old_parameters, parameters = parameters_of(old_job, new_job)
+    old_tables = old_job.tables if old_job else []
+    unnamed = set(map(table_folder, saved.unused(old_tables))) if saved else set()
     was_by_name = bool(saved and saved.is_inference_model)
     by_name = layout == "inference" if layout else was_by_name
     if by_name and not was_by_name and not parameters.network:
         raise cannot_run("The inference layout has a file for each parameter.", fix="Give the programs.")
     hints = Hints(
         renames=_mapping("rename", rename),
-        resets=as_names(reset),
+        resets=[name for name in as_names(reset) if name not in unnamed],
         features=_mapping("features", features),
         same_order=same_order,
         vectors=files,
     )
     saved_files = SavedFiles(saved_by_name=saved.tensor_names if saved else (), writes_by_name=by_name)
     planned = plan(old_parameters, parameters, hints, saved_files)
-    details: dict[str, Any] = {"plan": steps_of(planned), "layout": get_args(Layout)[by_name]}
+    sparse = {table.id: table for table in old_tables if table.kind == "sparse"}
+    read = {move.old.table.id for move in planned.moves.values() if move.old and move.old.table}
+    kind = save_kind(saved, {i: sparse[i] for i in sparse if i in read}) if saved else "checkpoint"
+    if saved:
+        refused += refusals.of_source(saved, old_tables, as_names(reset), kind, by_name=by_name)
+    layout = "inference" if by_name else "persistables"
+    details: dict[str, Any] = {"plan": steps_of(planned), "layout": layout, "kind": kind}
 
     def report(ending: str, *more: Finding) -> Report:
         counts = Counter(step["action"] for step in details["plan"])
         summary = f"Plan: {', '.join(f'{count:,} {action}' for action, count in counts.items())}. {ending}"
-        findings = [*planned.findings, *(saved.findings if saved else ()), *more]
+        findings = [*refused, *planned.findings, *once_copied([*(saved.findings if saved else ()), *more])]
         return Report(findings=tuple(dict.fromkeys(findings)), details={**details, "summary": summary})
 
-    if has_error(planned.findings):
+    if has_error([*refused, *planned.findings]):
         return report("Nothing was written.")
-    migration = Migration(planned, parameters, saved, by_name=by_name)
+    migration = Migration(planned, parameters, saved, by_name=by_name, kind=kind)
     if dry_run or target is None:
-        return report("This is a dry run: nothing was written.")
-    with sole_use_of(target):
-        output = Output(target, migration.fingerprint)
-        if output.finished:
-            output.finish()
-            details["rows"], found = (
-                output.finished["rows"],
-                [Finding(**f) for f in output.finished["findings"]],
-            )
+        return report("This is a dry run: nothing was written, and sparse rows were not checked.")
+    output = Output(target, migration.fingerprint, shared=scheduler is not None)
+    with output.held() as earlier:
+        if earlier:
+            output.finish(earlier, read=True)
+            details["rows"], found = earlier["rows"], [Finding(**each) for each in earlier["findings"]]
         else:
-            try:
-                with workers(scheduler, on_progress) as pool:
-                    output.begin()
-                    details["rows"], found = migration.write(output, pool)
-            except InputError:
-                output.abandon()
-                raise
-            output.publish({**details, "findings": list(map(asdict, found))})
+            with workers(scheduler, on_progress) as pool:
+                output.begin()
+                details["rows"], found = migration.write(output, pool)
+            output.publish({**details, "findings": list(map(asdict, once_copied(found)))})
     rows = counted(sum(count["out"] for count in details["rows"].values()), "sparse row")
     ending = f"Wrote {target.shown}, with all {rows}."
+    if earlier:
+        ending = f"An earlier run had written {target.shown}, with all {rows}, and no byte has changed."
+    if kind in ("base", "delta"):
+        ending += f" It is a {kind}, as its source was."
     if by_name and not migration.keeps_the_program:
         ending += " It has no `__model__` for serving: the new job's first save writes one."
+    if by_name and not target.is_local:
+        message = "Paddle does not read the dense weights of the inference layout from remote storage."
+        found.append(CHECKPOINT_INFERENCE.finding(message, target.at(), fix=DOWNLOAD_IT))
     return report(ending, *found)
+
+
+def _new_errors(old: Job | None, new: Job, source: DescriptorSource) -> list[Finding]:
+    """One that the old job has too is a warning: that job has trained and saved on the user's Paddle."""
+    from psdesc._check.validation.checks import check_descriptors
+
+    def errors(job: Job) -> list[Finding]:
+        return [each for each in check_descriptors(job.descriptors, job.model) if each.severity == "error"]
+
+    found = [at_origin(each, source) for each in errors(new)]
+    tolerated = {(each.rule, each.table) for each in errors(old)} if old and found else set()
+    return [
+        replace(each, severity="warning") if (each.rule, each.table) in tolerated else each for each in found
+    ]
 
 
 def _mapping(name: str, given: object) -> Mapping[str, Any]:

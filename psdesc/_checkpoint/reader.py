@@ -21,6 +21,7 @@ from psdesc._core.findings import Finding
 from psdesc._core.limits import MIB
 
 SAMPLED_PARTS = 32
+_FIRST_BYTES = MIB // 8
 _LINE_BYTES = MIB
 _GZIP = 16 + 15
 """As `wbits`: gzip's framing, and any window."""
@@ -210,6 +211,13 @@ class Shard(NamedTuple):
         elif len(ordered) < rows:
             message = f"Only the first {_COMPARED_KEYS:,} rows of each part were searched for repeated keys."
             yield CHECKPOINT_SAMPLED.finding(message)
+
+
+def first_rows(shards: Sequence[Shard]) -> Iterator[tuple[Shard, Block]]:
+    """A few of each sampled part, whatever their keys and widths."""
+    for shard in spread_over(shards):
+        if block := next(iter(PartReader(shard.entry, [], most_bytes=_FIRST_BYTES)), None):
+            yield shard, block.head(_LAYOUT_ROWS)
 
 
 def spread_over(shards: Sequence[Shard]) -> list[Shard]:

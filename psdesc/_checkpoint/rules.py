@@ -69,3 +69,10 @@ CHECKPOINT_SAMPLED = Rule(
     "Only a sample of a large checkpoint was read.",
     "Damage in the rest would go unseen. `psdesc inspect` reads every row.",
 )
+CHECKPOINT_PARTIAL = Rule(
+    "checkpoint-partial",
+    "warning",
+    "A save is a base or a delta, which hold only some rows.",
+    "Save modes 1 and 2 write for serving, in the layout of a checkpoint. Paddle loads them without a word, "
+    "and a job that trains on from one has lost the other rows. `migrate` keeps the kind.",
+)

@@ -2,16 +2,17 @@
 
 import contextlib
 import math
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from psdesc._checkpoint import damage
+from psdesc._checkpoint.arrow import pa
 from psdesc._checkpoint.blocks import Block, Texts
 from psdesc._checkpoint.folder import (
     GIVE_THE_TABLES,
@@ -25,10 +26,11 @@ from psdesc._checkpoint.layout import dense_columns, unknown_format
 from psdesc._checkpoint.parts import GZIP_SUFFIX, PART_FILE
 from psdesc._checkpoint.reader import PartReader, Shard
 from psdesc._checkpoint.row_format import RowFormat
+from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
 from psdesc._checkpoint.storage import Entry, StoredPath
 from psdesc._core.catalog.tables import dense_slice
 from psdesc._core.catalog.update_rules import DENSE_RULES
-from psdesc._core.errors import cannot_run
+from psdesc._core.errors import CannotRunError, cannot_run
 from psdesc._core.findings import Finding
 from psdesc._core.schema.messages import new_message
 from psdesc._core.wording import counted, listed, sentence
@@ -40,6 +42,15 @@ _TENSOR_HEAD_BYTES = 256
 _ELEMENT_TYPES = {2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8"}
 _FLOAT32 = 5
 _FOLDERS_SEARCHED = 20
+_FILLED_BYTES = 4096
+"""Among parts of this size, an empty one is no chance."""
+_OLDER_FORMATS = {
+    re.compile(r".+\.block\d+\.(txt|meta)"): "`CommonSparseTable`, which Paddle 2.0 to 2.2 saved",
+    re.compile(r"__lookup_table__"): "the distributed lookup table of Paddle 1",
+}
+_NOT_UPLOADED = (
+    f"`save_inference_model` leaves `{INFERENCE_FOLDER}/` in the trainer's working folder: upload it."
+)
 
 
 def require_known_format(table: Table) -> None:
@@ -69,9 +80,11 @@ class SavedCheckpoint:
         folders = [name for name, entry in entries.items() if entry.is_folder]
         self.table_ids = sorted(int(n) for n in folders if n.isdecimal() and n == table_folder(int(n)))
         self.is_inference_model = INFERENCE_FOLDER in folders
+        self.names = set(entries)
+        self._folders = [entries[name].path for name in folders]
         self._parts: dict[int, list[Entry]] = {}
         if not self.table_ids and not self.is_inference_model and SIDE_FILE not in entries:
-            raise _no_checkpoint(folder, folders)
+            raise _no_checkpoint(folder, entries)
 
     @cached_property
     def named_files(self) -> dict[str, Entry]:
@@ -87,17 +100,22 @@ class SavedCheckpoint:
     def files_seen(self) -> list[Entry]:
         return [*(part for parts in self._parts.values() for part in parts), *self.named_files.values()]
 
+    def holds(self, path: StoredPath) -> bool:
+        """Whether `path` lies in the checkpoint, or in a folder that the checkpoint links to."""
+        return any(folder.holds(path) for folder in (self.folder, *self._folders))
+
     def table_folder(self, table_id: int) -> StoredPath:
         return self.folder / table_folder(table_id)
 
     def unused(self, tables: Sequence[Table]) -> list[int]:
         """The ids of the saved tables that none of `tables` loads."""
-        loaded = {table.id for table in tables if table.kind != "barrier"}
+        loaded = {table.id for table in tables if table.kind not in ("barrier", "geo")}
         return [table_id for table_id in self.table_ids if table_id not in loaded]
 
     def check_ids(self, tables: Sequence[Table]) -> None:
         """Notes the saved tables that a job of `tables` would pass over."""
-        if unused := self.unused(tables):
+        geo = {table.id for table in tables if table.kind == "geo"}
+        if unused := [table_id for table_id in self.unused(tables) if table_id not in geo]:
             message = f"No table loads {listed(map(table_folder, unused))}."
             self.findings.append(damage.UNUSED_TABLE.finding(message, self.table_folder(unused[0]).at()))
         for table in tables:
@@ -129,7 +147,12 @@ class SavedCheckpoint:
                     raise damage.PART_TWICE.error(message, entry.path.at())
                 numbered[number] = entry
         if not numbered:
-            raise damage.NO_TABLE.error(f"The checkpoint has no files for {label}.", folder.at())
+            fix = (
+                None
+                if folder.is_local or self.is_inference_model
+                else f"{damage.NO_TABLE.fix} {_NOT_UPLOADED}"
+            )
+            raise damage.NO_TABLE.error(f"The checkpoint has no files for {label}.", folder.at(), fix)
         if gaps := sorted(set(range(len(numbered))) - set(numbered)):
             raise damage.PART_COUNT.error(f"Part {gaps[0]} of {label} is missing.", folder.at())
         parts = [numbered[number] for number in range(len(numbered))]
@@ -137,6 +160,14 @@ class SavedCheckpoint:
             message = "The file is cut short: even an empty gzip file has a header."
             fix = f"{damage.CUT_SHORT.fix} If it is meant to be empty, leave out the `{GZIP_SUFFIX}`."
             raise damage.CUT_SHORT.error(message, empty[0].path.at(1), fix)
+        sizes = sorted(part.size for part in parts)
+        empty_ones = sizes.count(0)
+        if 0 < empty_ones < len(sizes) / 2 and sizes[empty_ones] >= _FILLED_BYTES:
+            message = f"This part of {label} is empty, and most are well filled. It may have been cut short."
+            at = next(part for part in parts if not part.size).path.at()
+            self.findings.append(
+                CHECKPOINT_UNCHECKED.finding(message, at, fix="Compare it with the original.")
+            )
         if strays := [name for name, f in files.items() if not PART_FILE.fullmatch(name) and not f.is_link]:
             message = f"Every file in the folder of {label} counts as a part, {listed(strays)} too."
             self.findings.append(damage.STRAY_FILE.finding(message, folder.at()))
@@ -227,9 +258,19 @@ class SavedCheckpoint:
         return values.astype(np.float32, copy=False)
 
 
-def _no_checkpoint(folder: StoredPath, folders: list[str]) -> Exception:
-    inner = (name for name in folders[:_FOLDERS_SEARCHED] if (folder / name / table_folder(0)).exists())
-    fix = f"Did you mean {(folder / name).shown}?" if (name := next(inner, None)) else GIVE_THE_TABLES
+def _no_checkpoint(folder: StoredPath, entries: dict[str, Entry]) -> Exception:
+    inner: dict[str, dict[str, Entry]] = {}
+    for name in [name for name, entry in entries.items() if entry.is_folder][:_FOLDERS_SEARCHED]:
+        with contextlib.suppress(CannotRunError):
+            inner[name] = entries[name].path.entries()
+    names = [*entries, *(name for own in inner.values() for name in own)]
+    for pattern, what in _OLDER_FORMATS.items():
+        if found := next(filter(pattern.fullmatch, names), None):
+            message = f"`{found}` is in the format of {what}. Neither psdesc nor Paddle 2.6 reads it."
+            fix = "Write its keys and weights to a file, and start from that with `psdesc migrate --vectors`."
+            return cannot_run(message, folder.at(), fix=fix)
+    likely = next((name for name, own in inner.items() if table_folder(0) in own), None)
+    fix = f"Did you mean {(folder / likely).shown}?" if likely else GIVE_THE_TABLES
     return cannot_run("This folder holds no checkpoint.", folder.at(), fix=fix)
 
 

@@ -1,8 +1,12 @@
-"""Files on any file system that `fsspec` knows. A login in a URL reaches no message."""
+"""Files on a local disk, on Hadoop, or on any file system that `fsspec` knows.
+
+A login in a URL reaches no message.
+"""
 
 import contextlib
 import errno
 import io
+import json
 import os
 import re
 import shutil
@@ -15,12 +19,14 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from isal import isal_zlib
 
-from psdesc._core.errors import PsdescError, cannot_run
+from psdesc._checkpoint import hadoop
+from psdesc._core.errors import CannotRunError, PsdescError, cannot_run
 from psdesc._core.findings import Location
 from psdesc._core.limits import MIB
 from psdesc._core.logins import without_logins
 
 _CAUSE_CHARACTERS = 400
+_NO_CLIENT = f"Put the `hadoop` client on `PATH`, or give its command in `{hadoop.CLIENT_VARIABLE}`."
 
 
 class Entry(NamedTuple):
@@ -90,24 +96,34 @@ class StoredPath:
         if not isinstance(given, str | os.PathLike):
             raise cannot_run(f"`{name}` is a path or a URL, not a {type(given).__name__}.")
         text = os.fspath(given)
-        if "://" not in text:
+        if not hadoop.is_url(text):
             return cls(LocalFileSystem(), os.path.realpath(text), str(Path(text)))
         # A query may hold a token under any name.
         shown = without_logins(text).partition("?")[0].rstrip("/")
+        if text.startswith(hadoop.PREFIXES):
+            if command := hadoop.client_command():
+                return cls(hadoop.HadoopClient(command), hadoop.normalized(text), shown)
+            if not text.startswith("hdfs://"):
+                raise cannot_run("Paddle takes this for a Hadoop path.", Location(shown), fix=_NO_CLIENT)
         try:
             system, path = fsspec.core.url_to_fs(text)
         except Exception as error:  # Each driver has its own errors, and they may quote the login.
             message = f"fsspec cannot open this URL ({type(error).__name__})."
             fix = "Check its spelling, and install fsspec's driver for it, such as `s3fs` or `gcsfs`."
+            fix = _NO_CLIENT if text.startswith(hadoop.PREFIXES) else fix
             raise cannot_run(message, Location(shown), fix=fix) from None
         return cls(system, os.path.realpath(path) if isinstance(system, LocalFileSystem) else path, shown)
 
     def __truediv__(self, name: str) -> "StoredPath":
-        return StoredPath(self.system, f"{self.path.rstrip('/')}/{name}", f"{self.shown}/{name}")
+        return StoredPath(self.system, f"{self.path.rstrip('/')}/{name}", f"{self.shown.rstrip('/')}/{name}")
 
     def beside(self, name: str) -> "StoredPath":
         path, shown = (text[: text.rfind("/") + 1] + name for text in (self.path, self.shown))
         return StoredPath(self.system, path, shown)
+
+    @property
+    def parent(self) -> "StoredPath":
+        return self.beside("")
 
     @property
     def name(self) -> str:
@@ -117,13 +133,26 @@ class StoredPath:
     def is_local(self) -> bool:
         return isinstance(self.system, LocalFileSystem)
 
+    @property
+    def is_link(self) -> bool:
+        return self.is_local and Path(self.path).is_symlink()
+
+    @property
+    def reads_ranges(self) -> bool:
+        """Whether a piece of a file can be read without all that is before it."""
+        return not isinstance(self.system, hadoop.HadoopClient)
+
     def at(self, line: int | None = None) -> Location:
         return Location(self.shown, line)
 
     def holds(self, other: "StoredPath") -> bool:
-        """Whether `other` is this or lies in it."""
+        """Whether `other` is this or lies in it, wherever links lead."""
         same = self.system.protocol == other.system.protocol
-        return same and f"{other.path.rstrip('/')}/".startswith(f"{self.path.rstrip('/')}/")
+        return same and other._place().startswith(self._place())
+
+    def _place(self) -> str:
+        path = os.path.realpath(self.path) if self.is_local else hadoop.without_address(self.path)
+        return f"{path.rstrip('/')}/"
 
     @contextlib.contextmanager
     def reporting(self, doing: str) -> Iterator[None]:
@@ -192,7 +221,7 @@ class StoredPath:
             yield Stream(file, self, writes=mode == "wb")
         except BaseException:
             with contextlib.suppress(Exception):
-                file.close()
+                getattr(file, "abandon", file.close)()
             raise
         with self.reporting(doing):
             file.close()
@@ -231,6 +260,24 @@ class StoredPath:
         with self.reading() as file:
             return file.read()
 
+    def read_json(self) -> dict[str, Any] | None:
+        """None if the file is absent or holds no object."""
+        try:
+            content = json.loads(self.read_bytes())
+        except ValueError:
+            return None
+        except CannotRunError:
+            if self.exists():
+                raise
+            return None
+        return content if isinstance(content, dict) else None
+
+    def size_and_checksum(self) -> tuple[int, int]:
+        size = checksum = 0
+        for data in self.chunks():
+            size, checksum = size + len(data), isal_zlib.crc32(data, checksum)
+        return size, checksum
+
     def write_bytes(self, data: bytes) -> Stream:
         with self.writing() as file:
             file.write(data)
@@ -248,23 +295,39 @@ class StoredPath:
             raise
 
     def make_folder(self) -> None:
-        with self.reporting("make this folder"):
-            self.system.makedirs(self.path, exist_ok=True)
+        """An object store has no folders, and its driver would make a bucket that is missing."""
+        if not hasattr(self.system, "split_path"):
+            with self.reporting("make this folder"):
+                self.system.makedirs(self.path, exist_ok=True)
 
     def move_to(self, target: "StoredPath") -> None:
+        """By the driver's rename where it has one, since its copy may pass through a file beside `target`."""
         with target.reporting("write here"):
             if self.is_local:
                 Path(self.path).replace(target.path)
+            elif type(self.system).mv is not fsspec.AbstractFileSystem.mv:
+                self.system.mv(self.path, target.path)
             else:
                 self.system.cp_file(self.path, target.path)
                 self.system.rm_file(self.path)
+
+    def move_folder_to(self, target: "StoredPath") -> None:
+        """A folder of files. After an interruption, it goes on."""
+        if (self.is_local or isinstance(self.system, hadoop.HadoopClient)) and not target.exists():
+            self.move_to(target)
+            return
+        target.make_folder()
+        for name, entry in self.entries().items():
+            entry.path.move_to(target / name)
 
     def remove(self) -> None:
         """With all that it holds."""
         if not self.exists():
             return
         with self.reporting("remove this"):
-            if self.is_local and Path(self.path).is_dir():
+            if self.is_link:
+                Path(self.path).unlink()
+            elif self.is_local and Path(self.path).is_dir():
                 shutil.rmtree(self.path)
             else:
                 self.system.rm(self.path, recursive=True)
@@ -274,7 +337,9 @@ def _cause(error: Exception) -> str:
     """In the driver's words. A query may hold a token under any name."""
     if isinstance(error, OSError) and error.errno and error.strerror == os.strerror(error.errno):
         return error.strerror
-    if isinstance(error, FileNotFoundError):
+    if isinstance(error, FileNotFoundError) and " " not in str(error):
         return os.strerror(errno.ENOENT)
     said = re.sub(r"\?\S+", "", " ".join(str(error).split()))[:_CAUSE_CHARACTERS].rstrip(".")
+    if isinstance(error, hadoop.HadoopClientError):
+        return said
     return f"{said} ({type(error).__name__})" if said else type(error).__name__

@@ -15,10 +15,12 @@ from psdesc._checkpoint.guess import check_part_count, guessed_format
 from psdesc._checkpoint.parts import PART_FILE
 from psdesc._checkpoint.reader import Shard
 from psdesc._checkpoint.row_format import RowFormat
+from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
 from psdesc._checkpoint.saved import SavedCheckpoint
 from psdesc._checkpoint.vectors import Vectors
 from psdesc._checkpoint.workers import Workers, in_tasks
 from psdesc._core.findings import Finding
+from psdesc._core.wording import listed
 from psdesc._job.descriptors.tables import Table
 
 _ZERO = -1000
@@ -127,6 +129,15 @@ class SavedRows:
             servers[int(found["server"]) if found else 0] += count
         # A guess that some line does not fit is dropped: the line may be the sound one.
         form = self.form or (guess if guess and {1 + w for w in total.widths} <= {*guess.words} else None)
+        if not self.form and len(total.widths) > 2:
+            message = (
+                f"The rows of table {self.id} have {listed(sorted(total.widths), quote='')} values. Only "
+                "`CtrDymfAccessor` saves more than two widths."
+            )
+            at = self._saved.table_folder(self.id).at()
+            self._saved.findings.append(
+                CHECKPOINT_UNCHECKED.finding(message, at, fix="Give `--descriptors`.")
+            )
         known = ("never_trained", "without_embedx")
         return {
             "id": self.id,

@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
+from psdesc._checkpoint.arrow import pa, pc
 from psdesc._checkpoint.blocks import first_unreadable, to_arrow, to_numpy
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._core.errors import InputError
@@ -81,6 +79,8 @@ def _chunks(file: StoredPath) -> Iterator[bytes]:
 
 
 def _lines(file: StoredPath) -> Iterator[_Lines]:
+    import pyarrow.csv
+
     line = 1
     for chunk in _chunks(file):
         if line == 1:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from psdesc._checkpoint.arrow import pa, pc
 from psdesc._checkpoint.blocks import as_texts, bytes_of, joined, to_numpy
 from psdesc._checkpoint.storage import Entry, StoredPath
 from psdesc._checkpoint.vector_text import keys_of, read_text, wrong_width

@@ -11,6 +11,7 @@ from typing import TypeVar
 from psdesc._checkpoint.reader import Shard
 from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
+from psdesc._core.extras import install_command
 from psdesc._core.findings import Location
 from psdesc._core.limits import MIB
 
@@ -69,7 +70,7 @@ def workers(scheduler: str | None, on_progress: OnProgress | None) -> Iterator[W
     try:
         import distributed
     except ImportError:
-        raise cannot_run("`--scheduler` needs Dask.", fix="Install `psdesc[cluster]`.") from None
+        raise cannot_run("`--scheduler` needs Dask.", fix=f"Run {install_command('cluster')}.") from None
     try:
         client = distributed.Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError, TypeError):

@@ -42,7 +42,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
 def inspect(checkpoint: str, **options: Any) -> Report:
     """Show what a checkpoint holds, look up keys, or export a table's vectors.
 
-    CHECKPOINT is a folder or an fsspec URL, as save_persistables or save_inference_model wrote it.
+    CHECKPOINT is a folder, a Hadoop path or a URL, as save_persistables or save_inference_model wrote it.
 
     \b
     Examples:
@@ -92,6 +92,7 @@ def inspect(checkpoint: str, **options: Any) -> Report:
 )
 @click.option("--layout", type=click.Choice(get_args(Layout)), help="To write. [default: the checkpoint's]")
 @click.option("--servers", type=click.IntRange(1), metavar="N", help="Of NEW, if its files do not say.")
+@click.option("--validate/--no-validate", default=True, help="Refuse a NEW job that has errors.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing.")
 @_scheduler_option
 @reporting

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from psdesc._checkpoint.folder import checkpoint_update, mark_as_saved
-from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
+from psdesc._checkpoint.folder import SIDE_FILE, checkpoint_update, mark_as_saved
+from psdesc._checkpoint.hadoop import is_url
+from psdesc._checkpoint.rules import CHECKPOINT_ROWS, CHECKPOINT_UNCHECKED
 from psdesc._core.arguments import (
     DEFAULT_BATCH_SIZE,
     Device,
@@ -76,6 +77,12 @@ def smoke(
     require_choice("engine", engine, get_args(Engine))
     if engine == "torch" and allow_open_ports:
         raise cannot_run("`--allow-open-ports` is for `--engine paddle`.")
+    for folder in (str(each) for each in (save, load) if each is not None):
+        if is_url(folder):
+            message = "A smoke run loads and saves only local folders."
+            raise cannot_run(
+                message, Location(folder), fix="Copy the checkpoint with your storage's own client."
+            )
     with one_launcher(), contextlib.ExitStack() as stack:
         if engine == "torch":
             start_launcher()
@@ -98,7 +105,7 @@ def smoke(
         )
         if engine == "paddle" and job.load:
             check_file_names(job.load)
-        findings = [*job.model.findings, *(_validation(job, source) if validate else ())]
+        findings = [*job.model.findings, *(_validation(job, source, engine) if validate else ())]
         if has_error(findings):
             summary = "No smoke run, because of the errors; `--no-validate` runs it anyway."
             return Report(findings=tuple(dict.fromkeys(findings)), details={"summary": summary})
@@ -191,14 +198,22 @@ def _complete(descriptors: Descriptors) -> Descriptors:
     return descriptors
 
 
-def _validation(job: SmokeJob, source: DescriptorSource) -> list[Finding]:
+def _has_own_widths(descriptors: Descriptors) -> bool:
+    return any(table.accessor and table.accessor.layout == "dymf" for table in descriptors.tables)
+
+
+def _validation(job: SmokeJob, source: DescriptorSource, engine: Engine) -> list[Finding]:
     from psdesc._check.validation.checks import check_descriptors
 
     found = check_descriptors(job.descriptors, None if job.stand_in else job.model)
     if job.load:
         from psdesc._checkpoint.loading import check_checkpoint
 
-        # What the files alone leave open, the run will show.
-        of_checkpoint = check_checkpoint(job.load, job.descriptors)
-        found = [*found, *(each for each in of_checkpoint if each.rule != CHECKPOINT_UNCHECKED.id)]
+        # What the files alone leave open, the run will show. The torch engine knows the rows that it saved.
+        left_to_run = {CHECKPOINT_UNCHECKED.id}
+        if engine == "torch" and (job.load / SIDE_FILE).exists() and _has_own_widths(job.descriptors):
+            left_to_run.add(CHECKPOINT_ROWS.id)
+        found += [
+            each for each in check_checkpoint(job.load, job.descriptors) if each.rule not in left_to_run
+        ]
     return [at_origin(finding, source) for finding in found]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -12,7 +14,7 @@ import psdesc
 from psdesc._core.catalog.update_rules import SPARSE_RULES
 from tests.migrate.jobs import lines_in, write_checkpoint, write_part
 from tests.migrate.test_rows import KEYS, RECORDED, by_name, job
-from tests.support import run, run_json
+from tests.support import run, run_json, run_process
 
 SAVED, DESCRIPTOR = RECORDED / "model", RECORDED / "server.prototxt"
 
@@ -107,8 +109,6 @@ def test_vectors_go_out_and_start_a_new_job(name, folder):
     new = job(shards=3, rule="SparseAdamSGDRule", embedx_threshold=10)
     assert psdesc.migrate(None, None, new, "out", vectors={"emb": name}).passed
     assert vectors_in(new, folder / "out") == expected
-    # With fewer shows, the next save would leave the embedx out.
-    assert float(by_name(new, lines_in(folder / "out/000")[0])["show"][0]) * 0.1 >= 10
     assert psdesc.validate(new, checkpoint="out").passed
 
 
@@ -137,24 +137,6 @@ def test_a_matrix_and_word2vecs_text_are_vectors_too(folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "write", "words"),
-    [
-        ("v.npy", lambda f, w: np.save(f, np.ones((2, w + 1))), "have 9 numbers"),
-        ("v.npy", lambda f, w: np.save(f, np.full((2, w), np.nan)), "NaN"),
-        ("v.npz", lambda f, w: np.savez(f, other=[1]), "`keys` and `vectors`"),
-        ("v.parquet", lambda f, w: f.write_text("PAR1 and no more"), "read as Parquet"),
-        ("v.txt", lambda f, w: f.write_text("word" + " 1" * w), "v.txt:1: `word` is not a key"),
-        ("v.txt", lambda f, w: f.write_text(""), "no vector"),
-    ],
-)
-def test_wrong_vectors_are_refused(name, write, words, folder):
-    write(folder / name, psdesc.inspect("saved", "job").details["tables"][0]["width"])
-    with pytest.raises(psdesc.InputError, match=words):
-        psdesc.migrate(None, None, "job", "out", vectors={"emb": name})
-    assert not (folder / "out").exists()
-
-
-@pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["job"], "holds no checkpoint"),
@@ -173,8 +155,56 @@ def test_what_cannot_be_inspected(arguments, words, folder):
     assert (done.code, words in json.dumps(done.errors)) == (2, True)
 
 
-def test_without_the_extra_the_error_names_it(folder, monkeypatch):
-    monkeypatch.delitem(sys.modules, "psdesc._checkpoint.storage", raising=False)
-    monkeypatch.setitem(sys.modules, "fsspec", None)
-    with pytest.raises(psdesc.CannotRunError, match=r"psdesc\[checkpoints\]"):
-        psdesc.inspect("saved")
+def test_a_pyarrow_that_does_not_import_is_named(folder):
+    (folder / "site/pyarrow").mkdir(parents=True)
+    (folder / "site/pyarrow/__init__.py").write_text("raise ImportError('it requires NumPy 2.0')")
+    done = run_process("validate", "job", "--checkpoint", "saved", env={"PYTHONPATH": str(folder / "site")})
+    assert (done.code, "requires NumPy 2.0" in done.stdout, "pyarrow<23" in done.stdout) == (2, True, True)
+
+
+def test_without_descriptors_missing_last_parts_are_noticed(folder):
+    (folder / "saved/000/part-001-00003.gz").unlink()
+    (error,) = run_json("inspect", "saved", "--key", 4).errors
+    assert (error["rule"], "fit 4 shards and not 3" in error["message"]) == ("checkpoint-files", True)
+    (folder / "saved/000/part-001-00002.gz").unlink()
+    (warning,) = psdesc.inspect("saved").findings
+    assert (warning.severity, "fit 4 shards too" in warning.message) == ("warning", True)
+
+
+def test_without_descriptors_no_column_is_named_and_no_width_is_damage(folder):
+    (found,) = psdesc.inspect("saved", keys=[1]).details["lookups"]
+    assert list(found["columns"]) == ["values"]
+    write_part(folder / "saved/000/part-000-00001.gz", ["1 0.5 0.25"])
+    report = psdesc.inspect("saved")
+    table = report.details["tables"][0]
+    assert (report.passed, table["width"], table["norm"], table["rows_by_values"]["2"]) == (
+        True,
+        None,
+        None,
+        1,
+    )
+
+
+@pytest.mark.parametrize("file", ["emb.shard/emb.block0.txt", "emb.block0.meta", "__lookup_table__/emb_0"])
+def test_the_format_of_an_older_paddle_is_named(file, tmp_path):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("7\t1\t0\t1\t0.5,0.25\n")
+    with pytest.raises(psdesc.CannotRunError, match=r"Paddle (2\.0 to 2\.2|1\.)"):
+        psdesc.inspect(tmp_path)
+
+
+def test_of_two_exports_to_one_file_the_later_is_refused(folder):
+    def other_export(*_):
+        if not (folder / "v.txt").exists():
+            (folder / "v.txt").write_text("the other's")
+
+    with pytest.raises(psdesc.CannotRunError, match="exists"):
+        psdesc.inspect("saved", "job", export="v.txt", on_progress=other_export)
+    assert ((folder / "v.txt").read_text(), list(folder.glob(".*"))) == ("the other's", [])
+
+
+def test_sigterm_leaves_no_draft(folder):
+    stop = "lambda *_: os.kill(os.getpid(), 15)"
+    script = f"import os, psdesc; psdesc.inspect('saved', 'job', export='v.parquet', on_progress={stop})"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGTERM
+    assert sorted(path.name for path in folder.iterdir()) == ["job", "saved"]

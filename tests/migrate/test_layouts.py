@@ -82,7 +82,9 @@ def test_a_geo_table_is_carried_only_by_name(tmp_path):
     assert len(lines_in(tmp_path / "served/000")) == len(rows)
 
     assert not psdesc.migrate(tmp_path / "served", served, geo, tmp_path / "no").passed
-    back = psdesc.migrate(tmp_path / "served", served, geo, tmp_path / "geo", layout="inference")
+    back = psdesc.migrate(
+        tmp_path / "served", served, geo, tmp_path / "geo", layout="inference", validate=False
+    )
     assert [finding.rule for finding in back.findings] == ["migration-unsure"]
     assert (tmp_path / "geo/dnn_plugin/emb").read_bytes() == tensor_bytes(rows)
 

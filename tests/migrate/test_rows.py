@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zlib
 from itertools import product
 
 import fsspec
@@ -120,7 +121,7 @@ def test_columns_are_reordered_for_the_double_accessor(tmp_path):
 def test_a_lone_dense_value_gets_the_columns_that_its_server_reads(tmp_path):
     """19 values on 4 servers leave none alone; on 10 the last is."""
     saved, descriptor = RECORDED / "model", RECORDED / "server.prototxt"
-    psdesc.migrate(saved, descriptor, descriptor, tmp_path / "ten", servers=10)
+    psdesc.migrate(saved, descriptor, descriptor, tmp_path / "ten", servers=10, validate=False)
     assert [len(line.split()) for line in lines_in(tmp_path / "ten/001")] == [3] * 18 + [6]
     psdesc.migrate(tmp_path / "ten", descriptor, descriptor, tmp_path / "two")
     assert lines_in(tmp_path / "two/001") == lines_in(saved / "001")
@@ -224,11 +225,90 @@ def test_work_for_another_checkpoint_is_not_resumed(folder):
     assert len(lines_in(folder / "out/000")) == 3
 
 
-def test_a_finished_run_is_recognised_unless_its_files_have_changed(folder):
+def test_a_finished_run_is_recognised(folder):
     first, written = run_json(*COMMAND), contents(folder / "out")
-    assert (run_json(*COMMAND), contents(folder / "out")) == (first, written)
-    (folder / "out/001/part-000.gz").unlink()
-    assert run(*COMMAND).code == 2
+    (folder / "out/_SUCCESS").touch()
+    again = run_json(*COMMAND)
+    assert (again.code, again.json["rows"], again.findings) == (0, first.json["rows"], first.findings)
+    assert "An earlier run" in again.json["summary"]
+    assert contents(folder / "out") == {**written, "_SUCCESS": b""}
+
+
+CHANGES = {
+    "is missing": lambda part: part.unlink(),
+    "were written": lambda part: part.write_bytes(part.read_bytes()[:-1]),
+    "other bytes": lambda part: part.write_bytes(part.read_bytes()[::-1]),
+    "does not belong": lambda part: shutil.copy(part, part.with_name("part-000-00099.gz")),
+}
+
+
+@pytest.mark.parametrize("words", CHANGES)
+def test_an_output_that_has_changed_is_not_called_finished(words, folder):
+    assert run(*COMMAND).code == 0
+    CHANGES[words](folder / "out" / SPARSE)
+    before, done = contents(folder), run_json(*COMMAND)
+    assert (done.code, words in done.errors[0]["message"], contents(folder)) == (2, True, before)
+
+
+@pytest.mark.parametrize("words", list(CHANGES)[:3])
+def test_work_that_changes_during_the_run_is_not_published(words, folder):
+    def meddle(phase, done, total):
+        if phase == "writing shards" and done == total:
+            CHANGES[words](*folder.glob(f".out*/**/{SPARSE}"))
+
+    with pytest.raises(psdesc.CannotRunError, match=words):
+        psdesc.migrate("saved", "old", "new", "out", on_progress=meddle)
+    assert not (folder / "out").exists()
+    assert run(*COMMAND).code == 0
+    assert sorted(lines_in(folder / "out/000")) == sorted(lines_in(folder / "saved/000"))
+
+
+def test_a_part_is_one_gzip_member(folder):
+    assert run(*COMMAND).code == 0
+    for part in (folder / "out").glob("*/part-*"):
+        assert zlib.decompress(part.read_bytes(), 31) == gzip.decompress(part.read_bytes())
+
+
+@pytest.mark.parametrize("link", ["saved/000", "out", ".out.psdesc-migration"])
+def test_no_link_leads_the_output_into_the_source(link, folder):
+    out = "out"
+    if link == "saved/000":
+        (folder / link).symlink_to((folder / link).rename(folder / "elsewhere"))
+        out = "elsewhere/out"
+    else:
+        (folder / link).symlink_to(folder / "saved/000")
+    before = contents(folder)
+    assert (run(*COMMAND[:-1], out).code, contents(folder)) == (2, before)
+
+
+def test_a_table_that_the_old_job_does_not_name_must_be_given_up(folder):
+    shutil.copytree(folder / "saved/000", folder / "saved/003")
+    done = run_json(*COMMAND)
+    assert (done.code, "--reset 003" in done.errors[0]["fix"], (folder / "out").exists()) == (1, True, False)
+    assert run(*COMMAND, "--reset", "003").code == 0
+
+
+def test_a_table_of_nothing_but_empty_files_is_an_error(folder):
+    for part in (folder / "saved/000").iterdir():
+        part.write_bytes(b"")
+    assert [error["rule"] for error in run_json(*COMMAND).errors] == ["checkpoint-damaged"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule", "unvalidated"),
+    [
+        ("shard_num: 7", "shard_num: 0", "shard-count", 1),
+        ("shard_num: 7", "shard_num: 1000000000", "checkpoint-files", 1),
+        ("embedx_threshold: 10", "embedx_threshold: 100000", "embedx-threshold", 0),
+    ],
+)
+def test_a_new_job_that_fails_validation_is_refused(old, new, rule, unvalidated, folder):
+    job("new", shards=7, embedx_threshold=10)
+    for file in (folder / "new").glob("*.prototxt"):
+        file.write_text(file.read_text().replace(old, new))
+    done = run_json(*COMMAND)
+    assert (done.code, done.errors[0]["rule"], (folder / "out").exists()) == (1, rule, False)
+    assert run(*COMMAND, "--no-validate").code == unvalidated
 
 
 def test_a_write_that_fails_leaves_no_output_and_resumes(folder):

@@ -1,4 +1,4 @@
-"""Carrying a plan out."""
+"""Writing the checkpoint that a plan describes."""
 
 import hashlib
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ import numpy as np
 
 from psdesc import __version__
 from psdesc._checkpoint.blocks import Texts, bytes_of
-from psdesc._checkpoint.damage import once_copied
 from psdesc._checkpoint.folder import INFERENCE_FOLDER, INFERENCE_PROGRAM, table_folder
 from psdesc._checkpoint.migration import rows
 from psdesc._checkpoint.migration.output import Output, Task
@@ -25,6 +24,8 @@ from psdesc._checkpoint.migration.shards import (
 from psdesc._checkpoint.migration.weights import WEIGHTS, Weights, dense_part, floats
 from psdesc._checkpoint.parts import part_name
 from psdesc._checkpoint.reader import Shard
+from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
+from psdesc._checkpoint.save_kinds import SaveKind
 from psdesc._checkpoint.saved import SavedCheckpoint, tensor_file
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.vectors import Vectors, read_vectors, vector_files
@@ -49,9 +50,13 @@ class Migration:
     """Reads all but the rows of sparse tables at once, so that a dry run finds what is wrong with that."""
 
     def __init__(
-        self, plan: Plan, new: JobParameters, saved: SavedCheckpoint | None, *, by_name: bool
+        self, plan: Plan, new: JobParameters, saved: SavedCheckpoint | None, *, by_name: bool, kind: SaveKind
     ) -> None:
         self._plan, self._new, self._saved, self._by_name = plan, new, saved, by_name
+        self._kind = kind
+        # With dense tables beside them, `load_model` would take a base or a delta for a checkpoint.
+        for_serving = kind in ("base", "delta") and by_name and bool(saved and saved.is_inference_model)
+        self._dense = [] if for_serving else [table for table in new.tables if table.kind == "dense"]
         self._servers = new.job.descriptors.cluster.servers
         self._weights = Weights(saved)
         moves = plan.moves.values()
@@ -61,12 +66,6 @@ class Migration:
         self._whole = {
             move.new.name: self._weights.columns(move) for move in moves if self._is_written_whole(move)
         }
-        if saved:
-            saved.check_ids(
-                [move.old.table for move in moves if move.old and move.old.table]
-                + [old.table for old in plan.lost if old.table]
-            )
-            saved.findings[:] = once_copied(saved.findings)
 
     def _is_written_whole(self, move: Move) -> bool:
         new, network = move.new, self._new.network
@@ -87,10 +86,10 @@ class Migration:
         if old.table and old.kind == "sparse":
             shards = self._saved.shards(old.table.id, old.table)
             conversion = rows.between(old.table, table)
-            return _SparseMove(move, table, shards, replace(conversion, nudged=move.nudged))
+            return _SparseMove(move, table, shards, replace(conversion, noise=move.noise))
         conversion = rows.from_vectors(old.width, table)
         source = next(self._weights.old_vectors(old))
-        return _SparseMove(move, table, source, replace(conversion, nudged=move.nudged))
+        return _SparseMove(move, table, source, replace(conversion, noise=move.noise))
 
     @property
     def fingerprint(self) -> str:
@@ -101,6 +100,7 @@ class Migration:
             __version__,
             self._servers,
             self._by_name,
+            self._kind,
             [(f.path.path, f.size, f.version) for f in files],
         ]
         facts += [table.content for table in self._new.tables]
@@ -117,9 +117,8 @@ class Migration:
 
     def write(self, output: Output, workers: Workers) -> tuple[dict[str, Any], list[Finding]]:
         """The rows that went in and came out of each sparse table, and what was odd about them."""
-        for table in self._new.tables:
-            if table.kind in ("sparse", "dense"):
-                (output.staged / table_folder(table.id)).make_folder()
+        for table in (*(sparse.table for sparse in self._sparse), *self._dense):
+            (output.staged / table_folder(table.id)).make_folder()
         tasks = [(sparse, task) for sparse in self._sparse for task in self._tasks(sparse, output)]
         for phase, gathering in (("converting rows", False), ("writing shards", True)):
             due = [
@@ -128,21 +127,33 @@ class Migration:
                 if isinstance(task, Gather) == gathering
             ]
             receipts = workers.run(phase, [output.resumable(str(number), task) for number, _, task in due])
-            for (_, sparse, _), receipt in zip(due, receipts, strict=True):
+            for (_, sparse, task), receipt in zip(due, receipts, strict=True):
                 sparse.receipts.append(receipt)
-        for table in self._new.tables:
-            if table.kind == "dense":
-                self._write_dense(table, output)
+                if not isinstance(task, Scatter):
+                    for written in zip(task.outputs, receipt.sizes, receipt.checksums, strict=True):
+                        output.wrote(*written)
+        for table in self._dense:
+            self._write_dense(table, output)
         if self._by_name:
             self._write_by_name(output)
         findings = [
             finding for sparse in self._sparse for each in sparse.receipts for finding in each.findings
         ]
-        return {sparse.move.new.name: _counted(sparse) for sparse in self._sparse}, once_copied(findings)
+        for sparse in self._sparse:
+            if isinstance(sparse.source, list) and not _counted(sparse)["in"]:
+                at = sparse.move.old.at if sparse.move.old else sparse.move.new.at
+                findings.append(
+                    CHECKPOINT_UNCHECKED.finding(
+                        f"The checkpoint holds no row at all for `{sparse.move.new.name}`.", at
+                    )
+                )
+        return {sparse.move.new.name: _counted(sparse) for sparse in self._sparse}, findings
 
     def _tasks(self, sparse: _SparseMove, output: Output) -> Iterator[Task]:
         table, source, conversion = sparse.table, sparse.source, sparse.conversion
-        each, packed = shards_per_server(table.shard_num, self._servers), table.node.message.compress_in_save
+        each = shards_per_server(table.shard_num, self._servers)
+        # Paddle packs only saves of every row, which is the one sign of a save's kind.
+        packed = table.node.message.compress_in_save and self._kind == "checkpoint"
         folder = output.staged / table_folder(table.id)
         parts = [folder / part_name(shard // each, shard, gzipped=packed) for shard in range(table.shard_num)]
         spills: list[tuple[StoredPath, StoredPath]] = []
@@ -152,9 +163,10 @@ class Migration:
             )
             return
         if conversion and source is not None:
+            scratch = output.spill_folder(sum(map(_stored_bytes, self._sparse)))
             for index, group in enumerate(in_tasks(source) if isinstance(source, list) else [source]):
                 stem = f"{table.id}-{index}"
-                spills.append((output.scratch / f"{stem}.rows", output.scratch / f"{stem}.pieces"))
+                spills.append((scratch / f"{stem}.rows", scratch / f"{stem}.pieces"))
                 yield Scatter(group, conversion, table.shard_num, packed, spills[-1])
         step = max(1, min(SHARDS_PER_GATHER, table.shard_num // SHARDS_PER_GATHER))
         for first in range(0, table.shard_num, step):
@@ -167,7 +179,8 @@ class Migration:
         for rank in range(self._servers):
             name = part_name(rank, gzipped=table.node.message.compress_in_save)
             file = output.staged / table_folder(table.id) / name
-            write_part(file, dense_part(table, parameters, self._servers, rank))
+            stream = write_part(file, dense_part(table, parameters, self._servers, rank))
+            output.wrote(file, stream.size, stream.checksum)
 
     def _write_by_name(self, output: Output) -> None:
         folder, moves = output.staged / INFERENCE_FOLDER, self._plan.moves
@@ -179,7 +192,7 @@ class Migration:
                 if "/" in name or name in ("..", INFERENCE_PROGRAM):
                     raise cannot_run(f"`{name}` cannot be the name of a file.", moves[name].new.at)
                 values = floats(columns[WEIGHTS]).reshape(moves[name].new.shape)
-                (folder / name).write_bytes(tensor_file(values))
+                output.write(folder / name, tensor_file(values))
         else:
             for name, move in moves.items():
                 if move.old and is_unmoved(move) and move.old.table:
@@ -192,7 +205,7 @@ class Migration:
             copies |= {name: name for name in old_files if name not in self._whole}
         for name, old_name in copies.items():
             if old_name in old_files:
-                (folder / name).write_bytes(old_files[old_name].path.read_bytes())
+                output.write(folder / name, old_files[old_name].path.read_bytes())
 
     @property
     def keeps_the_program(self) -> bool:
@@ -201,6 +214,14 @@ class Migration:
         unmoved = all(move.old and move.old.name == name and is_unmoved(move) for name, move in moves.items())
         saved = bool(self._saved and INFERENCE_PROGRAM in self._saved.named_files)
         return saved and unmoved and not self._plan.lost and (self._plan.proven or not self._new.network)
+
+
+def _stored_bytes(sparse: _SparseMove) -> int:
+    if isinstance(sparse.source, list):
+        return sum(shard.entry.size for shard in sparse.source)
+    if isinstance(sparse.source, StoredPath):
+        return sum(file.size for file in vector_files(sparse.source))
+    return sparse.source.values.nbytes if sparse.source else 0
 
 
 def _counted(sparse: _SparseMove) -> dict[str, int]:

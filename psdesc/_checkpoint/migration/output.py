@@ -1,28 +1,32 @@
 """The folder that `migrate` writes. It looks like a checkpoint only once it is whole, and a rerun resumes.
 
 The work lies in a hidden folder, with a receipt for each finished task. On a local disk one rename then makes
-it the output. Elsewhere the files are moved one by one, beside a mark that says so.
+it the output. Elsewhere the tables are moved one by one, beside a mark that says so.
 """
 
+import contextlib
+import hashlib
 import json
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from isal import isal_zlib
-
-from psdesc._checkpoint.folder import UNFINISHED_FILE
+from psdesc._checkpoint.claims import sole_use
+from psdesc._checkpoint.folder import RECORD_FILE, UNFINISHED_FILE
 from psdesc._checkpoint.migration.shards import Receipt
-from psdesc._checkpoint.storage import StoredPath
-from psdesc._core.errors import cannot_run
-from psdesc._core.findings import Finding
-from psdesc._core.folders import one_writer
+from psdesc._checkpoint.storage import Entry, StoredPath
+from psdesc._core.errors import InputError, cannot_run
+from psdesc._core.findings import Finding, Location
 
-RECORD_FILE = "psdesc-migration.json"
-"""What was done. Paddle ignores files beside the tables' folders."""
 _WORK_FOLDER = ".psdesc-migration"
+_CLAIM = "claim"
+_SPILL_ROOM = 3
+"""The times a table's bytes that its rows may take, once they are converted."""
 
 
 class Task(Protocol):
@@ -36,111 +40,171 @@ class Task(Protocol):
 class _Resumable:
     task: Task
     receipt: StoredPath
+    may_be_done: bool
 
     def __call__(self) -> Receipt:
-        done = _read_json(self.receipt)
-        if done and all(map(_is_as_written, self.task.outputs, done["sizes"], done["checksums"])):
-            return Receipt(**{**done, "findings": [Finding(**each) for each in done["findings"]]})
+        done = self.receipt.read_json() if self.may_be_done else None
+        if done:
+            found = [file.size_and_checksum() if file.exists() else None for file in self.task.outputs]
+            if found == list(zip(done["sizes"], done["checksums"], strict=True)):
+                return Receipt(**{**done, "findings": [Finding(**each) for each in done["findings"]]})
         receipt = self.task()
         self.receipt.write_bytes(json.dumps(asdict(receipt)).encode())
         return receipt
 
 
-def _is_as_written(file: StoredPath, size: int, checksum: int) -> bool:
-    if not file.exists():
-        return False
-    found = (0, 0)
-    for data in file.chunks():
-        found = found[0] + len(data), isal_zlib.crc32(data, found[1])
-    return found == (size, checksum)
+def _files_in(folder: StoredPath) -> dict[str, Entry]:
+    return folder.files() if folder.exists() else {}
 
 
-def _read_json(file: StoredPath) -> dict[str, Any] | None:
-    try:
-        content = json.loads(file.read_bytes()) if file.exists() else None
-    except ValueError:
-        return None
-    return content if isinstance(content, dict) else None
-
-
-def _files_in(folder: StoredPath) -> dict[str, int]:
-    """The sizes, by path."""
-    files: dict[str, int] = {}
-    for name, entry in folder.entries().items():
-        inner = (
-            {f"{name}/{n}": size for n, size in _files_in(entry.path).items()} if entry.is_folder else None
-        )
-        files |= {name: entry.size} if inner is None else inner
-    return files
-
-
-def sole_use_of(folder: StoredPath) -> AbstractContextManager[None]:
-    """A second migration to a local `folder` waits. Writers beside it do not, since this may take hours."""
-    held = folder if folder.exists() else folder.beside(f".{folder.name}{_WORK_FOLDER}")
-    return one_writer([Path(held.path, RECORD_FILE)] if folder.is_local else [])
+def _difference(files: dict[str, Entry], record: dict[str, Any], *, read: bool) -> str | None:
+    """The first way in which `files` are not those of the `record`. With `read`, their content counts."""
+    for name, size in record["files"].items():
+        if name not in files:
+            return f"`{name}` is missing"
+        if files[name].size != size:
+            return f"`{name}` has {files[name].size:,} bytes, and {size:,} were written"
+        if read and files[name].path.size_and_checksum() != (size, record["checksums"][name]):
+            return f"`{name}` has other bytes than were written"
+    # Paddle passes over what lies beside the tables' folders.
+    strays = (name for name in files if "/" in name and name not in record["files"])
+    return next((f"`{name}` does not belong there" for name in strays if name[0] != "."), None)
 
 
 class Output:
-    """`fingerprint` stands for the inputs and the plan. Raises `CannotRunError` if `folder` is in use."""
+    """`fingerprint` stands for the inputs and the plan. With `shared`, tasks run on other machines."""
 
-    def __init__(self, folder: StoredPath, fingerprint: str) -> None:
-        self.folder, self._fingerprint = folder, fingerprint
+    def __init__(self, folder: StoredPath, fingerprint: str, *, shared: bool) -> None:
+        self.folder, self._fingerprint, self._shared = folder, fingerprint, shared
+        self._beside = folder.beside(f".{folder.name}{_WORK_FOLDER}")
         self._at_once = folder.is_local and not folder.exists()
-        self._hidden = (
-            folder.beside(f".{folder.name}{_WORK_FOLDER}") if self._at_once else folder / _WORK_FOLDER
-        )
+        self._hidden = self._beside if self._at_once else folder / _WORK_FOLDER
         self.scratch = self._hidden / fingerprint
         self.staged = self.scratch / "checkpoint"
-        self.finished = self._earlier_record()
-        """The record of a run of the same command that has written every file."""
+        place = hashlib.blake2b(f"{folder.shown} {fingerprint}".encode(errors="replace"), digest_size=12)
+        self._local_spills = Path(tempfile.gettempdir(), f"psdesc-spills-{place.hexdigest()}")
+        self._written: dict[str, tuple[int, int]] = {}
+        self._resuming = False
+        self._require_held: Callable[[], None] = lambda: None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[dict[str, Any] | None]:
+        """Keeps other runs out, and gives the record of an earlier run of this command that wrote every file.
+
+        Raises `CannotRunError` if the folder is in use, or holds anything else.
+        """
+        if self._hidden.is_link:
+            raise cannot_run("This work folder is a link.", self._hidden.at(), fix="Remove the link.")
+        self._earlier_record()
+        self._hidden.make_folder()
+        try:
+            with sole_use(self.folder, self._hidden / _CLAIM) as self._require_held:
+                try:
+                    yield self._earlier_record()
+                except InputError:
+                    self._remove_work()
+                    raise
+        finally:
+            with contextlib.suppress(Exception):
+                if self._hidden.exists() and not self._hidden.entries():
+                    self._hidden.remove()
 
     def _earlier_record(self) -> dict[str, Any] | None:
         names = set(self.folder.entries()) - {_WORK_FOLDER} if self.folder.exists() else set()
         if not names:
             return None
-        record = _read_json(self.folder / (UNFINISHED_FILE if UNFINISHED_FILE in names else RECORD_FILE))
-        if record and record.get("fingerprint") == self._fingerprint:
-            present = _files_in(self.folder) | (_files_in(self.staged) if self.staged.exists() else {})
-            if record["files"].items() <= present.items():
-                return record
-        fix = "Give a new folder, or remove this one."
-        raise cannot_run(
-            "This folder is not empty, and does not hold this migration.", self.folder.at(), fix=fix
-        )
+        record = (self.folder / (UNFINISHED_FILE if UNFINISHED_FILE in names else RECORD_FILE)).read_json()
+        if not record or record.get("fingerprint") != self._fingerprint or "checksums" not in record:
+            message = "This folder is not empty, and does not hold this migration."
+            raise cannot_run(message, self.folder.at(), fix="Give a new folder, or remove this one.")
+        return record
 
     def begin(self) -> None:
         """Work that was left for other inputs goes."""
         for name, entry in (self._hidden.entries() if self._hidden.exists() else {}).items():
-            if name != self._fingerprint:
+            if name == self._fingerprint and not entry.is_link:
+                self._resuming = True
+            elif not name.startswith(_CLAIM):
                 entry.path.remove()
         self.staged.make_folder()
-        (self.staged / RECORD_FILE).remove()
+
+    def spill_folder(self, table_bytes: int) -> StoredPath:
+        """For rows on their way to other shards. A local one spares fetching them from remote storage."""
+        if self.folder.is_local:
+            return self.scratch
+        local = self._local_spills
+        if not self._shared and shutil.disk_usage(local.parent).free > _SPILL_ROOM * table_bytes:
+            local.mkdir(mode=0o700, exist_ok=True)
+            if not _is_private(local):
+                raise cannot_run(
+                    "This work folder is not yours alone.", Location(str(local)), fix="Set `TMPDIR`."
+                )
+            return StoredPath.of("TMPDIR", local)
+        if not self.folder.reads_ranges:
+            message = (
+                "The `hadoop` client cannot read a piece of a file, so rows change shards on a local disk."
+            )
+            fix = f"Leave out `--scheduler`, and give `TMPDIR` room for {_SPILL_ROOM * table_bytes:,} bytes."
+            raise cannot_run(message, self.folder.at(), fix=fix)
+        return self.scratch
 
     def resumable(self, name: str, task: Task) -> Callable[[], Receipt]:
-        return _Resumable(task, self.scratch / f"{name}.json")
+        return _Resumable(task, self.scratch / f"{name}.json", self._resuming or self._shared)
 
-    def abandon(self) -> None:
-        self._hidden.remove()
+    def wrote(self, file: StoredPath, size: int, checksum: int) -> None:
+        """Each file of the checkpoint is announced so."""
+        self._written[file.path.removeprefix(f"{self.staged.path}/")] = size, checksum
+
+    def write(self, file: StoredPath, data: bytes) -> None:
+        stream = file.write_bytes(data)
+        self.wrote(file, stream.size, stream.checksum)
 
     def publish(self, details: dict[str, Any]) -> None:
-        record = {"format_version": 1, "fingerprint": self._fingerprint, **details}
-        text = json.dumps({**record, "files": _files_in(self.staged)}, indent=1).encode() + b"\n"
-        (record_file := self.scratch / RECORD_FILE).write_bytes(text)
+        """Raises `CannotRunError` unless the files are those that the tasks wrote."""
+        record: dict[str, Any] = {"format_version": 1, "fingerprint": self._fingerprint, **details}
+        record["files"] = {name: size for name, (size, _) in sorted(self._written.items())}
+        record["checksums"] = {name: checksum for name, (_, checksum) in sorted(self._written.items())}
+        self._require_held()
+        files = _files_in(self.staged)
+        # A killed upload can leave a file under a name of the driver's own.
+        for name in files.keys() - self._written.keys():
+            files.pop(name).path.remove()
+        if difference := _difference(files, record, read=self.folder.is_local):
+            message = f"The work has changed since it was written: {difference}."
+            raise cannot_run(message, self.staged.at(), fix="Run the same command again.")
+        (draft := self.scratch / RECORD_FILE).write_bytes(json.dumps(record, indent=1).encode() + b"\n")
         if self._at_once:
-            record_file.move_to(self.staged / RECORD_FILE)
+            draft.move_to(self.staged / RECORD_FILE)
             self.staged.move_to(self.folder)
         else:
-            record_file.move_to(self.folder / UNFINISHED_FILE)
-        self.finish()
+            draft.move_to(self.folder / UNFINISHED_FILE)
+        self.finish(record, read=False)
 
-    def finish(self) -> None:
+    def finish(self, record: dict[str, Any], *, read: bool) -> None:
+        """Moves what is left to move. With `read`, every byte is compared with the `record`."""
         mark = self.folder / UNFINISHED_FILE
-        if mark.exists():
+        if unfinished := mark.exists():
             # Dense tables come last, so that a load of what is there by then fails loudly.
-            for name in _files_in(self.staged) if self.staged.exists() else ():
-                (self.folder / name.partition("/")[0]).make_folder()
-                (self.staged / name).move_to(self.folder / name)
+            for name, entry in (self.staged.entries() if self.staged.exists() else {}).items():
+                entry.path.move_folder_to(self.folder / name)
+        if difference := _difference(self.folder.files(), record, read=read):
+            message = f"This folder held this migration, and has changed since: {difference}."
+            raise cannot_run(message, self.folder.at(), fix="Remove it, and run the same command again.")
+        if unfinished:
             mark.move_to(self.folder / RECORD_FILE)
+        self._remove_work()
+
+    def _remove_work(self) -> None:
         self._hidden.remove()
         if self.folder.is_local:
-            self.folder.beside(f".{self.folder.name}{_WORK_FOLDER}").remove()
+            self._beside.remove()
+        elif _is_private(self._local_spills):
+            shutil.rmtree(self._local_spills)
+
+
+def _is_private(folder: Path) -> bool:
+    """Its name can be foreseen, and all users share the folder that it lies in."""
+    if not os.path.lexists(folder):
+        return False
+    status = folder.lstat()
+    return stat.S_ISDIR(status.st_mode) and (not hasattr(os, "getuid") or status.st_uid == os.getuid())

@@ -1,10 +1,11 @@
 """How a row of one sparse table becomes a row of another. Numbers are moved as text, as written."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from psdesc._checkpoint.arrow import pa
 from psdesc._checkpoint.blocks import Block, Texts, bytes_of, offsets_of, texts, to_arrow
 from psdesc._checkpoint.layout import overflows as overflows
 from psdesc._checkpoint.layout import row_meaning
@@ -14,8 +15,9 @@ from psdesc._core.catalog.accessors import Column
 from psdesc._job.descriptors.tables import Table
 
 NUDGE = 1e-4
-"""Paddle's own `initial_range`. The product of two such values is lost in a float32 prediction."""
-_NUDGES = 16
+_NOISE_VALUES = 16
+_MOST_SHOWS = 1e37
+"""It must fit a float32."""
 _PARTS = ("embed", "embedx")
 
 
@@ -25,8 +27,10 @@ class Conversion:
     new: RowFormat
     words: tuple[int | bytes, ...]
     """For each word of a whole new line: its place in the old line, or the word itself."""
-    nudged: bool = False
-    """New weights start a little off zero, each row in its own way."""
+    noise: float = 0
+    """How far off zero new weights start, each row in its own way."""
+    narrower: tuple["Conversion", ...] = ()
+    """Where rows have an `mf_dim`: for those of 1, of 2 and so on."""
 
     @property
     def changes_nothing(self) -> bool:
@@ -36,11 +40,23 @@ class Conversion:
         """The new lines. A row that had no embedx gets none."""
         if self.changes_nothing:
             return block.lines
+        groups = list(self.old.groups(block))
+        if len(groups) == 1:
+            return self._converted(block)
+        pieces = []
+        for form, rows in groups:
+            if rows.size:
+                own = self if form == self.old else self.narrower[len(form.place("embedx_w")) - 1]
+                lines = Block(bytes_of(block.lines.take(to_arrow(rows))).data, block.file, 1)
+                pieces.append(replace(own, noise=self.noise)._converted(lines))
+        return pa.concat_arrays(pieces).take(to_arrow(np.argsort(np.concatenate([r for _, r in groups]))))
+
+    def _converted(self, block: Block) -> Texts:
         runs = [self._runs(0, self.new.words[0]), self._runs(*self.new.words)]
         every = [*runs[0], *runs[1]]
         bounds = {end for run in every if isinstance(run, range) for end in (run.start, run.stop)}
         ends = sorted((bounds | {self.old.words[1]}) - {0})
-        more = [b"", *(b"%.2g " % x for x in np.linspace(-NUDGE, NUDGE, _NUDGES))]
+        more = [b"", *(b"%.2g " % x for x in np.linspace(-self.noise, self.noise, _NOISE_VALUES))]
         more += [run for run in every if isinstance(run, bytes)]
         first, past = np.arange(len(block)) * len(ends), len(block) * len(ends)
         picks = np.empty((len(block), len(every)), np.int64)
@@ -49,7 +65,7 @@ class Conversion:
                 picks[:, index] = first + ends.index(run.stop)
             else:
                 picks[:, index] = past + (
-                    more.index(run) if run else 1 + hashed(block.keys, index) // 2 % _NUDGES
+                    more.index(run) if run else 1 + hashed(block.keys, index) // 2 % _NOISE_VALUES
                 )
         picks[block.widths == self.old.words[0], len(runs[0]) :] = past
         pieces = block.cut(ends, more).take(to_arrow(picks))
@@ -58,7 +74,7 @@ class Conversion:
         return texts(data, line_ends)
 
     def _runs(self, start: int, stop: int) -> list[range | bytes | None]:
-        """Neighbours that stay neighbours are moved in one piece. None is a weight that is nudged."""
+        """Neighbours that stay neighbours are moved in one piece. None is a weight that gets noise."""
         runs: list[range | bytes | None] = []
         for place, word in enumerate(self.words[start:stop], start):
             last = runs[-1] if runs else None
@@ -67,7 +83,7 @@ class Conversion:
                     runs[-1] = range(last.start, word + 1)
                 else:
                     runs.append(range(word, word + 1))
-            elif self.nudged and place in self.new.place("embedx_w"):
+            elif self.noise and place in self.new.place("embedx_w"):
                 runs.append(None)
             elif isinstance(last, bytes):
                 runs[-1] = last + word + b" "
@@ -95,28 +111,50 @@ def between(old: Table, new: Table) -> Conversion:
     restarted = restarted_parts(old, new)
     if overflows(old) and row_meaning(old) == row_meaning(new):
         restarted = []
-    return _conversion(format_of(old), new, restarted, {})
+    was, now = format_of(old), format_of(new)
+    narrower = [
+        _conversion(was.with_dim(dim), now.with_dim(dim) if now.place("mf_dim") else now, new, restarted, {})
+        for dim in (range(1, old.embedx_dim) if was.place("mf_dim") else ())
+    ]
+    return replace(_conversion(was, now, new, restarted, {}), narrower=tuple(narrower))
 
 
 def from_vectors(width: int, new: Table) -> Conversion:
     """For lines of a key and its weights."""
     old = RowFormat((Column("embed_w", 1, "embed"), Column("embedx_w", width - 1, "embedx")))
-    # A save leaves out the embedx of a row that scores below the threshold, so these rows start above it.
-    threshold, per_show = new.accessor_node.message.embedx_threshold, new.statistics.message.nonclk_coeff
-    show = math.floor(threshold / per_show) + 2 if threshold > 0 and per_show > 0 else 0
-    return _conversion(old, new, [], {"show": show})
+    return _conversion(old, format_of(new), new, [], _lasting_counters(new))
 
 
-def _conversion(old: RowFormat, table: Table, restarted: list[str], starts: dict[str, float]) -> Conversion:
+def _lasting_counters(table: Table) -> dict[str, float]:
+    """With these, a row that is never seen keeps its vector until Paddle deletes it for its age.
+
+    Each day's `shrink` decays the score. Below one threshold a save drops the embedx, and below another the
+    `shrink` drops the row.
+    """
+    limits = table.statistics.message
+    score = max(table.accessor_node.message.embedx_threshold, limits.delete_threshold)
+    coefficient = limits.nonclk_coeff if limits.nonclk_coeff > 0 else limits.click_coeff
+    if score <= 0 or coefficient <= 0:
+        return {}
+    left = min(max(limits.show_click_decay_rate, 0), 1) ** (max(limits.delete_after_unseen_days, 0) + 1)
+    show = math.ceil(min(1.001 * score / coefficient / max(left, 1 / _MOST_SHOWS), _MOST_SHOWS))
+    return {"show": show} if limits.nonclk_coeff > 0 else {"show": show, "click": show}
+
+
+def _conversion(
+    old: RowFormat, new: RowFormat, table: Table, restarted: list[str], starts: dict[str, float]
+) -> Conversion:
+    starts["mf_dim"] = dim = len(new.place("embedx_w"))
     for part in _PARTS:
         rule = table.rule_of(part)
         if rule.kind and rule.kind.block == "adam" and rule.values:
             starts |= {
                 f"{part}_beta{n}_pow": getattr(rule.values.message, f"beta{n}_decay_rate") for n in (1, 2)
             }
-    new = format_of(table)
     words: list[int | bytes] = [0]
     for column in new.columns:
         kept = () if column.formula and column.part in restarted else old.place(column.name)[: column.width]
+        if column.name == "mf_dim" and dim != len(old.place("embedx_w")):
+            kept = ()
         words += [*kept, *[b"%.6g" % starts.get(column.name, 0)] * (column.width - len(kept))]
     return Conversion(old, new, tuple(words))

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from isal import isal_zlib
 
+from psdesc._checkpoint.arrow import pa
 from psdesc._checkpoint.blocks import Block, Texts, bytes_of, offsets_of, to_arrow
 from psdesc._checkpoint.migration.rows import Conversion
 from psdesc._checkpoint.parts import GZIP_SUFFIX

@@ -3,12 +3,15 @@
 from typing import Literal, NamedTuple
 
 from psdesc._core.catalog.tables import Dialect
-from psdesc._core.catalog.update_rules import SparseRuleKind
+from psdesc._core.catalog.update_rules import NAIVE, STD_ADAGRAD, SparseRuleKind
 
 DENSE_ACCESSORS: dict[Dialect, str] = {"one_ps": "CommMergeAccessor", "pslib": "DownpourDenseValueAccessor"}
 """One-PS geo and barrier tables use it too."""
 COUNTER_COLUMNS = 2
 """Show and click."""
+NOT_IN_DYMF = (NAIVE, STD_ADAGRAD)
+"""For the embedx of these rules, CtrDymfAccessor saves one float of state. The first then gains a number from
+beyond the row, and the second loses weights."""
 
 
 class Column(NamedTuple):
@@ -26,11 +29,11 @@ class Accessor(NamedTuple):
     dialect: Dialect
     counters: int
     """How many show and click columns lead a pulled row."""
-    layout: Literal["common", "double", "no_slot", "values"] = "common"
+    layout: Literal["common", "double", "dymf", "no_slot", "values"] = "common"
     rule_fields: tuple[str, ...] = ("embed_sgd_param", "embedx_sgd_param")
     """The fields of the accessor's message that hold its rules. A single one serves both parts."""
     inferred: bool = False
-    """The layout was not observed on a running server."""
+    """Its pulls and pushes were not observed on a running server, nor in PSLib its saved rows."""
     gpu_only: bool = False
     """A CPU server never gives its rows an embedx."""
 
@@ -40,19 +43,19 @@ class Accessor(NamedTuple):
 
     @property
     def pushes_slot(self) -> bool:
-        return self.layout in ("common", "double")
+        return self.layout in ("common", "double", "dymf")
 
     def pull_width(self, embedx_dim: int) -> int:
-        return self.counters + self.has_embed_w + embedx_dim
+        return self.counters + (1 if self.has_embed_w else 0) + embedx_dim
 
     def push_width(self, embedx_dim: int) -> int:
-        return self.pushes_slot + (COUNTER_COLUMNS + 1) * self.has_embed_w + embedx_dim
+        return (1 if self.pushes_slot else 0) + self.fea_dim_for(embedx_dim)
 
     def embedx_dim_for(self, pull_width: int) -> int:
         return pull_width - self.pull_width(0)
 
     def fea_dim_for(self, embedx_dim: int) -> int:
-        return (COUNTER_COLUMNS + 1) * self.has_embed_w + embedx_dim
+        return (COUNTER_COLUMNS + 1 if self.has_embed_w else 0) + embedx_dim
 
     def row_layout(self, embedx_dim: int, embed: SparseRuleKind, embedx: SparseRuleKind) -> list[Column]:
         """The columns of a row as a checkpoint holds them, after the key."""
@@ -73,13 +76,16 @@ class Accessor(NamedTuple):
                 embedx_w,
             ]
         first = [embed_w, *(Column(f"embed_{name}", n, "embed", embed.formula) for name, n in embed.state(1))]
-        second = [embedx_w]
-        second += [
+        state = [
             Column(f"embedx_{name}", n, "embedx", embedx.formula) for name, n in embedx.state(embedx_dim)
         ]
         if self.layout == "values":
-            return second
-        return [slot] * self.pushes_slot + statistics + first + second
+            return [embedx_w, *state]
+        if self.layout == "dymf":
+            # `mf_dim` is the row's own `embedx_dim`, which may be below the table's.
+            return [*statistics, *first, slot, Column("mf_dim", 1, "statistics"), *state, embedx_w]
+        leading = [slot] if self.pushes_slot else []
+        return [*leading, *statistics, *first, embedx_w, *state]
 
 
 _ONE_ADAGRAD = ("sparse_sgd_param",)
@@ -89,7 +95,7 @@ ACCESSORS = {
     PLAIN_ACCESSOR: Accessor("one_ps", 0),
     CTR_ACCESSOR: Accessor("one_ps", COUNTER_COLUMNS),
     "CtrDoubleAccessor": Accessor("one_ps", COUNTER_COLUMNS, "double"),
-    GPU_ACCESSOR: Accessor("one_ps", COUNTER_COLUMNS, inferred=True, gpu_only=True),
+    GPU_ACCESSOR: Accessor("one_ps", COUNTER_COLUMNS, "dymf", inferred=True, gpu_only=True),
     "DownpourFeatureValueAccessor": Accessor(
         "pslib", COUNTER_COLUMNS, "no_slot", _ONE_ADAGRAD, inferred=True
     ),

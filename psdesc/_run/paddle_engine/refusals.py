@@ -8,6 +8,7 @@ from typing import Any
 from psdesc._checkpoint.folder import table_folders
 from psdesc._core.catalog.ops import SERVED_PULL
 from psdesc._core.errors import cannot_run
+from psdesc._core.extras import install_command
 from psdesc._core.files import names_in
 from psdesc._core.findings import NOWHERE, Location
 from psdesc._run.job import SmokeJob, check_size
@@ -108,7 +109,7 @@ def check_survey(job: SmokeJob, survey: dict[str, Any], python: str) -> None:
             f"Anyone may use Paddle's ports, and they cannot be kept private here: {survey['exposed']}.",
             fix="Allow user namespaces, or give `--allow-open-ports` on a network that you trust.",
         )
-    supported = "Use paddlepaddle 2.6.2, as `pip install 'psdesc[paddle]'` installs it, or 3.0.0."
+    supported = f"Use paddlepaddle 3.0.0, or 2.6.2 from {install_command('paddle')}."
     if "import_error" in survey:
         raise cannot_run(f"Paddle does not import in {python}: {survey['import_error']}.", fix=supported)
     known = set(survey["operators"])

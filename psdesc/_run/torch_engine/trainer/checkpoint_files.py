@@ -11,6 +11,7 @@ from torch import Tensor
 from psdesc._checkpoint.folder import read_side_file, table_folder, write_side_file
 from psdesc._checkpoint.layout import row_widths
 from psdesc._checkpoint.parts import part_name
+from psdesc._core.catalog.accessors import ACCESSORS, CTR_ACCESSOR
 from psdesc._core.catalog.tables import sparse_shards
 from psdesc._core.catalog.update_rules import NUMBER_FORMAT
 from psdesc._core.errors import InputError, cannot_run
@@ -47,13 +48,27 @@ class CheckpointFiles:
         self._tables = list(job.descriptors.server_tables)
         self._side_file = read_side_file(folder)
         self._sparse = [table for table in self._tables if kind_of(table) == "sparse"]
-        self._shards = {table.id: self._saved.shards(table.id, table) for table in self._sparse}
+        self._shards = {table.id: self._shards_of(table) for table in self._sparse}
         self._first = {table_id: bundle[0] for bundle in bundled for table_id in bundle}
         self.sampling: str | None = None
         """A sentence, if only some of the rows are loaded."""
         self._most_lines: int | None = None
         # A checkpoint that is saved again must keep all its rows.
         self._room = Counter[int]() if job.save else self._plan_room()
+
+    def _shards_of(self, table: Table) -> list["Shard"]:
+        """psdesc 0.1 saved a `CtrDymfAccessor` table in the layout of `CtrCommonAccessor`."""
+        from psdesc._checkpoint.reader import first_rows
+
+        shards = self._saved.shards(table.id, table)
+        form = shards[0].form
+        if self._side_file and form and form.settings and form.place("mf_dim"):
+            settings = form.settings._replace(accessor=ACCESSORS[CTR_ACCESSOR])
+            earlier = form._replace(columns=settings.columns, settings=settings)
+            widths = {width for _, block in first_rows(shards) for width in block.widths.tolist()}
+            if widths <= set(earlier.words) and not widths <= set(form.words):
+                return [shard._replace(form=earlier) for shard in shards]
+        return shards
 
     def _plan_room(self) -> Counter[int]:
         """The rows of each bundle. If they are too many, every part gives its first lines only."""
@@ -135,16 +150,19 @@ class CheckpointFiles:
 def _piece(table: Table, shard: "Shard", block: "Block") -> Saved:
     import numpy as np
 
-    short, width = _widths(table)
-    if narrow := np.flatnonzero((block.widths != 1 + short) & (block.widths != 1 + width)).tolist():
+    form = shard.form
+    assert form and table.row_layout
+    if narrow := np.flatnonzero(~np.isin(block.widths, form.words)).tolist():
         message = f"The torch engine has no row whose `mf_dim` is below the `embedx_dim` of {table.label}."
         raise cannot_run(message, block.at(narrow[0]))
+    # A column that the file lacks is read from past the end of its line, as zero.
+    places = [at for c in table.row_layout if c.width for at in form.place(c.name) or [form.words[1]]]
     ids = torch.from_numpy(block.keys.astype(np.int64))
     return {
         "keys": torch.stack([ids, torch.full_like(ids, table.id)], 1),
         "shards": torch.full_like(ids, shard.number),
-        "rows": torch.tensor(block.matrix(np.arange(len(block)), 1 + np.arange(width))),
-        "whole": torch.from_numpy(block.widths == 1 + width),
+        "rows": torch.tensor(block.matrix(np.arange(len(block)), np.array(places))),
+        "whole": torch.from_numpy(block.widths == form.words[1]),
     }
 
 
@@ -197,6 +215,8 @@ def _write_dense(table: Table, saved: Saved, target: Path) -> None:
 
 def _write_sparse(table: Table, saved: Saved, positions: Tensor, servers: int, target: Path) -> None:
     short, _ = _widths(table)
+    names = [column.name for column in table.row_layout or () for _ in range(column.width)]
+    dim_at = names.index("mf_dim") if "mf_dim" in names else None
     by_shard = defaultdict(list)
     for position, shard in zip(positions.tolist(), saved["shards"][positions].tolist(), strict=True):
         by_shard[shard].append(position)
@@ -204,6 +224,8 @@ def _write_sparse(table: Table, saved: Saved, positions: Tensor, servers: int, t
     def rows(at: list[int]) -> Iterator[list[float]]:
         columns = (saved["keys"][at, ID], saved["rows"][at], saved["whole"][at]) if at else ()
         for key, values, whole in zip(*(column.tolist() for column in columns), strict=True):
+            if dim_at is not None:
+                values[dim_at] = table.embedx_dim
             yield [key % 2**64, *(values if whole else values[:short])]
 
     for rank in range(servers):

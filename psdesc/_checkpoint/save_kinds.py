@@ -1,0 +1,78 @@
+"""Whether a save holds every row. Only its parts' suffix and its rows' statistics show Paddle's save mode."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+import numpy as np
+
+from psdesc._checkpoint.folder import RECORD_FILE, SIDE_FILE
+from psdesc._checkpoint.parts import GZIP_SUFFIX
+from psdesc._checkpoint.reader import first_rows
+from psdesc._checkpoint.rules import CHECKPOINT_PARTIAL
+from psdesc._checkpoint.saved import SavedCheckpoint
+from psdesc._core.errors import InputError
+from psdesc._core.findings import Finding
+from psdesc._job.descriptors.tables import Table
+
+SaveKind = Literal["checkpoint", "delta", "base", "unknown"]
+"""`unknown` may be any of the others. Of two tables that disagree, the earlier kind holds for the save."""
+_ROUNDING = 1e-4
+_HOLDS = {
+    "delta": "This is a delta, as save mode 1 writes: only the rows that have gained enough since the last.",
+    "base": "This is a base for serving, as save mode 2 writes: only the rows that reach `base_threshold`.",
+    "unknown": "This may be a base or a delta, of a save mode that leaves rows out.",
+}
+
+
+def save_kind(saved: SavedCheckpoint, tables: Mapping[int, Table | None]) -> SaveKind:
+    """From the sparse `tables`, by id. Adds a finding unless it is a checkpoint."""
+    if not tables or any(_is_packed(saved, table_id) for table_id in tables) or SIDE_FILE in saved.names:
+        return "checkpoint"
+    record = (saved.folder / RECORD_FILE).read_json() if RECORD_FILE in saved.names else None
+    kind: SaveKind
+    if record and record.get("kind") in get_args(SaveKind):
+        kind, evidence = record["kind"], f"`{RECORD_FILE}` says so of the save that it came from."
+    else:
+        kind = min((_kind_of(saved, i, table) for i, table in tables.items()), key=get_args(SaveKind).index)
+        evidence = "Its sparse parts are not packed, and no sampled row shows that all were saved."
+    if kind != "checkpoint":
+        saved.findings.append(_finding(saved, kind, evidence))
+    return kind
+
+
+def _finding(saved: SavedCheckpoint, kind: SaveKind, evidence: str) -> Finding:
+    # A job without `compress_in_save` gives no sign at all, and `save_persistables` mostly saves every row.
+    severity: Literal["note"] | None = "note" if kind == "unknown" and not saved.is_inference_model else None
+    fix = "To go on training, use a save of mode 0 or 3."
+    return CHECKPOINT_PARTIAL.finding(
+        f"{_HOLDS[kind]} {evidence}", saved.folder.at(), fix=fix, severity=severity
+    )
+
+
+def _is_packed(saved: SavedCheckpoint, table_id: int) -> bool:
+    return any(part.path.name.endswith(GZIP_SUFFIX) for part in saved.parts(table_id))
+
+
+def _kind_of(saved: SavedCheckpoint, table_id: int, table: Table | None) -> SaveKind:
+    if table is None:
+        return "unknown"
+    limits, samples = table.statistics.message, [np.zeros((0, 3), np.float32)]
+    for shard, block in first_rows(saved.shards(table_id, table)):
+        assert shard.form
+        places = np.r_[shard.form.place("show"), shard.form.place("click"), shard.form.place("delta_score")]
+        samples.append(block.matrix(np.arange(len(block)), places))
+    show, click, gained = np.concatenate(samples).T
+    scores = limits.nonclk_coeff * (show - click) + limits.click_coeff * click
+    is_base = gained.size and not gained.any()
+    if (scores < limits.base_threshold - _ROUNDING).any():
+        return "checkpoint"
+    if not is_base and (gained < limits.delta_threshold - _ROUNDING).any():
+        return "checkpoint"
+    # Paddle packs a dense table in every mode, so plain ones were unpacked afterwards.
+    unpacked = False
+    with contextlib.suppress(InputError):  # a damaged table is reported where it is read
+        unpacked = any(not saved.is_sparse(i) and not _is_packed(saved, i) for i in saved.table_ids)
+    if not table.node.message.compress_in_save or unpacked or not gained.size:
+        return "unknown"
+    return "base" if is_base else "delta"
