@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, paddle_python
 
 pytestmark = pytest.mark.slow
 SOURCES = ("pyproject.toml", "README.md", "psdesc", "templates", "proto", "docs")
@@ -93,3 +93,28 @@ def test_the_base_install_does_the_static_work(tmp_path, kind, python, protobuf)
 
         (package.parent / "extra.pth").write_text(str(Path(torch.__file__).parent.parent))
         assert "loss-falls" in call(psdesc, "check", "criteo_async", "--format", "json", cwd=project)
+
+
+@pytest.mark.paddle
+def test_what_pip_resolves_beside_paddle_reads_checkpoints(tmp_path):
+    """Paddle's own environment stands in for its wheel, which is a large download."""
+    beside, environment = paddle_python(), tmp_path / "environment"
+    call(beside, "-m", "venv", "--without-pip", environment)
+    (site,), (paddles,) = (folder.glob("lib/*/site-packages") for folder in (environment, beside.parents[1]))
+    for entry in paddles.glob("paddle*"):
+        (site / entry.name).symlink_to(entry)
+    python, wheel = environment / "bin/python", distribution("wheel", tmp_path / "source")
+    call(
+        sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", f"{wheel}[paddle,cluster]"
+    )
+    script = """if True:
+        import sys, paddle, psdesc
+        saved, old, new = sys.argv[1:]
+        psdesc.inspect(saved, old, table="emb_item", export="item.parquet")
+        vectors = {"emb_item": "item.parquet"}
+        assert psdesc.migrate(saved, old, new, "out", vectors=vectors, same_order=True).passed
+        assert psdesc.validate(new, checkpoint="out").passed
+    """
+    names = ("checkpoints/paddle", "baselines/main", "baselines/resharded")
+    call(python, "-c", script, *(ROOT / "tests/second_release" / name for name in names), cwd=tmp_path)
+    call(python, "-c", "import distributed")

@@ -105,3 +105,17 @@ def test_exported_vectors_fill_a_table_again(file, tmp_path):
     psdesc.inspect(tmp_path / "out", main, table="emb_item", export=tmp_path / "item.txt")
     expected = (SECOND / "vectors/item.txt").read_text().splitlines()
     assert (sorted((tmp_path / "item.txt").read_text().splitlines()), len(expected)) == (sorted(expected), 20)
+
+
+def test_a_smoke_runs_dymf_rows_load_from_the_layout_that_they_were_saved_in():
+    """The second release saved them in the layout of `CtrCommonAccessor`, which Paddle does not load."""
+    from psdesc._run.smoke import prepare_job
+    from psdesc._run.torch_engine.trainer.checkpoint_files import CheckpointFiles
+
+    checkpoint = SECOND / "checkpoints/gpubox"
+    job = prepare_job(SECOND / "gpubox")
+    (_, piece), *_ = CheckpointFiles(job, checkpoint, []).checkpoint().tables
+    expected = []
+    for _, slot, *values in (map(float, line.split()) for line in lines_in(checkpoint / "000")):
+        expected.append(pytest.approx([*values[:6], slot, 0, values[-1], *values[6:-1]]))
+    assert (piece["rows"].tolist(), bool(expected)) == (expected, True)

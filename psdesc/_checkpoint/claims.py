@@ -36,17 +36,18 @@ def sole_use(place: StoredPath, claims: StoredPath) -> Iterator[Callable[[], Non
             yield lambda: None
         return
     own = claims.beside(f"{claims.name}-{os.urandom(6).hex()}")
-    done = threading.Event()
+    done, writing = threading.Event(), threading.Lock()
 
     def renew() -> None:
         while not done.wait(_RENEWED_S):
-            with contextlib.suppress(CannotRunError):
+            with writing, contextlib.suppress(CannotRunError):
                 if own.exists():
                     _write(own)
 
     def require_held() -> None:
-        if not own.exists():
-            raise cannot_run("Another run has taken this place over.", place.at(), fix="Let that one finish.")
+        with writing:
+            if not own.read_json():
+                raise cannot_run("Another run has taken this place over.", place.at(), fix="Let it finish.")
 
     renewing = threading.Thread(target=renew, daemon=True)
     try:

@@ -8,7 +8,7 @@ from typing import get_args
 
 from psdesc._checkpoint.folder import SIDE_FILE, checkpoint_update, mark_as_saved
 from psdesc._checkpoint.hadoop import is_url
-from psdesc._checkpoint.rules import CHECKPOINT_ROWS, CHECKPOINT_UNCHECKED
+from psdesc._checkpoint.rules import CHECKPOINT_ROWS, CHECKPOINT_SAMPLED, CHECKPOINT_UNCHECKED
 from psdesc._core.arguments import (
     DEFAULT_BATCH_SIZE,
     Device,
@@ -198,7 +198,7 @@ def _complete(descriptors: Descriptors) -> Descriptors:
     return descriptors
 
 
-def _has_own_widths(descriptors: Descriptors) -> bool:
+def _has_dymf_rows(descriptors: Descriptors) -> bool:
     return any(table.accessor and table.accessor.layout == "dymf" for table in descriptors.tables)
 
 
@@ -209,10 +209,14 @@ def _validation(job: SmokeJob, source: DescriptorSource, engine: Engine) -> list
     if job.load:
         from psdesc._checkpoint.loading import check_checkpoint
 
-        # What the files alone leave open, the run will show. The torch engine knows the rows that it saved.
+        # What the files alone leave open, the run will show.
         left_to_run = {CHECKPOINT_UNCHECKED.id}
-        if engine == "torch" and (job.load / SIDE_FILE).exists() and _has_own_widths(job.descriptors):
-            left_to_run.add(CHECKPOINT_ROWS.id)
+        if engine == "torch":
+            # It checks each row as it loads, and says itself where it takes a sample.
+            left_to_run.add(CHECKPOINT_SAMPLED.id)
+            # It also knows the layout in which psdesc 0.1 saved `CtrDymfAccessor` rows.
+            if (job.load / SIDE_FILE).exists() and _has_dymf_rows(job.descriptors):
+                left_to_run.add(CHECKPOINT_ROWS.id)
         found += [
             each for each in check_checkpoint(job.load, job.descriptors) if each.rule not in left_to_run
         ]

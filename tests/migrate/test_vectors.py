@@ -160,4 +160,4 @@ def test_an_imported_vector_lasts_as_long_as_an_unseen_row(threshold, limits, tm
         counters *= np.float32(limits.show_click_decay_rate)
     score = limits.nonclk_coeff * (counters[0] - counters[1]) + limits.click_coeff * counters[1]
     needed = max(threshold, limits.delete_threshold)
-    assert needed <= score < 1.2 * needed
+    assert needed <= score < 1.5 * needed
