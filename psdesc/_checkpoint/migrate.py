@@ -88,12 +88,12 @@ def migrate(
     if target:
         refusals.require_apart(target, saved, files.values())
     old_job, new_job = _jobs(old, new, old_program, program, servers)
+    old_parameters, parameters = parameters_of(old_job, new_job)
     refused = [*(_new_errors(old_job, new_job, new) if validate else ()), *refusals.of_shards(new_job)]
     if has_error(refused):
         return Report(
             findings=tuple(refused), details={"summary": "The new job has errors. Nothing was written."}
         )
-    old_parameters, parameters = parameters_of(old_job, new_job)
     old_tables = old_job.tables if old_job else []
     unnamed = set(map(table_folder, saved.unused(old_tables))) if saved else set()
     was_by_name = bool(saved and saved.is_inference_model)

@@ -11,11 +11,11 @@ import psdesc
 
 
 def die_on_first_write(mark):
-    """Runs in one worker. It goes down just before its first file would get its name."""
+    """Runs in one worker. It goes down just before it would write its first receipt."""
     import sys
 
     def watch(event, arguments):
-        if event == "os.rename" and ".psdesc-" in str(arguments[0]):
+        if event == "open" and str(arguments[0]).endswith(".json") and "w" in str(arguments[1]):
             Path(mark).touch()
             os.kill(os.getpid(), signal.SIGKILL)
 

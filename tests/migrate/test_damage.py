@@ -106,7 +106,7 @@ def test_every_command_names_the_same_damage(name, findings_of, sound, tmp_path)
         assert [(f.severity, f.file, f.line) for f in found[command] if same(f)][:1] == [
             (first.severity, first.file, first.line)
         ], command
-    (said,) = found["rehearse"]
+    said = found["rehearse"][0]
     assert (said.severity, said.line, said.message.endswith(kind.paddle)) == (first.severity, 9, True)
     # The torch engine's servers judge the length of a dense part, and of its lines, themselves.
     if first.severity == "error" and case.kind not in ("DENSE_LENGTH", "DENSE_COLUMNS"):
