@@ -36,7 +36,7 @@ def call_in(server, folder, function, *arguments):
 
 def table_options(job):
     options = {}
-    for each in (each for each in job["tables"] if each["kind"] in ("served", "layer")):
+    for each in (each for each in job["tables"] if each["kind"] in ("served", "layer") and each["name"]):
         counters, rule = 2 * ("cvm" in each), {"name": each.get("rule", "SparseAdaGradSGDRule")}
         accessor = {
             "accessor_class": each.get("accessor", "CtrCommonAccessor" if counters else "SparseAccessor"),
@@ -166,3 +166,23 @@ class Change:
     def results(self, side):
         with np.load(self.folder / f"{side}.npz.out.npz") as arrays:
             return dict(arrays)
+
+
+def assert_carried_over(change, call_paddle, **options):
+    """On Paddle, the new model predicts the same, all of it can learn, and training does not throw it off."""
+    report = change.migrate(**options)
+    assert report.passed, report.findings
+    call_paddle(change.folder, "run_locally", change.runs())
+    old, new = change.results("old"), change.results("new")
+    assert old["logit"].std() > 0.01
+    moved = [np.abs(side.pop("trained_logit") - old["logit"]).mean() for side in (old, new)]
+    np.testing.assert_allclose(new.pop("logit"), old["logit"], atol=2e-5)
+    assert moved[1] < 3 * moved[0] + 0.02
+    weights = pulled(change.new, change.out)
+    for parameter, gradient in ((n, g) for n, g in new.items() if g.ndim == 2):
+        for axis in (0, 1):
+            stuck = ~weights[parameter].any(axis) & ~gradient.any(axis)
+            looked_up = parameter in {each["name"] for each in change.specs[1]["tables"]}
+            looked_up |= parameter.startswith("embedding_")
+            assert (looked_up and axis) or stuck.mean() <= 0.15, (parameter, axis, stuck)
+    return report

@@ -9,6 +9,7 @@ import pytest
 import psdesc
 from tests.migrate.jobs import (
     Change,
+    assert_carried_over,
     generate,
     lines_in,
     pulled,
@@ -80,7 +81,13 @@ REFUSED = {
     ),
     "data_norm_removed": (spec(data_norm=True), spec(), "`norm.batch_sum`", ["norm"]),
     "layer_narrowed": (spec(), spec(sizes=[6]), "`linear_0.w_0` (24 x 8)", ["linear_*"]),
-    "layer_norm_widened": (spec(norm="layer"), spec(norm="layer", sizes=[9]), "layer_norm", ["l*"]),
+    "layer_norm_widened": (spec(norm="layer"), spec(norm="layer", sizes=[9]), "layer_norm", ["predictions"]),
+    "padding_added": (
+        spec(),
+        spec(table("item", padding=3), USER),
+        "`padding_idx` of `item`",
+        ["predictions"],
+    ),
     "counters_dropped": (
         spec(table("item", **KEEP)),
         spec(table("item", **DROP)),
@@ -114,19 +121,7 @@ def changes(call_paddle, tmp_path_factory):
 
 @pytest.mark.parametrize("name", CARRIED)
 def test_the_new_model_predicts_the_same_and_all_of_it_can_learn(name, changes, call_paddle):
-    change = changes(name)
-    report = change.migrate()
-    assert report.passed, report.findings
-    call_paddle(change.folder, "run_locally", change.runs())
-    old, new = change.results("old"), change.results("new")
-    assert old["logit"].std() > 0.01
-    np.testing.assert_allclose(new.pop("logit"), old["logit"], atol=2e-5)
-    weights = pulled(change.new, change.out)
-    for parameter, gradient in ((n, g) for n, g in new.items() if g.ndim == 2):
-        for axis in (0, 1):
-            stuck = ~weights[parameter].any(axis) & ~gradient.any(axis)
-            looked_up = parameter in {each["name"] for each in change.specs[1]["tables"]}
-            assert (looked_up and axis) or stuck.mean() <= 0.15, (parameter, axis, stuck)
+    assert_carried_over(changes(name), call_paddle)
 
 
 @pytest.mark.parametrize("name", REFUSED)

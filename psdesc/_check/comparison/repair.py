@@ -11,6 +11,7 @@ from psdesc._check.comparison.rules import BREAKS_CHECKPOINT
 from psdesc._core.findings import Finding
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.job import Job
+from psdesc._model.wiring import unpacked_dataflow
 
 
 class Side(NamedTuple):
@@ -32,6 +33,8 @@ def repair_command(
     words = ["psdesc", "migrate", "CHECKPOINT", "--from", old.folder, "--to", new.folder]
     dense = [[(t.fea_dim, t.members) for t in side if t.family == "dense"] for side in tables]
     needed = dense[0] != dense[1] or any(finding.field == "wiring" for finding in breaks)
+    flows = {_dataflow(side.descriptors) for side in (old, new)}
+    needed |= any(dense) and (len(flows) > 1 or None in flows)
     if needed or None not in (old.program, new.program):
         for option, program, name in (
             ("--old-program", old.program, "OLD"),
@@ -43,6 +46,12 @@ def repair_command(
             words += ["--rename", f"{was.name}={now.name}"]
     words += ["--servers", str(servers)] if servers else []
     return shlex.join([*words, "--out", "MIGRATED"])
+
+
+def _dataflow(descriptors: Descriptors) -> str | None:
+    manifest = descriptors.manifest
+    dataflow = manifest and unpacked_dataflow(manifest.wiring, manifest.table_names)
+    return dataflow.digest if dataflow else None
 
 
 def with_repair(finding: Finding, command: str | None) -> Finding:

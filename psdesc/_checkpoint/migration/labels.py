@@ -16,26 +16,13 @@ from numpy.typing import NDArray
 from psdesc._core.catalog.accessors import COUNTER_COLUMNS
 from psdesc._core.catalog.ops import CVM, FUSED_CVM
 from psdesc._model.graph import Op
+from psdesc._model.wiring import settings
 
 Labels = NDArray[np.uint64]
 Inputs = dict[str, list[Labels]]
 Shape = Sequence[int]
 Kernel = Callable[[Op, Inputs, Shape], Labels | list[Labels]]
 """From an op, its inputs and the declared shape of its result."""
-
-_IDLE_ATTRIBUTES = (
-    "op_",
-    "use_mkldnn",
-    "use_cudnn",
-    "use_quantizer",
-    "mkldnn_",
-    "with_quant",
-    "Scale_",
-    "is_test",
-    "seed",
-    "fix_seed",
-    "sub_block",
-)
 
 
 def mix(bits: NDArray[Any]) -> Labels:
@@ -81,10 +68,6 @@ def shaped(values: Labels, shape: Shape) -> Labels:
     return values.reshape(sizes)
 
 
-def settings(op: Op) -> list[tuple[str, Any]]:
-    return sorted(item for item in op.attrs.items() if not item[0].startswith(_IDLE_ATTRIBUTES))
-
-
 def digest(op: Op, inputs: Inputs) -> list[object]:
     """For an op without a kernel: each of its results depends on all of this."""
     contents = (
@@ -116,7 +99,7 @@ def _binary(function: Callable[[Labels, Labels], Labels]) -> Kernel:
 
 
 def _unary(op: Op, inputs: Inputs, shape: Shape) -> Labels:
-    return (hashed_but_zero if op.type in _KEEP_ZERO else hashed)(inputs["X"][0], op.type, settings(op))
+    return (hashed_but_zero if op.type in KEEP_ZERO else hashed)(inputs["X"][0], op.type, settings(op))
 
 
 def _scale(op: Op, inputs: Inputs, shape: Shape) -> Labels:
@@ -156,10 +139,43 @@ def _split(op: Op, inputs: Inputs, shape: Shape) -> list[Labels]:
 def _reduce(op: Op, inputs: Inputs, shape: Shape) -> Labels:
     x = inputs["X"][0]
     axes = None if op.attrs.get("reduce_all") else tuple(op.attrs.get("dim") or ()) or None
+    if op.type in ("reduce_max", "reduce_min", "reduce_prod"):
+        # Each value counts, a zero too. Only zeros give zero.
+        total = hashed(hashed(x, op.type).sum(axes, keepdims=True), op.type)
+        return shaped(np.where(x.any(axes, keepdims=True), total, np.uint64(0)), shape)
     total = x.sum(axes, keepdims=True)
     if op.type != "reduce_sum":
         total = total * label_of("mean", x.size // total.size)
     return shaped(total, shape)
+
+
+def _length(op: Op, inputs: Inputs, shape: Shape) -> Labels:
+    """A norm of a vector, to which zeros add nothing."""
+    order, axis = op.attrs["porder"], None if op.attrs.get("asvector") else op.attrs["axis"]
+    if order < 0:
+        raise ValueError("zeros count")
+    total = hashed_but_zero(inputs["X"][0], op.type, order).sum(axis, keepdims=True)
+    return shaped(hashed_but_zero(total, op.type, order), shape)
+
+
+def _extreme(op: Op, inputs: Inputs, shape: Shape) -> Labels:
+    x, y = _operands(op, inputs)
+    return np.where(x == y, x, hashed(hashed(x, op.type) + hashed(y, op.type), op.type))
+
+
+def _each_pair(op: Op, inputs: Inputs, shape: Shape) -> Labels:
+    x, y = _operands(op, inputs)
+    return hashed(x + hashed(y, "second"), op.type)
+
+
+def _where(op: Op, inputs: Inputs, shape: Shape) -> Labels:
+    x, y = inputs["X"][0], inputs["Y"][0]
+    return y + hashed(inputs["Condition"][0], op.type) * (x - y)
+
+
+def _pool(op: Op, inputs: Inputs, shape: Shape) -> Labels:
+    pad = op.attrs.get("pad_value", 0)
+    return (hashed if pad else hashed_but_zero)(inputs["X"][0], op.attrs["pooltype"], pad or None)
 
 
 def _matmul(op: Op, inputs: Inputs, shape: Shape) -> Labels:
@@ -192,8 +208,8 @@ def _data_norm(op: Op, inputs: Inputs, shape: Shape) -> Labels:
     )
     spread = np.where(size == squares, np.uint64(1), hashed(size + mix(squares), op.type))
     normalized = (x - total * hashed(size, "inverse")) * spread
-    scaled: Labels = normalized * _per_channel(op, inputs, "scale_w", 1)
-    return scaled + _per_channel(op, inputs, "bias", 0)
+    result: Labels = normalized * _per_channel(op, inputs, "scale_w", 1)
+    return result + _per_channel(op, inputs, "bias", 0)
 
 
 def _among(x: Labels, axes: tuple[int, ...], name: str) -> Labels:
@@ -205,8 +221,11 @@ def _norm(op: Op, inputs: Inputs, shape: Shape) -> Labels:
     x = inputs["X"][0]
     if op.type == "layer_norm":
         x = _among(x, tuple(range(op.attrs.get("begin_norm_axis", 1), x.ndim)), op.type)
-    else:
-        x = hashed_but_zero(x, op.type)
+    return scaled(op, inputs, hashed_but_zero(x, op.type, op.attrs.get("epsilon")))
+
+
+def scaled(op: Op, inputs: Inputs, x: Labels) -> Labels:
+    """What a norm makes of `x`, once that is normalized."""
     return x * _per_channel(op, inputs, "Scale", 1) + _per_channel(op, inputs, "Bias", 0)
 
 
@@ -227,18 +246,24 @@ def _expand(op: Op, inputs: Inputs, shape: Shape) -> Labels:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, one_sample(shape)))
 
 
-_KEEP_ZERO = {"relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "swish", "silu", "hard_swish", "tanh"}
-_KEEP_ZERO |= {"softsign", "abs", "sqrt", "sign", "log1p"}
-ACTIVATIONS = _KEEP_ZERO | {"sigmoid", "hard_sigmoid", "logsigmoid", "softplus", "exp", "log"}
+KEEP_ZERO = {"relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "swish", "silu", "hard_swish", "tanh"}
+KEEP_ZERO |= {"softsign", "abs", "sqrt", "sign", "log1p", "mish", "celu", "sin", "tanh_shrink"}
+ACTIVATIONS = KEEP_ZERO | {"sigmoid", "hard_sigmoid", "logsigmoid", "softplus", "exp", "log", "cos"}
 MATMULS = ("matmul_v2", "matmul", "mul")
-_RESHAPES = ("reshape2", "reshape", "squeeze2", "unsqueeze2", "flatten2", "flatten_contiguous_range")
+REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reduce_prod")
+_COMPARISONS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+RESHAPES = ("reshape2", "reshape", "squeeze2", "unsqueeze2", "flatten2", "flatten_contiguous_range")
 _FILLS = ("fill_constant", "fill_any_like", "fill_zeros_like", "fill_constant_batch_size_like")
 KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(ACTIVATIONS, _unary),
     **dict.fromkeys(MATMULS, _matmul),
     **dict.fromkeys(_FILLS, _filled),
-    **dict.fromkeys(_RESHAPES, lambda op, inputs, shape: shaped(inputs["X"][0], shape)),
-    **dict.fromkeys(("reduce_sum", "reduce_mean", "mean"), _reduce),
+    **dict.fromkeys(RESHAPES, lambda op, inputs, shape: shaped(inputs["X"][0], shape)),
+    **dict.fromkeys((*REDUCTIONS, "mean"), _reduce),
+    **dict.fromkeys(("elementwise_max", "elementwise_min"), _extreme),
+    **dict.fromkeys(
+        ("elementwise_pow", "elementwise_mod", "elementwise_floordiv", *_COMPARISONS), _each_pair
+    ),
     **dict.fromkeys(("slice", "strided_slice"), _slice),
     **dict.fromkeys(("batch_norm", "layer_norm"), _norm),
     **dict.fromkeys(("expand_v2", "expand_as_v2"), _expand),
@@ -254,10 +279,11 @@ KERNELS: dict[str, Kernel] = {
     "elementwise_mul": _binary(lambda x, y: x * y),
     "elementwise_sub": _binary(lambda x, y: x - y),
     FUSED_CVM: lambda op, inputs, shape: [_counters(op, rows) for rows in inputs["X"]],
+    "p_norm": _length,
     "pow": lambda op, inputs, shape: hashed_but_zero(inputs["X"][0], op.type, settings(op)),
     "prelu": _prelu,
     "scale": _scale,
-    "sequence_pool": lambda op, inputs, shape: hashed_but_zero(inputs["X"][0], op.attrs["pooltype"]),
+    "sequence_pool": _pool,
     "shape": lambda op, inputs, shape: np.array(inputs["Input"][0].shape, np.uint64),
     "softmax": lambda op, inputs, shape: _among(inputs["X"][0], (op.attrs.get("axis", -1),), op.type),
     "split": _split,
@@ -267,4 +293,5 @@ KERNELS: dict[str, Kernel] = {
     "tile": lambda op, inputs, shape: np.tile(inputs["X"][0], [abs(n) for n in op.attrs["repeat_times"]]),
     "transpose2": lambda op, inputs, shape: inputs["X"][0].transpose(op.attrs["axis"]),
     "unstack": lambda op, inputs, shape: list(np.moveaxis(inputs["X"][0], op.attrs["axis"], 0)),
+    "where": _where,
 }

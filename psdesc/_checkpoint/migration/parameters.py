@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from psdesc._checkpoint.migration.matching.trace import Network
+from psdesc._checkpoint.migration.matching.graph import Network
 from psdesc._checkpoint.saved import require_known_format
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Location
@@ -44,6 +44,10 @@ class Parameter(NamedTuple):
     def width(self) -> int:
         """The weights in a row of an embedding."""
         return self.shape[-1] - self.counters
+
+    @property
+    def shown_shape(self) -> str:
+        return " x ".join(f"{size:,}" for size in self.shape)
 
     @property
     def at(self) -> Location:

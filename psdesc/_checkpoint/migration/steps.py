@@ -68,7 +68,7 @@ def _conversions(old: Parameter, move: Move) -> Iterator[str]:
         yield from _changed("shape", list(old.shape), list(new.shape))
     if move.places is not None and not is_unmoved(move):
         kept = move.places[move.places >= 0]
-        moved = " and reordered" * bool((np.diff(kept) < 0).any())
+        moved = " and reordered" if (np.diff(kept) < 0).any() else ""
         yield f"{counted(kept.size, 'weight')} kept{moved}, {move.places.size - kept.size:,} new"
 
 

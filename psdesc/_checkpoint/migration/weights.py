@@ -15,7 +15,8 @@ from psdesc._checkpoint.folder import INFERENCE_FOLDER
 from psdesc._checkpoint.layout import dense_columns
 from psdesc._checkpoint.migration import rows
 from psdesc._checkpoint.migration.matching.moves import Move
-from psdesc._checkpoint.migration.matching.trace import INITIAL, ONE, ZERO, Indexes
+from psdesc._checkpoint.migration.matching.starts import SMALL_WEIGHT
+from psdesc._checkpoint.migration.matching.trace import INITIAL, ONE, SMALL, ZERO, Indexes
 from psdesc._checkpoint.migration.parameters import Parameter
 from psdesc._checkpoint.migration.rules import MIGRATION_LOSES, MIGRATION_UNSURE
 from psdesc._checkpoint.saved import SavedCheckpoint
@@ -122,7 +123,7 @@ class Weights:
             raise cannot_run(
                 f"Only the program says how many rows `{new.name}` has.", fix="Give `--program`."
             )
-        width = old.width if old and not move.vectors else new.width
+        width = min(old.width, new.width) if old and not move.vectors else new.width
         places = np.full(new.shape, INITIAL if move.vectors else move.start)
         if not move.vectors:
             places[:, :width] = 0
@@ -141,7 +142,7 @@ class Weights:
                     "." if move.vectors else f", or give it up with `--reset {source}`."
                 )
                 raise InputError(MIGRATION_LOSES.finding(message, new.at, fix=fix, table=source))
-            matrix[keys[inside], new.counters : new.counters + width] = values[inside]
+            matrix[keys[inside], new.counters : new.counters + width] = values[inside, :width]
         return matrix
 
 
@@ -156,9 +157,9 @@ def floats(words: Texts) -> Floats:
 def _embedding_places(move: Move) -> Indexes:
     places = np.full(move.new.shape, move.start)
     if move.old:
-        count, width = move.old.shape
+        count, width = map(min, move.old.shape, move.new.shape)
         places[count:, :width] = INITIAL
-        places[:count, :width] = np.arange(count * width).reshape(count, width)
+        places[:count, :width] = np.arange(count * move.old.shape[1]).reshape(count, -1)[:, :width]
     return places.ravel()
 
 
@@ -169,6 +170,8 @@ def _started(move: Move, places: Indexes) -> Floats:
     values = _initial(move.new, new, random)
     zeros = places[new] == ZERO
     values[zeros] = random.uniform(-move.noise, move.noise, zeros.sum()) if move.noise else 0
+    small = places[new] == SMALL
+    values[small] = random.uniform(-SMALL_WEIGHT, SMALL_WEIGHT, small.sum())
     values[places[new] == ONE] = 1
     return values.astype(np.float32)
 

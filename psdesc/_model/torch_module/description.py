@@ -18,6 +18,7 @@ from psdesc._model.torch_module.construction import Built, Start, assumed_start
 from psdesc._model.torch_module.feeds import Path, find_feeds
 from psdesc._model.torch_module.runnable import Run, Runnable, run_once, state_of
 from psdesc._model.torch_module.tracer import Step, Value, constant_values
+from psdesc._model.wiring import TORCH_CALL
 
 _SPARSE = {"is_sparse": True, "is_distributed": True, "remote_prefetch": True}
 """As `paddle.static.nn.sparse_embedding` sets them."""
@@ -168,7 +169,8 @@ class _Description:
             attrs = {**_SPARSE, "padding_idx": -1 if call.padding is None else call.padding, **at}
             self.graph.append("lookup_table", {"W": table, "Ids": keys.name}, {"Out": output.name}, **attrs)
         else:
-            self.graph.append("gather", {"X": table, "Index": keys.name}, {"Out": output.name}, axis=0, **at)
+            attrs = {"axis": 0, TORCH_CALL: f"embedding({call.padding})", **at}
+            self.graph.append("gather", {"X": table, "Index": keys.name}, {"Out": output.name}, **attrs)
 
     def _end_in(self, name: str, loss: Value, reached: Sequence[Value]) -> None:
         """The gradient goes where autograd took it, and not back through the recorded ops."""

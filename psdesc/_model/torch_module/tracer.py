@@ -1,6 +1,7 @@
 """One run of a module, recorded through torch's function mode under the names of Paddle's operators."""
 
 import inspect
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from psdesc._core.findings import Location
 from psdesc._model.torch_module.user_code import calling_line
+from psdesc._model.wiring import TORCH_CALL
 
 _PARAMETERS = {f: inspect.signature(f).parameters for f in (functional.embedding, functional.embedding_bag)}
 EMBEDDINGS = frozenset(_PARAMETERS)
@@ -195,6 +197,21 @@ def tensors_in(value: object) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def _arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """As text that is the same in each run. A tensor shows only as a place."""
+
+    def shown(value: object) -> str:
+        if isinstance(value, tuple | list):
+            return f"({', '.join(map(shown, value))})"
+        if isinstance(value, slice):
+            return ":".join(map(shown, (value.start, value.stop, value.step)))
+        if isinstance(value, numbers.Number | str | range | torch.dtype | None):
+            return str(value)
+        return "_" if isinstance(value, Tensor) else type(value).__name__
+
+    return shown([*args, *sorted(kwargs.items())])
+
+
 class Tracer(TorchFunctionMode):
     """Lookups in `weights` never touch the weight: they get made-up rows, so a table can be of any size."""
 
@@ -255,7 +272,11 @@ class Tracer(TorchFunctionMode):
         written: Sequence[Tensor],
     ) -> None:
         op, slots, attrs = spelling(name)
-        attrs = dict(attrs)
+        whole = len(written) == 1 and written[0].numel() == read[0].numel()
+        keeps_order = whole and len(read) == 1 and name in KEEP_ORDER | TAKE_PARTS
+        # A new shape shows in the result, and its arguments may hold the size of the example batch.
+        call = "reshape" if keeps_order or name == "expand" else f"{name}{_arguments(args, kwargs)}"
+        attrs = {**attrs, TORCH_CALL: call}
         if name == "getitem" and len(read) > 1 and read[1].dtype != torch.bool:
             op, slots = "gather", {"input": "X", "index": "Index"}
             picks = args[1] if isinstance(args[1], tuple) else (args[1],)
@@ -279,8 +300,7 @@ class Tracer(TorchFunctionMode):
         if op == "assign" and written[0].dtype not in (read[0].dtype, torch.int64):
             op, name = "cast", ""
         outputs = self._step(Step(op, inputs, attrs, calling_line()), written)
-        whole = len(written) == 1 and written[0].numel() == read[0].numel()
-        if whole and len(read) == 1 and name in KEEP_ORDER | TAKE_PARTS:
+        if keeps_order and op == "assign":
             outputs[0].same_as = first.origin
 
     def _step(self, step: Step, written: Sequence[Tensor]) -> list[Value]:
@@ -300,7 +320,8 @@ class Tracer(TorchFunctionMode):
             factors = {"X": fetched, "Y": [self.value(call.sample_weights)]}
             fetched = self._step(Step("elementwise_mul", factors, {}, at), [rows.detach()])
         if call.offsets is None:
-            self._step(Step("reduce_sum" if call.is_bag else "assign", {"X": fetched}, {}, at), [result])
+            kind, attrs = ("reduce_sum", {TORCH_CALL: call.mode}) if call.is_bag else ("assign", {})
+            self._step(Step(kind, {"X": fetched}, attrs, at), [result])
         else:
             bags = {"X": fetched, "Offsets": [self.value(call.offsets)]}
             kind = {"mean": "AVERAGE"}.get(call.mode, call.mode.upper())

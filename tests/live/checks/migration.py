@@ -29,7 +29,7 @@ def embed(table, feeds, counts, *, served):
     slots = [paddle.static.data(s, [-1, 1], "int64", lod_level=int("pool" in table)) for s in table["slots"]]
     feeds += slots
     if served and table["kind"] == "served":
-        rows = [snn.sparse_embedding(slot, size, param_attr=attr) for slot in slots]
+        rows = [snn.sparse_embedding(slot, size, table.get("padding"), param_attr=attr) for slot in slots]
     else:
         layer = paddle.nn.Embedding(*size, sparse=served and table["kind"] == "layer", weight_attr=attr)
         rows = [layer(slot) for slot in slots]
@@ -59,7 +59,7 @@ def tower(x, sizes, spec):
 def build(spec, *, served=True):
     """Returns the feeds, the logit and the loss."""
     label = paddle.static.data("label", [-1, 1], "float32")
-    feeds = [label, paddle.static.data("dense", [-1, 4], "float32")]
+    feeds = [label, paddle.static.data("dense", [-1, len(spec.get("dense", range(4)))], "float32")]
     counts = paddle.concat([paddle.full_like(label, 1.0), label], axis=1)
     counts.stop_gradient = True
     rows = [
@@ -67,6 +67,8 @@ def build(spec, *, served=True):
     ]
     deep, wide, left, right = ([r for role, each in rows if role == name for r in each] for name in ROLES)
     x = paddle.concat([feeds[1], *deep], axis=1)
+    if "code" in spec:
+        return run_code(spec["code"], feeds, x, deep)
     if spec.get("data_norm"):
         x = snn.data_norm(x, name="norm")
     if spec.get("cross"):
@@ -92,6 +94,29 @@ def build(spec, *, served=True):
     return feeds, logit, paddle.mean(F.log_loss(F.sigmoid(logit), label))
 
 
+def run_code(code, feeds, x, rows):
+    """`code` sets `logit`, which is trained on `label`. It may set `other`, a loss, or the whole `loss`."""
+
+    def layers(x, *sizes, act=F.relu, name=None):
+        for n, size in enumerate(sizes):
+            attrs = (f"{name}{n}_w", f"{name}{n}_b") if name else ()
+            x = paddle.nn.Linear(x.shape[-1], size, *attrs)(act(x) if n else x)
+        return x
+
+    def feed(name, width=1):
+        feeds.append(paddle.static.data(name, [-1, width], "float32"))
+        return feeds[-1]
+
+    def log_loss(logit, label):
+        return paddle.mean(F.log_loss(F.sigmoid(logit), label))
+
+    names = {"paddle": paddle, "F": F, "nn": paddle.nn, "x": x, "rows": rows, "label": feeds[0]}
+    names |= {"layers": layers, "feed": feed, "log_loss": log_loss}
+    exec(code, names)
+    loss = names["loss"] if "loss" in names else log_loss(names["logit"], feeds[0])
+    return feeds, names["logit"], loss + names["other"] if "other" in names else loss
+
+
 ROLES = ("deep", "wide", "left", "right")
 
 
@@ -106,14 +131,14 @@ def save_programs(specs):
             Path(folder, name).write_bytes(program.desc.serialize_to_string())
 
 
-def samples(feed):
+def samples(feed, dense=range(4)):
     """The same for a feed of one name, in every model."""
     random = np.random.default_rng(zlib.crc32(feed.name.encode()))
     if feed.name == "dense":
-        return random.normal(size=(BATCH, 4)).astype("float32")
-    return random.integers(0, 2 if feed.name == "label" else ROWS, (BATCH, 1)).astype(
-        "float32" if feed.name == "label" else "int64"
-    )
+        return random.normal(size=(BATCH, 8)).astype("float32")[:, dense]
+    if feed.dtype == paddle.float32:
+        return random.integers(0, 2, (BATCH, feed.shape[1])).astype("float32")
+    return random.integers(0, ROWS, (BATCH, 1))
 
 
 def run_locally(specs):
@@ -133,7 +158,7 @@ def run_locally(specs):
         feed = {
             f.name: paddle.base.create_lod_tensor(samples(f), [[1] * BATCH], place)
             if f.lod_level
-            else samples(f)
+            else samples(f, spec.get("dense", range(4)))
             for f in feeds
         }
         results = {}
@@ -144,6 +169,7 @@ def run_locally(specs):
                 results[name] = results.get(name, False) | (gradient != 0)
                 weights = scope.find_var(name).get_tensor()
                 weights.set(np.array(weights) - np.sign(gradient) / 1024, place)
+        results["trained_logit"] = np.array(fetched[0])
         np.savez(f"{file}.out.npz", **results)
 
 

@@ -1,344 +1,276 @@
-"""Where each weight of a new model comes from, so that it computes what the old model did.
+"""One guess at where the weights of the new model come from.
 
-The old model runs on labels, and notes which values each weight meets. The new one follows, and gives a
-weight to whatever meets the same value. That is a guess where several layers read one input, so it is then
-checked: both models must end in the same label. If they do not, other guesses are tried.
+The old model has noted which value each weight meets. The new one follows, and gives a weight to whatever
+meets the same value on the way to the same task. Where several layers do, that is a guess.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Set
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice, permutations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from psdesc._checkpoint.migration import labels
-from psdesc._checkpoint.migration.labels import MATMULS, Inputs, Labels
-from psdesc._checkpoint.migration.matching.trace import (
-    INITIAL,
-    LINEAR,
-    ONE,
-    ZERO,
-    Graph,
-    Indexes,
-    Network,
-    Trace,
-    Use,
+from psdesc._checkpoint.migration.labels import Labels
+from psdesc._checkpoint.migration.matching.graph import Graph, Task
+from psdesc._checkpoint.migration.matching.old_model import (
+    Ancestor,
+    Mask,
+    OldParameter,
+    OldTrace,
+    meetings_of,
 )
+from psdesc._checkpoint.migration.matching.starts import SCALES, Choice, NewTrace, are_among
+from psdesc._checkpoint.migration.matching.trace import LINEAR, Indexes, Use
 from psdesc._model.graph import Op, Variable
 from psdesc._model.wiring import is_numbered
 
-_MOST_TRIES = 100
-_MOST_WEIGHTS_TRIED = 200_000_000
+_MOST_ORDERS = 120
 
 
-@dataclass(frozen=True, kw_only=True)
-class Question:
-    old: Network
-    new: Network
-    embeddings: Mapping[str, str]
-    """For each new embedding that goes on from an old one, the old name."""
-    renames: Mapping[str, str]
-    """From old names to new ones, of feeds and parameters."""
-    resets: Set[str]
-    """The old feeds and parameters that are given up."""
-    sparse: Set[str]
-    """The new parameters that lie in sparse tables."""
-    given: Set[str]
-    """The new parameters whose start values are not ours to choose."""
+class Loss(NamedTuple):
+    """The weights of an old parameter that have no place."""
 
-    @cached_property
-    def single(self) -> set[str]:
-        """The feeds that hold one id in either model, by both names."""
-        pairs = ((var, self.new.feeds.get(self.renames.get(n, n))) for n, var in self.old.feeds.items())
-        return {v.name for a, b in pairs if b and not (a.lod_level and b.lod_level) for v in (a, b)}
+    size: int
+    rows: Mask | None = None
+    """None if it has no place at all."""
+    columns: Mask | None = None
 
 
-class Origin(NamedTuple):
-    """Of one new parameter."""
+class _Doubts(NamedTuple):
+    """The reasons against an old parameter, the gravest first."""
 
-    old: str | None
-    places: Indexes
-    """For each weight, its place in the old parameter, or `INITIAL`, `ZERO` or `ONE`."""
-    by_position: bool = False
-    """It does not meet the values that the old one met."""
-
-
-def _labels_of(use: Use, origin: Origin) -> Labels:
-    values = labels.hashed(origin.places, "old", origin.old)
-    initial = np.flatnonzero(origin.places == INITIAL)
-    values[initial] = 1 if use.op.type == "data_norm" else labels.hashed(initial, "new", use.var.name)
-    values[origin.places == ZERO] = 0
-    values[origin.places == ONE] = 1
-    return values
+    name_is_anothers: bool
+    serves_fewer_tasks: bool
+    reads_less: bool
+    is_narrower: bool
+    other_activation: bool
+    other_bypass: bool
+    other_depth: bool
+    other_width: bool
 
 
-def _column_labels(table: str | None, counters: int, width: int) -> Labels:
-    return labels.hashed(np.arange(width) - counters, "column", table)
+class Guess(NewTrace):
+    """`picks` takes other options than the likeliest, by parameter.
 
+    With `by_position`, rows that meet none of the old values stand for the old rows that are left over.
+    """
 
-def _meetings(use: Use) -> Iterator[tuple[tuple[int, int], int]]:
-    """Each value, numbered in case it comes again, with the row that meets it."""
-    seen: Counter[int] = Counter()
-    for label, row in zip(use.data.tolist(), use.meets.tolist(), strict=True):
-        if label:
-            seen[label] += 1
-            yield (label, seen[label]), row
-
-
-class _OldParameter:
-    def __init__(self, use: Use) -> None:
-        self.use = use
-        self.rows: dict[tuple[int, int], int] = {}
-
-    @cached_property
-    def active(self) -> NDArray[np.bool_]:
-        """The rows that meet anything. The others read only what was given up."""
-        active = np.full(self.use.rows, not self.use.data.size)
-        active[list(self.rows.values())] = True
-        return active
-
-
-class OldTrace(Trace):
-    """The old model, as it computes without what is given up."""
-
-    def __init__(self, question: Question) -> None:
-        super().__init__(question.old, question.single)
-        self.question = question
-        self.parameters: dict[str, _OldParameter] = {}
-        self.run()
-
-    def feed(self, var: Variable) -> Labels:
-        name = self.question.renames.get(var.name, var.name)
-        return labels.fresh(var.shape, "feed", name) * np.uint64(var.name not in self.question.resets)
-
-    def columns(self, var: Variable, op: Op, graph: Graph) -> Labels:
-        columns = _column_labels(var.name, self.network.counters.get(var.name, 0), var.shape[-1])
-        return columns * np.uint64(var.name not in self.question.resets)
-
-    def weights(self, use: Use) -> Labels:
-        name, places = use.var.name, np.arange(use.var.size)
-        parameter = self.parameters.setdefault(name, _OldParameter(use))
-        if use.role == parameter.use.role:
-            parameter.rows.update(_meetings(use))
-        if name in self.question.resets:
-            places[:] = ZERO if use.role == LINEAR else use.neutral
-        elif use.role != LINEAR and use.data.size:
-            places[~np.isin(places, use.meets[use.data != 0])] = use.neutral
-        return _labels_of(use, Origin(name, places))
-
-
-_Option = Callable[[], Origin]
-
-
-class NewTrace(Trace):
-    """One guess. `choices` picks other options than the first, by parameter."""
-
-    def __init__(self, old: OldTrace, choices: Mapping[str, int], *, by_position: bool = False) -> None:
-        super().__init__(old.question.new, old.question.single)
-        self.old, self.question, self.choices, self._by_position = old, old.question, choices, by_position
-        self.origins: dict[str, Origin] = {}
+    def __init__(
+        self,
+        old: OldTrace,
+        tasks: Mapping[Task, Task],
+        picks: Mapping[str, int],
+        *,
+        by_position: bool = False,
+    ) -> None:
+        super().__init__(old, tasks)
+        self.picks, self._by_position = picks, by_position
         self.options: dict[str, int] = {}
-        self.starts: dict[str, int] = {}
-        """By embedding, what its new columns start as."""
-        self._free = {n: each for n, each in old.parameters.items() if n not in self.question.resets}
-        self._spare = self.network.layer_count - sum(each.use.role == LINEAR for each in self._free.values())
-        self._zeros: dict[str, set[str]] = {}
-        """By variable, the parameters whose new zeros it holds."""
-        self._stalled: set[str] = set()
-        self._weighed: set[str] = set()
+        """By parameter, how many there were."""
+        self._taken: dict[str, set[object]] = {}
+        """By old parameter, the tasks or the slots for which a new one goes on from it."""
+        self._spare = {now: len(now.layers) - len(was.layers) for was, now in tasks.items()}
+        """By task, how many more of its layers can be new."""
         self.run()
 
-    @property
-    def stalled(self) -> set[str]:
-        """The parameters whose new zeros are only multiplied by other zeros, and so would get no gradient."""
-        return self._stalled - self._weighed
+    @cached_property
+    def orphans(self) -> list[str]:
+        """The old parameters that served only tasks which are gone."""
+        kept = {choice.old for choice in self.choices.values()}
+        served = {name: self.old.network.tasks_of(name) for name in self.old.parameters if name not in kept}
+        return [name for name, tasks in served.items() if tasks and self.tasks.keys().isdisjoint(tasks)]
 
     @cached_property
-    def lost(self) -> dict[str, int]:
-        """By old parameter, in running order: how many of its weights have no place."""
-        carried = {o.old: int((o.places >= 0).sum()) for o in self.origins.values()}
-        counts = {
-            name: (int(each.active.sum()) * each.use.columns or each.use.var.size) - carried.get(name, 0)
-            for name, each in self.old.parameters.items()
-            if name not in self.question.resets
-        }
-        return {name: count for name, count in counts.items() if count > 0}
+    def lost(self) -> dict[str, Loss]:
+        """By old parameter, in running order, without the orphans."""
+        heirs: dict[str | None, list[Choice]] = {}
+        for choice in filter(self._is_shown, self.choices.values()):
+            heirs.setdefault(choice.old, []).append(choice)
+        found = {}
+        for name, old in self.old.parameters.items():
+            if name in heirs:
+                rows, columns = old.active.copy(), np.isin(np.arange(old.use.columns), old.columns)
+                for choice in heirs[name]:
+                    rows &= ~np.isin(np.arange(len(rows)), np.asarray(choice.rows))
+                    columns &= ~np.isin(np.arange(len(columns)), np.asarray(choice.columns))
+                kept = (old.active.sum() - rows.sum()) * (len(old.columns) - columns.sum())
+                if count := int(old.active.sum() * len(old.columns) - kept):
+                    found[name] = Loss(count, rows, columns)
+            elif name not in self.orphans:
+                found[name] = Loss(old.use.var.size)
+        return found
+
+    def _is_shown(self, choice: Choice) -> bool:
+        """The weights of an op without a kernel are in the right order if it has its old result."""
+        if not choice.old or not choice.by_position or self._by_position:
+            return True
+        use = self.old.parameters[choice.old].use
+        return use.var.size == 1 or not self.lacks(use.graph.first_on_data(use.op))
 
     @cached_property
-    def predicts_the_same(self) -> bool:
-        """Another loss on the same predictions is no change to the model."""
-        pairs = [(self.old.losses, self.losses)]
-        if all(graph.shows_its_predictions for graph in self.question.old.graphs):
-            pairs.append((self.old.predictions, self.predictions))
-        return any(old and {x.tobytes() for x in old} <= {x.tobytes() for x in new} for old, new in pairs)
+    def lost_count(self) -> int:
+        return sum(loss.size for loss in self.lost.values())
 
     @cached_property
-    def differences(self) -> list[tuple[Graph, Op]]:
-        """The old ops with a result that the new model does not compute."""
-        known = set(np.concatenate([result for *_, result in self.results]).tolist()) | {0}
-        return [(g, op) for g, op, result in self.old.results if not known.issuperset(result.tolist())]
+    def is_right(self) -> bool:
+        return not self.lost and all(map(self.question.is_given_up, self.changed_tasks))
 
-    @property
-    def is_exact(self) -> bool:
-        return self.predicts_the_same and not self.lost
+    @cached_property
+    def score(self) -> tuple[bool, int, int, int]:
+        ops = list({op for task in self.tasks for op in task.ops})
+        return self.is_right, -len(self.changed_tasks), -self.lacks(ops), -self.lost_count
 
-    @property
-    def score(self) -> tuple[bool, int, int]:
-        return self.is_exact, -len(self.differences), -sum(self.lost.values())
-
-    def feed(self, var: Variable) -> Labels:
-        return labels.fresh(var.shape, "feed", var.name)
+    def _pick(self, name: str, count: int) -> int:
+        self.options[name] = count
+        return min(self.picks.get(name, 0), count - 1)
 
     def columns(self, var: Variable, op: Op, graph: Graph) -> Labels:
-        question, name, width = self.question, var.name, var.shape[-1]
-        old, counters = question.embeddings.get(name), self.network.counters.get(name, 0)
-        if name not in self.starts:
-            # A server gives zeros for a row that it lacks.
-            zero = old or name in question.sparse or graph.is_summed(op)
-            self.starts[name] = ZERO if zero and name not in question.given else INITIAL
-        columns = _column_labels(old or f"new {name}", counters, width)
-        had = 0
-        if old:
-            had = next(
-                g.program.variables[old] for g in question.old.graphs if old in g.program.variables
-            ).shape[-1]
-            had -= question.old.counters.get(old, 0)
-        new = columns[counters + had :]
-        new[:] = 0 if self.starts[name] == ZERO else labels.hashed(new, "new")
-        self._zeros[name] = {name} if new.size else set()
-        return columns
+        if var.name not in self.ancestors:
+            options = self._ancestors(var.name)
+            old = self.ancestors[var.name] = options[self._pick(var.name, len(options))]
+            if old:
+                self._taken.setdefault(old.name, set()).update(old.slots)
+        return super().columns(var, op, graph)
 
-    def ran(self, op: Op, inputs: Inputs, result: Labels) -> None:
-        zeros = set[str]().union(*(self._zeros.get(name, ()) for name in op.input_names))
-        if not zeros:
-            return
-        if op.type in (*MATMULS, "elementwise_mul", "square", "pow"):
-            factors = [inputs[slot][0] for slot in ("X", "Y") if slot in inputs]
-            if op.type in MATMULS and op.input("Y") in self.origins:
-                self._weighed |= self._zeros.get(op.inputs["X"][0], set())
-            elif not any(factor.all() for factor in factors):
-                self._stalled |= zeros
-        if not result.all():
-            self._zeros.update(dict.fromkeys(op.output_names, zeros))
+    def _ancestors(self, name: str) -> list[Ancestor | None]:
+        """The likeliest first: an embedding goes on from an old one if it takes over a slot of that."""
+        likely: list[Ancestor] = []
+        unlikely: list[Ancestor] = []
+        for old in self.question.ancestors.get(name, ()):
+            if old.is_certain:
+                return [old]
+            slots = old.slots.difference(self._taken.get(old.name, ()))
+            if old.heir != name and old.heir not in self.ancestors:
+                slots -= self.network.feeds_of[old.heir]
+            (likely if slots else unlikely).append(old)
+        return [*likely, None, *unlikely]
 
     def weights(self, use: Use) -> Labels:
         name = use.var.name
-        if name not in self.origins:
+        if name not in self.choices:
             options = self._options(use)
-            origin = options[min(self.choices.get(name, 0), len(options) - 1)]()
-            if name in self.question.given:
-                origin.places[origin.places < 0] = INITIAL
-            self.origins[name], self.options[name] = origin, len(options)
-            self._free.pop(origin.old or "", None)
-            self._spare -= use.role == LINEAR and not origin.old
-        return _labels_of(use, self.origins[name])
+            choice = self.choices[name] = options[self._pick(name, len(options))]
+            if choice.old:
+                self._taken.setdefault(choice.old, set()).update(self._open_tasks(choice.old, name))
+            elif use.role == LINEAR:
+                for task in self._spare.keys() & self.network.tasks_of(name):
+                    self._spare[task] -= 1
+        return super().weights(use)
 
-    def _options(self, use: Use) -> list[_Option]:
-        """The likeliest first."""
+    def _shared_tasks(self, old: str, name: str) -> list[tuple[Task, Task]]:
+        return [(was, now) for was, now in self.tasks.items() if old in was.depths and name in now.depths]
+
+    def _open_tasks(self, old: str, name: str) -> set[object]:
+        """Those for which `name` could go on from `old`. A shared layer may become one for each task."""
+        tasks: set[object] = {now for _, now in self._shared_tasks(old, name)}
+        if not self.old.network.tasks_of(old):
+            tasks.add(None)
+        return tasks - self._taken.get(old, set())
+
+    def _candidates(self, use: Use) -> list[OldParameter]:
         name, renames = use.var.name, self.question.renames
-        told = {old for old in self._free if renames.get(old) == name}
-        free = [
-            each
-            for old, each in self._free.items()
-            if each.use.role == use.role and (old in told if told else old not in renames)
-        ]
-        meetings = list(_meetings(use))
-        overlapping = [(each, rows) for each in free if (rows := _old_rows(use, meetings, each)) is not None]
+        alike = [old for old in self.old.parameters.values() if old.use.role == use.role]
+        if name in renames.values() and (told := [old for old in alike if renames.get(old.name) == name]):
+            return told
 
-        def doubts(each: _OldParameter, rows: Indexes) -> tuple[bool, ...]:
-            old = each.use
-            return (
-                bool((rows >= 0).sum() < each.active.sum()),
-                old.columns > use.columns,
-                use.graph.activation_after(use.op) != old.graph.activation_after(old.op),
-                old.var.name != name or is_numbered(name),
-                old.columns != use.columns,
-            )
+        def ends_early(old: str) -> bool:
+            """Whether a hidden layer would become the one that predicts."""
+            shared = self._shared_tasks(old, name)
+            return use.role == LINEAR and all(was.depths[old] > 0 == now.depths[name] for was, now in shared)
 
-        overlapping.sort(key=lambda pair: doubts(*pair))
-        zero = use.graph.is_summed(use.op)
-        sure: list[_Option] = []
-        unsure: list[_Option] = []
-        for each, rows in overlapping:
-            # Only a model with more layers than the old one has any that are new.
-            doubtful = use.role == LINEAR and self._spare > 0 and any(doubts(each, rows)[:3])
-            options = unsure if doubtful else sure
-            spare_rows = np.setdiff1d(np.flatnonzero(each.active), rows)
-            if self._by_position and len(spare_rows) == (rows < 0).sum():
-                rows[rows < 0] = spare_rows
-            options.append(partial(self._carried, use, each.use, rows, zero=zero))
-            if use.role == LINEAR and use.columns > each.use.columns:
-                options.append(partial(self._carried, use, each.use, rows, zero=not zero))
-            if use.role == LINEAR and use.rows == use.columns and each.use.rows == each.use.columns:
-                options.append(partial(self._carried, use, each.use, rows, zero=zero, square=True))
-        new: list[_Option] = [partial(self._new, use, zero=zero), partial(self._new, use, zero=not zero)]
-        if use.role != LINEAR:
-            new = [partial(self._neutral, use)]
-        elif overlapping and self._spare > 0 and not zero:
-            handed = np.flatnonzero(overlapping[0][1] >= 0)
-            # An activation lets only those values through that have passed one already.
-            passes = self._rectified.issuperset(use.data[np.isin(use.meets, handed)].tolist())
-            if len(handed) <= use.columns:
-                new.insert(0 if passes else len(new), partial(self._identity, use, handed))
-        alike = [
-            e.use for e in free if e.use.var.shape == use.var.shape and e.active.any() and not overlapping
-        ]
-        alike.sort(key=lambda old: old.var.name != name or is_numbered(name))
-        placed = [
-            partial(Origin, old.var.name, np.arange(old.var.size), bool(use.data.size)) for old in alike
-        ]
-        if self._by_position or not use.data.size:
-            return [*sure, *placed, *new, *unsure]
-        return [*sure, *new, *unsure, *placed]
+        free = [old for old in alike if old.name not in renames and self._open_tasks(old.name, name)]
+        return [old for old in free if not (self._shared_tasks(old.name, name) and ends_early(old.name))]
 
-    def _carried(self, use: Use, old: Use, rows: Indexes, *, zero: bool, square: bool = False) -> Origin:
-        """In a `square` layer the outputs stand in the order of the inputs, as in a cross network."""
-        if use.role != LINEAR:
-            scales = use.role == "elementwise_mul"
-            start = (ZERO if zero else INITIAL) if scales else use.neutral
-            if start == ZERO and scales and (rows < 0).any():
-                self._zeros[use.var.name] = {use.var.name}
-            return Origin(old.var.name, np.where(rows >= 0, rows, start))
-        columns = (
-            rows if square else np.where(np.arange(use.columns) < old.columns, np.arange(use.columns), -1)
+    def _doubts(self, use: Use, old: OldParameter, rows: Indexes) -> _Doubts:
+        name, shared = use.var.name, self._shared_tasks(old.name, use.var.name)
+        if old.name == name and not is_numbered(name):
+            return _Doubts(*[False] * len(_Doubts._fields))
+        return _Doubts(
+            name_is_anothers=not is_numbered(old.name) and old.name in self.network.feeds_of,
+            serves_fewer_tasks=len(shared) < sum(old.name in task.depths for task in self.tasks),
+            reads_less=bool((rows >= 0).sum() < old.active.sum()),
+            is_narrower=len(old.columns) > use.columns,
+            other_activation=use.graph.activation_after(use.op) != old.use.graph.activation_after(old.use.op),
+            other_bypass=use.role == LINEAR
+            and use.graph.is_bypassed(use.op) != old.use.graph.is_bypassed(old.use.op),
+            other_depth=any(was.depths[old.name] != now.depths[name] for was, now in shared),
+            other_width=len(old.columns) != use.columns,
         )
-        kept = columns >= 0
-        grid = self._grid(use, kept | zero)
-        grid[np.ix_(rows >= 0, kept)] = old.places[np.ix_(rows[rows >= 0], columns[kept])]
-        if zero and not kept.all():
-            self._zeros[use.var.name] = {use.var.name}
-        return Origin(old.var.name, _in_place(use, grid))
 
-    @staticmethod
-    def _grid(use: Use, quiet: NDArray[np.bool_]) -> Indexes:
-        """New weights that add nothing to the `quiet` columns.
+    def _options(self, use: Use) -> list[Choice]:
+        """The likeliest first."""
+        name, candidates, meetings = use.var.name, self._candidates(use), list(meetings_of(use))
+        met = [(old, rows) for old in candidates if (rows := _old_rows(use, meetings, old)) is not None]
+        ranked = [(self._doubts(use, old, rows), old, rows) for old, rows in met]
+        ranked.sort(key=lambda entry: (entry[1].name != name or is_numbered(name), entry[0]))
+        tasks = [task for task in self._spare if name in task.depths]
+        may_be_new = use.role == LINEAR and any(self._spare[task] > 0 for task in tasks)
+        is_told = name in self.question.renames.values()
+        sure: list[Choice] = []
+        unsure: list[Choice] = []
+        for doubts, old, rows in ranked:
+            # Only a task with more layers than it had has any that are new.
+            doubtful = may_be_new and any(doubts[: _Doubts._fields.index("other_depth")]) and not is_told
+            (unsure if doubtful else sure).extend(self._continuations(use, old, rows))
+        alike = [o for o in candidates if o.use.var.shape == use.var.shape and o.active.any() and not met]
+        alike.sort(key=lambda old: old.name != name or is_numbered(name))
+        placed = [_by_position(old) for old in alike if self._by_position or not use.data.size]
+        new = self._beginnings(use, ranked[0][2] if ranked else None) if tasks else [Choice()]
+        return [*sure, *placed, *new, *unsure]
 
-        A weight that meets a zero must not be zero too, or neither would ever get a gradient.
-        """
-        grid = np.full((use.rows, use.columns), INITIAL)
-        grid[np.ix_(np.unique(use.meets[use.data != 0]), quiet)] = ZERO
-        return grid
+    def _continuations(self, use: Use, old: OldParameter, rows: Indexes) -> Iterator[Choice]:
+        left_over = np.setdiff1d(np.flatnonzero(old.active), rows) if self._by_position else ()
+        by_position = 0 < len(left_over) == (rows < 0).sum()
+        if by_position:
+            rows[rows < 0] = left_over
+        columns = np.full(max(use.columns, len(old.columns)), -1)
+        columns[: len(old.columns)] = old.columns
+        likeliest = Choice(old.name, rows, columns[: use.columns], by_position=by_position)
+        grows = use.columns > len(old.columns) if use.role == LINEAR else use.role in SCALES and -1 in rows
+        if grows:
+            likeliest = likeliest._replace(silent=use.graph.has_columns_summed(use.op))
+        yield likeliest
+        if grows:
+            yield likeliest._replace(silent=not likeliest.silent)
+        if use.role != LINEAR:
+            return
+        if use.rows == use.columns and old.use.rows == old.use.columns:
+            # The outputs may stand in the order of the inputs, as in a cross network.
+            yield likeliest._replace(columns=rows)
+        sides = ((self.network, use.var.name), (self.old.network, old.name))
+        if any(sum(task.depths.get(name) == 0 for task in side.tasks) > 1 for side, name in sides):
+            # One layer predicts for several tasks, and their order may be another.
+            orders = dict.fromkeys(islice(permutations(columns.tolist(), use.columns), 1, _MOST_ORDERS))
+            yield from (likeliest._replace(columns=np.array(order)) for order in orders)
 
-    def _new(self, use: Use, *, zero: bool) -> Origin:
-        if zero:
-            self._zeros[use.var.name] = {use.var.name}
-        return Origin(None, _in_place(use, self._grid(use, np.full(use.columns, zero))))
+    def _beginnings(self, use: Use, wanted: Indexes | None) -> list[Choice]:
+        """The ways to start a new parameter. `wanted` are the old rows for what it reads, if any."""
+        if use.role not in (LINEAR, *SCALES):
+            return [Choice()]
+        is_old = are_among(use.data, self.old.values) & (use.data != 0)
+        if use.role in SCALES:
+            silent = use.graph.is_summed(use.op) and not is_old.any()
+            return [Choice(silent=silent), Choice(silent=not silent)]
+        silent = use.graph.is_summed(use.op)
+        options = [Choice(silent=silent), Choice(silent=not silent)]
+        handed_on = np.unique(use.meets[is_old]) if wanted is None else np.flatnonzero(wanted >= 0)
+        if 0 < len(handed_on) <= use.columns:
+            # A relu lets only those values through that have passed one already.
+            inputs = use.data[np.isin(use.meets, handed_on)].tolist()
+            passes = self.ignored is not None or self._rectified.issuperset(inputs)
+            first = passes and not silent and wanted is not None
+            options.insert(0 if first else 1, Choice(handed_on=handed_on))
+        return options
 
-    def _identity(self, use: Use, handed: Indexes) -> Origin:
-        """A new layer that hands some of its inputs on unchanged."""
-        grid = self._grid(use, np.arange(use.columns) < len(handed))
-        grid[handed, np.arange(len(handed))] = ONE
-        return Origin(None, _in_place(use, grid))
 
-    @staticmethod
-    def _neutral(use: Use) -> Origin:
-        return Origin(None, np.full(use.var.size, use.neutral))
+def _by_position(old: OldParameter) -> Choice:
+    rows = np.where(old.active, np.arange(old.use.rows), -1)
+    columns = np.arange(old.use.columns)
+    return Choice(old.name, rows, np.where(np.isin(columns, old.columns), columns, -1), by_position=True)
 
 
-def _old_rows(use: Use, meetings: list[tuple[tuple[int, int], int]], old: _OldParameter) -> Indexes | None:
+def _old_rows(use: Use, meetings: list[tuple[tuple[int, int], int]], old: OldParameter) -> Indexes | None:
     """For each row, the old one that met the same value, or -1. None if there is no such row."""
     pairs = {row: old.rows[value] for value, row in meetings if value in old.rows}
     if not pairs:
@@ -346,26 +278,3 @@ def _old_rows(use: Use, meetings: list[tuple[tuple[int, int], int]], old: _OldPa
     rows = np.full(use.rows, -1)
     rows[list(pairs)] = list(pairs.values())
     return rows
-
-
-def _in_place(use: Use, grid: Indexes) -> Indexes:
-    return (grid.T if labels.is_transposed(use.op, "Y") else grid).ravel()
-
-
-def match(question: Question) -> NewTrace:
-    """The best guess that was found. Its `is_exact` says whether it is right."""
-    old = OldTrace(question)
-    best = NewTrace(old, {})
-    size = sum(origin.places.size for origin in best.origins.values())
-    tries = min(_MOST_TRIES, max(4, _MOST_WEIGHTS_TRIED // max(size, 1)))
-    for name in list(best.options):
-        for choice in range(1, best.options[name]):
-            if best.is_exact or (tries := tries - 1) < 0:
-                break
-            other = NewTrace(old, {**best.choices, name: choice})
-            best = other if other.score > best.score else best
-    if best.lost:
-        # Behind a changed op no value is the same, but all weights may still have their places.
-        other = NewTrace(old, {}, by_position=True)
-        best = best if other.lost else other
-    return best

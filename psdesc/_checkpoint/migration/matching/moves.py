@@ -29,7 +29,7 @@ class Move(NamedTuple):
     new: Parameter
     old: Parameter | None = None
     places: Indexes | None = None
-    """See `Origin`. None for an embedding, and for a dense table that is carried over whole."""
+    """For each weight, its old place or how it starts. None for an embedding and a whole dense table."""
     start: int = INITIAL
     """What an embedding's new columns start as."""
     noise: float = 0

@@ -2,7 +2,8 @@
 
 import abc
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Set
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,13 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psdesc._checkpoint.migration import labels
-from psdesc._checkpoint.migration.labels import ACTIVATIONS, KERNELS, MATMULS, Inputs, Labels
+from psdesc._checkpoint.migration.labels import ACTIVATIONS, KERNELS, REDUCTIONS, Inputs, Labels
+from psdesc._checkpoint.migration.matching.graph import NORMS, Graph, Network, Task
 from psdesc._core.catalog.ops import LOOKUPS
-from psdesc._model.graph import Op, Variable, forward_ops, needed_for
-from psdesc._model.model import Model, Program
+from psdesc._model.graph import Op, Variable, forward_ops
+from psdesc._model.model import Program
+from psdesc._model.wiring import settings
 
 Indexes = NDArray[np.int64]
-INITIAL, ZERO, ONE = -1, -2, -3
+INITIAL, ZERO, ONE, SMALL = -1, -2, -3, -4
 """Where a weight comes from, if not from a place in an old parameter."""
 
 _NEUTRAL = {
@@ -37,18 +40,14 @@ _NEUTRAL = {
     },
 }
 """The ops that give each value its own weight. By input, the weight that leaves the value as it is."""
-_PREDICTIONS = {
-    "log_loss": "Predicted",
-    "bce_loss": "X",
-    "cross_entropy": "X",
-    "cross_entropy2": "X",
-    "huber_loss": "X",
-    "sigmoid_cross_entropy_with_logits": "X",
-    "softmax_with_cross_entropy": "Logits",
-}
-"""The input that each loss compares with the label."""
-_SUMS = ("reduce_sum", "reduce_mean", "sum", "elementwise_add", "elementwise_sub", *MATMULS)
+_KEEP_ORDER = {*ACTIVATIONS, *NORMS, *REDUCTIONS}
+_KEEP_ORDER |= {"scale", "dropout", "clip", "cast", "softmax", "prelu", "sequence_pool"}
 LINEAR = "linear"
+
+
+def function_of(op: Op) -> str | None:
+    """What an op computes, if another function in its place would leave each column where it is."""
+    return repr((op.type, settings(op))) if op.type in _KEEP_ORDER else None
 
 
 class Use(NamedTuple):
@@ -56,7 +55,7 @@ class Use(NamedTuple):
 
     var: Variable
     op: Op
-    graph: "Graph"
+    graph: Graph
     role: str
     """`LINEAR`, or the op's type and input. Only parameters of one role stand for each other."""
     data: Labels
@@ -85,112 +84,18 @@ class Use(NamedTuple):
         return self.var.size // self.rows
 
 
-class Graph:
-    """The ops that a program's losses depend on."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        needed = needed_for(program.blocks, program.losses).ops
-        self.ops = [op for op in program.forward_ops if op in needed]
-        self._places = {op: place for place, op in enumerate(self.ops)}
-        self.readers: dict[str, list[Op]] = {}
-        self.feeds_behind: dict[Op, frozenset[str]] = {}
-        behind = {var.name: frozenset([var.name]) for var in program.fed_variables}
-        for op in self.ops:
-            for name in op.input_names:
-                self.readers.setdefault(name, []).append(op)
-            self.feeds_behind[op] = frozenset[str]().union(*(behind.get(n, ()) for n in op.input_names))
-            behind |= dict.fromkeys(op.output_names, self.feeds_behind[op])
-
-    def is_parameter(self, name: str | None) -> bool:
-        var = self.program.variables.get(name or "")
-        return bool(var and var.persistable and var.dtype and var.size > 0)
-
-    def is_layer(self, op: Op) -> bool:
-        """Whether it multiplies data by a matrix of weights."""
-        if op.type not in MATMULS or self.is_parameter(op.input("X")) or labels.is_transposed(op, "X"):
-            return False
-        return self.is_parameter(op.input("Y")) and len(self.program.variables[op.inputs["Y"][0]].shape) <= 2
-
-    @cached_property
-    def shows_its_predictions(self) -> bool:
-        """Whether every weight that meets data reaches the losses through an op that is known as a loss."""
-        wanted = set(self.program.losses)
-        for op in reversed(self.ops):
-            if op.type not in _PREDICTIONS and not wanted.isdisjoint(op.output_names):
-                if self.feeds_behind[op] and any(map(self.is_parameter, op.input_names)):
-                    return False
-                wanted.update(op.input_names)
-        return True
-
-    def _after(self, op: Op) -> Iterator[Op]:
-        readers = (reader for name in op.output_names for reader in self.readers.get(name, ()))
-        return (reader for reader in readers if self._places[reader] > self._places[op])
-
-    def activation_after(self, op: Op) -> str:
-        """The type of the first op behind a layer that is no part of it."""
-        for following in self._after(op):
-            inner = following.type == "dropout" or any(map(self.is_parameter, following.input_names))
-            return (
-                self.activation_after(following) if inner and not self.is_layer(following) else following.type
-            )
-        return ""
-
-    def is_summed(self, op: Op) -> bool:
-        """Whether its result is added to other values before a layer can weigh it."""
-        waiting, seen = [op], {op}
-        while waiting:
-            for following in set(self._after(waiting.pop())) - seen:
-                if following.type in _SUMS and not any(map(self.is_parameter, following.input_names)):
-                    return True
-                if not (self.is_layer(following) or following.type in ACTIVATIONS):
-                    waiting.append(following)
-                seen.add(following)
-        return False
-
-
-class Network:
-    """A model's graphs, and what the descriptors add to them."""
-
-    def __init__(self, model: Model, counters: Mapping[str, int]) -> None:
-        self.graphs = [Graph(program) for program in model.programs]
-        self.counters = counters
-        """By sparse table, how many columns of a pulled row are show and click."""
-
-    @cached_property
-    def embeddings(self) -> dict[str, list[Op]]:
-        found: dict[str, list[Op]] = {}
-        for op in (op for graph in self.graphs for op in graph.ops if op.type in LOOKUPS):
-            found.setdefault(op.inputs["W"][0], []).append(op)
-        return found
-
-    @cached_property
-    def feeds(self) -> dict[str, Variable]:
-        return {v.name: v for g in self.graphs for v in g.program.fed_variables if v.name in g.readers}
-
-    @cached_property
-    def feeds_of(self) -> dict[str, set[str]]:
-        """By parameter, in running order: the feeds behind the values that it meets."""
-        found: dict[str, set[str]] = {}
-        for graph in self.graphs:
-            for op in graph.ops:
-                for name in filter(graph.is_parameter, op.input_names):
-                    found.setdefault(name, set()).update(graph.feeds_behind[op])
-        return found
-
-    @cached_property
-    def layer_count(self) -> int:
-        return len({op.input("Y") for graph in self.graphs for op in graph.ops if graph.is_layer(op)})
-
-
 class Trace(abc.ABC):
-    """`single` names the feeds that hold one id in either model, so that pooling leaves them as they are."""
+    """`single` names the feeds that hold one id in either model, so that pooling leaves them as they are.
 
-    def __init__(self, network: Network, single: set[str]) -> None:
-        self.network, self._single = network, single
-        self.results: list[tuple[Graph, Op, Labels]] = []
-        self.losses: list[Labels] = []
-        self.predictions: list[Labels] = []
+    With `ignored`, the pass skips those functions and any `padding_idx`. Equal labels then show only that two
+    values come from the same inputs, which is enough to place a weight.
+    """
+
+    def __init__(self, network: Network, single: Set[str], ignored: Set[str] | None = None) -> None:
+        self.network, self._single, self.ignored = network, single, ignored
+        self.results: dict[Op, Labels] = {}
+        self.predictions: dict[Task, bytes] = {}
+        self.targets: dict[Task, bytes] = {}
         self._rectified: set[int] = set()
         self._logits: dict[bytes, Labels] = {}
 
@@ -204,15 +109,24 @@ class Trace(abc.ABC):
     def columns(self, var: Variable, op: Op, graph: Graph) -> Labels:
         """A label for each column of an embedding."""
 
+    @cached_property
+    def values(self) -> Labels:
+        """All that it has computed, and zero. Sorted."""
+        return np.unique(np.concatenate([np.zeros(1, np.uint64), *self.results.values()]))
+
     def ran(self, op: Op, inputs: Inputs, result: Labels) -> None:  # noqa: B027 (optional)
         """Called after each op."""
 
     def run(self) -> None:
         for graph in self.network.graphs:
             self._scope: dict[str, Labels] = {}
+            tasks = {task.op: task for task in graph.tasks}
             for op in graph.ops:
                 self._step(graph, op)
-            self.losses += [self._value(graph, name) for name in graph.program.losses]
+                if task := tasks.get(op):
+                    predicted = self._value(graph, task.prediction).ravel()
+                    self.predictions[task] = self._logits.get(predicted.tobytes(), predicted).tobytes()
+                    self.targets[task] = self._value(graph, task.label).tobytes() if task.label else b""
 
     def _value(self, graph: Graph, name: str) -> Labels:
         if name not in self._scope:
@@ -244,12 +158,9 @@ class Trace(abc.ABC):
                     found[name] = labels.fresh(shape, unknown, slot, index)
         self._scope.update(found)
         result = np.concatenate([values.ravel() for values in found.values()] or [np.zeros(0, np.uint64)])
-        self.results.append((graph, op, result))
+        self.results[op] = result
         if op.type in ("sigmoid", "softmax"):
             self._logits[result.tobytes()] = inputs["X"][0].ravel()
-        if op.type in _PREDICTIONS:
-            predicted = inputs[_PREDICTIONS[op.type]][0].ravel()
-            self.predictions.append(self._logits.get(predicted.tobytes(), predicted))
         self.ran(op, inputs, result)
 
     def _kernel(
@@ -257,11 +168,14 @@ class Trace(abc.ABC):
     ) -> list[Labels]:
         if op.type in LOOKUPS:
             rows = (ids.reshape(-1, 1) * inputs["W"][0] for ids in inputs["Ids"])
-            return [labels.shaped(labels.hashed_but_zero(each, "row"), shape) for each in rows]
+            padding = op.attrs.get("padding_idx", -1) if self.ignored is None else -1
+            return [labels.shaped(labels.hashed_but_zero(each, "row", padding), shape) for each in rows]
         if not held.isdisjoint(self.network.embeddings):
             return []
         if op.type == "sequence_pool" and feeds <= self._single:
             return inputs["X"]
+        if self.ignored and function_of(op) in self.ignored:
+            return [_skipped(op, inputs, shape)]
         result = KERNELS[op.type](op, inputs, shape)
         if op.type == "relu":
             # What a `relu` has made passes another one unchanged, which lets a new layer hand it on.
@@ -289,6 +203,18 @@ class Trace(abc.ABC):
         return self.weights(use).reshape(shape)
 
 
+def _skipped(op: Op, inputs: Inputs, shape: labels.Shape) -> Labels:
+    x = inputs["X"][0]
+    if op.type in NORMS:
+        return labels.scaled(op, inputs, x)
+    if op.type in REDUCTIONS:
+        total = KERNELS["reduce_sum"](replace(op, type="reduce_sum"), inputs, shape)
+        assert not isinstance(total, list)
+        return total
+    # A new gate lets the old values through.
+    return np.where(x == 0, np.uint64(1), x) if op.type == "sigmoid" else x
+
+
 def _body(program: Program, op: Op) -> list[object]:
     """The ops of a branch or a loop, with each variable known by its first mention."""
     if "sub_block" not in op.attrs:
@@ -297,7 +223,7 @@ def _body(program: Program, op: Op) -> list[object]:
     return [
         (
             inner.type,
-            labels.settings(inner),
+            settings(inner),
             [numbers.setdefault(name, len(numbers)) for name in (*inner.input_names, *inner.output_names)],
         )
         for inner in forward_ops(program.blocks, op.attrs["sub_block"])
