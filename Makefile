@@ -5,7 +5,7 @@ HAS_PADDLE := $(shell $(PYTHON) -c 'import platform as p, sys; \
 	print(p.system() == "Linux" and p.machine() == "x86_64" and sys.version_info < (3, 13))')
 PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.0/installed .venv-paddle-3.3/installed)
 
-.PHONY: rehearsal versions demo test lint bench gpu-check hunt paddle generated
+.PHONY: rehearsal versions demo test lint bench gpu-check hunt hunt-migrations paddle generated
 
 demo: .venv/installed
 	$(BIN)/psdesc check
@@ -52,6 +52,14 @@ hunt: export PSDESC_PADDLE_PYTHON := $(CURDIR)/.venv-paddle-2.6/bin/python
 hunt: .venv/installed .venv-paddle-2.6/installed
 	$$PSDESC_PADDLE_PYTHON tools/hunt/record.py build/hunt $(SEEDS)
 	$(BIN)/python tools/hunt/score.py build/hunt $(SEEDS) --engine $(ENGINE)
+
+# Random changes to random jobs, migrated by psdesc and then loaded by real Paddle: make hunt-migrations SEEDS=1-200
+hunt-migrations: SEEDS ?= 0-99
+hunt-migrations: export PYTHONPATH := $(CURDIR)/tools
+hunt-migrations: .venv/installed .venv-paddle-2.6/installed
+	.venv-paddle-2.6/bin/python tools/hunt_migrations/on_paddle.py train build/hunt-migrations $(SEEDS)
+	$(BIN)/python tools/hunt_migrations/migrate.py build/hunt-migrations $(SEEDS)
+	.venv-paddle-2.6/bin/python tools/hunt_migrations/on_paddle.py judge build/hunt-migrations $(SEEDS)
 
 # The committed files that are made from others. Tests fail when one is out of date.
 generated: .venv/installed
