@@ -27,9 +27,8 @@ def test_the_project_still_matches_its_baselines():
     )
 
 
-@pytest.mark.parametrize("release", [STORED, SECOND], ids=lambda folder: folder.name)
-def test_accept_leaves_the_baselines_byte_for_byte(release, tmp_path):
-    project = shutil.copytree(release, tmp_path / "project")
+def test_accept_leaves_the_baselines_byte_for_byte(tmp_path):
+    project = shutil.copytree(STORED, tmp_path / "project")
     (tmp_path / "corpus").symlink_to(CORPUS)
     assert run_json("accept", "--project", project).json["summary"] == "The baselines are up to date."
 

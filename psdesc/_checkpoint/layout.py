@@ -85,7 +85,7 @@ def dense_columns(table: Table, *, lone: bool, saving: bool) -> list[str] | None
     return columns
 
 
-def is_lone(position: int, values: int, servers: int) -> bool:
+def is_only_value(position: int, values: int, servers: int) -> bool:
     """Whether the dense value at `position` is the only one on its server."""
     block = dense_block(values, servers)
     return block == 1 or (position == values - 1 and values % block == 1)

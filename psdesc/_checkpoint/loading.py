@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from psdesc._checkpoint import damage, rules
 from psdesc._checkpoint.folder import DOWNLOAD_IT, INFERENCE_FOLDER
-from psdesc._checkpoint.layout import dense_columns, is_lone, unknown_format
+from psdesc._checkpoint.layout import dense_columns, is_only_value, unknown_format
 from psdesc._checkpoint.reader import SAMPLED_PARTS, spread_over
 from psdesc._checkpoint.save_kinds import save_kind
 from psdesc._checkpoint.saved import SavedCheckpoint, require_columns
@@ -189,7 +189,7 @@ class _LoadCheck:
         # Only a server with a single value reads other columns: all of them, or the one with the last value.
         for position in {0, size - 1} if size > 0 else ():
             sample = samples.get(parts[position // dense_block(size, len(parts))].path.name)
-            alone = [is_lone(position, size, count) for count in (len(parts), servers)]
+            alone = [is_only_value(position, size, count) for count in (len(parts), servers)]
             fix = None
             if alone[0] != alone[1]:
                 fix = (

@@ -21,10 +21,11 @@ from psdesc._core.limits import MIB
 from psdesc._core.rules import UNREADABLE_FILE
 from psdesc._core.wording import counted
 
-_SEPARATORS = bytes.maketrans(b',;|"[]()', b" " * 8)
+_SEPARATORS = bytes.maketrans(b',;|"[]', b" " * 6)
 """They stand between a key and its numbers, also where the vector is one quoted or bracketed field."""
 _END_MARK = "</s>"
 """word2vec writes a vector for it, whatever the words are."""
+_KEY_NAMES = ("key", "id")
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -123,6 +124,8 @@ def _is_header(words: list[str], width: int, at: Location) -> bool:
         raise _refusal(
             "This line may be a header or a vector.", at, "Name the first column, or add a header."
         )
+    if words[-1].lower() in _KEY_NAMES:
+        raise _refusal("The keys are not in the first column.", at, "Put them there.")
     if _is_number(words[0]):
         return words == counting[:-1]
     return words[1:] in (counting[:-1], counting[1:]) or not all(map(_is_number, words[1:]))

@@ -74,7 +74,7 @@ def test_each_row_goes_to_its_new_shard_as_written(folder):
     source = contents(folder / "saved")
     done = run_json(*COMMAND)
     assert (done.code, done.json["rows"]) == (0, {"emb": {"in": len(KEYS), "out": len(KEYS)}})
-    assert [finding["rule"] for finding in done.findings] == ["migration-unsure"]
+    assert done.findings == []
     parts = sorted((folder / "out/000").iterdir())
     assert [part.name for part in parts] == [f"part-{shard // 2:03d}-{shard:05d}.gz" for shard in range(7)]
     for shard, part in enumerate(parts):

@@ -72,6 +72,8 @@ REFUSED = {
     "`1.23457e\\+18` was written as a float": text(keys=["1.23457e+18"]),
     ":1: `n/a` is not a number": text().replace(b"-1.0", b"n/a"),
     ":3: `x` is not a number": text().replace(b"1.875", b"x"),
+    "`\\(1.0\\)` is not a number": text().replace(b" 1.0 ", b" (1.0) "),
+    "not in the first column": text(",", header=",".join([*NAMES, "id"])),
     "header or a vector": text(",", header="0,1,2,3,4,5,6,7,8"),
     "key 41 holds NaN": text().replace(b"1.875", b"nan"),
     "UTF-16": text().decode().encode("utf-16"),

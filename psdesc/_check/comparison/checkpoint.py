@@ -3,7 +3,7 @@
 from itertools import zip_longest
 
 from psdesc._check.comparison.changes import Effect
-from psdesc._checkpoint.layout import Meaning, dense_columns, is_lone
+from psdesc._checkpoint.layout import Meaning, dense_columns, is_only_value
 from psdesc._job.descriptors.tables import Table
 from psdesc._job.tables import JobTable
 
@@ -81,9 +81,13 @@ def dense_line_change(old: Table, new: Table, servers: tuple[int, int] | None = 
     """Compares full slices; or with the old and new `servers`, the slices that hold a single value."""
     size = new.fea_dim
     for position in (0, size - 1) if servers else (0,):
-        lone = [size > 0 and is_lone(position, size, count) for count in servers] if servers else [False] * 2
-        saved = dense_columns(old, lone=lone[0], saving=True)
-        read = dense_columns(new, lone=lone[1], saving=False)
+        alone = (
+            [size > 0 and is_only_value(position, size, count) for count in servers]
+            if servers
+            else [False] * 2
+        )
+        saved = dense_columns(old, lone=alone[0], saving=True)
+        read = dense_columns(new, lone=alone[1], saving=False)
         if saved is None or read is None:
             return None if servers else UNKNOWN_LAYOUT
         if saved == read:

@@ -11,7 +11,7 @@ from psdesc import __version__
 from psdesc._checkpoint.blocks import Texts, bytes_of
 from psdesc._checkpoint.folder import INFERENCE_FOLDER, INFERENCE_PROGRAM, table_folder
 from psdesc._checkpoint.migration import rows
-from psdesc._checkpoint.migration.output import Output, Task
+from psdesc._checkpoint.migration.output import Output, ShardTask
 from psdesc._checkpoint.migration.parameters import JobParameters
 from psdesc._checkpoint.migration.plan import Move, Plan, is_unmoved
 from psdesc._checkpoint.migration.shards import (
@@ -149,7 +149,7 @@ class Migration:
                 )
         return {sparse.move.new.name: _counted(sparse) for sparse in self._sparse}, findings
 
-    def _tasks(self, sparse: _SparseMove, output: Output) -> Iterator[Task]:
+    def _tasks(self, sparse: _SparseMove, output: Output) -> Iterator[ShardTask]:
         table, source, conversion = sparse.table, sparse.source, sparse.conversion
         each = shards_per_server(table.shard_num, self._servers)
         # Paddle packs only saves of every row, which is the one sign of a save's kind.

@@ -29,7 +29,7 @@ _SPILL_ROOM = 3
 """The times a table's bytes that its rows may take, once they are converted."""
 
 
-class Task(Protocol):
+class ShardTask(Protocol):
     @property
     def outputs(self) -> Sequence[StoredPath]: ...
 
@@ -38,7 +38,7 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class _Resumable:
-    task: Task
+    task: ShardTask
     receipt: StoredPath
     may_be_done: bool
 
@@ -148,7 +148,7 @@ class Output:
             raise cannot_run(message, self.folder.at(), fix=fix)
         return self.scratch
 
-    def resumable(self, name: str, task: Task) -> Callable[[], Receipt]:
+    def resumable(self, name: str, task: ShardTask) -> Callable[[], Receipt]:
         return _Resumable(task, self.scratch / f"{name}.json", self._resuming or self._shared)
 
     def wrote(self, file: StoredPath, size: int, checksum: int) -> None:

@@ -14,7 +14,6 @@ from psdesc._checkpoint.row_format import RowFormat
 from psdesc._core.catalog.accessors import Column
 from psdesc._job.descriptors.tables import Table
 
-NUDGE = 1e-4
 _NOISE_VALUES = 16
 _MOST_SHOWS = 1e37
 """It must fit a float32."""
