@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._core.errors import cannot_run
+from psdesc._core.extras import install_command
 from psdesc._core.files import StrPath
 from psdesc._processes.cluster import Launcher, run_alone
 
@@ -46,7 +47,7 @@ _OF_A_CLUSTER = {
 # Some ops list their inputs in the order of a set.
 _OF_USER_CODE = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
 _HOW_TO_GET = (
-    "Run `pip install 'psdesc[paddle]'`, or name an interpreter that has Paddle "
+    f"Run {install_command('paddle')}, or name an interpreter that has Paddle "
     f"in {ENVIRONMENT_VARIABLE} (for `smoke` and `export`, also with `--paddle-python`)."
 )
 

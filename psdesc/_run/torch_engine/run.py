@@ -17,6 +17,7 @@ from google.protobuf.message import Message
 
 from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
+from psdesc._core.extras import install_command
 from psdesc._core.findings import Report
 from psdesc._core.limits import MIB
 from psdesc._core.schema.messages import message_class
@@ -156,7 +157,7 @@ def start_launcher() -> Launcher:
             raise cannot_run("Smoke runs fork their processes, which Windows cannot do.", fix="Use WSL.")
         torch = importlib.util.find_spec("torch")
         if torch is None or torch.origin is None:
-            raise cannot_run("The torch engine needs PyTorch.", fix="Run `pip install 'psdesc[smoke]'`.")
+            raise cannot_run("The torch engine needs PyTorch.", fix=f"Run {install_command('smoke')}.")
         command = python_command(executable, f"{__package__}.main", _import_path(torch.origin))
         launchers.append(Launcher(command, os.environ | _ENVIRONMENT))
     return launchers[-1]

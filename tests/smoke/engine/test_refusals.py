@@ -15,7 +15,7 @@ JOB = BASES / "async"
 def test_without_torch_it_says_what_to_install(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     done = run_json(*command)
-    assert (done.code, done.errors[0]["fix"]) == (2, "Run `pip install 'psdesc[smoke]'`.")
+    assert (done.code, done.errors[0]["fix"]) == (2, "Run `pip install '.[smoke]'` in a clone of psdesc.")
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_every_process_is_in_a_network_with_only_loopback(tmp_path):
 
     def look(*_):
         for pid in descendants(os.getpid()) if not seen else ():
-            if b"_paddle.guest" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if b"psdesc._guest" in Path(f"/proc/{pid}/cmdline").read_bytes():
                 seen[pid] = Path(f"/proc/{pid}/ns/net").readlink()
 
     assert edited("ctr", tmp_path, on_progress=look).passed
