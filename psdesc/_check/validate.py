@@ -189,7 +189,7 @@ def checkpoint_findings(folder: StrPath | None, descriptors: Descriptors) -> lis
         return []
     from psdesc._checkpoint.loading import check_checkpoint
 
-    return check_checkpoint(Path(folder), descriptors, any_loader=True)
+    return check_checkpoint(folder, descriptors, any_loader=True)
 
 
 def data_findings(

@@ -29,7 +29,7 @@ _LEAST_BYTES = MIB // 64
 
 
 def check_checkpoint(
-    folder: StrPath,
+    folder: StrPath | StoredPath,
     descriptors: Descriptors,
     *,
     table_id: int | None = None,
@@ -41,7 +41,7 @@ def check_checkpoint(
     With `any_loader`, a folder of `save_inference_model` is judged as `load_inference_model` reads it. All
     names and counts are checked, and `read_bytes` of the rows. Raises `CannotRunError` for no checkpoint.
     """
-    path = StoredPath.of("checkpoint", folder)
+    path = folder if isinstance(folder, StoredPath) else StoredPath.of("checkpoint", folder)
     if not descriptors.tables:
         message = "A checkpoint is checked against the server's tables, and these descriptors have none."
         raise cannot_run(message, path.at(), fix="Give the server or fleet descriptor too.")

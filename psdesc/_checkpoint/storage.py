@@ -114,6 +114,11 @@ class StoredPath:
             raise cannot_run(message, Location(shown), fix=fix) from None
         return cls(system, os.path.realpath(path) if isinstance(system, LocalFileSystem) else path, shown)
 
+    @classmethod
+    def unresolved(cls, path: Path) -> "StoredPath":
+        """For a path through `/proc/PID/root`: resolving that link would leave the process's files."""
+        return cls(LocalFileSystem(), str(path), str(path))
+
     def __truediv__(self, name: str) -> "StoredPath":
         return StoredPath(self.system, f"{self.path.rstrip('/')}/{name}", f"{self.shown.rstrip('/')}/{name}")
 

@@ -107,7 +107,7 @@ class _Comparison:
         settings = SettingChanges(served or Matching([], [], []), self.jobs, self.job)
         for old, new in pairs:
             yield from settings.between(old, new, passwords=self.passwords)
-        yield from (_lone_file(*pair) for pair in files if None in pair)
+        yield from (_unpaired_file(*pair) for pair in files if None in pair)
 
     def _table_changes(self, matching: Matching, old: Document, new: Document) -> Iterator[Change]:
         yield from identity_changes(matching)
@@ -134,7 +134,7 @@ def _paired_files(old: Descriptors, new: Descriptors) -> list[_Files]:
     return [pair for pair in files if any(pair)]
 
 
-def _lone_file(old: Document | None, new: Document | None) -> Change:
+def _unpaired_file(old: Document | None, new: Document | None) -> Change:
     document = new or old
     assert document
     name = "fleet_desc" if document.container else Path(document.file).name

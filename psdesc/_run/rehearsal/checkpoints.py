@@ -11,13 +11,12 @@ from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
 from psdesc._core.errors import CannotRunError, InputError
 from psdesc._core.findings import Finding
 from psdesc._job.descriptors.descriptors import Descriptors
-from psdesc._processes.paddle_logs import complaints
+from psdesc._processes.paddle_logs import LOAD_REFUSED, SAVE_REFUSED, complaints
 from psdesc._run.rehearsal import rules
 from psdesc._run.rehearsal.capture import capture
 from psdesc._run.rehearsal.launch import Event, Launch
 
-_REFUSALS = {"load model from path": ("load", rules.LOAD), "save model failed": ("save", rules.SAVE)}
-"""What Paddle logs, and then goes on."""
+_REFUSALS = (("load", LOAD_REFUSED, rules.LOAD), ("save", SAVE_REFUSED, rules.SAVE))
 
 
 class CheckpointWatch:
@@ -79,19 +78,22 @@ class CheckpointWatch:
 
 def _findings(folder: Path, descriptors: Descriptors, table_id: int | None, shown: str) -> list[Finding]:
     from psdesc._checkpoint.loading import check_checkpoint
+    from psdesc._checkpoint.storage import StoredPath
 
     if not os.path.isdir(folder):  # noqa: PTH112 (it never raises)
         message = "There is no such folder, which Paddle only logs unless a server dies of it."
         return [rules.LOAD.finding(message, fix=f"Check that `{shown}` is the folder that a save wrote.")]
     try:
-        return check_checkpoint(folder, descriptors, table_id=table_id)
+        return check_checkpoint(StoredPath.unresolved(folder), descriptors, table_id=table_id)
     except CannotRunError as error:
         return list(error.findings)
 
 
 def _logged(launch: Launch) -> Iterator[Finding]:
-    for words, (kind, rule) in _REFUSALS.items():
-        said = (line for role in launch.trainers for line in complaints(launch.log(role)) if words in line)
+    for kind, refusal, rule in _REFUSALS:
+        said = (
+            line for role in launch.trainers for line in complaints(launch.log(role)) if refusal.is_in(line)
+        )
         if (line := next(said, None)) and (event := launch.first(kind)):
             message = f'A {kind} was refused, which Paddle only logs: "{line}".'
             yield rule.finding(
