@@ -37,10 +37,6 @@ class Move(NamedTuple):
     vectors: StoredPath | None = None
     by_position: bool = False
 
-    @property
-    def nudged(self) -> bool:
-        return self.noise > 0
-
 
 @dataclass
 class Placement:
