@@ -61,6 +61,7 @@ CARRIED = {
         code("logit = layers(x, 8, 8, 1)"),
         code("h = F.relu(layers(x, 8))", *["h = h + layers(h, 8, 8)"] * 2, "logit = layers(h, 8, 1)"),
     ),
+    "layer_and_tower_added": (code(CLICK), code("logit = layers(x, 8, 8, 1) + layers(x, 1)")),
     "normed_residual_added": (
         code(CLICK),
         code("h = F.relu(layers(x, 8)); logit = layers(h + nn.BatchNorm1D(8)(layers(h, 8)), 1)"),

@@ -186,12 +186,15 @@ class Guess(NewTrace):
         name, shared = use.var.name, self._shared_tasks(old.name, use.var.name)
         if old.name == name and not is_numbered(name):
             return _Doubts(*[False] * len(_Doubts._fields))
+        # What follows a last layer is the loss, or a sum with other towers.
+        is_last = all(was.depths[old.name] == now.depths[name] == 0 for was, now in shared)
+        activations = {each.graph.activation_after(each.op) for each in (use, old.use)}
         return _Doubts(
             name_is_anothers=not is_numbered(old.name) and old.name in self.network.feeds_of,
             serves_fewer_tasks=len(shared) < sum(old.name in task.depths for task in self.tasks),
             reads_less=bool((rows >= 0).sum() < old.active.sum()),
             is_narrower=len(old.columns) > use.columns,
-            other_activation=use.graph.activation_after(use.op) != old.use.graph.activation_after(old.use.op),
+            other_activation=len(activations) > 1 and not is_last,
             other_bypass=use.role == LINEAR
             and use.graph.is_bypassed(use.op) != old.use.graph.is_bypassed(old.use.op),
             other_depth=any(was.depths[old.name] != now.depths[name] for was, now in shared),
