@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from psdesc._run.attach import attach
     from psdesc._run.attach_command import attach_command
     from psdesc._run.doctor import doctor
+    from psdesc._run.evaluation.evaluate import evaluate
     from psdesc._run.rehearse import rehearse
     from psdesc._run.smoke import smoke
     from psdesc._run.torch_engine.run import under_torchrun
@@ -50,6 +51,7 @@ __all__ = [
     "diff",
     "diff_project",
     "doctor",
+    "evaluate",
     "explain",
     "export",
     "generate",
@@ -83,6 +85,7 @@ _MODULES = {
     "diff": "_check.diff",
     "diff_project": "_project.diff",
     "doctor": "_run.doctor",
+    "evaluate": "_run.evaluation.evaluate",
     "explain": "_project.explain",
     "export": "_model.export",
     "generate": "_generate.generate",

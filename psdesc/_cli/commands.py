@@ -8,6 +8,7 @@ import click
 
 import psdesc
 from psdesc._cli import checkpoints
+from psdesc._cli.evaluate import evaluate
 from psdesc._cli.options import (
     PATH,
     baseline_options,
@@ -576,4 +577,5 @@ def schema(kind: FileKind) -> None:
 
 
 cli.add_command(checkpoints.inspect)
+cli.add_command(evaluate)
 cli.add_command(checkpoints.migrate)

@@ -48,12 +48,15 @@ trainer_option = click.option(
 run_reader_option = click.option(
     "--run-reader", is_flag=True, help="The data is raw: run the strategy's pipe_command on it."
 )
-data_options = _together(
+whole_data_options = _together(
     click.option("--data", type=PATH, help="MultiSlot text of the job's: a file, a folder, or - for stdin."),
     click.option("--parse-ins-id", is_flag=True, help="Each line starts with an instance id."),
     click.option("--parse-content", is_flag=True, help="Each line has a content before its slots."),
     click.option("--reader", metavar="COMMAND", help="The data is raw: run this shell command on it."),
-    run_reader_option,
+)
+data_options = _together(whole_data_options, run_reader_option)
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster, not on this machine's cores."
 )
 generator_options = _together(
     trainer_option,

@@ -1,13 +1,16 @@
-"""The first lines of a job's data: from a file, a folder or standard input, and through its reader."""
+"""The lines of a job's data: from a file, a folder or standard input, and through its reader."""
 
+import contextlib
 import io
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 from psdesc._core.errors import InputError, cannot_run
 from psdesc._core.files import GZIP_START, names_in, opened, read_lines, unreadable
@@ -34,6 +37,10 @@ class PipeCommand(NamedTuple):
     command: str
     folder: Path = Path()
 
+    @property
+    def words(self) -> list[str]:
+        return ["bash", "-o", "pipefail", "-c", self.command]
+
 
 class DataText(NamedTuple):
     """A sample of what Paddle's data feed is given."""
@@ -54,18 +61,26 @@ def read_data(path: Path, *, limit: int, prefixes: int = 0, reader: PipeCommand 
         files = files[:: len(files) // _FILES + 1]
     lines: list[tuple[Location, str]] = []
     for file in files:
-        name = "<stdin>" if str(file) == STANDARD_INPUT else str(file)
-        own = list(islice(_lines_of(file, name), -(-limit // len(files))))
+        name = shown_name(file)
+        own = list(islice(lines_of(file, name), -(-limit // len(files))))
         if reader:
-            name, own = f"<the reader's output for {name}>", _piped(own, name, reader)[:limit]
+            name, own = output_name(name), _piped(own, name, reader)[:limit]
         lines += [(Location(name, number), line) for number, line in enumerate(own, 1)]
     if not lines:
         empty = "The folder has no file with a line in it." if files != [path] else "The file is empty."
         raise unreadable(path, "The reader gives no line for this data." if reader and files else empty)
-    return DataText(str(path), lines, prefixes, tuple(filter(None, map(_misnamed, files))))
+    return DataText(str(path), lines, prefixes, tuple(filter(None, map(misnamed, files))))
 
 
-def _misnamed(file: Path) -> Finding | None:
+def shown_name(file: Path) -> str:
+    return "<stdin>" if str(file) == STANDARD_INPUT else str(file)
+
+
+def output_name(name: str) -> str:
+    return f"<the reader's output for {name}>"
+
+
+def misnamed(file: Path) -> Finding | None:
     if not file.is_file():
         return None
     with opened(file) as stream:
@@ -80,19 +95,52 @@ def _misnamed(file: Path) -> Finding | None:
     return LOADER_REFUSES.finding(message, Location(str(file)), fix=fix)
 
 
-def _lines_of(file: Path, name: str) -> Iterator[str]:
+def lines_of(file: Path, name: str) -> Iterator[str]:
     if str(file) == STANDARD_INPUT:
         yield from read_lines(sys.stdin.buffer, name, gzipped=False, line_bytes=LINE_BYTES)
         return
     with opened(file) as stream:
-        gzipped = stream.peek(len(GZIP_START)).startswith(GZIP_START)
-        yield from read_lines(stream, name, gzipped=gzipped, line_bytes=LINE_BYTES)
+        yield from lines_in(stream, name)
+
+
+def lines_in(stream: io.BufferedReader, name: str) -> Iterator[str]:
+    """Packed or not, whatever the name."""
+    gzipped = stream.peek(len(GZIP_START)).startswith(GZIP_START)
+    return read_lines(stream, name, gzipped=gzipped, line_bytes=LINE_BYTES)
+
+
+def through_reader(lines: Iterable[str], name: str, reader: PipeCommand) -> Iterator[str]:
+    """Its output for a whole file, as it comes. Raises `InputError` if the reader fails."""
+
+    def feed(pipe: IO[bytes]) -> None:
+        with contextlib.suppress(BrokenPipeError), pipe:
+            pipe.writelines(line.encode() for line in lines)
+
+    with tempfile.TemporaryFile() as stderr, ThreadPoolExecutor(1) as thread:
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+        try:
+            process: Any = subprocess.Popen(reader.words, cwd=reader.folder, **pipes)
+        except OSError as error:
+            raise cannot_run(f"The reader did not run: {error.strerror}.") from None
+        fed = thread.submit(feed, process.stdin)
+        try:
+            yield from read_lines(process.stdout, output_name(name), gzipped=False, line_bytes=LINE_BYTES)
+            process.wait()
+        finally:
+            # What the shell has started ends at its next write.
+            process.stdout.close()
+            process.kill()
+            process.wait()
+        fed.result()
+        if process.returncode:
+            stderr.seek(0)
+            raise _reader_error(process.returncode, stderr.read(), name, reader)
 
 
 def _piped(lines: list[str], name: str, reader: PipeCommand) -> list[str]:
     try:
         done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", reader.command],
+            reader.words,
             input="".join(lines).encode(),
             cwd=reader.folder,
             capture_output=True,
@@ -102,12 +150,14 @@ def _piped(lines: list[str], name: str, reader: PipeCommand) -> list[str]:
         cause = error.strerror if isinstance(error, OSError) else f"no end after {_READER_SECONDS} s"
         raise cannot_run(f"The reader did not run: {cause}.") from None
     if done.returncode:
-        cause, at = reader_failure(done.returncode, done.stderr.decode(errors="replace"))
-        place = Location(findable(at[0], str(reader.folder / "reader")), at[1]) if at else Location(name)
-        raise InputError(
-            READER_FAILS.finding(f"The reader fails on {name}: {cause}.", place, fix=RUN_IT_ALONE)
-        )
+        raise _reader_error(done.returncode, done.stderr, name, reader)
     return list(read_lines(io.BytesIO(done.stdout), name, gzipped=False, line_bytes=LINE_BYTES))
+
+
+def _reader_error(status: int, stderr: bytes, name: str, reader: PipeCommand) -> InputError:
+    cause, at = reader_failure(status, stderr.decode(errors="replace"))
+    place = Location(findable(at[0], str(reader.folder / "reader")), at[1]) if at else Location(name)
+    return InputError(READER_FAILS.finding(f"The reader fails on {name}: {cause}.", place, fix=RUN_IT_ALONE))
 
 
 def reader_failure(status: int, stderr: str) -> tuple[str, tuple[str, int | None] | None]:

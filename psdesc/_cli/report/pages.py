@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from psdesc import __version__
-from psdesc._cli.report.checkpoints import exhibits_of
+from psdesc._cli.report.evaluation import charts_of, exhibits_of
 from psdesc._cli.report.outcome import Outcome, place_of, tally
 from psdesc._cli.report.reading import MOST_FOLLOWERS, for_reading
 from psdesc._cli.report.smoke import curve_of, describe_run
@@ -19,7 +19,10 @@ from psdesc._core.templates import template_environment, templates_folder
 
 def _load_template(name: str, *, autoescape: bool, **filters: Callable[[Any], str]) -> jinja2.Template:
     environment = template_environment(templates_folder(), autoescape=autoescape, **filters)
-    helpers = {helper.__name__: helper for helper in (curve_of, describe_run, exhibits_of, place_of, tally)}
+    helpers = {
+        helper.__name__: helper
+        for helper in (charts_of, curve_of, describe_run, exhibits_of, place_of, tally)
+    }
     values = {"version": __version__, "excerpts": Excerpts(), "most_followers": MOST_FOLLOWERS}
     return environment.get_template(name, globals={**values, **helpers})
 

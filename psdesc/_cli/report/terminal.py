@@ -31,8 +31,8 @@ def render_text(outcome: Outcome) -> str:
     reading = for_reading(outcome)
     outcome = reading.outcome
     paragraphs: list[list[str]] = []
-    if outcome.command in ("inspect", "migrate"):
-        from psdesc._cli.report.checkpoints import exhibits_of
+    if outcome.command in ("evaluate", "inspect", "migrate"):
+        from psdesc._cli.report.evaluation import exhibits_of
 
         paragraphs += [list(_exhibit(exhibit)) for exhibit in exhibits_of(outcome)]
     for section in outcome.sections:
@@ -44,7 +44,9 @@ def render_text(outcome: Outcome) -> str:
     paragraphs.append(list(_job_table(outcome.jobs)))
     closing = [printable(outcome.summary)] if outcome.summary else []
     if outcome.report.findings or outcome.exit_code or not closing:
-        closing.append(_marked(outcome.status, f"{outcome.headline}."))
+        # Whether a migration was verified is the last thing that it says.
+        place = 0 if "verification" in outcome.report.details else len(closing)
+        closing.insert(place, _marked(outcome.status, f"{outcome.headline}."))
     return "\n\n".join("\n".join(lines) for lines in (*paragraphs, closing) if lines) + "\n"
 
 

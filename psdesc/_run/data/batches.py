@@ -162,11 +162,15 @@ SAMPLES = SAMPLED_LINES
 _FINDINGS = 10
 
 
-def file_data(data: DataText, model: Model, program: Program) -> Data:
-    """Batches follow the file's order, and start again at its end. Raises `InputError` for a bad line."""
-    slots = ordered_slots(model, "`--data`")
+def needed_feeds(program: Program) -> list[Variable]:
     needed = needed_for(program.blocks, program.losses).names
-    if missing := [v.name for v in program.fed_variables if v.name in needed and v.name not in slots]:
+    return [var for var in program.fed_variables if var.name in needed]
+
+
+def slots_of(model: Model, program: Program) -> list[Variable]:
+    """In the data's order. Raises `CannotRunError` unless they hold all that `program` needs."""
+    slots = ordered_slots(model, "`--data`")
+    if missing := [var.name for var in needed_feeds(program) if var.name not in slots]:
         raise cannot_run(
             f"The loss needs the feed `{missing[0]}`, which is not among the slots.",
             Location(program.file),
@@ -174,9 +178,16 @@ def file_data(data: DataText, model: Model, program: Program) -> Data:
         )
     # Several programs read the same lines, each its own slots.
     declared = {var.name: var for each in (*model.programs, program) for var in each.feeds}
+    return [declared[name] for name in slots]
+
+
+def file_data(data: DataText, model: Model, program: Program) -> Data:
+    """Batches follow the file's order, and start again at its end. Raises `InputError` for a bad line."""
+    variables = slots_of(model, program)
+    slots = [var.name for var in variables]
     samples: list[Sample] = []
     findings: list[Finding] = [*data.misnamed[:1]]
-    for item in read_samples(data, [declared[name] for name in slots]):
+    for item in read_samples(data, variables):
         if not isinstance(item, Finding):
             samples.append(item)
         elif len(findings) < _FINDINGS:

@@ -33,11 +33,13 @@ class Compiler:
         needed: Needed,
         served: Mapping[str, str] = MappingProxyType({}),
         without_gradient: Collection[Op] = (),
+        *,
+        training: bool = True,
     ) -> None:
         self.program = program
         self.needed = needed
         staged = any(op.attrs.get("op_device") == "cpu" for op in needed.ops)
-        self.graph = OpGraph(program, needed, staged, ragged={})
+        self.graph = OpGraph(program, needed, staged, ragged={}, training=training)
         self._served = served
         self._without_gradient = without_gradient
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from psdesc._core.errors import cannot_run
+from psdesc._model.graph import Op
 from psdesc._model.model import Lookup, Program
 from psdesc._model.torch_module.feeds import Call, map_leaves
 from psdesc._model.torch_module.runnable import (
@@ -19,26 +21,32 @@ from psdesc._model.torch_module.runnable import (
     placeholder,
     scalars_in,
 )
-from psdesc._model.torch_module.tracer import EMBEDDINGS, EmbeddingCall
+from psdesc._model.torch_module.tracer import EMBEDDINGS, EmbeddingCall, spelling
 from psdesc._model.torch_module.user_code import explain, line_of
 from psdesc._run.job import check_size
 from psdesc._run.networks.network import Feed, FetchRows, TorchNetwork, device_of
 from psdesc._run.networks.node import CPU
 from psdesc._run.networks.ops.tables import RowRequest, local_rows, require_rows
+from psdesc._run.networks.predictions import READ_PREDICTIONS
 from psdesc._run.networks.start_values import drawn_value
 
 
 class ModuleNetwork(TorchNetwork):
     def __init__(
-        self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
+        self,
+        program: Program,
+        served: Mapping[str, str],
+        skip_ops: Sequence[str],
+        watch: Collection[str],
+        training: bool,
     ) -> None:
-        super().__init__(program, served, skip_ops, watch)
+        super().__init__(program, served, skip_ops, watch, training)
         self._runnable: Runnable = program.module
         self._module = self._runnable.live()[0]
         self._stateless = Stateless(self._module)
         self._torch_names = {name: name for name in self._runnable.state} | dict(self._runnable.tables)
         written = {name for op in program.forward_ops for name in op.output_names}
-        held = {var.name for var in self._state} | written
+        held = {var.name for var in self.state} | written
         self._held = [
             var
             for name, var in program.variables.items()
@@ -50,14 +58,20 @@ class ModuleNetwork(TorchNetwork):
             for lookup in program.lookups
             if lookup.table in self._served and program.variables[lookup.ids].is_feed
         ]
+        self._watched_calls = {
+            kind: [op for op in program.forward_ops if op.type == kind]
+            for kind in {op.type for op in program.forward_ops if set(op.input_names) & set(self._watch)}
+            if kind in READ_PREDICTIONS
+        }
         self._rest: dict[torch.device, dict[str, Tensor]] = {}
         self._in_order = True
         """Until the module is seen to look up in another order than it did on the example."""
 
-    def initial_values(self, seed: int) -> dict[str, Tensor]:
+    def initial_values(self, seed: int, without: Collection[str] = ()) -> dict[str, Tensor]:
         """The module's own values, whatever the seed; only what it left on `meta` is drawn."""
-        check_size(self._program, self._held)
-        return {var.name: self._start(var.name, seed).float().reshape(var.shape) for var in self._held}
+        held = [var for var in self._held if var.name not in without]
+        check_size(self._program, held)
+        return {var.name: self._start(var.name, seed).float().reshape(var.shape) for var in held}
 
     def _start(self, name: str, seed: int) -> Tensor:
         own = self._runnable.state[self._torch_names[name]]
@@ -95,14 +109,15 @@ class ModuleNetwork(TorchNetwork):
         tables = {id(state[name]): table for table, name in self._runnable.tables.items()}
         serving = _Serving(self._program, tables, self._served, fetch_rows, in_order=self._in_order)
         serving.prefetch([(lookup, feeds[lookup.ids].values.reshape(-1)) for lookup in self._fed_lookups])
-        call = self._runnable.call_with(feeds)
+        call, arguments = self._runnable.call_with(feeds), _Arguments(self._watched_calls)
         try:
             with (
                 _seeded(getattr(feeds, "seed", 0), device),
                 # What `forward` makes without naming a device must not stay on the CPU.
                 contextlib.nullcontext() if device == CPU else device,
-                in_training_mode(self._module),
+                in_training_mode(self._module) if self._training else _in_evaluation_mode(self._module),
                 serving,
+                arguments if self._watched_calls else contextlib.nullcontext(),
             ):
                 result = self._stateless(state, call)
             require_rows(serving.local_lookups)
@@ -124,9 +139,47 @@ class ModuleNetwork(TorchNetwork):
                     values[name].copy_(state[name].reshape(values[name].shape))
         if self._watch:
             known = {**values, **{name: feed.values for name, feed in feeds.items()}, **serving.rows}
+            known.update(arguments.seen)
             known.update(zip(self._program.losses, losses, strict=True))
             self.watched = {name: known[name] for name in self._watch if name in known}
         return losses
+
+
+@contextlib.contextmanager
+def _in_evaluation_mode(module: torch.nn.Module) -> Iterator[None]:
+    modes = {layer: layer.training for layer in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+
+
+class _Arguments(TorchFunctionMode):
+    """Keeps the tensors that some calls get. The n-th call of a kind is the program's n-th op of it."""
+
+    def __init__(self, ops: Mapping[str, Sequence[Op]]) -> None:
+        super().__init__()
+        self._ops, self._calls = ops, Counter[str]()
+        self.seen: dict[str, Tensor] = {}
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kind, slots, _ = spelling(getattr(func, "__name__", "").strip("_"))
+        if self._calls[kind] < len(self._ops.get(kind, ())):
+            op, slots = self._ops[kind][self._calls[kind]], slots or {"input": "X"}
+            self._calls[kind] += 1
+            given = dict(zip(slots, args, strict=False), **kwargs or {})
+            for argument, slot in slots.items():
+                if (name := op.input(slot)) and isinstance(value := given.get(argument), Tensor):
+                    self.seen[name] = value.clone()
+        return func(*args, **kwargs or {})
 
 
 @contextlib.contextmanager

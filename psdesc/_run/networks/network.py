@@ -34,12 +34,12 @@ A network asks for as many lookups at once as it can. It zeroes the rows of `pad
 """
 
 
-class Feeds(dict[str, Feed]):
+class SeededFeeds(dict[str, Feed]):
     seed = 0
     """For dropout. It depends on the batch alone, so a resumed run draws what the unbroken one drew."""
 
 
-def _to_feeds(variables: Sequence[Variable], batch: Batch, device: torch.device) -> Feeds:
+def _to_feeds(variables: Sequence[Variable], batch: Batch, device: torch.device) -> SeededFeeds:
     """All integers travel to the device as one tensor, and all floats as another."""
     integers: list[Any] = []
     floats: list[Any] = []
@@ -60,7 +60,7 @@ def _to_feeds(variables: Sequence[Variable], batch: Batch, device: torch.device)
     integer_parts = iter(_split(packed_integers, torch.int64, integer_counts, device))
     float_parts = iter(_split(packed_floats, torch.float32, float_counts, device))
 
-    feeds = Feeds()
+    feeds = SeededFeeds()
     feeds.seed = zlib.crc32(packed_floats, zlib.crc32(packed_integers))
     for var in variables:
         flat = next(float_parts if "float" in var.dtype else integer_parts)
@@ -83,19 +83,26 @@ class TorchNetwork(ABC):
     """One program, runnable in torch. The engine holds all state."""
 
     def __init__(
-        self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
+        self,
+        program: Program,
+        served: Mapping[str, str],
+        skip_ops: Sequence[str],
+        watch: Collection[str],
+        training: bool,
     ) -> None:
         self.watched: dict[str, Tensor] = {}
         self._program = program
         self._served = served
+        self._training = training
         self._watch = [name for name in watch if name in program.variables and name not in served]
         self._needed = needed_for(program.blocks, [*program.losses, *self._watch])
         self._fed = program.fed_variables
-        self._state = [
+        self.state = [
             var
             for name, var in program.variables.items()
             if name in self._needed.names and var.persistable and not var.is_feed and name not in served
         ]
+        """The persistable variables that the losses read, but the served tables."""
         self._without_gradient = self._apply_skip_ops(skip_ops)
 
     def _apply_skip_ops(self, skip_ops: Sequence[str]) -> set[Op]:
@@ -129,8 +136,8 @@ class TorchNetwork(ABC):
         return _to_feeds([var for var in self._fed if var.name in batch], batch, to)
 
     @abstractmethod
-    def initial_values(self, seed: int) -> dict[str, Tensor]:
-        """Every persistable variable that the loss reads, but the served tables, on the CPU."""
+    def initial_values(self, seed: int, without: Collection[str] = ()) -> dict[str, Tensor]:
+        """Every persistable variable that the loss reads, but the served tables and `without`, on the CPU."""
 
     @abstractmethod
     def losses(

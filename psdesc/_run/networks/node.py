@@ -86,6 +86,7 @@ class OpGraph(NamedTuple):
     """Some ops are pinned to the CPU, so each op moves its inputs to its own device."""
     ragged: dict[str, str]
     """For each ragged variable so far, the key of its lengths in the scope."""
+    training: bool = True
 
 
 class OpNode:
@@ -100,7 +101,7 @@ class OpNode:
         self.stackable = stackable
         """The outputs that may share a tensor with those of other ops."""
         self.attr = op.attrs.get
-        self.training: Read = constant(not self.attr("is_test"))
+        self.training: Read = constant(graph.training and not self.attr("is_test"))
         on_cpu = graph.staged and self.attr("op_device") == "cpu"
         self.device: Read = constant(CPU) if on_cpu else itemgetter(DEVICE)
 

@@ -15,18 +15,23 @@ from psdesc._run.networks.start_values import initial_values
 
 class OpNetwork(TorchNetwork):
     def __init__(
-        self, program: Program, served: Mapping[str, str], skip_ops: Sequence[str], watch: Collection[str]
+        self,
+        program: Program,
+        served: Mapping[str, str],
+        skip_ops: Sequence[str],
+        watch: Collection[str],
+        training: bool,
     ) -> None:
-        super().__init__(program, served, skip_ops, watch)
-        compiler = Compiler(program, self._needed, self._served, self._without_gradient)
+        super().__init__(program, served, skip_ops, watch, training)
+        compiler = Compiler(program, self._needed, self._served, self._without_gradient, training=training)
         compiler.graph.ragged.update({var.name: var.name + LENGTHS for var in self._fed if var.lod_level})
         self._run = compiler.block(0)
         written = {name for op in self._needed.ops for name in op.output_names}
-        self._updated = [var.name for var in self._state if var.name in written]
-        self._frozen = [var.name for var in self._state if var.stop_gradient]
+        self._updated = [var.name for var in self.state if var.name in written]
+        self._frozen = [var.name for var in self.state if var.stop_gradient]
 
-    def initial_values(self, seed: int) -> dict[str, Tensor]:
-        return initial_values(self._program, self._state, seed)
+    def initial_values(self, seed: int, without: Collection[str] = ()) -> dict[str, Tensor]:
+        return initial_values(self._program, [var for var in self.state if var.name not in without], seed)
 
     def losses(
         self,
