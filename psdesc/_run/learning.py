@@ -1,6 +1,7 @@
 """The judge of learning, for both engines and rehearsals. It sees only losses, weights and gradients."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -90,6 +91,11 @@ def learning_fault(history: LossHistory) -> LearningFault | None:
             return LearningFault(
                 "no learning", f"The loss did not fall: on the same batches it went {change}."
             )
+        if history.has_guess and end > guess and _has_risen(history):
+            message = (
+                f"The loss goes up and down, and ends above the {guess:.4g} that a constant guess gives."
+            )
+            return LearningFault("no learning", f"{message} It went {change}.")
         useful = a_tenth_below(guess if history.has_guess else _loss_to_beat(history))
         if history.weight_change > 1 and end > useful:
             message = (
@@ -107,7 +113,7 @@ def is_decided(history: LossHistory) -> bool:
     if not math.isfinite(history.losses[-1]):
         return True
     slow = history.weight_change * FULL_STEPS / history.steps < _SLOW_CHANGE
-    return slow and not learning_fault(history)
+    return slow and not history.starts_far_above and not learning_fault(history)
 
 
 def a_tenth_below(loss: float) -> float:
@@ -120,11 +126,20 @@ def _loss_to_beat(history: LossHistory) -> float:
     return a_tenth_below(history.guess) if history.has_guess else math.inf
 
 
-def _relapse(history: LossHistory) -> str | None:
-    """In the second half of the run. Many a sound job overshoots once, while its first steps are long."""
-    start, losses = _loss_to_beat(history), history.losses
+def _late_losses(history: LossHistory) -> Iterator[tuple[float, float]]:
+    """Each loss of the run's second half, after the lowest before it. Many a sound job overshoots early."""
+    losses = history.losses
     for index in range((len(losses) + 1) // 2, len(losses)):
-        low, later = min(losses[:index]), losses[index]
+        yield min(losses[:index]), losses[index]
+
+
+def _has_risen(history: LossHistory) -> bool:
+    return any(low < a_tenth_below(later) for low, later in _late_losses(history))
+
+
+def _relapse(history: LossHistory) -> str | None:
+    start = _loss_to_beat(history)
+    for low, later in _late_losses(history):
         if low < a_tenth_below(a_tenth_below(start)) and later >= start:
             return f"The loss had fallen to {low:.4g}, and then gave back its gain: it rose to {later:.4g}."
     return None

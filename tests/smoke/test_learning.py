@@ -24,6 +24,7 @@ CASES = {
     "all of the gain given back": (history(0.7, 0.3, 0.72, 0.3), "relapse", "fallen to 0.3"),
     "far above a guess, while falling": (history(9.0, 2.2), "no learning", "the 0.7 that a constant guess"),
     "somewhat above a guess, while falling": (history(9.0, 2.0), None, ""),
+    "above a guess, and rising": (history(2.3, 0.8, 1.8, 1.0), "no learning", "up and down"),
     "far above a guess in a short run": (history(30.0, 20.0, steps=40), "doubt", "too short"),
     "huge in a short run": (history(1e8, 1e7, steps=40), "no learning", "far above"),
     "a loss that a constant makes zero": (history(9.0, 5.0, guess=0.0), None, ""),
@@ -83,6 +84,7 @@ def jobs():
         (history(0.7, 0.3, steps=80, weight_change=0.02), True),
         (history(0.7, 0.71, steps=40), False),
         (history(9.0, 3.0, steps=40), False),
+        (history(9.0, 1.0, steps=40), False),
         (history(0.7, math.nan, steps=40, weight_change=9), True),
     ],
 )
