@@ -113,11 +113,12 @@ def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path,
 
 
 def _is_current(held: Mapping[str, bytes], wanted: Mapping[str, bytes]) -> bool:
-    """A baseline from before manifests had their `wiring` gets it with its next change."""
+    """A baseline from before manifests had all of their `wiring` gets it with its next change."""
     if held == wanted or MANIFEST_FILE not in wanted:
         return held == wanted
-    older = parse_manifest(wanted[MANIFEST_FILE].decode(), MANIFEST_FILE)._replace(wiring=())
-    return held == {**wanted, MANIFEST_FILE: older.to_text().encode()}
+    manifest = parse_manifest(wanted[MANIFEST_FILE].decode(), MANIFEST_FILE)
+    older = (manifest._replace(wiring=wiring).to_text().encode() for wiring in ((), manifest.wiring[:-1]))
+    return any(held == {**wanted, MANIFEST_FILE: text} for text in older)
 
 
 def _own_files(folder: Path) -> dict[str, bytes]:

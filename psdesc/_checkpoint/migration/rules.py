@@ -20,6 +20,6 @@ MIGRATION_UNSURE = Rule(
     "migration-unsure",
     "warning",
     "The new job may not predict what the old one did, for a reason outside the checkpoint.",
-    "Without the programs, dense weights are carried over by position. Paddle loads no geo table and no "
-    "parameter that is not trained.",
+    "Manifests from an earlier release show the order of a layer's inputs, and not the whole model. Paddle "
+    "loads no geo table and no parameter that is not trained.",
 )
