@@ -65,10 +65,10 @@ def unknown_format(table: Table) -> str | None:
     return None
 
 
-def dense_columns(table: Table, *, lone: bool, saving: bool) -> list[str] | None:
+def dense_columns(table: Table, *, single: bool, saving: bool) -> list[str] | None:
     """The columns of one line of a dense table, as it is written or as it is read. None for an unknown rule.
 
-    A one-PS server takes each param that is as long as `Param` for a column. Where its slice is one `lone`
+    A one-PS server takes each param that is as long as `Param` for a column. Where its slice is a `single`
     value, that includes the scalars.
     """
     kind = table.dense_rule.kind
@@ -78,7 +78,7 @@ def dense_columns(table: Table, *, lone: bool, saving: bool) -> list[str] | None
     length = dims.get("Param", 0)
     # In a slice of one value or none, the dims cannot tell a vector from a scalar.
     vectors = [name for name in dims if (dims[name] == length if length > 1 else name not in _SCALARS)]
-    columns = list((dims if lone else vectors) or kind.vectors)
+    columns = list((dims if single else vectors) or kind.vectors)
     for index, name in enumerate(kind.saved_columns):
         if name not in kind.vectors:
             columns.insert(index, name)

@@ -196,5 +196,5 @@ class _LoadCheck:
                     f"A slice of one value is saved differently: load it on {counted(len(parts), 'server')}."
                 )
             if sample is not None:
-                expected = len(dense_columns(table, lone=alone[1], saving=False) or ())
+                expected = len(dense_columns(table, single=alone[1], saving=False) or ())
                 require_columns(sample, table, expected, fix)

@@ -207,7 +207,7 @@ class SavedCheckpoint:
         for rank, part in enumerate(parts):
             expected, found = len(dense_slice(table.fea_dim, len(parts), rank)), 0
             # A slice of one value is saved in one form, and must be written in another to be loaded.
-            forms = [dense_columns(table, lone=expected == 1, saving=s) or [] for s in (True, False)]
+            forms = [dense_columns(table, single=expected == 1, saving=s) or [] for s in (True, False)]
             reader = PartReader(part, self.findings, most_bytes=most_bytes)
             for block in reader:
                 names = next((form for form in forms if len(form) == block.widths[0]), forms[0])

@@ -178,5 +178,5 @@ def test_without_torch_it_says_what_to_install():
     code = "import sys; sys.modules['torch'] = None; from psdesc.__main__ import main; main()"
     done = run_python(code, *arguments())
     assert done.returncode == 2
-    assert "pip install 'psdesc[smoke]'" in done.stdout + done.stderr
+    assert "pip install '.[smoke]'" in done.stdout + done.stderr
     assert "Traceback" not in done.stderr

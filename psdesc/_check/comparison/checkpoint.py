@@ -86,8 +86,8 @@ def dense_line_change(old: Table, new: Table, servers: tuple[int, int] | None = 
             if servers
             else [False] * 2
         )
-        saved = dense_columns(old, lone=alone[0], saving=True)
-        read = dense_columns(new, lone=alone[1], saving=False)
+        saved = dense_columns(old, single=alone[0], saving=True)
+        read = dense_columns(new, single=alone[1], saving=False)
         if saved is None or read is None:
             return None if servers else UNKNOWN_LAYOUT
         if saved == read:

@@ -117,10 +117,10 @@ def _clipping(job: Job, program: Program, sparse: set[str], geo: set[str]) -> It
         return
     readers = {name: op for op in reversed(clips) for name in op.input_names}
     if tables := sorted(table for table in sparse - geo if gradient_name(table) in readers):
-        inferred = job.mode in ("gpubox", "heter")
+        inferred = " In this mode that is inferred." if job.mode in ("gpubox", "heter") else ""
         message = (
             f"`grad_clip` reads the gradient of {listed(tables)}, which fleet pushes slot by slot and never "
-            f"builds. The trainer raises on its first batch.{' In this mode that is inferred.' * inferred}"
+            f"builds. The trainer raises on its first batch.{inferred}"
         )
         yield rules.OPTIMIZER_UNFIT.finding(
             message,
@@ -153,8 +153,9 @@ def _read_in_trainer(job: Job, program: Program, served: set[str]) -> Iterator[F
     readers = {table: op for op in ops for table in op.input_names if table in served}
     for table, op in readers.items():
         branch = op.type in LOOKUPS
+        where = " in a branch" if branch else ""
         message = (
-            f"The rows of `{table}` are on the servers, but this `{op.type}`{' in a branch' * branch} reads "
+            f"The rows of `{table}` are on the servers, but this `{op.type}`{where} reads "
             "the trainer's own variable, which does not hold them."
         )
         fix = "Look the rows up before the branch." if branch else "Give that op a parameter of its own."
@@ -203,8 +204,10 @@ def _feeds_without_dataset(job: Job, program: Program) -> Iterator[Finding]:
         if names:
             message = (
                 f"No dataset can fill {listed(names)}: it raises on a feed that {cause}. Async trainers pull "
-                f"the dense weights only in `train_from_dataset`.{' For PSLib that is inferred.' * job.pslib}"
+                "the dense weights only in `train_from_dataset`."
             )
+            if job.pslib:
+                message += " For PSLib that is inferred."
             at = program.source(names[0])
             yield rules.SLOT_UNFIT.finding(message, at, fix=fix, severity=rules.warning_if(job.pslib))
 

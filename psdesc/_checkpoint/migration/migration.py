@@ -11,9 +11,10 @@ from psdesc import __version__
 from psdesc._checkpoint.blocks import Texts, bytes_of
 from psdesc._checkpoint.folder import INFERENCE_FOLDER, INFERENCE_PROGRAM, table_folder
 from psdesc._checkpoint.migration import rows
+from psdesc._checkpoint.migration.matching.moves import Placement
 from psdesc._checkpoint.migration.output import Output, ShardTask
 from psdesc._checkpoint.migration.parameters import JobParameters
-from psdesc._checkpoint.migration.plan import Move, Plan, is_unmoved
+from psdesc._checkpoint.migration.plan import Move, is_unmoved
 from psdesc._checkpoint.migration.shards import (
     SHARDS_PER_GATHER,
     Convert,
@@ -50,7 +51,13 @@ class Migration:
     """Reads all but the rows of sparse tables at once, so that a dry run finds what is wrong with that."""
 
     def __init__(
-        self, plan: Plan, new: JobParameters, saved: SavedCheckpoint | None, *, by_name: bool, kind: SaveKind
+        self,
+        plan: Placement,
+        new: JobParameters,
+        saved: SavedCheckpoint | None,
+        *,
+        by_name: bool,
+        kind: SaveKind,
     ) -> None:
         self._plan, self._new, self._saved, self._by_name = plan, new, saved, by_name
         self._kind = kind

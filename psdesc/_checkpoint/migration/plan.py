@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 from psdesc._checkpoint.layout import row_meaning
 from psdesc._checkpoint.migration import rows
-from psdesc._checkpoint.migration.matching.moves import Hints, Move, is_unmoved
-from psdesc._checkpoint.migration.matching.moves import Placement as Plan
+from psdesc._checkpoint.migration.matching.moves import Hints, Move, Placement, is_unmoved
 from psdesc._checkpoint.migration.matching.placement import place
 from psdesc._checkpoint.migration.parameters import JobParameters, Parameter
 from psdesc._checkpoint.migration.rules import MIGRATION_UNSURE
 from psdesc._core.findings import Finding
 from psdesc._core.wording import listed
 
-__all__ = ["Move", "Plan", "SavedFiles", "is_unmoved", "plan"]
+__all__ = ["Move", "SavedFiles", "is_unmoved", "plan"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +37,7 @@ class SavedFiles:
         return None
 
 
-def plan(old: JobParameters | None, new: JobParameters, hints: Hints, files: SavedFiles) -> Plan:
+def plan(old: JobParameters | None, new: JobParameters, hints: Hints, files: SavedFiles) -> Placement:
     """Without an `old` job, everything is new. Raises `CannotRunError` for a name that neither job has."""
     planned = place(old, new, hints, files.obstacle)
     if old is not None:
@@ -46,7 +45,7 @@ def plan(old: JobParameters | None, new: JobParameters, hints: Hints, files: Sav
     return planned
 
 
-def _never_loaded(planned: Plan) -> Iterator[Finding]:
+def _never_loaded(planned: Placement) -> Iterator[Finding]:
     if unloaded := [move.new for move in planned.moves.values() if not move.new.is_loaded]:
         names = listed(parameter.name for parameter in unloaded)
         message = f"Paddle loads no geo table and no untrained parameter, so a load does not set {names}."

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from psdesc._checkpoint.blocks import Texts, as_texts, bytes_of, joined, to_arrow, to_numpy
 from psdesc._checkpoint.folder import INFERENCE_FOLDER
 from psdesc._checkpoint.layout import dense_columns
-from psdesc._checkpoint.migration import rows
 from psdesc._checkpoint.migration.matching.moves import Move
 from psdesc._checkpoint.migration.matching.starts import SMALL_WEIGHT
 from psdesc._checkpoint.migration.matching.trace import INITIAL, ONE, SMALL, ZERO, Indexes
@@ -79,11 +78,10 @@ class Weights:
         """Of an embedding, wherever it lay."""
         assert self._saved
         if old.table and old.kind == "sparse":
-            form = rows.format_of(old.table)
             for shard in self._saved.shards(old.table.id, old.table):
-                for block in self._saved.blocks(shard.entry):
-                    form.check(block)
-                    yield Vectors(block.keys, block.matrix(np.arange(len(block)), form.weights))
+                assert shard.form
+                for block in shard.blocks(self._saved.findings):
+                    yield Vectors(block.keys, shard.form.vectors(block))
         else:
             values = floats(self._old_columns(old)[WEIGHTS]).reshape(-1, old.shape[-1])
             yield Vectors(np.arange(len(values), dtype=np.uint64), values)
@@ -212,7 +210,7 @@ def _state_start(table: Table | None, column: str) -> float:
 def dense_part(table: Table, parameters: list[dict[str, Texts]], servers: int, rank: int) -> Iterator[bytes]:
     """The text of one server's slice."""
     held = dense_slice(table.fea_dim, servers, rank)
-    names = dense_columns(table, lone=len(held) == 1, saving=False) or []
+    names = dense_columns(table, single=len(held) == 1, saving=False) or []
     offset = 0
     for columns in parameters:
         size = len(columns[WEIGHTS])

@@ -6,7 +6,7 @@ from psdesc._core.schema.printer import shortest_float32
 from psdesc._core.settings import Setting
 from psdesc._core.wording import listed
 from psdesc._generate.plan import rules
-from psdesc._generate.plan.optimizer import SCHEDULER, Choice
+from psdesc._generate.plan.optimizer import SCHEDULER, OptimizerChoice
 from psdesc._generate.plan.plan import TABLES, PlanRequest
 from psdesc._model.model import Lookup, Program
 from psdesc._model.tables import ProgramTables, TableGroup, counting_lookup, remote_lookups
@@ -38,7 +38,7 @@ def make_it_sparse(program: Program) -> str:
     return f"Make large embeddings sparse tables with `{how}`."
 
 
-def check_one_ps_model(request: PlanRequest, mode: Mode, served: set[str], choice: Choice) -> None:
+def check_one_ps_model(request: PlanRequest, mode: Mode, served: set[str], choice: OptimizerChoice) -> None:
     """`served` are the sparse tables whose rows trainers pull for each batch."""
     for program in request.model.programs:
         _check_lookups(request, mode, program, served)
@@ -181,7 +181,7 @@ def _check_heter_stages(request: PlanRequest, program: Program) -> None:
                 return
 
 
-def _check_several_programs(request: PlanRequest, mode: Mode, choice: Choice) -> None:
+def _check_several_programs(request: PlanRequest, mode: Mode, choice: OptimizerChoice) -> None:
     programs = request.model.programs
     if len(programs) < 2:
         return

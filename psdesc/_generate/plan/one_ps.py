@@ -27,7 +27,7 @@ from psdesc._core.settings import Setting
 from psdesc._generate.plan import rules
 from psdesc._generate.plan.model_checks import check_one_ps_model, make_it_sparse
 from psdesc._generate.plan.one_ps_sparse import OnePsSparseTable
-from psdesc._generate.plan.optimizer import Choice, choose_optimizer
+from psdesc._generate.plan.optimizer import OptimizerChoice, choose_optimizer
 from psdesc._generate.plan.plan import (
     DescriptorPlan,
     Fields,
@@ -118,7 +118,9 @@ def _mode(request: PlanRequest) -> tuple[Mode, int]:
     return mode, step.value if mode == "geo" else 0
 
 
-def _sparse_table(request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice) -> PlannedTable:
+def _sparse_table(
+    request: PlanRequest, mode: Mode, group: TableGroup, choice: OptimizerChoice
+) -> PlannedTable:
     section = request.strategy.tables.get(group.name)
     if section and "." in group.name and not (request.as_written or request.strategy.live):
         message = f"Paddle cuts table names at the first dot, so the section of `{group.name}` is dropped."
@@ -148,7 +150,7 @@ def _fixed_fields(table_id: int, kind: TableKind, fea_dim: int, embedx_dim: int)
 
 
 def _merged_table(
-    request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice, at: Location
+    request: PlanRequest, mode: Mode, group: TableGroup, choice: OptimizerChoice, at: Location
 ) -> PlannedTable:
     """A dense or a geo table, neither of which the strategy can configure."""
     if not group.parameters:
@@ -259,7 +261,7 @@ _STARTS = {
 _D2SUM_COUNTERPARTS = {"beta1": "MomentDecayRate", "beta2": "AdaDecayRate", "epsilon": "AdaEpsilon"}
 
 
-def _common_fields(request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice) -> Fields:
+def _common_fields(request: PlanRequest, mode: Mode, group: TableGroup, choice: OptimizerChoice) -> Fields:
     program, optimizer = request.model.programs[group.program], choice.optimizer
     sparse, first = group.kind == "sparse", group.parameters[0]
     name = _rule_name(request, mode, group, choice)
@@ -310,7 +312,7 @@ def _is_sparse_op(attrs: Mapping[str, Any]) -> bool:
     return bool(attrs.get("is_sparse") or attrs.get("is_distributed"))
 
 
-def _rule_name(request: PlanRequest, mode: Mode, group: TableGroup, choice: Choice) -> Setting:
+def _rule_name(request: PlanRequest, mode: Mode, group: TableGroup, choice: OptimizerChoice) -> Setting:
     kind, at = choice.optimizer.kind, choice.lines["class"]
     if mode in TRAINER_SIDE_MODES:
         return derived("sum" if mode == "geo" else "sgd", f"{mode} mode")
@@ -331,7 +333,7 @@ def _rule_name(request: PlanRequest, mode: Mode, group: TableGroup, choice: Choi
     return derived(kind, "the optimizer", at)
 
 
-def _dense_moments(request: PlanRequest, choice: Choice, *, d2sum: bool) -> dict[str, float]:
+def _dense_moments(request: PlanRequest, choice: OptimizerChoice, *, d2sum: bool) -> dict[str, float]:
     """The start values that `--as-written` changes."""
     if d2sum and request.as_written:
         return {_D2SUM_COUNTERPARTS[key]: getattr(choice.optimizer, key) for key in choice.changed_moments}

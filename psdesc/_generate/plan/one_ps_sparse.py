@@ -20,7 +20,7 @@ from psdesc._core.schema.printer import float32, shortest_float32
 from psdesc._core.settings import Setting, Values
 from psdesc._generate.plan import rules
 from psdesc._generate.plan.model_checks import note_pretrained, rate_factor
-from psdesc._generate.plan.optimizer import Choice
+from psdesc._generate.plan.optimizer import OptimizerChoice
 from psdesc._generate.plan.plan import TABLES, Fields, PlanRequest, derived
 from psdesc._generate.strategy.keys import SAVE_PARAMS
 from psdesc._generate.strategy.reader import unknown_key
@@ -67,7 +67,7 @@ class OnePsSparseTable:
         self.program = request.model.programs[group.program]
         self.fields: Fields = dict(section.settings) if section else {}
 
-    def fill(self, common: Fields, choice: Choice) -> Fields:
+    def fill(self, common: Fields, choice: OptimizerChoice) -> Fields:
         fields, servers = self.fields, self.request.cluster.servers
         if self.section:
             self._drop_unread(self.section)
@@ -205,7 +205,7 @@ class RuleFiller:
         paths = (f"{self.prefix}.{block}.{name}" for name in RULE_BLOCKS[block])
         return {path: self.fields[path] for path in paths if path in self.fields}
 
-    def fill(self, common: Fields, choice: Choice) -> None:
+    def fill(self, common: Fields, choice: OptimizerChoice) -> None:
         name = self._settle_name(choice)
         kind = SPARSE_RULES["one_ps"].get(name.value)
         if kind is None:
@@ -234,7 +234,7 @@ class RuleFiller:
             if self.fields.get(f"{block}.{key}", Setting([])).value == []:
                 self.fields[f"{block}.{key}"] = Setting(default)
 
-    def _settle_name(self, choice: Choice) -> Setting:
+    def _settle_name(self, choice: OptimizerChoice) -> Setting:
         path = f"{self.prefix}.name"
         if path in self.fields:
             return self.fields[path]
@@ -286,7 +286,7 @@ class RuleFiller:
             message = f"Rows of {TABLES} start uniform within ±{shortest_float32(last)}, not {lost}."
             self._say(rules.INITIALIZER_LOST, at, message, fix)
 
-    def _settle_rate(self, block: str, common: Fields, choice: Choice) -> None:
+    def _settle_rate(self, block: str, common: Fields, choice: OptimizerChoice) -> None:
         rate, at = choice.optimizer.learning_rate, choice.lines["learning_rate"]
         if self.request.as_written:
             rate = float32(rate * rate_factor(self.program, self.table))
@@ -305,7 +305,7 @@ class RuleFiller:
             )
         self.fields[f"{block}.learning_rate"] = derived(rate, "the optimizer", at)
 
-    def _settle_moments(self, block: str, common: Fields, choice: Choice) -> None:
+    def _settle_moments(self, block: str, common: Fields, choice: OptimizerChoice) -> None:
         as_written = self.request.as_written
         for key, field in _MOMENT_FIELDS.items():
             path, usual = f"{block}.{field}", ADAM_DEFAULTS[key]

@@ -22,7 +22,7 @@ OPTIMIZER = "hyper_parameters.optimizer"
 SCHEDULER = f"{OPTIMIZER}.lr_scheduler"
 
 
-class Choice(NamedTuple):
+class OptimizerChoice(NamedTuple):
     """An optimizer, with its numbers as float32 holds them, and the line of each."""
 
     optimizer: Optimizer
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
         ]
 
 
-def choose_optimizer(request: PlanRequest, program: Program, *, on_servers: bool) -> Choice:
+def choose_optimizer(request: PlanRequest, program: Program, *, on_servers: bool) -> OptimizerChoice:
     """Raises `InputError` where neither source gives a learning rate."""
     values = request.strategy.values
     lines = {key: values.where(f"{OPTIMIZER}.{key}") for key in ("class", "learning_rate", *ADAM_DEFAULTS)}
@@ -110,7 +110,7 @@ def choose_optimizer(request: PlanRequest, program: Program, *, on_servers: bool
         )
     defaults = default_constants(found["class"])
     moments = {key: float32(usual) if found[key] is None else found[key] for key, usual in defaults.items()}
-    return Choice(Optimizer(kind=found["class"], learning_rate=rate, **moments), lines)
+    return OptimizerChoice(Optimizer(kind=found["class"], learning_rate=rate, **moments), lines)
 
 
 def _compare(

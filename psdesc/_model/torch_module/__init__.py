@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._core.errors import cannot_run
+from psdesc._core.extras import install_command
 from psdesc._core.files import read_text
 from psdesc._core.findings import Location
 from psdesc._core.limits import YAML_BYTES
@@ -21,7 +22,7 @@ def read_torch_file(path: Path, function: str) -> Model:
         importlib.import_module("torch")
     except (ImportError, OSError) as error:
         message = f"A model in a Python file needs PyTorch, which cannot be imported: {error}."
-        raise cannot_run(message, Location(str(path)), fix="Run `pip install 'psdesc[smoke]'`.") from None
+        raise cannot_run(message, Location(str(path)), fix=f"Run {install_command('smoke')}.") from None
     from psdesc._model.torch_module.construction import construct
     from psdesc._model.torch_module.description import describe
 

@@ -23,7 +23,7 @@ _SAMPLE = 2**16
 _ENOUGH_TO_JUDGE = 32
 
 
-class Start(NamedTuple):
+class StartRule(NamedTuple):
     op: str
     numbers: tuple[float, ...]
     """The op's arguments, without the seed."""
@@ -32,10 +32,12 @@ class Start(NamedTuple):
 
     @property
     def attributes(self) -> dict[str, float]:
-        values = [0] * (self.op != CONSTANT) + [float32(number) for number in self.numbers]
+        values = [float32(number) for number in self.numbers]
+        if self.op != CONSTANT:
+            values.insert(0, 0)
         return dict(zip(INITIALIZER_ARGUMENTS[self.op], values, strict=True))
 
-    def times(self, factor: float) -> "Start":
+    def times(self, factor: float) -> "StartRule":
         numbers = [number * factor + 0.0 for number in self.numbers]
         if self.op in (NORMAL, TRUNCATED):
             numbers[1] = abs(numbers[1])
@@ -47,7 +49,7 @@ class Start(NamedTuple):
 
 
 def _kaiming(tensor: Tensor, a: float, mode: str, nonlinearity: Any) -> tuple[float, float]:
-    fan = tensor.shape[mode == "fan_in"] * math.prod(tensor.shape[2:])
+    fan = tensor.shape[1 if mode == "fan_in" else 0] * math.prod(tensor.shape[2:])
     bound = nn.init.calculate_gain(nonlinearity, a) * math.sqrt(3 / max(1, fan))
     return -bound, bound
 
@@ -60,42 +62,42 @@ _FILLS: dict[Callable[..., Any], tuple[str, dict[str, float | None]]] = {
     Tensor.fill_: (CONSTANT, {"value": None}),
     nn.init.constant_: (CONSTANT, {"val": None}),
 }
-FACTORIES: dict[Callable[..., Any], Start | None] = {
+FACTORIES: dict[Callable[..., Any], StartRule | None] = {
     torch.empty: None,
-    torch.zeros: Start(CONSTANT, (0.0,)),
-    torch.ones: Start(CONSTANT, (1.0,)),
-    torch.rand: Start(UNIFORM, (0.0, 1.0)),
-    torch.randn: Start(NORMAL, (0.0, 1.0)),
+    torch.zeros: StartRule(CONSTANT, (0.0,)),
+    torch.ones: StartRule(CONSTANT, (1.0,)),
+    torch.rand: StartRule(UNIFORM, (0.0, 1.0)),
+    torch.randn: StartRule(NORMAL, (0.0, 1.0)),
 }
 
 
 def filled_by(
     function: Callable[..., Any], tensor: Tensor, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Start | None:
+) -> StartRule | None:
     """What the in-place call `function(tensor, *args, **kwargs)` leaves in the tensor, if that is known."""
     if function is Tensor.zero_:
         return FACTORIES[torch.zeros]
     if function is nn.init.kaiming_uniform_ and tensor.dim() > 1:
-        return Start(UNIFORM, _kaiming(tensor, kwargs["a"], kwargs["mode"], kwargs["nonlinearity"]))
+        return StartRule(UNIFORM, _kaiming(tensor, kwargs["a"], kwargs["mode"], kwargs["nonlinearity"]))
     if function not in _FILLS:
         return None
     op, defaults = _FILLS[function]
     given = {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
-    return Start(op, tuple(float(given[name]) for name in defaults))
+    return StartRule(op, tuple(float(given[name]) for name in defaults))
 
 
-def assumed_start(parameter: Tensor, owner: nn.Module | None = None) -> Start:
+def assumed_start(parameter: Tensor, owner: nn.Module | None = None) -> StartRule:
     """The default of the layer's type, unless the values plainly differ from it."""
     return _judged(parameter, _default(parameter, owner))._replace(seen=False)
 
 
-def _judged(parameter: Tensor, default: Start) -> Start:
+def _judged(parameter: Tensor, default: StartRule) -> StartRule:
     if parameter.is_meta or not parameter.numel():
         return default
     values = parameter.detach().reshape(-1)[:_SAMPLE].double().cpu()
     low, high = float(values.min()), float(values.max())
     if low == high and (len(values) > 1 or low in (0, 1) or default.op == CONSTANT):
-        return Start(CONSTANT, (low,))
+        return StartRule(CONSTANT, (low,))
     largest, spread = max(-low, high), float(values.square().mean().sqrt())
     few = len(values) < _ENOUGH_TO_JUDGE
     if default.op == NORMAL and (few or 0.6 < spread < 1.5):
@@ -105,13 +107,13 @@ def _judged(parameter: Tensor, default: Start) -> Start:
     # One digit, so that the descriptors do not follow the random draw.
     if largest < 2 * spread:
         bound = float(f"{largest:.1g}")
-        return Start(UNIFORM, (-bound if low < 0 else 0.0, bound))
-    return Start(NORMAL, (0.0, float(f"{spread:.1g}")))
+        return StartRule(UNIFORM, (-bound if low < 0 else 0.0, bound))
+    return StartRule(NORMAL, (0.0, float(f"{spread:.1g}")))
 
 
-def _default(parameter: Tensor, owner: nn.Module | None) -> Start:
+def _default(parameter: Tensor, owner: nn.Module | None) -> StartRule:
     if owner is None or isinstance(owner, nn.Embedding | nn.EmbeddingBag):
-        return Start(NORMAL, (0.0, 1.0))
+        return StartRule(NORMAL, (0.0, 1.0))
     weight = getattr(owner, "weight", None)
     matrix = weight if isinstance(weight, Tensor) and parameter.dim() < 2 else parameter
     if isinstance(owner, nn.RNNBase | nn.RNNCellBase):
@@ -120,9 +122,9 @@ def _default(parameter: Tensor, owner: nn.Module | None) -> Start:
         fan = math.prod(matrix.shape[1:])
     else:
         # The scale and shift of a normalization.
-        return Start(CONSTANT, (float(parameter is weight),))
+        return StartRule(CONSTANT, (float(parameter is weight),))
     bound = 1 / math.sqrt(max(1, fan))
-    return Start(UNIFORM, (-bound, bound))
+    return StartRule(UNIFORM, (-bound, bound))
 
 
 TABLE_VALUES = 2**16
@@ -137,13 +139,13 @@ class Starts:
     """By storage, which a parameter shares with its `data`."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[object, Start | None]] = {}
+        self._known: dict[int, tuple[object, StartRule | None]] = {}
 
-    def get(self, tensor: object) -> Start | None:
+    def get(self, tensor: object) -> StartRule | None:
         storage = _storage(tensor)
         return self._known[id(storage)][1] if id(storage) in self._known else None
 
-    def set(self, tensor: Tensor, start: Start | None) -> None:
+    def set(self, tensor: Tensor, start: StartRule | None) -> None:
         storage = _storage(tensor)
         # Writing a part, such as the padding row, does not change how the rest starts.
         if storage is not None and tensor.numel() * tensor.element_size() >= storage.nbytes():
@@ -233,7 +235,7 @@ class _Construction(TorchFunctionMode):
 
         def fill(tensor: Tensor, mean: float, std: float, *args: Any, **kwargs: Any) -> Tensor:
             original(tensor, mean, std, *args, **kwargs)
-            self.starts.set(tensor, Start(TRUNCATED, (mean, std)))
+            self.starts.set(tensor, StartRule(TRUNCATED, (mean, std)))
             return tensor
 
         return mock.patch.object(nn.init, name, fill)

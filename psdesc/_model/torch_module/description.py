@@ -14,9 +14,9 @@ from psdesc._model.builder import ProgramBuilder
 from psdesc._model.graph import AUTOGRAD, BAG_BOUNDS, Variable
 from psdesc._model.model import Model, Program
 from psdesc._model.rules import PROGRAM_ASSUMPTION
-from psdesc._model.torch_module.construction import Built, Start, assumed_start
+from psdesc._model.torch_module.construction import Built, StartRule, assumed_start
 from psdesc._model.torch_module.feeds import Path, find_feeds
-from psdesc._model.torch_module.runnable import Run, Runnable, run_once, state_of
+from psdesc._model.torch_module.runnable import ExampleRun, Runnable, run_once, state_of
 from psdesc._model.torch_module.tracer import Step, Value, constant_values
 from psdesc._model.wiring import TORCH_CALL
 
@@ -39,7 +39,7 @@ def _callstack(at: Location | None) -> dict[str, Any]:
 
 
 class _Description:
-    def __init__(self, run: Run, built: Built) -> None:
+    def __init__(self, run: ExampleRun, built: Built) -> None:
         self.run, self.built, self.graph = run, built, ProgramBuilder()
         self.own = state_of(run.module)
         self.taken: set[str] = set()
@@ -57,7 +57,7 @@ class _Description:
         self.feeds = find_feeds(inputs, run.steps, self._unique)
         self.names |= inputs | self.feeds.names
         self.losses = {self._unique(_loss_name(path)): path for path in run.losses}
-        self.starts: dict[str, Start] = {}
+        self.starts: dict[str, StartRule] = {}
         self._counts: Counter[str] = Counter()
 
     def _unique(self, name: str) -> str:
@@ -189,7 +189,7 @@ class _Description:
             message = f"The loss does not depend on {listed(unused, most=6)}, so no table holds that."
             at = program.source(unused[0])
             yield rules.PARAMETER_UNUSED.finding(message, at if at.line else self.run.at)
-        by_start: dict[Start, list[str]] = {}
+        by_start: dict[StartRule, list[str]] = {}
         for table in program.lookups_by_table:
             by_start.setdefault(self.starts[table], []).append(table)
         for start, tables in by_start.items():

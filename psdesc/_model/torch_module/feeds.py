@@ -135,7 +135,7 @@ class _Columns(NamedTuple):
 
 
 @dataclass
-class Feeds:
+class ModuleFeeds:
     variables: list[Variable] = field(default_factory=list)
     arguments: list[Argument] = field(default_factory=list)
     """One per input."""
@@ -146,12 +146,14 @@ class Feeds:
     batch: int = 0
 
 
-def find_feeds(inputs: Mapping[Value, str], steps: Sequence[Step], unique: Callable[[str], str]) -> Feeds:
+def find_feeds(
+    inputs: Mapping[Value, str], steps: Sequence[Step], unique: Callable[[str], str]
+) -> ModuleFeeds:
     """`inputs` are the example tensors with their names; `unique` makes up further names."""
     ragged, bounded = _bags(inputs, steps)
     plain = [v.tensor for v in inputs if v not in ragged and v not in bounded and v.tensor.dim()]
     sizes = Counter([*ragged.values(), *(len(tensor) for tensor in plain)])
-    feeds = Feeds(batch=max(sizes, key=sizes.__getitem__, default=0))
+    feeds = ModuleFeeds(batch=max(sizes, key=sizes.__getitem__, default=0))
     for value, name in inputs.items():
         tensor = value.tensor
         if value in bounded:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from psdesc._core.errors import cannot_run
+from psdesc._core.extras import install_command
 from psdesc._core.findings import Location
 from psdesc._model.torch_module.construction import Built, construct, seeded
 from psdesc._model.torch_module.feeds import Argument, Call, Path, as_call, input_names, map_leaves
@@ -125,7 +126,7 @@ def _pack(module: nn.Module, call: Call, file: str) -> bytes:
         cloudpickle = importlib.import_module("cloudpickle")
     except ImportError:
         message = "Sending a module to the trainers' processes needs cloudpickle."
-        raise cannot_run(message, Location(file), fix="Run `pip install 'psdesc[smoke]'`.") from None
+        raise cannot_run(message, Location(file), fix=f"Run {install_command('smoke')}.") from None
     modules = {sys.modules.get(base.__module__) for layer in module.modules() for base in type(layer).__mro__}
     own = {source for source in modules if source and is_users(getattr(source, "__file__", None) or "<")}
     own -= {sys.modules.get(name) for name in cloudpickle.list_registry_pickle_by_value()}
@@ -152,7 +153,7 @@ def _pack(module: nn.Module, call: Call, file: str) -> bytes:
 
 
 @dataclass(kw_only=True)
-class Run:
+class ExampleRun:
     module: nn.Module
     call: Call
     at: Location
@@ -168,7 +169,7 @@ class Run:
     """Each scalar in the result, with the parameters and looked-up rows that get a gradient from it."""
 
 
-def run_once(built: Built, file: str) -> Run:
+def run_once(built: Built, file: str) -> ExampleRun:
     module = unwrapped(built.module)
     at, call = line_of(module.forward, file), as_call(module, built.inputs)
     if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
@@ -208,7 +209,7 @@ def _sparse_layers(module: nn.Module) -> set[str]:
     return {name for name, parameter in module.named_parameters() if id(parameter) in weights}
 
 
-def _trace(module: nn.Module, call: Call, sparse_names: set[str], at: Location) -> Run:
+def _trace(module: nn.Module, call: Call, sparse_names: set[str], at: Location) -> ExampleRun:
     own = state_of(module)
     state = {name: _stand_in(tensor, is_table=name in sparse_names) for name, tensor in own.items()}
     tables = {id(state[name]): name.removesuffix(".weight") for name in sparse_names}
@@ -235,7 +236,7 @@ def _trace(module: nn.Module, call: Call, sparse_names: set[str], at: Location) 
         value for value in (*values, *(step.outputs[0] for step in lookups)) if value.tensor.requires_grad
     ]
     slots = {examples[ids] for step in lookups if (ids := step.inputs["Ids"][0].origin) in examples}
-    return Run(
+    return ExampleRun(
         module=module,
         call=call,
         at=at,

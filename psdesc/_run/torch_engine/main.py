@@ -21,7 +21,7 @@ from psdesc._run.torch_engine.keys import ID, keys_of
 from psdesc._run.torch_engine.links import ClusterLink, LocalLink
 from psdesc._run.torch_engine.run import DEVICE_FILE, ClusterConfig, ServerConfig, read_config
 from psdesc._run.torch_engine.server import Server
-from psdesc._run.torch_engine.tables.base import Placement, ranks_of
+from psdesc._run.torch_engine.tables.base import ServerRanks, ranks_of
 from psdesc._run.torch_engine.trainer.training_run import TrainingRun
 from psdesc._run.torch_engine.transports import Pipes, over_gloo
 
@@ -127,7 +127,7 @@ def _server(config: ServerConfig, process: int, processes: int, device: torch.de
     if config.gpubox:
         occupy(device)
     ranks = ranks_of(process, processes, config.servers)
-    place = Placement(
+    place = ServerRanks(
         config.servers, ranks, config.file_rank, config.seed, device if config.gpubox else CPU, config.gpubox
     )
     return Server(config.document, place)

@@ -12,8 +12,8 @@ from psdesc._job.descriptors.tables import SERVICE, Table, tables_of
 from psdesc._processes.reporter import EndlessWaitError, RoleError
 from psdesc._run.torch_engine.tables.base import (
     Extra,
-    Placement,
     Saved,
+    ServerRanks,
     ServerTable,
     build_accessor,
     kind_of,
@@ -61,7 +61,7 @@ def require_service(document: Document, fields: Sequence[str], *, gpubox: bool) 
 
 
 class Server:
-    def __init__(self, document: Document, place: Placement) -> None:
+    def __init__(self, document: Document, place: ServerRanks) -> None:
         require_known_fields(document)
         require_service(document, ("server_class", "service_class"), gpubox=place.gpubox)
         self.document, self.place = document, place

@@ -11,7 +11,7 @@ import psdesc
 from psdesc._run.networks.node import CPU
 from psdesc._run.torch_engine.links import LocalLink
 from psdesc._run.torch_engine.server import Server
-from psdesc._run.torch_engine.tables.base import Placement
+from psdesc._run.torch_engine.tables.base import ServerRanks
 from psdesc._run.torch_engine.trainer.training_run import TrainingRun
 from tests.support import CORPUS, read_case
 
@@ -110,7 +110,7 @@ def run_in_this_process(job):
     """So that a test can change the engine."""
 
     def link():
-        place = Placement(job.cluster.servers, range(job.cluster.servers))
+        place = ServerRanks(job.cluster.servers, range(job.cluster.servers))
         return LocalLink(Server(job.descriptors.server or job.descriptors.fleet, place))
 
     silent = SimpleNamespace(phase=lambda name: None, progress=lambda done, total: None)

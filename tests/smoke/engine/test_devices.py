@@ -1,4 +1,4 @@
-"""Placement. Without a GPU, the `meta` device stands in for one."""
+"""ServerRanks. Without a GPU, the `meta` device stands in for one."""
 
 from types import SimpleNamespace
 
@@ -16,7 +16,7 @@ from psdesc._run.torch_engine.client import Client
 from psdesc._run.torch_engine.devices import gpu_failure
 from psdesc._run.torch_engine.links import ClusterLink, LocalLink
 from psdesc._run.torch_engine.server import Server
-from psdesc._run.torch_engine.tables.base import Placement
+from psdesc._run.torch_engine.tables.base import ServerRanks
 from psdesc._run.torch_engine.tables.sparse import SparseTable
 from psdesc._run.torch_engine.trainer import movements
 from psdesc._run.torch_engine.trainer.checkpoint import load_checkpoint, save_checkpoint
@@ -67,7 +67,7 @@ def test_the_stand_in_for_cuda_notices_a_mix():
 
 def on_meta(job):
     files, gpubox = job.descriptors, job.descriptors.mode == "gpubox"
-    place = Placement(2, range(2), device=META if gpubox else CPU, gpubox=gpubox)
+    place = ServerRanks(2, range(2), device=META if gpubox else CPU, gpubox=gpubox)
     link = LocalLink(Server(files.server or files.fleet, place))
     client = Client(files.worker or files.fleet, job.cluster, link, gpubox=gpubox)
     prepared = PreparedProgram(job, 0, link, META)

@@ -20,7 +20,7 @@ from psdesc._run.torch_engine.client import Client
 from psdesc._run.torch_engine.keys import keys_of
 from psdesc._run.torch_engine.links import LocalLink
 from psdesc._run.torch_engine.server import Server
-from psdesc._run.torch_engine.tables.base import Placement, at_file_precision
+from psdesc._run.torch_engine.tables.base import ServerRanks, at_file_precision
 from psdesc._run.torch_engine.tables.dense import ADAM_THREADS, DENSE_UPDATES, adam
 from psdesc._run.torch_engine.trainer.checkpoint import Checkpoint
 from psdesc._run.torch_engine.trainer.checkpoint_files import CheckpointFiles, write_checkpoint
@@ -38,7 +38,7 @@ def traces(kind):
 
 
 def cluster(document, servers=1, trainers=1):
-    server = Server(document, Placement(servers, range(servers)))
+    server = Server(document, ServerRanks(servers, range(servers)))
     return server, Client(document, Cluster(servers=servers, trainers=trainers), LocalLink(server))
 
 
@@ -160,7 +160,7 @@ def test_paddles_checkpoint_loads_to_its_recorded_values(servers):
         read_descriptors(folder / "server.prototxt").server,
         json.loads((folder / "pulled.json").read_text()),
     )
-    server = Server(document, Placement(servers, range(servers), file_rank=0 if servers == 2 else None))
+    server = Server(document, ServerRanks(servers, range(servers), file_rank=0 if servers == 2 else None))
     client = Client(document, Cluster(servers=servers), LocalLink(server))
     for piece in CheckpointFiles(job_of(client), folder / "model", []).checkpoint().tables:
         client.tell_servers("load", *piece)

@@ -20,7 +20,7 @@ from psdesc._run.torch_engine.keys import keys_of
 from psdesc._run.torch_engine.links import LocalLink
 from psdesc._run.torch_engine.run import one_launcher, run_on_torch
 from psdesc._run.torch_engine.server import Server
-from psdesc._run.torch_engine.tables.base import Placement
+from psdesc._run.torch_engine.tables.base import ServerRanks
 from psdesc._run.torch_engine.trainer.checkpoint_files import CheckpointFiles
 from tests.smoke.engine.jobs import BASES, errors, with_an_offset
 from tests.smoke.paddle_engine.runs import edited, on_paddle
@@ -39,7 +39,7 @@ def job_of(source, **options):
 
 def pulled_by_torch(job, folder):
     """Every value of a checkpoint, as the torch engine's client gets it after a load."""
-    server = Server(job.descriptors.server, Placement(2, range(2)))
+    server = Server(job.descriptors.server, ServerRanks(2, range(2)))
     client = Client(job.descriptors.worker, job.cluster, LocalLink(server))
     for piece in CheckpointFiles(job, folder, []).checkpoint().tables:
         client.tell_servers("load", *piece)

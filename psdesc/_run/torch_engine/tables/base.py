@@ -26,7 +26,7 @@ def kind_of(table: Table) -> TableKind | None:
     return "dense" if (table.dialect, table.table_class) == ("pslib", DOUBLE_DENSE_TABLE) else table.kind
 
 
-class Placement(NamedTuple):
+class ServerRanks(NamedTuple):
     """The servers that one process stands for."""
 
     servers: int = 1
@@ -44,7 +44,7 @@ def ranks_of(process: int, processes: int, count: int) -> range:
 
 
 class ServerTable:
-    def __init__(self, table: Table, place: Placement) -> None:
+    def __init__(self, table: Table, place: ServerRanks) -> None:
         self.table, self.place = table, place
         self.ids = [table.id]
         """Of all the tables that it holds: those of a bundle."""

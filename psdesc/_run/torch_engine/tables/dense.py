@@ -15,7 +15,7 @@ from psdesc._core.catalog.tables import dense_block, dense_slice
 from psdesc._core.catalog.update_rules import ADAM_DEFAULTS, DENSE_RULES, SUMMARY_DECAY
 from psdesc._core.wording import suggest
 from psdesc._job.descriptors.tables import Table
-from psdesc._run.torch_engine.tables.base import Extra, Placement, Saved, ServerTable, at_file_precision
+from psdesc._run.torch_engine.tables.base import Extra, Saved, ServerRanks, ServerTable, at_file_precision
 
 Vectors = dict[str, Tensor]
 Scalars = dict[str, float]
@@ -96,7 +96,7 @@ class _Slice:
 
 
 class DenseTable(ServerTable):
-    def __init__(self, table: Table, place: Placement) -> None:
+    def __init__(self, table: Table, place: ServerRanks) -> None:
         super().__init__(table, place)
         if table.accessor:
             cause = f"{table.label} is dense, but has the sparse accessor `{table.accessor_class}`"
@@ -219,7 +219,7 @@ class DenseTable(ServerTable):
         DENSE_UPDATES[kind.formula](vectors, part.scalars, gradient)
 
     def _columns(self, part: _Slice, *, saving: bool) -> list[str]:
-        if (columns := dense_columns(self.table, lone=len(part) == 1, saving=saving)) is None:
+        if (columns := dense_columns(self.table, single=len(part) == 1, saving=saving)) is None:
             raise self._unknown_rule()
         return columns
 
@@ -259,7 +259,8 @@ class DenseTable(ServerTable):
             for index in range(start // each, min(len(names), (start + len(part) - 1) // each + 1)):
                 lines = saved[names[index]]
                 self._check_count(len(lines), index, len(names), f"{folder}/{names[index]}", part)
-                pieces += [lines[max(0, start - index * each) :]] * bool(len(lines))
+                if len(lines):
+                    pieces.append(lines[max(0, start - index * each) :])
             if any(piece.shape[1] != len(columns) for piece in pieces):
                 cause = f"a line in {folder} does not have the {len(columns)} column(s) of {self.table.label}"
                 fix = "Keep the rule that the checkpoint was saved with, and give no server a single value."

@@ -14,8 +14,8 @@ from psdesc._run.networks.start_values import keyed_uniform
 from psdesc._run.torch_engine.keys import ID, by_table, hashes, id_mod, keys_of
 from psdesc._run.torch_engine.tables.base import (
     Extra,
-    Placement,
     Saved,
+    ServerRanks,
     ServerTable,
     at_file_precision,
     build_accessor,
@@ -29,7 +29,7 @@ _HAS_EMBEDX, _SERVER = -2, -1
 class SparseTable(ServerTable):
     """A first push creates a row, with its statistics and optimizer state."""
 
-    def __init__(self, table: Table, place: Placement) -> None:
+    def __init__(self, table: Table, place: ServerRanks) -> None:
         super().__init__(table, place)
         rules, layout = build_accessor(table), table.row_layout
         if table.accessor is None or layout is None:
@@ -152,7 +152,9 @@ class SparseTable(ServerTable):
         return torch.where((rows[:, _SERVER] == servers.to(rows.device))[:, None], rows, 0.0)
 
     def _select(self, rows: Tensor) -> Tensor:
-        names = ["show", "click"][: self.accessor.counters] + ["embed_w"] * self.accessor.has_embed_w
+        names = ["show", "click"][: self.accessor.counters]
+        if self.accessor.has_embed_w:
+            names.append("embed_w")
         embedx = torch.where(rows[:, _HAS_EMBEDX, None] > 0, rows[:, self.columns["embedx_w"]], 0.0)
         return torch.cat([*(rows[:, self.columns[name]] for name in names), embedx], dim=1)
 
@@ -215,7 +217,7 @@ class SparseTable(ServerTable):
 class GeoTable(ServerTable):
     """It remembers which rows each trainer has yet to see."""
 
-    def __init__(self, table: Table, place: Placement) -> None:
+    def __init__(self, table: Table, place: ServerRanks) -> None:
         super().__init__(table, place)
         self.common = table.node.message.common
         if not self.common.dims:

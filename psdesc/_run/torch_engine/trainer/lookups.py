@@ -152,7 +152,7 @@ class Lookups:
             if feed and feed.lengths is not None and count:
                 rows, each = feed.lengths, count // len(feed.values)
             else:
-                rows, each = ones, count // size * (count % size == 0)
+                rows, each = ones, 0 if count % size else count // size
             repeats += [rows if each == 1 else rows * each, none if each else none + count]
         owners = torch.repeat_interleave(torch.cat(repeats), output_size=sum(count for _, count in lookups))
         return samples.index_select(0, owners % (size + 1))

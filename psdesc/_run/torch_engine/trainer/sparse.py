@@ -1,6 +1,7 @@
 """A trainer's side of a bundle of sparse tables: rows that servers hold, or in geo mode its own."""
 
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import Any
 
 import torch
@@ -71,7 +72,8 @@ class Rows:
     def push(self, use: SparseUse, keys: Tensor, records: Tensor) -> None:
         """`records` has a row for each of the distinct keys: slot, show, click and the weights' gradients."""
         slot, counts, gradient = records.tensor_split([1, 1 + COUNTER_COLUMNS], dim=1)
-        sent = torch.cat([slot] * use.sends_slot + [counts] * use.sends_counts + [gradient], dim=1)
+        parts = compress((slot, counts, gradient), (use.sends_slot, use.sends_counts, True))
+        sent = torch.cat(list(parts), dim=1)
         table = self.table
         if table.accessor and (width := table.accessor.push_width(table.embedx_dim)) != sent.shape[1]:
             cause = (
