@@ -138,8 +138,9 @@ def _has_risen(history: LossHistory) -> bool:
 
 
 def _relapse(history: LossHistory) -> str | None:
-    start = _loss_to_beat(history)
+    """One from which the run has not fully recovered."""
+    start, end = _loss_to_beat(history), history.losses[-1]
     for low, later in _late_losses(history):
-        if low < a_tenth_below(a_tenth_below(start)) and later >= start:
+        if low < a_tenth_below(a_tenth_below(start)) and later >= start and end > low:
             return f"The loss had fallen to {low:.4g}, and then gave back its gain: it rose to {later:.4g}."
     return None
