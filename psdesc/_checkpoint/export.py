@@ -1,6 +1,5 @@
 """Writing keys and their vectors as Parquet, NumPy or text."""
 
-import contextlib
 import shutil
 import tempfile
 import zipfile
@@ -12,7 +11,7 @@ from numpy.lib import format as npy
 
 from psdesc._checkpoint.arrow import pa
 from psdesc._checkpoint.blocks import to_arrow
-from psdesc._checkpoint.claims import sole_use
+from psdesc._checkpoint.new_files import new_file
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.vectors import Vectors
 from psdesc._checkpoint.writer import PartWriter
@@ -87,21 +86,5 @@ def write_vectors(file: StoredPath, batches: Iterable[Vectors], width: int) -> N
     if write is None:
         fix = f"End the name in {listed(_WRITERS, joint='or')}."
         raise cannot_run("The name does not say in which format to write the vectors.", file.at(), fix=fix)
-    claims = file.beside(f".{file.name}.psdesc-claim")
-    # A local lock covers the whole folder, so it is taken only for the last step.
-    with contextlib.ExitStack() as stack:
-        if not file.is_local:
-            stack.enter_context(sole_use(file, claims))
-        _require_new(file)
-        with file.drafting() as draft:
-            with draft.writing() as stream:
-                write(stream, batches, width)
-            if file.is_local:
-                stack.enter_context(sole_use(file, claims))
-            _require_new(file)
-            draft.move_to(file)
-
-
-def _require_new(file: StoredPath) -> None:
-    if file.exists():
-        raise cannot_run("This file exists.", file.at(), fix="Give a new name.")
+    with new_file(file) as stream:
+        write(stream, batches, width)

@@ -16,7 +16,7 @@ from psdesc._core.files import StrPath
 from psdesc._core.findings import Finding, Location, Report, has_error
 from psdesc._core.folders import unwinding_on_sigterm
 from psdesc._core.wording import counted
-from psdesc._job.inputs import DescriptorSource, at_origin, load_descriptors, load_model
+from psdesc._job.inputs import DataOptions, DescriptorSource, at_origin, load_descriptors, load_model
 from psdesc._job.job import Job
 
 
@@ -38,6 +38,10 @@ def migrate(
     layout: Layout | None = None,
     servers: int | None = None,
     validate: bool = True,
+    data: StrPath | None = None,
+    parse_ins_id: bool = False,
+    parse_content: bool = False,
+    reader: str | None = None,
     dry_run: bool = False,
     scheduler: str | None = None,
     on_progress: OnProgress | None = None,
@@ -51,9 +55,13 @@ def migrate(
     to the checkpoint's. With `validate`, a `new` job with errors that `old` lacks is refused. Paths may be
     Hadoop paths or URLs, and `scheduler` is the address of a Dask cluster.
 
-    Returns the plan in `details["plan"]`, and the rows counted in `details["rows"]`. If the report has not
-    `passed`, something was refused and nothing was written. Raises `InputError` for a damaged checkpoint,
-    and `CannotRunError` if a file or a name is missing or `out` is in use; a rerun then resumes.
+    Before `out` appears, both jobs are run and their predictions compared: on made-up examples, or on
+    `data`, which has the slots of `new` and is read as `evaluate` reads it.
+
+    Returns the plan in `details["plan"]`, the rows counted in `details["rows"]`, and that comparison in
+    `details["verification"]`. If the report has not `passed`, something was refused and nothing was written.
+    Raises `InputError` for a damaged checkpoint, and `CannotRunError` if a file or a name is missing or
+    `out` is in use; a rerun then resumes.
     """
     from psdesc._checkpoint.migration import refusals
     from psdesc._checkpoint.migration.matching.moves import Hints
@@ -66,6 +74,7 @@ def migrate(
     from psdesc._checkpoint.saved import SavedCheckpoint
     from psdesc._checkpoint.storage import StoredPath
     from psdesc._checkpoint.workers import workers
+    from psdesc._run.evaluation.verification import Verifier
 
     if layout is not None:
         require_choice("layout", layout, get_args(Layout))
@@ -81,6 +90,9 @@ def migrate(
             features=features or None,
             same_order=same_order or None,
         )
+    options = DataOptions(data, parse_ins_id, parse_content, reader).check()
+    if dry_run:
+        require_unset("in a dry run", data=data)
     if out is None and not dry_run:
         raise cannot_run("`out` is needed, except in a dry run.")
     target = None if out is None else StoredPath.of("out", out)
@@ -129,15 +141,37 @@ def migrate(
     if dry_run or target is None:
         return report("This is a dry run: nothing was written, and sparse rows were not checked.")
     output = Output(target, migration.fingerprint, shared=scheduler is not None)
-    with output.held() as earlier:
+    verifier = Verifier(
+        old=old_job,
+        new=new_job,
+        source=saved.folder if saved else None,
+        renames=hints.renames,
+        resets=hints.resets,
+        features=hints.features,
+        vectors=files,
+        on_progress=on_progress,
+    )
+    with (
+        verifier.reading(options) as examples,
+        output.held() as earlier,
+        workers(scheduler, on_progress) as pool,
+    ):
         if earlier:
             output.finish(earlier, read=True)
             details["rows"], found = earlier["rows"], [Finding(**each) for each in earlier["findings"]]
         else:
-            with workers(scheduler, on_progress) as pool:
-                output.begin()
-                details["rows"], found = migration.write(output, pool)
-            output.publish({**details, "findings": list(map(asdict, once_copied(found)))})
+            output.begin()
+            details["rows"], found = migration.write(output, pool)
+            output.check_work()
+        details["verification"], wrong = verifier.verify(target if earlier else output.staged, examples, pool)
+        verified = details["verification"]["summary"]
+        if wrong and not earlier:
+            output.remove_work()
+            return report(f"Nothing was written. {verified}", *found, *wrong)
+        if not earlier:
+            result = {key: details["verification"][key] for key in ("verified", "summary")}
+            recorded = list(map(asdict, once_copied(found)))
+            output.publish({**details, "verification": result, "findings": recorded})
     rows = counted(sum(count["out"] for count in details["rows"].values()), "sparse row")
     ending = f"Wrote {target.shown}, with all {rows}."
     if earlier:
@@ -149,7 +183,7 @@ def migrate(
     if by_name and not target.is_local:
         message = "Paddle does not read the dense weights of the inference layout from remote storage."
         found.append(CHECKPOINT_INFERENCE.finding(message, target.at(), fix=DOWNLOAD_IT))
-    return report(ending, *found)
+    return report(f"{ending} {verified}", *found, *wrong)
 
 
 def _new_errors(old: Job | None, new: Job, source: DescriptorSource) -> list[Finding]:

@@ -6,13 +6,9 @@ import click
 
 import psdesc
 from psdesc._checkpoint import Layout
-from psdesc._cli.options import PATH
+from psdesc._cli.options import PATH, scheduler_option, whole_data_options
 from psdesc._cli.output import progress_bar, reporting
 from psdesc._core.findings import Report
-
-_scheduler_option = click.option(
-    "--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster, not on this machine's cores."
-)
 
 
 def _pairs(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -37,7 +33,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
     metavar="FILE",
     help="Write keys and vectors: .parquet, .npz, .npy, .txt or .txt.gz.",
 )
-@_scheduler_option
+@scheduler_option
 @reporting
 def inspect(checkpoint: str, **options: Any) -> Report:
     """Show what a checkpoint holds, look up keys, or export a table's vectors.
@@ -93,14 +89,16 @@ def inspect(checkpoint: str, **options: Any) -> Report:
 @click.option("--layout", type=click.Choice(get_args(Layout)), help="To write. [default: the checkpoint's]")
 @click.option("--servers", type=click.IntRange(1), metavar="N", help="Of NEW, if its files do not say.")
 @click.option("--validate/--no-validate", default=True, help="Refuse a NEW job that has errors.")
+@whole_data_options
 @click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing.")
-@_scheduler_option
+@scheduler_option
 @reporting
 def migrate(checkpoint: str | None, **options: Any) -> Report:
     """Rewrite a checkpoint so that a changed job loads it and predicts what the old one did.
 
     What would be lost is refused by name, unless --reset names it. After a kill, the same command resumes.
-    With --vectors alone, CHECKPOINT and --from may be left out.
+    Before the output appears, both jobs are run and compared: on made-up examples, or on --data, which has
+    the slots of NEW. With --vectors alone, CHECKPOINT and --from may be left out.
 
     \b
     Examples:

@@ -172,6 +172,7 @@ def assert_carried_over(change, call_paddle, **options):
     """On Paddle, the new model predicts the same, all of it can learn, and training does not throw it off."""
     report = change.migrate(**options)
     assert report.passed, report.findings
+    assert report.details["verification"]["verified"], report.details["summary"]
     call_paddle(change.folder, "run_locally", change.runs())
     old, new = change.results("old"), change.results("new")
     assert old["logit"].std() > 0.01

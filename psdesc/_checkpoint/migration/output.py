@@ -102,7 +102,7 @@ class Output:
                 try:
                     yield self._earlier_record()
                 except InputError:
-                    self._remove_work()
+                    self.remove_work()
                     raise
         finally:
             with contextlib.suppress(Exception):
@@ -159,19 +159,30 @@ class Output:
         stream = file.write_bytes(data)
         self.wrote(file, stream.size, stream.checksum)
 
-    def publish(self, details: dict[str, Any]) -> None:
+    @property
+    def _files(self) -> dict[str, Any]:
+        """The record's keys for what was written."""
+        written = sorted(self._written.items())
+        return {
+            "files": {name: size for name, (size, _) in written},
+            "checksums": {name: checksum for name, (_, checksum) in written},
+        }
+
+    def check_work(self) -> None:
         """Raises `CannotRunError` unless the files are those that the tasks wrote."""
-        record: dict[str, Any] = {"format_version": 1, "fingerprint": self._fingerprint, **details}
-        record["files"] = {name: size for name, (size, _) in sorted(self._written.items())}
-        record["checksums"] = {name: checksum for name, (_, checksum) in sorted(self._written.items())}
         self._require_held()
         files = _files_in(self.staged)
         # A killed upload can leave a file under a name of the driver's own.
         for name in files.keys() - self._written.keys():
             files.pop(name).path.remove()
-        if difference := _difference(files, record, read=self.folder.is_local):
+        if difference := _difference(files, self._files, read=self.folder.is_local):
             message = f"The work has changed since it was written: {difference}."
             raise cannot_run(message, self.staged.at(), fix="Run the same command again.")
+
+    def publish(self, details: dict[str, Any]) -> None:
+        """After `check_work`."""
+        record = {"format_version": 1, "fingerprint": self._fingerprint, **details, **self._files}
+        self._require_held()
         (draft := self.scratch / RECORD_FILE).write_bytes(json.dumps(record, indent=1).encode() + b"\n")
         if self._at_once:
             draft.move_to(self.staged / RECORD_FILE)
@@ -192,9 +203,9 @@ class Output:
             raise cannot_run(message, self.folder.at(), fix="Remove it, and run the same command again.")
         if unfinished:
             mark.move_to(self.folder / RECORD_FILE)
-        self._remove_work()
+        self.remove_work()
 
-    def _remove_work(self) -> None:
+    def remove_work(self) -> None:
         self._hidden.remove()
         if self.folder.is_local:
             self._beside.remove()

@@ -29,3 +29,11 @@ AUC_DROP = Rule(
     "A checkpoint's AUC is further below another's than `--max-auc-drop` allows.",
     "Both were run on the same examples, each under its own job. Each label that both predict is compared.",
 )
+MIGRATION_MISMATCH = Rule(
+    "migration-mismatch",
+    "error",
+    "On the migrated checkpoint, the new job does not predict what the old one did.",
+    "Both jobs were run on the same examples, and no `--reset` accounts for the difference, so nothing is "
+    "written. Check what `--same-order`, `--rename` and `--features` claim. `--reset predictions` accepts "
+    "the difference.",
+)
