@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import checkpoints, production, rehearse, smoke, static
+from benchmarks import checkpoints, evaluate, production, rehearse, smoke, static
 from benchmarks.measure import PADDLE_PYTHON, ROOT, Bench
 
 PARTS = {
@@ -19,6 +19,9 @@ PARTS = {
     "migrate": checkpoints.converting,
     "inspect": checkpoints.inspecting,
     "growth": checkpoints.growing,
+    "evaluate": evaluate.against_paddle,
+    "evaluate-growth": evaluate.growing,
+    "verify": evaluate.verifying,
     "tables": production.many_tables,
     "pooled": production.pooled_throughput,
     "shards": production.many_shards,
@@ -27,7 +30,7 @@ PARTS = {
     "rehearse-tables": production.rehearsing,
     "migrate-tables": production.migrating,
 }
-WITHOUT_PADDLE = {"migrate", "inspect", "growth", "load"}
+WITHOUT_PADDLE = {"migrate", "inspect", "growth", "evaluate-growth", "verify", "load"}
 
 
 def main() -> int:

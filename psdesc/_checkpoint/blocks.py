@@ -145,6 +145,11 @@ class Block:
             np.where(indexes, self._ends[indexes - 1] + 1, 0), self._ends[indexes]
         ).drop_null()
 
+    def parsed(self, indexes: Counts, dtype: type) -> NDArray[Any]:
+        """The words at `indexes`, which must rise, as numbers."""
+        starts = np.where(indexes, self._ends[indexes - 1] + 1, 0)
+        return self._parsed(starts, self._ends[indexes], dtype, "a number")
+
     def _between(self, starts: Counts, ends: Counts) -> Texts:
         """Without a copy. Every other piece is what lies between two of them, and is marked as missing."""
         offsets = np.empty(2 * len(ends) + 1, np.int32)

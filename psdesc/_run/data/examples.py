@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from psdesc._checkpoint.arrow import pa
-from psdesc._checkpoint.blocks import Block, to_numpy
+from psdesc._checkpoint.blocks import Block, bytes_of
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._core.errors import InputError
 from psdesc._core.findings import Finding, Location
@@ -119,7 +118,7 @@ def parse_lines(
 
 
 def _parse_whole(lines: Sequence[str], slots: Sequence[Variable], prefixes: int) -> dict[str, SlotValues]:
-    """Raises `ValueError` wherever `read_samples` might think otherwise."""
+    """Raises `ValueError` or `InputError` wherever `read_samples` might think otherwise."""
 
     def require(condition: object) -> None:
         if not condition:
@@ -139,9 +138,8 @@ def _parse_whole(lines: Sequence[str], slots: Sequence[Variable], prefixes: int)
     has_x = b"x" in text or b"X" in text
 
     def numbers(words: Array, dtype: type) -> Array:
-        texts = block.words(words)
-        require(not has_x or b"x" not in texts.buffers()[2].to_pybytes().lower())
-        return to_numpy(texts.cast(pa.from_numpy_dtype(dtype)), dtype)
+        require(not has_x or b"x" not in bytes_of(block.words(words)).tobytes().lower())
+        return block.parsed(words, dtype).copy()
 
     parsed, position = {}, block.first_words + 2 * prefixes
     for var in slots:
@@ -156,7 +154,7 @@ def _parse_whole(lines: Sequence[str], slots: Sequence[Variable], prefixes: int)
         else:
             try:
                 values = numbers(words, np.uint64).view(np.int64)
-            except ValueError:
+            except InputError:
                 values = numbers(words, np.int64)
         parsed[var.name] = SlotValues.of(values, counts)
         position = position + 1 + counts

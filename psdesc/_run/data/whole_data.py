@@ -18,7 +18,7 @@ from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.workers import cores
 from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
-from psdesc._core.files import unreadable
+from psdesc._core.files import opened, unreadable
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import MIB
 from psdesc._job.descriptors.manifest import Dataset
@@ -39,11 +39,16 @@ class _DataFile(NamedTuple):
     source: Path | StoredPath
 
     def lines(self) -> Iterator[str]:
-        if isinstance(self.source, Path):
-            yield from data_files.lines_of(self.source, self.name)
+        source: Any = self.source
+        if str(source) == data_files.STANDARD_INPUT:
+            yield from data_files.lines_of(source, self.name)
             return
-        with self.source.reading() as stream:
-            yield from data_files.lines_in(io.BufferedReader(stream, MIB), self.name)
+        # Each read lets the threads that parse take the interpreter's lock, so there must be few.
+        with (
+            opened(source) if isinstance(source, Path) else source.reading() as stream,
+            io.BufferedReader(stream, MIB) as buffered,
+        ):
+            yield from data_files.lines_in(buffered, self.name)
 
 
 def _files(given: Any) -> list[_DataFile]:

@@ -26,7 +26,7 @@ from psdesc._run.networks import build_network
 from psdesc._run.networks.network import Feed
 from psdesc._run.networks.ops.tables import RowRequest, padding_id
 from psdesc._run.networks.predictions import Prediction, predictions_of
-from psdesc._run.torch_engine.devices import gpu_failure
+from psdesc._run.torch_engine.devices import gpu_failure, use_threads
 
 BATCH_SIZE = 2048
 """For a model whose results do not depend on it."""
@@ -51,6 +51,17 @@ def _running(where: str = "") -> Iterator[None]:
             raise
         findings = (replace(each, message=each.message + where, fix=None) for each in error.findings)
         raise ModelFailedError(*findings) from error
+
+
+@contextlib.contextmanager
+def _threads_for(products: int) -> Iterator[None]:
+    """The setting is the caller's, so it is put back."""
+    before = torch.get_num_threads()
+    use_threads(products, 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class Outputs(NamedTuple):
@@ -146,6 +157,7 @@ class SavedModel:
             for program in self.job.programs
         )
         self.batch_size = self._fixed_size or BATCH_SIZE
+        self._dense_values = sum(var.size for each in self._programs for var in each.network.state)
         self._summed = np.zeros(len(self.losses), bool)
         self._mode: Literal["naming", "pulling"] = "naming"
         self._places = {name: place for place, name in enumerate(self.tables)}
@@ -262,6 +274,7 @@ class SavedModel:
             with (
                 _running(f" The batch starts at {first.file}:{first.line}." if first.file else ""),
                 torch.no_grad(),
+                _threads_for(count * self._dense_values),
             ):
                 for each in self._programs:
                     own = each.network.losses(each.feeds(examples), each.values, self._fetch, measuring=True)
