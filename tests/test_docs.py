@@ -1,5 +1,6 @@
 """The manual and the examples work as written."""
 
+import json
 import re
 import runpy
 import shlex
@@ -38,8 +39,19 @@ def test_the_commands_of_the_readme(script, clone):
             wanted = {"demo": "psdesc check", "rehearsal": "psdesc rehearse", "test": "pytest"}[arguments[0]]
             assert wanted in output("make", "--dry-run", *arguments)
         elif program == "pip":
-            offline = ["--dry-run", "--no-index", "--no-build-isolation"]
-            assert "torch" in output(sys.executable, "-m", "pip", *arguments, *offline)
+            # tests/test_packaging.py resolves the dependencies.
+            offline = [
+                "--dry-run",
+                "--no-index",
+                "--no-build-isolation",
+                "--no-deps",
+                "--quiet",
+                "--report",
+                "-",
+            ]
+            (plan,) = json.loads(output(sys.executable, "-m", "pip", *arguments, *offline))["install"]
+            assert plan["requested_extras"] == ["smoke"]
+            assert any(re.match(r"torch.*'smoke'", each) for each in plan["metadata"]["requires_dist"])
         else:
             done = run_process(*arguments, cwd=clone)
             assert (program, done.code) == ("psdesc", 0), done.stdout

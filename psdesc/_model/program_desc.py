@@ -232,7 +232,7 @@ class Attributes(Mapping[str, Any]):
 
     def _index(self) -> dict[str, Message]:
         if self._by_name is None:
-            self._by_name = {attr.name: attr for attr in self._op.attrs}
+            self._by_name = {str(attr.name): attr for attr in self._op.attrs}  # bytes, in a damaged file
         return self._by_name
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -80,7 +80,7 @@ diverges:
 warm_start_of_other_shards:
   paddle: logs the refusal, and trains from nothing
   edit:
-    "if fleet.is_server():\n": "if fleet.is_server():\n    Path('old/000').mkdir(parents=True)\n    Path('old/000/part-000-00000.gz').touch()\n"
+    "if fleet.is_server():\n": "if fleet.is_server():\n    Path('old/000').mkdir(parents=True)\n    Path('old/000/part-000-00000').touch()\n"
     "args.warm_start)": "'old')"
   rule: launch-load
   says: shard_num. 4

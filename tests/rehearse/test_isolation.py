@@ -82,7 +82,8 @@ def test_the_kernels_settings_are_read_only():
     ]
     code = f"import os; print([each for each in {paths} if not os.statvfs(each).f_flag & os.ST_RDONLY])"
     psdesc.rehearse([sys.executable, "-c", code], logs="logs")
-    assert Path("logs/server-0.log").read_text().splitlines()[1:] == ["[]"]
+    # The first role to end may cut the other off.
+    assert {line for log in Path("logs").iterdir() for line in log.read_text().splitlines()[1:]} == {"[]"}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ async | / | tables: [dense], clip: GlobalNorm |
 geo | / | tables: [layer], clip: GlobalNorm |
 geo | / | tables: [layer], clip: Value | optimizer-unfit ClipGradByGlobalNorm
 geo | / | tables: [layer], clip: Norm, a: {need_clip: false} | optimizer-unfit ClipGradByGlobalNorm
-geo | / | tables: [dense], clip: Value |
+geo | / | tables: [dense], clip: Value | model-unfit no sparse table
 geo | a/b | tables: [layer, served], clip: GlobalNorm | optimizer-unfit `b`
 geo | a/b | tables: [layer, served], clip: GlobalNorm, b: {need_clip: false} |
 async | / | tables: [dense], amp: true | optimizer-unfit loss scale

@@ -29,6 +29,7 @@ BROKEN = {
     # An empty table.
     "one_ps/own_only_data_norm_async": {"missing-field"},
     "one_ps/own_only_data_norm_geo": {"missing-field"},
+    "one_ps/dense_only_geo": {"model-unfit"},
     "one_ps/mixed_embeddings": {"model-unfit"},
     "one_ps/own_adamw_geo": {"model-unfit"},
     "one_ps/own_dense_only_geo_momentum": {"model-unfit"},

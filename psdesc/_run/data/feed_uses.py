@@ -241,7 +241,8 @@ class _Graph:
             use.add("length", limit + 1 if limit > 0 else None)
         elif kind in _COMPARISONS and not self.into_branches.isdisjoint(op.output_names):
             # Against another feed, which is most likely a label, 0 and 1 go both ways.
-            for value in self._constants(op, slot)[:1] or [0, 1] * (feed.name == TAG_VARIABLE):
+            usual = [0, 1] if feed.name == TAG_VARIABLE else []
+            for value in self._constants(op, slot)[:1] or usual:
                 near = (0,) if kind in ("equal", "not_equal") else (-1, 0, 1)
                 use.tags += [int(value) + step for step in near if int(value) + step not in use.tags]
                 use.add("tag")

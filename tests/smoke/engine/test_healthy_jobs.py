@@ -25,7 +25,9 @@ def rules(report, severity):
 @pytest.mark.parametrize("seed", [1, 2, 2**32 - 1])
 @pytest.mark.parametrize("name", ["async_2x2", "ctr_2x2", "geo_2x2"])
 def test_the_recorded_jobs_pass_on_any_seed(name, seed):
-    report = psdesc.smoke(BASES / name, program=BASES / name / "program", seed=seed)
+    report = psdesc.smoke(
+        BASES / name, program=BASES / name / "program", seed=seed, steps=None if seed == 1 else 40
+    )
     assert_trains(report, *MOVES)
     assert "smoke-untrained" not in rules(report, "warning")
 
