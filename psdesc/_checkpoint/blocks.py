@@ -185,9 +185,13 @@ class Block:
         values = self.numbers.take(self.first_words[rows, None] + columns, mode="clip")
         return np.where(columns < widths[:, None], values, np.float32(0))
 
-    def not_finite(self) -> Counts:
-        """The lines that hold NaN or infinity."""
-        return np.unique(np.searchsorted(self.last_words, np.flatnonzero(~np.isfinite(self.numbers))))
+    def not_finite(self, words: int | None = None) -> Counts:
+        """The lines that hold NaN or infinity, among their first `words` if that is given."""
+        found = np.flatnonzero(~np.isfinite(self.numbers))
+        rows = np.searchsorted(self.last_words, found)
+        if words is not None:
+            rows = rows[found - self.first_words[rows] < words]
+        return np.unique(rows)
 
     def has_other_characters(self) -> bool:
         """Than finite numbers have. It takes a small part of the time of reading them."""

@@ -36,6 +36,7 @@ class PartReader:
 
     With `most_bytes`, only so much of the stored file is read. With `skim`, packed text that looks like
     numbers is not parsed, since gzip's checksum vouches for it. `on_bytes` gets the file as it is stored.
+    With `finite_words`, NaN counts only in so many words of each line.
     """
 
     def __init__(
@@ -44,11 +45,12 @@ class PartReader:
         findings: list[Finding],
         *,
         most_bytes: int | None = None,
+        finite_words: int | None = None,
         skim: bool = False,
         on_bytes: Callable[[bytes], object] | None = None,
     ) -> None:
         self.file, self.findings, self._size = part.path, findings, part.size
-        self._skim, self._on_bytes = skim, on_bytes
+        self._skim, self._on_bytes, self._finite_words = skim, on_bytes, finite_words
         self._most_bytes = most_bytes if most_bytes is not None and most_bytes < part.size else None
         self._is_packed = False
         self.is_tidy = True
@@ -62,7 +64,7 @@ class PartReader:
         finite = True
         for block in self._without_blank_lines():
             if not (self._skim and self._is_packed) or block.has_other_characters():
-                rows = block.not_finite()
+                rows = block.not_finite(self._finite_words)
                 if finite and rows.size:
                     finite = False
                     message = "This line holds NaN or infinity."
@@ -159,7 +161,8 @@ class Shard(NamedTuple):
     """None without descriptors, and then any line of numbers is a row."""
 
     def blocks(self, findings: list[Finding], *, most_bytes: int | None = None) -> Iterator[Block]:
-        return self.checked(PartReader(self.entry, findings, most_bytes=most_bytes))
+        words = self.form.trained_words if self.form else None
+        return self.checked(PartReader(self.entry, findings, most_bytes=most_bytes, finite_words=words))
 
     def checked(self, reader: PartReader) -> Iterator[Block]:
         """The blocks of `reader`, which reads this shard's part."""

@@ -69,6 +69,11 @@ class RowFormat(NamedTuple):
         return 1 + short, 1 + whole
 
     @property
+    def trained_words(self) -> int | None:
+        """Those that training reads, if not all. SharedAdam saves NaN as the state of no weights."""
+        return None if self.place("embedx_w") else self.words[0]
+
+    @property
     def weights(self) -> NDArray[np.int64]:
         return np.array([*self.place("embed_w"), *self.place("embedx_w")])
 

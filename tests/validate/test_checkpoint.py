@@ -5,6 +5,7 @@ import shutil
 import struct
 
 import pytest
+import torch
 
 import psdesc
 from psdesc._checkpoint import loading
@@ -164,3 +165,26 @@ def test_an_inference_model_is_judged_as_its_own_loader_reads_it(tmp_path, sizes
         errors
     )
     assert [f.severity for f in check_checkpoint(weights.parent, read_descriptors(job))] == ["error"]
+
+
+@pytest.mark.parametrize(("state", "passes"), [("0.04 -nan -nan", True), ("-nan 0 0", False)])
+def test_nan_is_harmless_only_as_the_state_of_an_embedx_without_weights(state, passes, tmp_path):
+    """The first row is as Paddle 2.6.2 saved it."""
+    accessor = {"embedx_dim": 0, "fea_dim": 3, "embed_sgd_param": {"name": "SparseAdaGradSGDRule"}}
+    accessor["embedx_sgd_param"] = {"name": "SparseSharedAdamSGDRule"}
+    module = torch.nn.Sequential(torch.nn.EmbeddingBag(20, 1, mode="sum", sparse=True), Mean())
+    strategy = {
+        "runner.sync_mode": "async",
+        "table_parameters": {"0": {"shard_num": 1, "accessor": accessor}},
+    }
+    strategy["hyper_parameters.optimizer"] = {"class": "Adam", "learning_rate": 0.001}
+    job = psdesc.generate((module, (torch.tensor([[1], [2]]),)), strategy)
+    (tmp_path / "000").mkdir()
+    (tmp_path / "000/part-000-00000").write_text(f"15 0 0 132 1320 0 0.19 {state} 3.64353e-05 0.907513\n")
+    rules = {finding.rule for finding in psdesc.validate(job, checkpoint=tmp_path).findings}
+    assert ("checkpoint-not-finite" not in rules, "checkpoint-rows" in rules) == (passes, False)
+
+
+class Mean(torch.nn.Module):
+    def forward(self, rows):
+        return rows.mean()
