@@ -91,7 +91,7 @@ def learning_fault(history: LossHistory) -> LearningFault | None:
             return LearningFault(
                 "no learning", f"The loss did not fall: on the same batches it went {change}."
             )
-        if history.has_guess and end > guess and _has_risen(history):
+        if history.has_guess and a_tenth_below(end) > guess and _has_risen(history):
             message = (
                 f"The loss goes up and down, and ends above the {guess:.4g} that a constant guess gives."
             )

@@ -25,6 +25,7 @@ CASES = {
     "a relapse that is more than made good": (history(0.7, 0.3, 0.72, 0.2), None, ""),
     "far above a guess, while falling": (history(9.0, 2.2), "no learning", "the 0.7 that a constant guess"),
     "somewhat above a guess, while falling": (history(9.0, 2.0), None, ""),
+    "about at a guess, and rising": (history(2.3, 0.6, 0.8, 0.72), None, ""),
     "above a guess, and rising": (history(2.3, 0.8, 1.8, 1.0), "no learning", "up and down"),
     "far above a guess in a short run": (history(30.0, 20.0, steps=40), "doubt", "too short"),
     "huge in a short run": (history(1e8, 1e7, steps=40), "no learning", "far above"),

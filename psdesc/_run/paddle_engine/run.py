@@ -1,6 +1,7 @@
 """A smoke run on real Paddle: train and save on one cluster, then load on a fresh one, under one deadline."""
 
 import contextlib
+import math
 import shutil
 import time
 from collections.abc import Iterator
@@ -15,7 +16,8 @@ from psdesc._processes.cluster import ClusterRun, Launcher
 from psdesc._processes.interpreter import find_paddle_python, free_ports
 from psdesc._processes.supervisor import scratch_folder
 from psdesc._run.job import SmokeJob
-from psdesc._run.learning import LossHistory, weight_change
+from psdesc._run.learning import LossHistory, is_decided, learning_fault, weight_change
+from psdesc._run.length import SHORT_STEPS
 from psdesc._run.observations import Comparison, Movement, Observations, judge_pinning
 from psdesc._run.paddle_engine.plan import fewer_shards, is_minimized, plan_for
 from psdesc._run.paddle_engine.refusals import check_job, check_survey, reason_not_to_save
@@ -47,7 +49,22 @@ def run_on_paddle(job: SmokeJob, on_progress: OnProgress | None) -> Observations
             seen.loaded = [Comparison(**entry) for own in loaded for entry in own]
         if job.save:
             _copy_checkpoint(clusters.folder / OWN_CHECKPOINT, job.save)
+        if _needs_free_start(job, plan, seen):
+            again = _observations(job, clusters.run(plan._replace(steps=1, saves=False), on_progress))
+            if not _learns(again):
+                seen.histories, seen.not_finite = again.histories, again.not_finite
     return seen
+
+
+def _learns(seen: Observations) -> bool:
+    finite = not seen.not_finite and math.isfinite(seen.loss_after)
+    return finite and not any(map(learning_fault, seen.histories))
+
+
+def _needs_free_start(job: SmokeJob, plan: ClusterPlan, seen: Observations) -> bool:
+    """The single steps at the start can carry quickly moving weights past where a launch loses them."""
+    free = not job.steps and plan.pass_ends[-1] >= SHORT_STEPS
+    return free and _learns(seen) and not all(map(is_decided, seen.histories))
 
 
 def _observations(job: SmokeJob, trainers: list[dict[str, Any]]) -> Observations:

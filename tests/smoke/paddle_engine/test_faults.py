@@ -5,6 +5,7 @@ import shutil
 import psutil
 import pytest
 
+from psdesc._run.paddle_engine.run import PaddleClusters
 from tests.smoke.engine.jobs import BASES, TOO_HIGH_WHEN_MERGED, at_rate, base, errors
 from tests.smoke.paddle_engine.runs import edited, on_paddle
 from tests.support import CORPUS, read_case
@@ -118,3 +119,20 @@ def test_a_rate_that_only_merged_pushes_make_too_high():
 )
 def test_a_fault_under_which_the_loss_may_fall(name, edit, finding, tmp_path):
     assert_found(edited(name, tmp_path, edit), *finding)
+
+
+def test_a_model_that_only_single_steps_carry_past_its_start_fails(monkeypatch):
+    """Real Paddle runs both starts. Whether a free one diverges is luck, so its last loss is replaced."""
+    run, single_steps = PaddleClusters.run, []
+
+    def diverging_when_free(self, plan, on_progress=None):
+        single_steps.append(plan.steps)
+        trainers = run(self, plan, on_progress)
+        if plan.steps == 1:
+            trainers[0]["histories"][0]["losses"][-1] = 50.0
+        return trainers
+
+    monkeypatch.setattr(PaddleClusters, "run", diverging_when_free)
+    report = on_paddle(BASES / "geo", program=BASES / "geo/program", steps=None)
+    assert single_steps[0] == 20 and single_steps[-1] == 1
+    assert [f.rule for f in report.findings if f.severity == "error"] == ["smoke-loss"]

@@ -162,7 +162,8 @@ def test_the_momentum_of_a_late_outlier_is_not_taken_for_a_table_that_moves_uphi
 @pytest.mark.parametrize("program", ["paddle-1.8.5/program", "paddle-3.3.1/inference.pdmodel"])
 def test_a_program_of_another_release(program, tmp_path):
     job = generated(CORPUS / "programs" / program, tmp_path)
-    assert passed_checks(on_paddle(job, steps=None)) >= TRAINED - {"sparse-moves"}
+    # Single steps: with merged pushes, the recorded rate of 0.25 leaves a constant prediction.
+    assert passed_checks(on_paddle(job, steps=20)) >= TRAINED - {"sparse-moves"}
 
 
 ODD_FEEDS = """
