@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from psdesc._check.validation.data import SAMPLED_LINES
 from psdesc._checkpoint.folder import SIDE_FILE, checkpoint_update, mark_as_saved
 from psdesc._checkpoint.hadoop import is_url
 from psdesc._checkpoint.rules import CHECKPOINT_ROWS, CHECKPOINT_SAMPLED, CHECKPOINT_UNCHECKED
@@ -24,7 +25,7 @@ from psdesc._core.findings import Finding, Location, Report, has_error
 from psdesc._core.folders import commit
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.inputs import DataOptions, DescriptorSource, at_origin, load_descriptors, load_model
-from psdesc._run.data.batches import SAMPLES, file_data
+from psdesc._run.data.batches import file_data
 from psdesc._run.data.synthetic import synthetic_data
 from psdesc._run.engines import run_and_judge
 from psdesc._run.job import BATCH_SIZE, STEPS, SmokeJob, check_memory, cluster_of
@@ -156,7 +157,7 @@ def prepare_job(
     if load is not None:
         _require_checkpoint(load)
     geo = descriptors.mode == "geo"
-    text = data and data.read(source, descriptors, limit=SAMPLES)
+    text = data and data.read(source, descriptors, limit=SAMPLED_LINES)
     own_batch_size = min(descriptors.manifest.dataset.batch_size, BATCH_SIZE) if descriptors.manifest else 0
     return SmokeJob(
         descriptors=descriptors,

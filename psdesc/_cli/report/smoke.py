@@ -47,13 +47,7 @@ class Curve(NamedTuple):
     def blocks(self, width: int, rows: int) -> list[str]:
         """A bar chart, top row first. An `x` marks a loss that was not finite."""
         levels = [h if h is None else 1 + round(h * (rows * _LEVELS - 1)) for h in self.heights(width)]
-        return [
-            "".join(
-                " x"[row == 0] if level is None else BLOCKS[max(0, min(_LEVELS, level - row * _LEVELS))]
-                for level in levels
-            )
-            for row in reversed(range(rows))
-        ]
+        return ["".join(_block(level, row) for level in levels) for row in reversed(range(rows))]
 
     def svg_path(self, width: int, height: int) -> str:
         """The line breaks where the loss was not finite."""
@@ -70,6 +64,12 @@ def curve_of(smoke: Mapping[str, Any]) -> Curve | None:
     losses = [x if x is not None and math.isfinite(x) else None for x in smoke.get("losses") or ()]
     finite = [loss for loss in losses if loss is not None]
     return Curve(losses, min(finite, default=0), max(finite, default=0)) if losses else None
+
+
+def _block(level: int | None, row: int) -> str:
+    if level is None:
+        return "x" if row == 0 else " "
+    return BLOCKS[max(0, min(_LEVELS, level - row * _LEVELS))]
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -158,7 +158,6 @@ def _rows_merged(op: Op, program: Program) -> int:
     return max(1, row_width(after) // row_width(before)) if before and after else 1
 
 
-SAMPLES = SAMPLED_LINES
 _FINDINGS = 10
 
 
