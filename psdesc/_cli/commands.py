@@ -8,10 +8,11 @@ import click
 
 import psdesc
 from psdesc._cli import checkpoints
+from psdesc._cli.attach import attach
 from psdesc._cli.evaluate import evaluate
+from psdesc._cli.init import init
 from psdesc._cli.options import (
     PATH,
-    baseline_options,
     cluster_options,
     data_options,
     device_option,
@@ -24,35 +25,27 @@ from psdesc._cli.options import (
     stated,
     timeout_option,
     trainer_option,
-    unisolated_option,
-    words,
 )
 from psdesc._cli.output import (
     progress_bar,
     report_usage_error,
     reporting,
-    role_progress,
     show,
-    show_aside,
     write,
 )
+from psdesc._cli.rehearse import rehearse
 from psdesc._core.arguments import (
     DEFAULT_BATCH_SIZE,
-    DEFAULT_ROUNDS,
     DEFAULT_STEPS,
     Device,
     Engine,
     FailOn,
     FileKind,
 )
-from psdesc._core.catalog.tables import Dialect, Mode
-from psdesc._core.errors import PsdescError
 from psdesc._core.findings import Report
 from psdesc._core.limits import MOST_KEYS
 from psdesc._core.schema.messages import TARGETS
 from psdesc._core.wording import suggest
-
-_TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 
 class _Commands(click.Group):
@@ -91,98 +84,9 @@ def cli() -> None:
     """
 
 
-@cli.command(context_settings=_TAKES_A_COMMAND)
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--servers", type=click.IntRange(1), default=1, metavar="N", help="Number of servers.")
-@click.option("--trainers", type=click.IntRange(1), default=1, metavar="N", help="Number of trainers.")
-@click.option("--out", type=PATH, metavar="DIR", help="Write the descriptors and the program that ran.")
-@click.option("--strategy", type=PATH, metavar="FILE", help="A YAML whose settings must reach Paddle.")
-@baseline_options
-@click.option(
-    "--map",
-    "paths",
-    multiple=True,
-    callback=pairs,
-    metavar="PREFIX=LOCAL",
-    help="A local sample for a remote path; repeatable.",
-)
-@click.option("--logs", type=PATH, metavar="DIR", help="Keep what each role printed.")
-@click.option(
-    "--rounds", type=int, metavar="N", help=f"Of each loop that trains. [default: {DEFAULT_ROUNDS}]"
-)
-@timeout_option
-@unisolated_option
-@reporting
-def rehearse(command: tuple[str, ...], **options: Any) -> Report:
-    """Run your unchanged fleet script briefly on real Paddle, and judge what it does.
-
-    COMMAND is what each role runs. It gets only loopback, its data and epochs are cut short, and what it
-    writes is thrown away.
-
-    \b
-    Examples:
-      psdesc rehearse --servers 2 --trainers 2 -- python train.py --epochs 100
-      psdesc rehearse --strategy config.yaml --out descriptors/ -- sh run.sh
-      psdesc rehearse --map hdfs:/data/clicks=samples/ -- python train.py
-    """
-    with role_progress() as on_progress:
-        return psdesc.rehearse(command, on_progress=on_progress, **stated(options))
-
-
-@cli.command(context_settings=_TAKES_A_COMMAND)
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--descriptors", type=PATH, metavar="DIR", help="Run these in place of Paddle's own.")
-@click.option(
-    "--as-written", is_flag=True, help="Run what the strategy asks for, even where Paddle would not."
-)
-@baseline_options
-def attach(command: tuple[str, ...], **options: Any) -> None:
-    """Put this before the command of a role in a real launch, and its job is validated before it starts.
-
-    On an error the role does not start. Findings go to stderr, and the exit code is the command's.
-
-    \b
-    Examples:
-      psdesc attach --baseline baselines/ctr -- python train.py
-    """
-    try:
-        sys.exit(
-            psdesc.attach_command(command, on_report=lambda report: show_aside("attach", report), **options)
-        )
-    except PsdescError as error:
-        show_aside("attach", Report(findings=error.findings))
-        sys.exit(error.exit_code)
-
-
-@cli.command()
-@click.argument("folder", default=".", type=PATH)
-@click.option(
-    "--dialect", type=click.Choice(get_args(Dialect)), help="Of the new strategy. [default: one_ps]"
-)
-@click.option(
-    "--mode", type=click.Choice(get_args(Mode)), help="Of the new one-PS strategy. [default: async]"
-)
-@program_options
-@click.option("--command", callback=words, help="In place of a program: what each role runs, in FOLDER.")
-@click.option("--strategy", type=PATH, metavar="FILE", help="A strategy YAML to adopt.")
-@cluster_options
-@click.option("--github-workflow", is_flag=True, help="Also write a GitHub Actions workflow.")
-@reporting
-def init(folder: str, **options: Any) -> Report:
-    """Start a project: with an example model, or around a program that you have. Overwrites nothing.
-
-    \b
-    Examples:
-      psdesc init
-      psdesc init --command "python train.py --epochs 100"
-      psdesc init --dialect pslib --github-workflow
-      psdesc init --program model/ --strategy config.yaml --servers 8 --trainers 16
-    """
-    if options["strategy"]:
-        refuse_unused("with --strategy, which sets it", dialect=options["dialect"], mode=options["mode"])
-    if not options["program"] and not options["command"]:
-        refuse_unused("without --program", **{name: options[name] for name in ("strategy", "loss", "slots")})
-    return psdesc.init(folder, **stated(options))
+cli.add_command(rehearse)
+cli.add_command(attach)
+cli.add_command(init)
 
 
 @cli.command()

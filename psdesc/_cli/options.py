@@ -8,6 +8,7 @@ import click
 from psdesc._core.arguments import DEFAULT_TIMEOUT_S, Device, FailOn, PaddleRecTrainer, given_names
 from psdesc._core.schema.messages import TARGETS
 
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
 PATH = click.Path(readable=False)
 """The library says what is wrong with a path."""
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -109,7 +109,7 @@ def test_no_process_outlives_the_command(number, isolated, tmp_path):
 
 def test_without_namespaces_it_runs_only_with_the_flag(monkeypatch):
     command = launch.python_command
-    refusing = "import psdesc._run.rehearsal.roles as r; r.isolate = lambda: 'no namespace'; r.main()"
+    refusing = "import psdesc._run.rehearsal.sandbox as r; r.isolate = lambda: 'no namespace'; r.main()"
     monkeypatch.setattr(launch, "python_command", lambda *given: [*command(*given)[:2], refusing])
     done = rehearse("--", "touch", "real")
     assert (done.code, Path("real").exists()) == (2, False) and "--allow-unisolated" in done.errors[0]["fix"]

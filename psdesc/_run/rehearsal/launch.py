@@ -164,7 +164,7 @@ def launched(
         launch = Launch(given._replace(ports=free_ports(len(given.roles) + 1)), folder, on_ask, on_phase)
         (folder / INPUT_FILE).write_text(json.dumps(launch.input))
         command = python_command(
-            sys.executable, "psdesc._run.rehearsal.roles", [str(Path(__file__).parents[3])]
+            sys.executable, "psdesc._run.rehearsal.sandbox", [str(Path(__file__).parents[3])]
         )
         with Launcher([*command, str(folder)], os.environ) as launcher:
             try:
