@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import importlib
 import inspect
 import os
@@ -13,7 +14,7 @@ import paddle
 from paddle.distributed import fleet
 
 from psdesc._guest.errors import places_of, summary
-from psdesc._guest.plan import ExportPlan
+from psdesc._guest.plan import CRASH_FILE, ExportPlan
 from psdesc._guest.script.journal import is_users
 from psdesc._processes.reporter import Reporter
 
@@ -32,7 +33,10 @@ def export(plan: ExportPlan, reporter: Reporter) -> dict[str, Any]:
         del sys.modules[name]
     config = _Config(plan.config)
     try:
-        model = importlib.import_module("static_model").StaticModel(config)
+        module = importlib.import_module("static_model")
+        # Only from here on: an import that crashes is the machine's fault.
+        faulthandler.enable(os.open(results / CRASH_FILE, os.O_WRONLY | os.O_CREAT), all_threads=False)
+        model = module.StaticModel(config)
         feeds, *_ = [model.create_feeds() for _ in range(plan.feed_calls)]
         model.net(feeds)
         _save([_default_programs()], plan.files, results)

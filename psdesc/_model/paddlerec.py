@@ -17,7 +17,8 @@ from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import PROGRAM_BYTES, YAML_BYTES
 from psdesc._core.rules import NUMBER_AS_TEXT
 from psdesc._core.yaml_tree import as_yaml_number, read_yaml, require_within_limits
-from psdesc._guest.plan import EXPORT, ExportPlan, write_input
+from psdesc._guest.plan import CRASH_FILE, EXPORT, ExportPlan, write_input
+from psdesc._guest.script.journal import users_place
 from psdesc._model.call_stacks import findable
 from psdesc._model.model import Model
 from psdesc._model.program_desc import read_program
@@ -163,7 +164,8 @@ def _build(python: PaddlePython, file: Path, config: dict[str, Any], feed_calls:
         try:
             outcome: dict[str, Any] = python.run_alone(scratch, EXPORT, timeout_s=_BUILD_SECONDS)
         except ClusterError as error:
-            raise cannot_run(error.finding.message, Location(str(file))) from None
+            crash = _crash(scratch / CRASH_FILE, file)
+            raise crash or cannot_run(error.finding.message, Location(str(file))) from None
         if "import_error" in outcome:
             raise cannot_run(f"Paddle cannot be imported in {python.executable}: {outcome['import_error']}.")
         if "error" in outcome:
@@ -173,6 +175,17 @@ def _build(python: PaddlePython, file: Path, config: dict[str, Any], feed_calls:
             for folder in program_folders(scratch)
         ]
     return outcome | {"programs": programs}
+
+
+def _crash(stack_file: Path, file: Path) -> InputError | None:
+    stack = stack_file.read_text(errors="replace") if stack_file.exists() else ""
+    if not (fatal := re.match(r"Fatal Python error: (.+)", stack)):
+        return None
+    frames = [(name, int(line)) for name, line in re.findall(r'File "(.+)", line (\d+)', stack)]
+    name, line = users_place(frames) or (None, None)
+    message = f"Building the model crashed Paddle ({fatal[1].lower()})."
+    fix = "Check this line, and the layers and options that it uses: every role of the launch would die here."
+    return InputError(MODEL_NOT_BUILT.finding(message, _place({"file": name, "line": line}, file), fix=fix))
 
 
 def _failure(error: dict[str, Any], file: Path, python: PaddlePython) -> PsdescError:

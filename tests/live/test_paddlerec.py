@@ -166,6 +166,7 @@ def test_each_program_that_is_minimized_is_exported(model):
     assert "optimizer-unseen" not in [finding.rule for finding in generated.findings]
 
 
+SEGFAULT = "import ctypes; ctypes.string_at(0)"
 FAULTS = {
     "missing key": ("config.yaml", "slot_count", "slots", 1, "TypeError", "static_model.py", "range("),
     "shapes": ("towers.py", "axis=1", "axis=0", 1, "dimension", "towers.py", "axis=0"),
@@ -180,6 +181,7 @@ FAULTS = {
         "static_model.py",
         "",
     ),
+    "crashes": ("static_model.py", MINIMIZE, SEGFAULT, 1, "crashed Paddle", "static_model.py", SEGFAULT),
     "dies": ("towers.py", "import paddle", "import os; os._exit(3)", 2, "code 3", "static_model.py", ""),
 }
 
