@@ -32,14 +32,20 @@ DOWNLOAD_IT = (
 )
 INFERENCE_PROGRAM = "__model__"
 """The pruned `ProgramDesc` in that folder. It is for serving: `load_inference_model` does not read it."""
-RECORD_FILE = "psdesc-migration.json"
-"""What `migrate` did. Paddle ignores files beside the tables' folders."""
+RECORD_FILE = "psdesc-record.json"
+"""See `record.py`."""
+OLD_MIGRATION_FILE = "psdesc-migration.json"
+"""What `migrate` wrote before there were records."""
 UNFINISHED_FILE = "psdesc.unfinished"
 """Lies in a folder while `migrate` moves files into it one by one."""
 
 
 def table_folder(table_id: int) -> str:
     return f"{table_id:03d}"
+
+
+def is_table_folder(name: str) -> bool:
+    return name.isdecimal() and name == table_folder(int(name))
 
 
 def table_folders(checkpoint: Path) -> list[Path]:

@@ -47,6 +47,18 @@ def client_command() -> list[str] | None:
     return words if {"fs", "dfs"} & set(words) else [words[0], "fs", *words[1:]]
 
 
+def job_command(fs_client: Any) -> list[str] | None:
+    """The words with which a job's servers call Hadoop, from its descriptor's `fs_client_param`."""
+    # Paddle hands the line to a shell.
+    words = [os.path.expanduser(word) for word in shlex.split(os.path.expandvars(fs_client.hadoop_bin))]  # noqa: PTH111
+    command = [*words, "fs"] if words and shutil.which(words[0]) else client_command()
+    if command and fs_client.uri:
+        command.append(f"-Dfs.default.name={fs_client.uri}")
+    if command and fs_client.user:
+        command.append(f"-Dhadoop.job.ugi={fs_client.user},{fs_client.passwd}")
+    return command
+
+
 def without_address(path: str) -> str:
     """`hdfs:/a` and `hdfs://host/a` may well be one place."""
     return _ADDRESS.sub("", path, count=1)
@@ -106,8 +118,12 @@ class HadoopClient:
         ]
 
     def info(self, path: str) -> dict[str, Any]:
+        return self.info_from(path, self.ls(path))
+
+    @staticmethod
+    def info_from(path: str, listed: list[dict[str, Any]]) -> dict[str, Any]:
         """A file is listed as itself, and a folder as what it holds."""
-        own = (each for each in self.ls(path) if without_address(each["name"]) == without_address(path))
+        own = (each for each in listed if without_address(each["name"]) == without_address(path))
         return next(own, {"name": path, "type": "directory", "size": 0})
 
     def open(self, path: str, mode: str) -> Any:

@@ -76,3 +76,10 @@ CHECKPOINT_PARTIAL = Rule(
     "Save modes 1 and 2 write for serving, in the layout of a checkpoint. Paddle loads them without a word, "
     "and a job that trains on from one has lost the other rows. `migrate` keeps the kind.",
 )
+CHECKPOINT_RECORD = Rule(
+    "checkpoint-record",
+    "warning",
+    "A checkpoint's record is damaged, is of a later release, or is that of another save.",
+    "Paddle leaves the record in place when it saves into the same folder again. psdesc then goes by the "
+    "files alone, and a command that needs the recorded job fails. `psdesc record` writes a new one.",
+)

@@ -1,12 +1,12 @@
-"""Whether a save holds every row. Only its parts' suffix and its rows' statistics show Paddle's save mode."""
+"""Whether a save holds every row. Without a record, only its parts' suffix and its rows show that."""
 
 import contextlib
 from collections.abc import Mapping
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from psdesc._checkpoint.folder import RECORD_FILE, SIDE_FILE
+from psdesc._checkpoint.folder import OLD_MIGRATION_FILE, SIDE_FILE
 from psdesc._checkpoint.parts import GZIP_SUFFIX
 from psdesc._checkpoint.reader import first_rows
 from psdesc._checkpoint.rules import CHECKPOINT_PARTIAL
@@ -17,6 +17,15 @@ from psdesc._job.descriptors.tables import Table
 
 SaveKind = Literal["checkpoint", "delta", "base", "unknown"]
 """`unknown` may be any of the others. Of two tables that disagree, the earlier kind holds for the save."""
+KIND_OF_MODE: dict[int | None, SaveKind] = {
+    0: "checkpoint",
+    1: "delta",
+    2: "base",
+    3: "checkpoint",
+    4: "checkpoint",
+    5: "delta",
+}
+"""By Paddle's save mode. Mode 5 writes the rows that were pushed since the last such save."""
 _ROUNDING = 1e-4
 _HOLDS = {
     "delta": "This is a delta, as save mode 1 writes: only the rows that have gained enough since the last.",
@@ -27,18 +36,29 @@ _HOLDS = {
 
 def save_kind(saved: SavedCheckpoint, tables: Mapping[int, Table | None]) -> SaveKind:
     """From the sparse `tables`, by id. Adds a finding unless it is a checkpoint."""
-    if not tables or any(_is_packed(saved, table_id) for table_id in tables) or SIDE_FILE in saved.names:
-        return "checkpoint"
-    record = (saved.folder / RECORD_FILE).read_json() if RECORD_FILE in saved.names else None
     kind: SaveKind
-    if record and record.get("kind") in get_args(SaveKind):
-        kind, evidence = record["kind"], f"`{RECORD_FILE}` says so of the save that it came from."
+    if not tables:
+        return "checkpoint"
+    if saved.record and saved.record.save_mode in KIND_OF_MODE:
+        kind = KIND_OF_MODE[saved.record.save_mode]
+        evidence = f"Its record gives the save mode {saved.record.save_mode}."
+    elif any(_is_packed(saved, table_id) for table_id in tables) or SIDE_FILE in saved.names:
+        return "checkpoint"
+    elif (migrated := _migration_of(saved).get("kind", "")) in get_args(SaveKind):
+        kind, evidence = migrated, "`psdesc migrate` found that of the save that it came from."
     else:
         kind = min((_kind_of(saved, i, table) for i, table in tables.items()), key=get_args(SaveKind).index)
         evidence = "Its sparse parts are not packed, and no sampled row shows that all were saved."
     if kind != "checkpoint":
         saved.findings.append(_finding(saved, kind, evidence))
     return kind
+
+
+def _migration_of(saved: SavedCheckpoint) -> Mapping[str, Any]:
+    if saved.record:
+        return saved.record.migration
+    old = (saved.folder / OLD_MIGRATION_FILE).read_json() if OLD_MIGRATION_FILE in saved.names else None
+    return old or {}
 
 
 def _finding(saved: SavedCheckpoint, kind: SaveKind, evidence: str) -> Finding:

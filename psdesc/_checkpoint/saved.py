@@ -5,6 +5,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -18,19 +19,30 @@ from psdesc._checkpoint.folder import (
     GIVE_THE_TABLES,
     INFERENCE_FOLDER,
     INFERENCE_PROGRAM,
+    RECORD_FILE,
     SIDE_FILE,
     UNFINISHED_FILE,
+    is_table_folder,
     table_folder,
 )
 from psdesc._checkpoint.layout import dense_columns, unknown_format
 from psdesc._checkpoint.parts import GZIP_SUFFIX, PART_FILE
 from psdesc._checkpoint.reader import PartReader, Shard
+from psdesc._checkpoint.record import (
+    RECORD_AGAIN,
+    Difference,
+    Record,
+    differences,
+    parts_of,
+    read_record,
+    sign_of_another_save,
+)
 from psdesc._checkpoint.row_format import RowFormat
-from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
+from psdesc._checkpoint.rules import CHECKPOINT_RECORD, CHECKPOINT_UNCHECKED
 from psdesc._checkpoint.storage import Entry, StoredPath
 from psdesc._core.catalog.tables import dense_slice
 from psdesc._core.catalog.update_rules import DENSE_RULES
-from psdesc._core.errors import CannotRunError, cannot_run
+from psdesc._core.errors import CannotRunError, InputError, PsdescError, cannot_run
 from psdesc._core.findings import Finding
 from psdesc._core.schema.messages import new_message
 from psdesc._core.wording import counted, listed, sentence
@@ -78,18 +90,73 @@ class SavedCheckpoint:
             message = "`psdesc migrate` has not finished writing this checkpoint."
             raise cannot_run(message, folder.at(), fix="Run the same command again.")
         folders = [name for name, entry in entries.items() if entry.is_folder]
-        self.table_ids = sorted(int(n) for n in folders if n.isdecimal() and n == table_folder(int(n)))
+        self.table_ids = sorted(int(n) for n in folders if is_table_folder(n))
         self.is_inference_model = INFERENCE_FOLDER in folders
         self.names = set(entries)
         self._folders = [entries[name].path for name in folders]
         self._parts: dict[int, list[Entry]] = {}
+        self._listings: dict[str, dict[str, Entry]] = {}
+        self._losses: list[Difference] = []
+        self._record_fault: Finding | None = None
         if not self.table_ids and not self.is_inference_model and SIDE_FILE not in entries:
             raise _no_checkpoint(folder, entries)
+
+    def _listing(self, name: str) -> dict[str, Entry]:
+        if name not in self._listings:
+            self._listings[name] = (self.folder / name).entries()
+        return self._listings[name]
+
+    @cached_property
+    def record(self) -> Record | None:
+        """None if there is none. One that is unreadable, or of another save, is a warning and also None.
+
+        A part that was lost or cut short since leaves the record true, and is an error where it is needed.
+        """
+        if RECORD_FILE not in self.names:
+            return None
+        file = self.folder / RECORD_FILE
+        folders = [table_folder(table_id) for table_id in self.table_ids]
+        if self.is_inference_model:
+            folders.append(INFERENCE_FOLDER)
+        parts = parts_of({name: self._listing(name) for name in folders})
+        try:
+            record = read_record(file)
+        except PsdescError as error:
+            message, fix = error.findings[0].message, error.findings[0].fix
+        else:
+            found = differences(record, parts)
+            if not (sign := sign_of_another_save(record, parts, found)):
+                self._losses = found
+                return record
+            message, fix = f"This record is that of another save: {sign}.", RECORD_AGAIN
+        self._record_fault = CHECKPOINT_RECORD.finding(message, file.at(), fix=fix)
+        self.findings.append(replace(self._record_fault, message=f"{message} It was not used."))
+        return None
+
+    def require_record(self, instead: str) -> Record:
+        """`instead` names the options that say what a record would."""
+        if self.record:
+            return self.record
+        if fault := self._record_fault:
+            raise InputError(replace(fault, severity="error", fix=f"{fault.fix} Or give {instead}."))
+        message = "This checkpoint has no record of the job that saved it."
+        raise cannot_run(message, self.folder.at(), fix=f"Give {instead}, or add one with `psdesc record`.")
+
+    def _require_as_recorded(self, table_id: int) -> None:
+        own = f"{table_folder(table_id)}/"
+        lost = [each for each in self._losses if each.name.startswith(own)] if self.record else []
+        if lost:
+            message = f"By the checkpoint's record, {lost[0].clause}."
+            if len(lost) > 1:
+                message += f" In all, {len(lost):,} parts of this table are missing or short."
+            is_there = lost[0].name.removeprefix(own) in self._listing(table_folder(table_id))
+            kind = damage.CUT_SHORT if is_there else damage.PART_COUNT
+            raise kind.error(message, (self.folder / lost[0].name).at())
 
     @cached_property
     def named_files(self) -> dict[str, Entry]:
         """Those of the inference layout, with its program."""
-        entries = (self.folder / INFERENCE_FOLDER).entries() if self.is_inference_model else {}
+        entries = self._listing(INFERENCE_FOLDER) if self.is_inference_model else {}
         return {name: entry for name, entry in entries.items() if not entry.is_folder and name[0] != "."}
 
     @property
@@ -136,7 +203,7 @@ class SavedCheckpoint:
 
     def _listed(self, table_id: int, label: str) -> list[Entry]:
         folder = self.table_folder(table_id)
-        entries = folder.entries() if table_id in self.table_ids else {}
+        entries = self._listing(folder.name) if table_id in self.table_ids else {}
         files = {name: entry for name, entry in entries.items() if not entry.is_folder}
         numbered: dict[int, Entry] = {}
         for name, entry in files.items():
@@ -153,6 +220,7 @@ class SavedCheckpoint:
                 else f"{damage.NO_TABLE.fix} {_NOT_UPLOADED}"
             )
             raise damage.NO_TABLE.error(f"The checkpoint has no files for {label}.", folder.at(), fix)
+        self._require_as_recorded(table_id)
         if gaps := sorted(set(range(len(numbered))) - set(numbered)):
             raise damage.PART_COUNT.error(f"Part {gaps[0]} of {label} is missing.", folder.at())
         parts = [numbered[number] for number in range(len(numbered))]

@@ -91,8 +91,11 @@ class StoredPath:
     shown: str
 
     @classmethod
-    def of(cls, name: str, given: object) -> "StoredPath":
-        """From the argument `name`, which is a path or a URL."""
+    def of(cls, name: str, given: object, *, fs_client: Any = None) -> "StoredPath":
+        """From the argument `name`, which is a path or a URL.
+
+        With a descriptor's `fs_client_param`, Hadoop is reached as that job's servers reach it.
+        """
         if not isinstance(given, str | os.PathLike):
             raise cannot_run(f"`{name}` is a path or a URL, not a {type(given).__name__}.")
         text = os.fspath(given)
@@ -101,7 +104,7 @@ class StoredPath:
         # A query may hold a token under any name.
         shown = without_logins(text).partition("?")[0].rstrip("/")
         if text.startswith(hadoop.PREFIXES):
-            if command := hadoop.client_command():
+            if command := hadoop.client_command() if fs_client is None else hadoop.job_command(fs_client):
                 return cls(hadoop.HadoopClient(command), hadoop.normalized(text), shown)
             if not text.startswith("hdfs://"):
                 raise cannot_run("Paddle takes this for a Hadoop path.", Location(shown), fix=_NO_CLIENT)
@@ -192,9 +195,13 @@ class StoredPath:
         """By name, in order."""
         self.system.invalidate_cache()
         with self.reporting("read this folder"):
-            if self.system.info(self.path)["type"] != "directory":
-                raise cannot_run("This is a file, where a folder was expected.", self.at())
             listed = self.system.ls(self.path, detail=True)
+            if isinstance(self.system, hadoop.HadoopClient):  # where each call starts a JVM
+                own = self.system.info_from(self.path, listed)
+            else:
+                own = self.system.info(self.path)
+            if own["type"] != "directory":
+                raise cannot_run("This is a file, where a folder was expected.", self.at())
         infos = {info["name"].rstrip("/").rpartition("/")[2]: info for info in listed}
         # An object store may list a folder's own marker too.
         infos = {

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from psdesc._checkpoint.claims import sole_use
-from psdesc._checkpoint.folder import RECORD_FILE, UNFINISHED_FILE
+from psdesc._checkpoint.folder import OLD_MIGRATION_FILE as RECORD_FILE
+from psdesc._checkpoint.folder import UNFINISHED_FILE
 from psdesc._checkpoint.migration.shards import Receipt
 from psdesc._checkpoint.storage import Entry, StoredPath
 from psdesc._core.errors import InputError, cannot_run
