@@ -20,7 +20,7 @@ from psdesc._job.inputs import (
     DescriptorSource,
     Generated,
     at_origin,
-    captured_program,
+    holds_model,
     load_descriptors,
     load_model,
 )
@@ -104,7 +104,7 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
         return Report(findings=tuple(once_across_files(error.findings)))
     generated = isinstance(source, Generated)
     require_unset("on descriptors, which are generated already", paddlerec_trainer=options.paddlerec_trainer)
-    if options.program is None and not generated and not captured_program(descriptors):
+    if options.program is None and not generated and not holds_model(descriptors):
         options.require_no_program()
     earlier, findings = source.findings if isinstance(source, Generated) else (), list[Finding]()
     try:

@@ -18,6 +18,7 @@ from psdesc._model.data_files import DataText, PipeCommand, read_data
 from psdesc._model.model import Model
 from psdesc._model.reader import read_model
 from psdesc._model.saved import CAPTURED_FOLDER, program_folders
+from psdesc._model.stored import can_run
 from psdesc._model.torch_module.fitting import fitted
 
 
@@ -65,19 +66,31 @@ def load_model(
     loss: str | Sequence[str] | None,
     slots: Sequence[str] | None,
     paddle_python: StrPath | None = None,
+    *,
+    must_run: bool = True,
 ) -> Model | None:
-    """The model to judge `source` against. The manifest fills in the losses and slots."""
+    """`program`, or else the model that `source` holds. The manifest fills in the losses and slots.
+
+    A stored PyTorch model cannot run, so it is returned only without `must_run`.
+    """
     if program is None and isinstance(source, Generated):
         program = source._model
     manifest = descriptors.manifest
     if program is None:
         program = captured_program(descriptors)
     if program is None:
-        return None
+        model = descriptors.stored_model and descriptors.stored_model.model
+        if model is None or (must_run and not can_run(model)):
+            return None
+        return read_model(model, losses=as_names(loss), slots=as_names(slots))
     losses = as_names(loss) or (manifest.losses if manifest else ())
     model = read_model(program, losses=losses, slots=as_names(slots), paddle_python=paddle_python)
     model = fitted(model, descriptors.dialect, descriptors.mode)
     return read_model(model, slots=manifest.slots) if manifest and not slots else model
+
+
+def holds_model(descriptors: Descriptors) -> bool:
+    return bool(descriptors.stored_model or captured_program(descriptors))
 
 
 def captured_program(descriptors: Descriptors) -> Path | None:

@@ -1,6 +1,7 @@
 """Paddle's `ProgramDesc`, binary or text, to a `Program`; or what a file is instead."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -120,7 +121,7 @@ def _check_starts(startup: ProgramBlock, main: ProgramBlock, file: str) -> None:
 
 
 def _blocks(desc: Message, binary: bytes, file: str) -> list[ProgramBlock]:
-    dtypes = _dtypes()
+    dtypes = dtype_names()
     blocks = []
     for block in desc.blocks:
         ops = [
@@ -141,7 +142,8 @@ def _blocks(desc: Message, binary: bytes, file: str) -> list[ProgramBlock]:
     return blocks
 
 
-def _dtypes() -> dict[int, str]:
+@functools.cache
+def dtype_names() -> dict[int, str]:
     values = message_class("program", "VarType").DESCRIPTOR.enum_types_by_name["Type"].values
     return {
         value.number: value.name.lower().replace("fp", "float").replace("bf", "bfloat") for value in values
@@ -211,9 +213,9 @@ def _mark_parameters(blocks: list[ProgramBlock]) -> ProgramBlock:
 
 
 _UNREAD = object()
-_SCALAR_ATTRS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 13: "var_name", 15: "float64"}
-_LIST_ATTRS = {3: "ints", 4: "floats", 5: "strings", 7: "bools", 10: "blocks_idx", 11: "longs"}
-_LIST_ATTRS |= {12: "float64s", 14: "vars_name"}
+SCALAR_ATTRS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 13: "var_name", 15: "float64"}
+LIST_ATTRS = {3: "ints", 4: "floats", 5: "strings", 7: "bools", 10: "blocks_idx", 11: "longs"}
+LIST_ATTRS |= {12: "float64s", 14: "vars_name"}
 _SCALAR_VALUES = {1: "b", 2: "i", 3: "r"}
 _ATTR_TYPES: dict[str, type] = {"op_role_var": list, "op_callstack": list, "sub_block": int, "col": int}
 """One of these with a value of another type counts as absent."""
@@ -240,12 +242,12 @@ class Attributes(Mapping[str, Any]):
             # Read from every op many times, so worth keeping, and finding without the index.
             if self._role is _UNREAD:
                 attr = next((attr for attr in reversed(self._op.attrs) if attr.name == name), None)
-                self._role = None if attr is None else _attr_value(attr)
+                self._role = None if attr is None else attr_value(attr)
             return default if self._role is None else self._role
         attr = self._index().get(name)
         if attr is None:
             return default
-        value = _attr_value(attr)
+        value = attr_value(attr)
         return value if isinstance(value, _ATTR_TYPES.get(name, object)) else default
 
     def __getitem__(self, name: str) -> Any:
@@ -263,13 +265,13 @@ class Attributes(Mapping[str, Any]):
         return dict, (dict(self),)
 
 
-def _attr_value(attr: Message) -> Any:
+def attr_value(attr: Message) -> Any:
     kind = attr.type
-    if kind in _SCALAR_ATTRS:
-        value = getattr(attr, _SCALAR_ATTRS[kind])
+    if kind in SCALAR_ATTRS:
+        value = getattr(attr, SCALAR_ATTRS[kind])
         return _as_text(value) if type(value) is bytes else value
-    if kind in _LIST_ATTRS:
-        return [_as_text(item) if type(item) is bytes else item for item in getattr(attr, _LIST_ATTRS[kind])]
+    if kind in LIST_ATTRS:
+        return [_as_text(item) if type(item) is bytes else item for item in getattr(attr, LIST_ATTRS[kind])]
     return _scalar(attr.scalar) if attr.HasField("scalar") else [_scalar(item) for item in attr.scalars]
 
 

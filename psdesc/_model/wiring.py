@@ -113,7 +113,7 @@ def _steps(program: Program, sparse: set[str], tables: dict[str, int]) -> Iterat
         if name in sparse:
             return tables.setdefault(name, len(tables)), variables[name].shape[1:]
         var = variables.get(name)
-        return known.get(name) or (var and (name, var.shape, var.lod_level, _indexes(program, name)))
+        return known.get(name) or (var and (name, var.shape, var.lod_level, buffer_indexes(program, name)))
 
     # In PyTorch, a write through a view changes a tensor that the op does not name.
     ops = (op for op in forward_ops(program.blocks) if op in needed or program.module)
@@ -127,8 +127,10 @@ def _steps(program: Program, sparse: set[str], tables: dict[str, int]) -> Iterat
             known.update({name: (number, slot, index) for index, name in enumerate(names)})
 
 
-def _indexes(program: Program, name: str) -> list[int]:
+def buffer_indexes(program: Program, name: str) -> list[int]:
     """The values of a PyTorch module's buffer of integers, which may say in what order it reads."""
+    if hasattr(program.module, "indexes"):  # a stored model
+        return list(program.module.indexes.get(name, ()))
     buffer = program.module.state.get(name) if program.module else None
     if buffer is None or buffer.is_floating_point() or buffer.is_meta or not buffer.dim():
         return []

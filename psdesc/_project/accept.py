@@ -19,9 +19,10 @@ from psdesc._core.findings import Finding, Location, Report
 from psdesc._core.folders import FolderUpdate, commit, one_writer
 from psdesc._core.logins import REDACTED, masked
 from psdesc._core.wording import counted
-from psdesc._job.descriptors.manifest import MANIFEST_FILE, parse_manifest, written_files
+from psdesc._job.baseline import baseline_files
+from psdesc._job.descriptors.manifest import written_files
 from psdesc._job.descriptors.reader import FILE_NAME
-from psdesc._job.descriptors.secrets import may_hold_secret, without_passwords
+from psdesc._job.descriptors.secrets import may_hold_secret
 from psdesc._job.inputs import Generated, at_origin
 from psdesc._project.diff import diff_job, orphan_findings, orphaned_folders
 from psdesc._project.jobs import Project, ProjectJob
@@ -59,7 +60,9 @@ def _accept(
 
     def build(job: ProjectJob) -> Report:
         generated = built[job.name] = generate_job(job)
-        wanted[job.baseline] = without_passwords(generated.files)
+        wanted[job.baseline] = {
+            name: text.encode() for name, text in baseline_files(generated._descriptors).items()
+        }
         return Report(findings=(*generated.findings, *_stray_passwords(generated)))
 
     def review(job: ProjectJob) -> Report:
@@ -101,7 +104,7 @@ def _stray_passwords(generated: Generated) -> Iterator[Finding]:
 def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path, dict[str, bytes]]:
     """All or none. Returns what psdesc had in each folder that changed. One that is left empty is removed."""
     with contextlib.ExitStack() as stack:
-        changed = {f: held for f in wanted if not _is_current(held := _own_files(f), wanted[f])}
+        changed = {f: held for f in wanted if (held := _own_files(f)) != wanted[f]}
         updates = [stack.enter_context(FolderUpdate(folder, held)) for folder, held in changed.items()]
         for update, folder in zip(updates, changed, strict=True):
             update.write(wanted[folder])
@@ -110,15 +113,6 @@ def _replace_baselines(wanted: Mapping[Path, Mapping[str, bytes]]) -> dict[Path,
             with contextlib.suppress(OSError):
                 folder.rmdir()
     return changed
-
-
-def _is_current(held: Mapping[str, bytes], wanted: Mapping[str, bytes]) -> bool:
-    """A baseline from before manifests had all of their `wiring` gets it with its next change."""
-    if held == wanted or MANIFEST_FILE not in wanted:
-        return held == wanted
-    manifest = parse_manifest(wanted[MANIFEST_FILE].decode(), MANIFEST_FILE)
-    older = (manifest._replace(wiring=wiring).to_text().encode() for wiring in ((), manifest.wiring[:-1]))
-    return any(held == {**wanted, MANIFEST_FILE: text} for text in older)
 
 
 def _own_files(folder: Path) -> dict[str, bytes]:

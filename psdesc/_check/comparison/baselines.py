@@ -7,10 +7,10 @@ from pathlib import Path
 from psdesc._core.errors import InputError, cannot_run
 from psdesc._core.files import checked_content, names_in, real_path
 from psdesc._core.findings import Location
-from psdesc._core.limits import DESCRIPTOR_BYTES, MIB
+from psdesc._core.limits import MIB
 from psdesc._core.rules import OVER_LIMIT
 from psdesc._job.descriptors.descriptors import Descriptors
-from psdesc._job.descriptors.reader import FILE_NAME, parse_folder, read_folder, wanted_files
+from psdesc._job.descriptors.reader import FILE_NAME, parse_folder, read_folder, size_limit, wanted_files
 
 _GIT_SECONDS = 120
 
@@ -57,8 +57,8 @@ class AtCommit:
         files = {}
         for name in wanted_files(list(blobs)):
             object_id, size = blobs[name]
-            if size > DESCRIPTOR_BYTES:
-                message = f"The file is larger than the limit of {DESCRIPTOR_BYTES // MIB} MiB."
+            if size > size_limit(name):
+                message = f"The file is larger than the limit of {size_limit(name) // MIB} MiB."
                 raise InputError(OVER_LIMIT.finding(message, Location(f"{shown}/{name}")))
             # With the filters, a file that Git LFS or git-crypt holds reads as it would in a checkout.
             command = ("cat-file", "--filters", f"--path={(inside / name).as_posix()}", object_id)

@@ -1,5 +1,6 @@
 """A plan to the files of a descriptor folder."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from psdesc._core.catalog.optimizers import Optimizer
@@ -21,6 +22,7 @@ from psdesc._job.descriptors.tables import SERVER_TABLES, WORKER_TABLES
 from psdesc._model.model import Program
 from psdesc._model.multislot import SLOT_TYPES
 from psdesc._model.reader import ordered_slots
+from psdesc._model.stored import MODEL_FILE, stored
 from psdesc._model.wiring import packed_wiring
 
 Origins = dict[str, Location]
@@ -68,6 +70,8 @@ def emit(plan: DescriptorPlan, *, binary: bool = False, data_feed: bool = False)
         files |= {
             f"{stem}.pb": m.SerializePartialToString(deterministic=True) for stem, m in messages.items()
         }
+    model = stored(request.model)
+    files[MODEL_FILE] = model.text.encode()
     manifest = _manifest(plan, sorted(files))
     files[MANIFEST_FILE] = manifest.to_text().encode()
     documents = [
@@ -78,7 +82,7 @@ def emit(plan: DescriptorPlan, *, binary: bool = False, data_feed: bool = False)
         (f"{stem}.prototxt", path): at for stem, (_, _, lines) in parts.items() for path, at in lines.items()
     }
     located |= {(MANIFEST_FILE, path): at for path, at in _manifest_origins(plan).items()}
-    return Emitted(files, bundle(documents, manifest), located)
+    return Emitted(files, replace(bundle(documents, manifest), stored_model=model), located)
 
 
 def _trainer_desc(

@@ -14,6 +14,7 @@ from psdesc._core.schema.messages import Message
 from psdesc._job.descriptors.document import Document
 from psdesc._job.descriptors.manifest import Manifest
 from psdesc._job.descriptors.tables import SERVER_TABLES, SERVICE, WORKER_TABLES, Table, tables_of
+from psdesc._model.stored import StoredModel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,6 +27,7 @@ class Descriptors:
     trainer_descs: tuple[Document, ...] = ()
     """One per program, in order."""
     manifest: Manifest | None = None
+    stored_model: StoredModel | None = None
     servers: int | None = None
     """As the user or the manifest states it; `cluster` also infers."""
     trainers: int | None = None

@@ -160,7 +160,7 @@ class _Reader(NamedTuple):
         return value
 
 
-_OURS = re.compile(r"\w+(\.\d+)?\.(prototxt|pb)|program/(\d+/)?\w+\.\w+")
+_OURS = re.compile(r"\w+(\.\d+)?\.(prototxt|pb)|model\.jsonl|program/(\d+/)?\w+\.\w+")
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -12,7 +12,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from psdesc._core.errors import InputError, cannot_run, too_many_tables
 from psdesc._core.files import StrPath, decoded, editor_mark, is_binary, names_in, read_bytes, unreadable
 from psdesc._core.findings import Finding, Location
-from psdesc._core.limits import DESCRIPTOR_BYTES, TABLES
+from psdesc._core.limits import DESCRIPTOR_BYTES, PROGRAM_BYTES, TABLES
 from psdesc._core.rules import LOADER_REFUSES, UNREADABLE_FILE
 from psdesc._core.schema.messages import Message, is_repeated, new_message
 from psdesc._core.schema.parser import UnknownField, parse_text
@@ -21,6 +21,7 @@ from psdesc._job.descriptors.document import SCHEMAS, Document, Role
 from psdesc._job.descriptors.manifest import MANIFEST_FILE, Manifest, parse_manifest
 from psdesc._job.descriptors.secrets import without_password_parts
 from psdesc._job.descriptors.tables import SERVER_TABLES, tables_of
+from psdesc._model.stored import MODEL_FILE, StoredModel
 
 FILE_NAME = re.compile(r"(?P<role>worker|server|fleet|trainer)(?:\.(?P<program>\d+))?\.(?P<form>prototxt|pb)")
 _OTHER_KINDS = (
@@ -67,9 +68,13 @@ def read_descriptors(*paths: StrPath) -> Descriptors:
 
 def read_folder(folder: Path) -> Descriptors:
     files = {
-        name: read_bytes(folder / name, limit=DESCRIPTOR_BYTES) for name in wanted_files(names_in(folder))
+        name: read_bytes(folder / name, limit=size_limit(name)) for name in wanted_files(names_in(folder))
     }
     return parse_folder(files, str(folder))
+
+
+def size_limit(name: str) -> int:
+    return PROGRAM_BYTES if name == MODEL_FILE else DESCRIPTOR_BYTES
 
 
 def wanted_files(names: Sequence[str]) -> list[str]:
@@ -79,22 +84,25 @@ def wanted_files(names: Sequence[str]) -> list[str]:
     kept.sort(key=lambda match: (match["role"], int(match["program"] or 0)))
     wanted = [match[0] for match in kept]
     if MANIFEST_FILE in names:
-        wanted.append(MANIFEST_FILE)
+        wanted += [name for name in (MANIFEST_FILE, MODEL_FILE) if name in names]
     return wanted
 
 
 def parse_folder(files: Mapping[str, bytes], folder: str) -> Descriptors:
     """A folder's content by file name. `folder` only goes into findings."""
-    names = wanted_files(list(files))
+    names = list(filter(FILE_NAME.fullmatch, wanted_files(list(files))))
     manifest = None
-    if MANIFEST_FILE in names:
-        names.remove(MANIFEST_FILE)
+    if MANIFEST_FILE in files:
         file = str(Path(folder, MANIFEST_FILE))
         manifest = parse_manifest(decoded(files[MANIFEST_FILE], file), file)
     if not names:
         fix = "It should hold server.prototxt and worker.prototxt, or fleet.prototxt; or name a file."
         raise cannot_run("There is no descriptor in this folder.", Location(folder), fix=fix)
-    return _assemble([(str(Path(folder, name)), files[name]) for name in names], manifest)
+    descriptors = _assemble([(str(Path(folder, name)), files[name]) for name in names], manifest)
+    if not (manifest and MODEL_FILE in manifest.files and MODEL_FILE in files):
+        return descriptors
+    file = str(Path(folder, MODEL_FILE))
+    return replace(descriptors, stored_model=StoredModel(decoded(files[MODEL_FILE], file), file))
 
 
 def _assemble(files: Sequence[tuple[str, bytes]], manifest: Manifest | None) -> Descriptors:

@@ -8,12 +8,12 @@ from psdesc._core.schema.parser import parse_text
 from psdesc._core.schema.printer import to_text
 from psdesc._generate.emit.folder import manifest_optimizer
 from psdesc._guest.live import Snapshot
+from psdesc._job.baseline import with_model
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.manifest import Dataset, Manifest
 from psdesc._job.descriptors.reader import bundle, parse_document
 from psdesc._job.descriptors.secrets import without_passwords
 from psdesc._model.model import Model
-from psdesc._model.wiring import packed_wiring
 from psdesc._run.live.job import LiveJob
 from psdesc._run.rehearsal.launch import Event, Launch
 
@@ -51,25 +51,20 @@ def capture(launch: Launch) -> Capture | None:
     descriptors = captured_descriptors(launch, job)
     if descriptors:
         prefixes = dataset["prefixes"] if dataset else ()
-        names = tuple(t.name or "" for t in descriptors.tables if t.kind in ("sparse", "geo"))
         manifest = Manifest(
             dialect=job.dialect,
             target=job.target,
             cluster=job.cluster,
             mode=job.mode,
             geo_step=job.settings()["runner"].get("geo_step", 0),
-            losses=model.loss_arguments,
-            slots=model.slots,
             optimizer=manifest_optimizer(model.programs[0].optimizer, job.mode),
-            table_names=names,
             global_scope=job.mode == "geo" and len(model.programs) > 1 and _uses_global_scope(launch),
-            wiring=packed_wiring(model, names),
             files=tuple(sorted(document.file for document in descriptors.documents)),
             dataset=Dataset(
                 feed.batch_size if feed else 0, *(key in prefixes for key in Dataset._fields[1:])
             ),
         )
-        descriptors = replace(descriptors, manifest=manifest)
+        descriptors = with_model(replace(descriptors, manifest=manifest), model)
     return Capture(job, event["at"], model, descriptors, feed)
 
 
