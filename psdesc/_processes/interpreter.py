@@ -16,6 +16,7 @@ from psdesc._core.errors import cannot_run
 from psdesc._core.extras import install_command
 from psdesc._core.files import StrPath
 from psdesc._processes.cluster import Launcher, run_alone
+from psdesc._processes.namespaces import OPEN_PORTS_VARIABLE, is_set
 
 ENVIRONMENT_VARIABLE = "PSDESC_PADDLE_PYTHON"
 
@@ -60,7 +61,8 @@ class PaddlePython:
     def launcher(self, *, allow_open_ports: bool) -> Launcher:
         """For clusters, in a network of their own. Paddle is being imported when this returns."""
         kept = {name: x for name, x in self.environment().items() if not name.startswith(_OF_ANOTHER_JOB)}
-        return Launcher(self._command("open" if allow_open_ports else "private"), kept | _OF_A_CLUSTER)
+        network = "open" if allow_open_ports or is_set(OPEN_PORTS_VARIABLE) else "private"
+        return Launcher(self._command(network), kept | _OF_A_CLUSTER)
 
     def run_alone(self, folder: Path, role: str, *, timeout_s: float) -> Any:
         """One role that runs the user's code, in their own network and environment."""

@@ -14,7 +14,6 @@ import pytest
 
 import psdesc
 from psdesc._processes.activity import is_alive
-from psdesc._run.rehearsal import launch
 from tests.rehearse.jobs import rehearse
 from tests.support import run
 
@@ -57,20 +56,6 @@ def in_a_user_namespace(script):
 NO_NAMESPACES = """echo 0 > /proc/sys/user/max_user_namespaces
 exec setpriv --bounding-set=-all --inh-caps=-all "$@"
 """
-MASKED_PROC = """exec unshare --pid --fork --kill-child --mount-proc sh -ec '
-mount --bind /dev/null /proc/cmdline
-for each in $(seq 30); do (:); done
-unshare --map-user=1000 --map-group=1000 "$@"' - "$@"
-"""
-
-
-def test_in_a_container_with_a_masked_proc_the_flag_lets_it_run():
-    command = [*in_a_user_namespace(MASKED_PROC), sys.executable, "-m", "psdesc", "rehearse"]
-    done = subprocess.run([*command, "--", "touch", "real"], capture_output=True, text=True, timeout=120)
-    assert (done.returncode, "--allow-unisolated" in done.stdout, Path("real").exists()) == (2, True, False)
-    command += ["--allow-unisolated", "--", "sleep", "0.5"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, "no-job" in done.stdout, "launch-unisolated" in done.stdout) == (1, True, True)
 
 
 def test_the_kernels_settings_are_read_only():
@@ -105,16 +90,6 @@ def test_no_process_outlives_the_command(number, isolated, tmp_path):
     while (any(map(is_alive, family)) or any(tmp_path.iterdir())) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert len(family) >= 4 and not any(map(is_alive, family)) and not any(tmp_path.iterdir())
-
-
-def test_without_namespaces_it_runs_only_with_the_flag(monkeypatch):
-    command = launch.python_command
-    refusing = "import psdesc._run.rehearsal.sandbox as r; r.isolate = lambda: 'no namespace'; r.main()"
-    monkeypatch.setattr(launch, "python_command", lambda *given: [*command(*given)[:2], refusing])
-    done = rehearse("--", "touch", "real")
-    assert (done.code, Path("real").exists()) == (2, False) and "--allow-unisolated" in done.errors[0]["fix"]
-    done = rehearse("--allow-unisolated", "--", "touch", "real")
-    assert [f["rule"] for f in done.findings] == ["no-job", "launch-unisolated"] and Path("real").exists()
 
 
 @pytest.mark.parametrize(

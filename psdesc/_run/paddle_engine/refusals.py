@@ -11,6 +11,7 @@ from psdesc._core.errors import cannot_run
 from psdesc._core.extras import install_command
 from psdesc._core.files import names_in
 from psdesc._core.findings import NOWHERE, Location
+from psdesc._processes.namespaces import OPEN_PORTS_VARIABLE, is_set, network_remedy
 from psdesc._run.job import SmokeJob, check_size
 from psdesc._run.paddle_engine.plan import is_minimized, kept_ops, names_in_use, trainer_processes
 
@@ -104,10 +105,10 @@ def check_file_names(checkpoint: Path) -> None:
 
 def check_survey(job: SmokeJob, survey: dict[str, Any], python: str) -> None:
     """`survey` is what Paddle's interpreter found out about itself."""
-    if survey["exposed"] and not job.allow_open_ports:
+    if survey["exposed"] and not (job.allow_open_ports or is_set(OPEN_PORTS_VARIABLE)):
         raise cannot_run(
             f"Anyone may use Paddle's ports, and they cannot be kept private here: {survey['exposed']}.",
-            fix="Allow user namespaces, or give `--allow-open-ports` on a network that you trust.",
+            fix=network_remedy(f"set {OPEN_PORTS_VARIABLE}=1 or give `--allow-open-ports`"),
         )
     supported = f"Use paddlepaddle 3.0.0, or 2.6.2 from {install_command('paddle')}."
     if "import_error" in survey:

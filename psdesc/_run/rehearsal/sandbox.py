@@ -13,18 +13,30 @@ from typing import NoReturn
 
 import psutil
 
+from psdesc._core.files import real_path
+from psdesc._core.repository import repository_root
 from psdesc._guest.isolation import isolate, system_call
 from psdesc._guest.script.journal import SITE_FOLDER
+from psdesc._processes import namespaces
 from psdesc._processes.activity import kill_descendants
 from psdesc._processes.events import emit
 from psdesc._run.rehearsal.launch import INPUT_FILE, SANDBOX, LaunchInput
 from psdesc._run.rehearsal.overlay import enter_overlay
+from psdesc._run.rehearsal.project_copy import ProjectCopy
 from psdesc._run.rehearsal.roles import adopt_orphans, serve_roles
 
 _NEW_PROCESSES, _NEW_IPC = 0x20000000, 0x08000000
 _END_WITH_PARENT = 1
-_NOT_ISOLATED = 3
-"""An exit code."""
+_REFUSED = 100
+"""An exit code, to which the errno is added."""
+_TRAINER_PORTS = range(8500, 8801)
+"""Each of Paddle's trainers listens on the first of these that is free."""
+_SHARED_MEMORY = Path("/dev/shm")
+_WITHOUT_LANDLOCK = (
+    "Landlock needs Linux 5.13 or later with that module turned on, and a container runtime that lets it "
+    f"through. Where no file is worth keeping, as in a CI container, set {namespaces.UNISOLATED_VARIABLE}=1 "
+    "or give `--allow-unisolated`: then what the script writes and deletes is real."
+)
 
 
 def main() -> NoReturn:
@@ -32,12 +44,7 @@ def main() -> NoReturn:
     folder = Path(sys.argv[1])
     launch = LaunchInput(*json.loads((folder / INPUT_FILE).read_text()))
     adopt_orphans()
-    if refusal := isolate():
-        emit(folder, SANDBOX, "isolated", refusal=refusal)
-    # A process cannot leave a namespace that it has half set up, so each try has a child of its own.
-    refused = refusal or _in_child(lambda: _serve_isolated(folder, launch)) == _NOT_ISOLATED
-    if refused and launch.allow_unisolated:
-        _in_child(lambda: serve_roles(folder, launch))
+    _serve(folder, launch)
     kill_descendants(psutil.Process())
     if _is_host_gone():
         for work in folder.glob(".layers/*/work"):  # which the kernel makes unreadable
@@ -46,17 +53,45 @@ def main() -> NoReturn:
     os._exit(1)
 
 
+def _serve(folder: Path, launch: LaunchInput) -> None:
+    """In the best isolation that the system gives. An `isolated` event with a `fix` says that nothing ran."""
+    # A process cannot leave a namespace that it has half set up, so each try has a child of its own.
+    no_network = refusal = isolate()
+    if not refusal:
+        if not (cause := _cause(_in_child(lambda: _serve_in_overlay(folder, launch)))):
+            return
+        refusal = f"the system refuses a copy-on-write layer over the files ({cause})"
+    if sys.platform != "linux":
+        emit(folder, SANDBOX, "isolated", refusal=refusal, fix=namespaces.USE_A_CONTAINER)
+    elif launch.allow_unisolated or namespaces.is_set(namespaces.UNISOLATED_VARIABLE):
+        emit(folder, SANDBOX, "isolated", refusal=refusal)
+        _in_child(lambda: serve_roles(folder, launch))
+    elif no_network and not namespaces.is_set(namespaces.OPEN_PORTS_VARIABLE):
+        refusal += ", and Paddle's ports take commands from anyone"
+        emit(folder, SANDBOX, "isolated", refusal=refusal, fix=namespaces.network_remedy())
+    elif cause := _cause(_in_child(lambda: _serve_in_copy(folder, launch, own_network=not no_network))):
+        refusal += f", and Landlock, which would protect your files instead ({cause})"
+        emit(folder, SANDBOX, "isolated", refusal=refusal, fix=_WITHOUT_LANDLOCK)
+
+
+def _refused(error: OSError) -> int:
+    return _REFUSED + (error.errno or 1)
+
+
+def _cause(exit_code: int) -> str | None:
+    """Of a refusal."""
+    return os.strerror(exit_code - _REFUSED) if exit_code > _REFUSED else None
+
+
 def _is_host_gone() -> bool:
     requests = select.poll()
     requests.register(0, select.POLLHUP)
     return bool(requests.poll(0))
 
 
-def _in_child(work: Callable[[], int], on_start: Callable[[int], None] | None = None) -> int:
+def _in_child(work: Callable[[], int]) -> int:
     """The exit code of a child that does `work`, in a session of its own."""
     if child := os.fork():
-        if on_start:
-            on_start(child)
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     code = 1
     try:
@@ -70,19 +105,16 @@ def _in_child(work: Callable[[], int], on_start: Callable[[int], None] | None = 
         os._exit(code)
 
 
-def _serve_isolated(folder: Path, launch: LaunchInput) -> int:
+def _serve_in_overlay(folder: Path, launch: LaunchInput) -> int:
     """As the first process of a namespace, whose end is the end of all. Returns an exit code."""
-
-    def refused(error: OSError) -> int:
-        refusal = f"the system refuses a copy-on-write layer over the files ({error.strerror})"
-        emit(folder, SANDBOX, "isolated", refusal=refusal)
-        return _NOT_ISOLATED
 
     def first_process() -> int:
         try:
+            root = real_path(Path("/proc/self")) / "root"  # as the host reaches it
             enter_overlay(folder, map(Path, (launch.cwd, *launch.sites, *launch.paths.values())))
         except OSError as error:
-            return refused(error)
+            return _refused(error)
+        emit(folder, SANDBOX, "root", path=str(root))
         emit(folder, SANDBOX, "isolated", refusal=None)
         hook = {"__file__": str(SITE_FOLDER / "sitecustomize.py"), "__name__": "psdesc_hook"}
         for site in launch.sites:
@@ -94,5 +126,51 @@ def _serve_isolated(folder: Path, launch: LaunchInput) -> int:
     try:
         system_call("unshare", _NEW_PROCESSES | _NEW_IPC)
     except OSError as error:
-        return refused(error)
-    return _in_child(first_process, lambda pid: emit(folder, SANDBOX, "root", path=f"/proc/{pid}/root"))
+        return _refused(error)
+    return max(_in_child(first_process), 0)
+
+
+def _serve_in_copy(folder: Path, launch: LaunchInput, *, own_network: bool) -> int:
+    """In a copy of the project, with all else read-only. Returns an exit code."""
+    from psdesc._run.rehearsal.landlock import confine
+
+    writable = [folder]
+    # Python's `multiprocessing` keeps its locks there. While it is empty, nobody has anything to lose.
+    if os.access(_SHARED_MEMORY, os.R_OK) and not any(_SHARED_MEMORY.iterdir()):
+        writable.append(_SHARED_MEMORY)
+    devices = [Path("/dev/pts"), *filter(Path.is_char_device, Path("/dev").glob("*"))]
+    ports = None if own_network else {*launch.ports, *_TRAINER_PORTS, *_ports_given_by_the_kernel()}
+    try:
+        confine(writable, devices, ports)
+    except OSError as error:
+        return _refused(error)
+    in_copy = _copied(folder, launch)
+    emit(folder, SANDBOX, "isolated", refusal=None)
+    return serve_roles(folder, in_copy)
+
+
+def _ports_given_by_the_kernel() -> range:
+    """Gloo's peers listen on those."""
+    first, last = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
+    return range(first, last + 1)
+
+
+def _copied(folder: Path, launch: LaunchInput) -> LaunchInput:
+    """Make the copy, and point the launch and this process's environment at it."""
+    copy, cwd = ProjectCopy(folder), Path(launch.cwd)
+    top, home = repository_root(cwd), Path(os.path.expanduser("~"))  # noqa: PTH111 (it never raises)
+    for each in (cwd, home, home / ".cache/paddle"):  # importing Paddle makes a folder in the last
+        copy.make_folder(real_path(each))
+    copy.add_content(cwd)
+    copy.add(list(map(Path, launch.paths.values())))
+    for inner in (each for each in (cwd, *cwd.parents) if top in each.parents):
+        copy.add_content(inner.parent, but=inner)
+    emit(folder, SANDBOX, "copied", too_large=copy.too_large)
+    (folder / "tmp").mkdir(exist_ok=True)
+    os.environ.update(HOME=str(copy.inside(real_path(home))), TMPDIR=str(folder / "tmp"))
+    samples = {prefix: str(copy.inside(Path(path))) for prefix, path in launch.paths.items()}
+    return launch._replace(
+        command=[copy.redirected(word, top) for word in launch.command],
+        cwd=str(copy.inside(cwd)),
+        paths=samples | {copy.redirected(prefix, top): path for prefix, path in samples.items()},
+    )
