@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from psdesc._core.errors import InputError, cannot_run
+from psdesc._core.errors import InputError, PsdescError, cannot_run
 from psdesc._core.findings import Location
 from psdesc._core.limits import MIB
 from psdesc._core.rules import OVER_LIMIT, UNREADABLE_FILE
@@ -113,6 +113,14 @@ def editor_mark(data: bytes) -> str | None:
 
 def read_text(path: Path, *, limit: int) -> str:
     return decoded(read_bytes(path, limit=limit), path)
+
+
+def text_if_any(path: Path) -> str:
+    """Of a script or the like. Empty unless it is a text file of at most a MiB."""
+    with contextlib.suppress(PsdescError, OSError, ValueError):
+        if path.is_file():
+            return read_text(path, limit=MIB)
+    return ""
 
 
 @contextlib.contextmanager

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import traceback
 
+from psdesc._guest.script.journal import is_users
+
 _NATIVE_ERROR = re.compile(r"^ *(?:\(\w+\)|\w+Error:) .*", re.MULTILINE)
 
 
@@ -29,3 +31,15 @@ def places_of(error: BaseException) -> list[tuple[str, int | None]]:
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
     return places[::-1]
+
+
+def paddle_frames(error: BaseException) -> list[tuple[str, int, str]]:
+    """The file, line and function of each frame of Paddle's below the user's last, outermost first."""
+    frames: list[tuple[str, int, str]] = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file, module = frame.f_code.co_filename, frame.f_globals.get("__name__") or ""
+        if module.partition(".")[0] == "paddle":
+            frames.append((f"paddle/{file.rpartition('/paddle/')[2]}", line, frame.f_code.co_name))
+        elif is_users(file):
+            frames.clear()
+    return frames

@@ -1,4 +1,4 @@
-"""What the lines in the log of a Paddle process mean."""
+"""What the lines in the log of a Paddle process, or of its reader, mean."""
 
 import re
 from typing import NamedTuple
@@ -46,6 +46,13 @@ _FRAME = re.compile(r"^\d+\s+(?:\S+ )?paddle::(?:\w+::)*?(\w+)(?:<[\w:, ]+>)?(::
 _SOURCE_FILE = re.compile(r" ?\(at \S+\)|\[libprotobuf \w+ \S+\] |^what\(\): +|^error message: ")
 _MOST_COMPLAINTS = 3
 _LONGEST = 240
+_EXCEPTION = re.compile(r'^ +File ".*", line \d+.*\n(?:[ \t].*\n)*([A-Za-z_][\w.]*(?::.*)?)$', re.MULTILINE)
+_FAILURE = re.compile(
+    r"not found|No such file|Permission denied|can(?:no|')t (?:open|execute)|bad interpreter|"
+    r"Segmentation fault|Killed|unexpected end of file|\b(?:error|fatal)\b|\w(?:Error|Exception)\b",
+    re.IGNORECASE,
+)
+_CHATTER = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b|Warning: |^[IW]\d{4} ")
 
 
 def complaints(log: str) -> list[str]:
@@ -72,3 +79,12 @@ def cause_in(log: str) -> str | None:
     if said := complaints(log)[:_MOST_COMPLAINTS]:
         parts.append(f'Paddle logged "{"; ".join(said)}"')
     return ", after ".join(parts) or None
+
+
+def cause_line(log: str) -> str | None:
+    """The line that says why a command failed. Advice, logging and a broken pipe often come after it."""
+    raised = [line for line in _EXCEPTION.findall(log) if not line.startswith("BrokenPipeError")]
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    failures = [line for line in lines if _FAILURE.search(line) and not _CHATTER.search(line)]
+    found = raised[-1:] or failures[:1] or lines[-1:]
+    return output_without_logins(found[0])[:_LONGEST].strip() if found else None
