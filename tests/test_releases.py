@@ -27,9 +27,13 @@ def test_the_project_still_matches_its_baselines():
     )
 
 
-def test_accept_leaves_the_baselines_byte_for_byte(tmp_path):
+def test_accept_only_adds_the_model_to_the_baselines(tmp_path):
     project = shutil.copytree(STORED, tmp_path / "project")
     (tmp_path / "corpus").symlink_to(CORPUS)
+    assert run_json("accept", "--project", project).json["summary"] == "Wrote 3 baselines."
+    for file in STORED.glob("baselines/*/*.prototxt"):
+        now = project / file.relative_to(STORED)
+        assert (now.read_bytes(), now.with_name("model.jsonl").exists()) == (file.read_bytes(), True)
     assert run_json("accept", "--project", project).json["summary"] == "The baselines are up to date."
 
 

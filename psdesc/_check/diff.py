@@ -78,7 +78,7 @@ def _named_old(job: Descriptors) -> Descriptors:
 
 
 def _is_whole_job(source: DescriptorSource) -> bool:
-    if isinstance(source, Generated):
+    if isinstance(source, Generated | Descriptors):
         return True
     paths = [source] if isinstance(source, str) or not isinstance(source, Sequence) else source
     return Path(paths[0]).is_dir()

@@ -36,8 +36,8 @@ class Generated(Report):
     """The strategy's `pipe_command`."""
 
 
-DescriptorSource = StrPath | Sequence[StrPath] | Generated
-"""A folder, a file, the files of one job, or what `generate` returned."""
+DescriptorSource = StrPath | Sequence[StrPath] | Generated | Descriptors
+"""A folder, a file, the files of one job, what `generate` returned, or a job that is read already."""
 
 
 def load_descriptors(
@@ -48,6 +48,8 @@ def load_descriptors(
 ) -> Descriptors:
     if isinstance(source, Generated):
         descriptors = source._descriptors
+    elif isinstance(source, Descriptors):
+        descriptors = source
     elif isinstance(source, str | os.PathLike):
         descriptors = read_descriptors(source)
     elif isinstance(source, Sequence) and source and all(isinstance(x, str | os.PathLike) for x in source):

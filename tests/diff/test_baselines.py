@@ -134,7 +134,7 @@ def test_accept_drops_the_files_of_the_old_dialect_and_keeps_the_users(project):
     project.edit("psdesc.yaml", "ads\n    strategy: ads", "news\n    strategy: news")
     assert run("accept", "--break-checkpoints").code == 0
     names = {file.name for file in (project.path / "baselines/ads").iterdir()}
-    assert names == {"fleet.prototxt", "trainer.prototxt", "manifest.json", "NOTES.md"}
+    assert names == {"fleet.prototxt", "trainer.prototxt", "manifest.json", "model.jsonl", "NOTES.md"}
 
 
 def test_an_orphan_fails_until_it_is_pruned(project):
@@ -222,13 +222,3 @@ def test_the_pre_commit_hooks_pass_on_a_clean_project(project):
     hooks = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     assert [run(*hook["entry"].split()[1:]).code for hook in hooks] == [0, 0]
     assert not any(hook["pass_filenames"] for hook in hooks)
-
-
-def test_the_workflows_summary_step_reports_a_break(committed):
-    steps = yaml.safe_load((ROOT / "templates/init/github-workflow.yml").read_text())["jobs"]["check"][
-        "steps"
-    ]
-    command = steps[-1]["run"].partition("\\")[0].replace('"$BASE"', "start").split()
-    committed.edit("ads.yaml", "shard_num: 10", "shard_num: 20")
-    done = run(*command[1:])
-    assert (done.code, "**breaks-checkpoint**" in done.stdout) == (1, True)

@@ -52,6 +52,7 @@ def test_only_our_own_stale_files_are_removed(out):
         "fleet.prototxt",
         "trainer.prototxt",
         "manifest.json",
+        "model.jsonl",
     }
     assert list(after.values()).count(b"mine") == 2
     assert [path.name for path in out.parent.iterdir()] == ["out"]
@@ -139,5 +140,6 @@ def test_the_manifest_has_the_same_optimizer_before_and_after_minimize():
     before, after = (
         psdesc.generate(case / stage, case / "strategy.yaml") for stage in ("forward", "program")
     )
-    assert before.files == after.files
+    assert {**before.files, "model.jsonl": b""} == {**after.files, "model.jsonl": b""}
+    assert psdesc.diff(before, after).findings == ()
     assert b'"epsilon": 1e-06' in before.files["manifest.json"]

@@ -45,11 +45,21 @@ def compare(
     passwords: bool = True,
     models: Models = (None, None),
 ) -> list[Finding]:
-    """A finding for each change. Without `passwords`, a changed password is not one."""
+    """A finding for each change. Without `passwords`, a changed password is not one.
+
+    A side's stored model counts where `models` gives none.
+    """
+    return to_findings(changes_between(old, new, passwords=passwords, models=models), fail_on)
+
+
+def changes_between(
+    old: Descriptors, new: Descriptors, *, passwords: bool = True, models: Models = (None, None)
+) -> list[Change]:
+    """What `compare` reports. A change to the model belongs to no table."""
     masked = [without_logins(side) for side in (old, new)]
     if not passwords or any(side.is_masked for side in masked):
         old, new = (side.descriptors for side in masked)
-    return to_findings(_once(_Comparison(old, new, passwords, models).changes()), fail_on)
+    return list(_once(_Comparison(old, new, passwords, models).changes()))
 
 
 def _once(changes: Iterable[Change]) -> Iterator[Change]:

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Mapping
 
 from psdesc._core.logins import REDACTED as REDACTED
 from psdesc._core.logins import masked, without_logins
@@ -30,14 +29,6 @@ def may_hold_secret(path: str, value: str) -> bool:
     return bool(
         re.search(_KEY, path, re.I) or re.search(_SECRET_INSIDE, value, re.I) or masked(path, value) != value
     )
-
-
-def without_passwords(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Descriptors as psdesc prints them, with the same bytes whatever the passwords are, even if empty."""
-    return {
-        name: printed_without_logins(data.decode()).encode() if name.endswith(".prototxt") else data
-        for name, data in files.items()
-    }
 
 
 def _unescaped(found: re.Match[bytes]) -> bytes:

@@ -1,5 +1,7 @@
 """What a launch handed to Paddle, as ordinary descriptors and a model."""
 
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,13 +10,14 @@ from psdesc._core.schema.parser import parse_text
 from psdesc._core.schema.printer import to_text
 from psdesc._generate.emit.folder import manifest_optimizer
 from psdesc._guest.live import Snapshot
+from psdesc._guest.script.remote import HADOOP_HOME
 from psdesc._job.baseline import with_model
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.manifest import Dataset, Manifest
 from psdesc._job.descriptors.reader import bundle, parse_document
-from psdesc._job.descriptors.secrets import without_passwords
+from psdesc._job.descriptors.secrets import printed_without_logins
 from psdesc._model.model import Model
-from psdesc._run.live.job import LiveJob
+from psdesc._run.live.job import HADOOP_VARIABLE, LiveJob
 from psdesc._run.rehearsal.launch import Event, Launch
 
 
@@ -42,30 +45,54 @@ def capture(launch: Launch) -> Capture | None:
     event = next(filter(None, made), None)
     if event is None:
         return None
-    job = LiveJob(Snapshot(*event["snapshot"]))
-    model, dataset = job.model, _training_dataset(launch)
+    job, dataset = LiveJob(Snapshot(*event["snapshot"])), _training_dataset(launch)
     feed = dataset and data_feed_of(dataset)
-    feeds = {var.name for program in model.programs for var in program.feeds}
-    if feed and feeds.issuperset(slots_of(feed)):
-        model = model._replace(slots=tuple(dict.fromkeys(slots_of(feed))))
+    model = _with_slots(job.model, slots_of(feed) if feed else ())
     descriptors = captured_descriptors(launch, job)
     if descriptors:
         prefixes = dataset["prefixes"] if dataset else ()
-        manifest = Manifest(
+        seen = Manifest(
             dialect=job.dialect,
-            target=job.target,
-            cluster=job.cluster,
-            mode=job.mode,
-            geo_step=job.settings()["runner"].get("geo_step", 0),
-            optimizer=manifest_optimizer(model.programs[0].optimizer, job.mode),
             global_scope=job.mode == "geo" and len(model.programs) > 1 and _uses_global_scope(launch),
-            files=tuple(sorted(document.file for document in descriptors.documents)),
             dataset=Dataset(
                 feed.batch_size if feed else 0, *(key in prefixes for key in Dataset._fields[1:])
             ),
         )
-        descriptors = with_model(replace(descriptors, manifest=manifest), model)
+        descriptors = _whole_job(descriptors, seen, job, model)
     return Capture(job, event["at"], model, descriptors, feed)
+
+
+def of_another_cluster(captured: Capture, job: LiveJob, launch: Launch) -> Capture:
+    """With the tables and the model of `job`, which `launch` built. Only training shows the rest."""
+    assert captured.descriptors
+    assert captured.descriptors.manifest
+    texts = dict(job.snapshot.texts)
+    for document in captured.descriptors.trainer_descs:
+        desc = copy.deepcopy(document.message)
+        if desc.mpi_size == captured.job.cluster.trainers:
+            desc.mpi_size = job.cluster.trainers
+        texts[document.file] = to_text(desc, target=job.target)
+    model = _with_slots(job.model, captured.model.slots)
+    descriptors = _whole_job(_read(texts, job, launch), captured.descriptors.manifest, job, model)
+    return captured._replace(job=job, model=model, descriptors=descriptors)
+
+
+def _with_slots(model: Model, slots: Sequence[str]) -> Model:
+    feeds = {var.name for program in model.programs for var in program.feeds}
+    return model._replace(slots=tuple(dict.fromkeys(slots))) if feeds.issuperset(slots) else model
+
+
+def _whole_job(descriptors: Descriptors, seen: Manifest, job: LiveJob, model: Model) -> Descriptors:
+    """`seen` holds what the script showed after `minimize`."""
+    manifest = seen._replace(
+        target=job.target,
+        cluster=job.cluster,
+        mode=job.mode,
+        geo_step=job.settings()["runner"].get("geo_step", 0),
+        optimizer=manifest_optimizer(model.programs[0].optimizer, job.mode),
+        files=tuple(sorted(document.file for document in descriptors.documents)),
+    )
+    return with_model(replace(descriptors, manifest=manifest), model)
 
 
 def _uses_global_scope(launch: Launch) -> bool:
@@ -84,13 +111,18 @@ def _training_dataset(launch: Launch) -> Event | None:
 def captured_descriptors(launch: Launch, job: LiveJob) -> Descriptors | None:
     """Those that were used win over those that a role had only prepared."""
     events = sorted(launch.all("descriptor"), key=lambda event: not event.get("unused"))
+    return _read({event["file"]: event["text"] for event in events}, job, launch) if events else None
+
+
+def _read(texts: Mapping[str, str], job: LiveJob, launch: Launch) -> Descriptors:
+    """Without logins, and without what differs from one rehearsal to the next."""
     documents = []
-    for file, text in sorted({event["file"]: event["text"] for event in events}.items()):
+    for file in sorted(texts, key=lambda file: (len(file), file)):
+        text = texts[file].replace(str(launch.folder / HADOOP_HOME), HADOOP_VARIABLE)
         document = parse_document(text.encode(), file)
-        if document.role == "trainer":  # the id is an address, and differs from run to run
+        if document.role == "trainer":  # the id is an address
             for config in document.message.downpour_param.program_config:
                 config.program_id = "".join(filter(str.isdecimal, file)) or "0"
-        printed = to_text(document.message, target=job.target).encode()
-        documents.append(parse_document(without_passwords({file: printed})[file], file))
-    documents.sort(key=lambda document: (len(document.file), document.file))
-    return job.on_cluster(bundle(documents)) if documents else None
+        printed = printed_without_logins(to_text(document.message, target=job.target))
+        documents.append(parse_document(printed.encode(), file))
+    return job.on_cluster(bundle(documents))
