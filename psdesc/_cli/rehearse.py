@@ -26,8 +26,8 @@ from psdesc._core.findings import Report
 
 @click.command(context_settings=TAKES_A_COMMAND)
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--servers", type=click.IntRange(1), default=1, metavar="N", help="Number of servers.")
-@click.option("--trainers", type=click.IntRange(1), default=1, metavar="N", help="Number of trainers.")
+@click.option("--servers", type=click.IntRange(1), metavar="N", help="[default: the launcher's, or 1]")
+@click.option("--trainers", type=click.IntRange(1), metavar="N", help="[default: the launcher's, or 1]")
 @click.option("--out", type=PATH, metavar="DIR", help="Write the descriptors and the program that ran.")
 @click.option("--strategy", type=PATH, metavar="FILE", help="A YAML whose settings must reach Paddle.")
 @baseline_options
@@ -49,11 +49,12 @@ from psdesc._core.findings import Report
 def rehearse(command: tuple[str, ...], **options: Any) -> Report:
     """Run your unchanged fleet script briefly on real Paddle, and judge what it does.
 
-    COMMAND is what each role runs. It gets only loopback, its data and epochs are cut short, and what it
-    writes is thrown away.
+    COMMAND is your whole `fleetrun` line, or what each role runs. It gets only loopback, its training is
+    cut short, and what it writes is thrown away.
 
     \b
     Examples:
+      psdesc rehearse -- fleetrun --server_num 2 --trainer_num 2 train.py
       psdesc rehearse --servers 2 --trainers 2 -- python train.py --epochs 100
       psdesc rehearse --strategy config.yaml --out descriptors/ -- sh run.sh
       psdesc rehearse --map hdfs:/data/clicks=samples/ -- python train.py

@@ -11,6 +11,7 @@ import os
 import struct
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from time import sleep  # a rehearsal replaces `time.sleep`
 from typing import Any
@@ -32,15 +33,17 @@ def emit(folder: Path, role: str, kind: str, **fields: Any) -> None:
         file.write(f"\n{json.dumps(event, default=str)}\n".encode())
 
 
-def ask(folder: Path, role: str, **fields: Any) -> Any:
+def ask(folder: Path, role: str, *, is_supervised: Callable[[], bool] = lambda: True, **fields: Any) -> Any:
     """The supervisor's reply, which comes once it has dealt with all events so far."""
     file = folder / f"reply-{os.urandom(8).hex()}"
     emit(folder, role, "ask", reply_file=file.name, **fields)
     while not file.exists():
-        if not folder.exists():
+        if not (folder.exists() and is_supervised()):
             sys.exit("psdesc has ended.")
         sleep(_REPLY_POLL_S)
-    return json.loads(file.read_text())
+    reply = json.loads(file.read_text())
+    file.unlink()
+    return reply
 
 
 def clock(folder: Path) -> float:

@@ -32,10 +32,10 @@ from psdesc._model.saved import CAPTURED_FOLDER, exported_files
 from psdesc._processes.events import role_file
 from psdesc._processes.interpreter import words_of
 from psdesc._run.rehearsal.attempts import last_attempt
+from psdesc._run.rehearsal.fleetrun import parse_launcher
 from psdesc._run.rehearsal.launch import Launch, LaunchInput, OnPhase
 from psdesc._run.rehearsal.report import as_verdict, report_of
 
-_MOST_PROCESSES = 64
 _LOG_HEADER = "# psdesc rehearse: the output of "
 
 
@@ -43,8 +43,8 @@ _LOG_HEADER = "# psdesc rehearse: the output of "
 def rehearse(
     command: Sequence[StrPath],
     *,
-    servers: int = 1,
-    trainers: int = 1,
+    servers: int | None = None,
+    trainers: int | None = None,
     out: StrPath | None = None,
     strategy: object = None,
     baseline: DescriptorSource | None = None,
@@ -59,6 +59,9 @@ def rehearse(
     on_progress: OnPhase | None = None,
 ) -> Report:
     """Run `command`, a list of words, once for each role on real Paddle, with its data and loops cut short.
+
+    Or `command` runs a launcher, as `fleetrun --server_num 2 --trainer_num 2 train.py` does. That gives the
+    roles their environment, and `servers` and `trainers` where those are left out. Otherwise they are 1.
 
     It has only loopback, and what it writes is thrown away. `out` gets the descriptors and the program that
     it handed to Paddle, even if it failed later, and `logs` what each role printed. Each setting of the
@@ -76,9 +79,7 @@ def rehearse(
     if folder:
         written_files(folder)  # refuses a manifest.json that is someone else's, before the run
     report = _run(
-        _launch_input(
-            command, cwd, Cluster(servers=servers, trainers=trainers), rounds, paths, allow_unisolated
-        ),
+        _launch_input(command, cwd, servers, trainers, rounds, paths, allow_unisolated),
         None if strategy is None else read_strategy(strategy),
         timeout_of(timeout),
         None if logs is None else as_path("logs", logs),
@@ -106,7 +107,9 @@ def rehearse_job(
 ) -> Generated:
     """`keep` drops the ignored findings. Raises `InputError` if the launch failed before any descriptor."""
     command, cwd, paths, rounds, timeout, allow_unisolated = launch
-    given = _launch_input(command, cwd, cluster, rounds, paths, allow_unisolated)
+    if cluster.heter_trainers:
+        raise cannot_run("A launch with heter trainers cannot be rehearsed.")
+    given = _launch_input(command, cwd, cluster.servers, cluster.trainers, rounds, paths, allow_unisolated)
     report = _run(given, read_strategy(strategy) if strategy else None, timeout_of(timeout))
     if not isinstance(report, Generated):
         raise InputError(*as_verdict(report).findings)
@@ -116,21 +119,21 @@ def rehearse_job(
 def _launch_input(
     command: Sequence[StrPath],
     cwd: StrPath,
-    cluster: Cluster,
+    servers: int | None,
+    trainers: int | None,
     rounds: int,
     paths: Mapping[str, StrPath] | None,
     allow_unisolated: bool,
 ) -> LaunchInput:
     words = words_of(command)
     require_whole("rounds", rounds, 1, 10_000)
-    if cluster.heter_trainers or cluster.servers + cluster.trainers > _MOST_PROCESSES:
-        message = f"A rehearsal runs up to {_MOST_PROCESSES} servers and trainers, and no heter trainer."
-        raise cannot_run(message, fix="Rehearse on a smaller cluster.")
+    counts = {"servers": servers, "trainers": trainers}
+    cluster = Cluster(**{name: count for name, count in counts.items() if count is not None})
     local = {prefix: real_path(as_path("paths", path)) for prefix, path in (paths or {}).items()}
     for path in (as_path("cwd", cwd), *local.values()):
         if not path.exists():
             raise cannot_run("There is no such file or folder.", Location(str(path)))
-    return LaunchInput(
+    given = LaunchInput(
         words,
         str(real_path(Path(cwd))),
         cluster.servers,
@@ -138,7 +141,10 @@ def _launch_input(
         rounds,
         {prefix: str(path) for prefix, path in local.items()},
         allow_unisolated,
+        open_counts=tuple(name for name, count in counts.items() if count is None),
     )
+    line = parse_launcher(words)
+    return given.under(line) if line else given
 
 
 def _run(

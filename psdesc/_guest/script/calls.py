@@ -37,6 +37,7 @@ _RUNTIME_CALLS = {
     "_load_persistables": "load_model",
     "_load_inference_model": "load_inference_model",
     "_load_one_table": "load_one_table",
+    "_save_cache_table": "save_cache_table",
     "_shrink": "shrink",
 }
 """The methods of the one-PS runtime, each with the call of `fleet` that leads there."""
@@ -107,7 +108,10 @@ class _Script:
     @staticmethod
     def _details(name: str, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         if name == "init_server":
-            return {"path": named.get("dirname", (*given, None)[1])}
+            return {
+                "path": named.get("dirname", (*given, None)[1]),
+                "var_names": named.get("var_names", (*given, None, None)[2]),
+            }
         if name == "init_worker":
             scopes = named.get("scopes") or (*given, None)[1] or [paddle.static.global_scope()]
             parameters = given[0].origin_main_programs[0].all_parameters()
@@ -115,6 +119,7 @@ class _Script:
             return {
                 "unstarted": not any(find(parameter.name) for parameter in parameters),
                 "global_scope": all(scope is paddle.static.global_scope() for scope in scopes),
+                "gloo": given[0].role_maker._gloo._is_initialized,
             }
         return {}
 
@@ -160,7 +165,8 @@ class _Script:
         arguments["path"] = local_path(shown, reading=verb == "load")
         if verb != "cache" and (self._speaks or settings().role.startswith("trainer")):
             self._unchecked = True
-            record(verb, **{**arguments, "path": os.path.realpath(arguments["path"])}, shown=shown, at=here())
+            fields = {**arguments, "path": os.path.realpath(arguments["path"])}
+            record(verb, **fields, shown=shown, cwd=str(Path.cwd()), at=here())
         return original(wrapper, *arguments.values())
 
     def run_from_dataset(self, original: Any, *given: Any, **named: Any) -> Any:
@@ -239,6 +245,25 @@ def _index_of(program: Any, pairs: list[tuple[Any, Any]]) -> int | None:
     return next(found, 0 if len(pairs) == 1 and hasattr(program, "_fleet_opt") else None)
 
 
+def _restoring(original: Any, *given: Any, **named: Any) -> Any:
+    record("restore", at=here())
+    return original(*given, **named)
+
+
+def _note_restores() -> None:
+    """The calls with which a script sets a trainer's weights itself."""
+    static = paddle.static
+    for owner, names in (
+        (static, ("load", "load_vars", "set_program_state", "deserialize_persistables")),
+        (static.io, ("load_vars",)),
+        (static.Program, ("set_state_dict",)),
+        (static.Variable, ("set_value",)),
+        (paddle.distributed.io, ("load_persistables",)),
+    ):
+        for name in names:
+            _around(owner, name, _restoring)
+
+
 def _local_hadoop(original: Any, client: Any, *given: Any, **named: Any) -> None:
     original(client, *given, **named)
     stand_in = Path(settings().folder, HADOOP_HOME, "bin/hadoop")
@@ -254,6 +279,7 @@ def install() -> None:
         return
     script = _Script()
     servers.install()
+    loops.ON_LEAVING.append(datasets.finish_preloads)
     for method, name in _RUNTIME_CALLS.items():
         _around(modules["paddle.distributed.ps.the_one_ps"].TheOnePSRuntime, method, script.noting(name))
     for method in ("init", "barrier", "all_reduce", "all_gather"):
@@ -273,4 +299,5 @@ def install() -> None:
     for method in ("load_into_memory", "wait_preload_done", "global_shuffle"):
         _around(core.Dataset, method, script.noting(method))
     _around(modules["paddle.distributed.fleet.utils.fs"].HDFSClient, "__init__", _local_hadoop)
+    _note_restores()
     atexit.register(script.describe_the_rest)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -37,23 +38,32 @@ Paddle gets the lines only once they are kept, since it may crash on the first.
 class SampledDataset:
     """What is known of one native dataset."""
 
-    def __init__(self, native: Any) -> None:
-        self.native = native  # which keeps its id from being used again
+    def __init__(self) -> None:
         self.files = self.sampled = 0
         self.prefixes: set[str] = set()
         self.loaded = False
+        self.preloading = False
+        self.name = os.urandom(6).hex()
         self.output_prefix = ""
         """How the names start of the files that keep what its reader gave."""
         self.at = here()
 
 
-_DATASETS: dict[int, SampledDataset] = {}
+_DATASETS: weakref.WeakKeyDictionary[Any, SampledDataset] = weakref.WeakKeyDictionary()
+"""A native dataset must be freed when the script lets go of it, since that can abort the trainer."""
 
 
 def dataset_of(native: Any) -> SampledDataset:
-    if id(native) not in _DATASETS:
-        _DATASETS[id(native)] = SampledDataset(native)
-    return _DATASETS[id(native)]
+    if native not in _DATASETS:
+        _DATASETS[native] = SampledDataset()
+    return _DATASETS[native]
+
+
+def finish_preloads() -> None:
+    """For a loop that is cut, whose next round would have waited for them."""
+    for native, dataset in list(_DATASETS.items()):
+        if dataset.preloading:
+            native.wait_preload_done()
 
 
 def _sample(files: list[str]) -> list[str]:
@@ -142,10 +152,25 @@ def _load_or_release(original: Any, native: Any) -> None:
     original(native)
 
 
+def _preload(original: Any, native: Any) -> None:
+    dataset = dataset_of(native)
+    dataset.loaded = dataset.preloading = True
+    record("preload", dataset=dataset.name, at=here())
+    original(native)
+
+
+def _wait_for_preload(original: Any, native: Any) -> None:
+    original(native)
+    dataset_of(native).preloading = False
+    record("preloaded", dataset=dataset_of(native).name)
+
+
 HOOKS: dict[str, Any] = {
     "set_filelist": _set_filelist,
     "set_data_feed_desc": _set_data_feed_desc,
     **dict.fromkeys(_PREFIXES, _set_prefix),
-    **dict.fromkeys(("load_into_memory", "preload_into_memory", "release_memory"), _load_or_release),
+    **dict.fromkeys(("load_into_memory", "release_memory"), _load_or_release),
+    "preload_into_memory": _preload,
+    "wait_preload_done": _wait_for_preload,
 }
 """By the method of the native class that each goes around."""

@@ -20,6 +20,8 @@ _LIBRARY_FILE = re.compile(
     r"^<|-packages[/\\]|/lib(64)?/python3[.\d]*/|\\Lib\\|/python/paddle/|/psdesc/_guest/"
 )
 """Source files that are not the user's."""
+OLD_LAUNCHER = "paddle.distributed.fleet.launch"
+_LAUNCHERS = ("fleetrun", "paddle.distributed.launch", OLD_LAUNCHER)
 _POLL_S = 0.05
 sleep = time.sleep
 """The real one. A rehearsal shortens the script's."""
@@ -64,6 +66,12 @@ def wait(seconds: float, until: Callable[[], bool] = lambda: False) -> None:
     end = clock() + seconds
     while not until() and clock() < end:
         sleep(_POLL_S)
+
+
+def launcher_named(word: str) -> str | None:
+    """The launcher of Paddle's that a word of a command names, as a program or as a module."""
+    name = word[2:] if word.startswith("-m") else Path(word).name
+    return name if name in _LAUNCHERS else None
 
 
 def is_users(file: str) -> bool:

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from psdesc._guest.script.journal import here, is_users, record, settings, sleep, stack, wait
@@ -21,6 +21,8 @@ PASS = 30
 """The work of a pass over a dataset, in steps. A loop of single steps does this much."""
 SAMPLES: list[tuple[list[str], list[str]]] = []
 """The latest file lists that were cut, each with its sample."""
+ON_LEAVING: list[Callable[[], None]] = []
+"""Called where a loop is left before its last round."""
 _NAME = "__psdesc_loops__"
 _SHORT_PERIOD = 12
 """A loop runs through a period up to this long, and jumps to the end of a longer one."""
@@ -81,6 +83,9 @@ class Loop:
     def _note_cut(self, planned: int | None) -> None:
         _STATE.cut.add(here())
         record("cut", at=here(), rounds=self._rounds, planned=planned)
+        if planned is None:
+            for callback in ON_LEAVING:
+                callback()
 
     def goes_on(self) -> bool:
         """Of a `while` loop whose own test holds."""

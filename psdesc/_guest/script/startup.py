@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import fcntl
 import linecache
 import os
@@ -10,16 +11,15 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from psdesc._guest.errors import clipped, places_of, summary
 from psdesc._guest.live import PSLIB_MODULE
 from psdesc._guest.script import loops, remote
-from psdesc._guest.script.journal import is_users, record, settings, users_place
+from psdesc._guest.script.journal import ask, is_users, launcher_named, record, settings, users_place
 from psdesc._processes.events import role_file
 
 _RUN_MAIN = "__import__('sys')._psdesc_run_main()"
-_LAUNCHERS = ("fleetrun", "paddle.distributed.launch", "paddle.distributed.fleet.launch")
 
 
 def start(load: Callable[[str], Any]) -> None:
@@ -31,9 +31,8 @@ def start(load: Callable[[str], Any]) -> None:
         return
     words = [os.fsdecode(word) for word in Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]]
     first = len(words) - len(sys.argv)
-    if Path(words[first]).name in _LAUNCHERS:
-        record("launcher", name=Path(words[first]).name)
-        os._exit(1)
+    if launcher_named(words[first]):
+        _replace_launcher(words[first])
     if words[first:] == sys.argv and Path(sys.argv[0]).is_file() and sys.argv[0].endswith(".py"):
         # Python offers no hook on how it compiles its main script.
         os.execv(sys.executable, [sys.executable, *words[1:first], "-c", _RUN_MAIN, *sys.argv])
@@ -44,7 +43,33 @@ def start(load: Callable[[str], Any]) -> None:
     sys.meta_path.insert(0, _Imports({"paddle": lambda _: load("calls").install()}, cuts_loops=True))
     loops.install()
     remote.install()
+    sys.addaudithook(_note_gloo)
     _watch_the_end()
+
+
+def _replace_launcher(name: str) -> NoReturn:
+    """The host starts the other roles as this launcher would have, and this process becomes trainer 0."""
+    role = ask(
+        launcher=name,
+        arguments=sys.argv[1:],
+        python=sys.executable,
+        cwd=str(Path.cwd()),
+        environment=dict(os.environ),
+    )
+    try:
+        if role:
+            with contextlib.suppress(OSError):  # a script may count on it
+                Path(role["log_dir"]).mkdir(parents=True, exist_ok=True)
+            os.execvpe(role["command"][0], role["command"], role["environment"])
+    except OSError as error:
+        record("unstarted", cause=f"{role['command'][0]}: {error.strerror}")
+    os._exit(1)
+
+
+def _note_gloo(event: str, arguments: Any) -> None:
+    """A script that sets this does the same under both launchers."""
+    if event == "os.putenv" and arguments[0] == b"PADDLE_WITH_GLOO":
+        record("sets_gloo")
 
 
 class _Imports:

@@ -5,19 +5,23 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from psdesc._core.errors import CannotRunError, cannot_run, require_posix
-from psdesc._core.findings import Location
+from psdesc._core.findings import Finding, Location
 from psdesc._core.logins import output_without_logins
 from psdesc._guest.live import Snapshot
+from psdesc._guest.script.journal import Settings
+from psdesc._guest.script.remote import HADOOP_HOME
 from psdesc._processes.cluster import Launcher, python_command
 from psdesc._processes.events import role_file
 from psdesc._processes.interpreter import free_ports
+from psdesc._processes.paddle_logs import is_dying
 from psdesc._processes.supervisor import Ending, Run, end_of, scratch_folder
 from psdesc._processes.supervisor import Event as Event
+from psdesc._run.rehearsal.fleetrun import LauncherLine, parse_arguments
 
 OnPhase = Callable[[str, str], None]
 """Called with a role and what it does now."""
@@ -25,13 +29,15 @@ OnPhase = Callable[[str, str], None]
 SANDBOX = "sandbox"
 """Its events tell how far the isolation went."""
 INPUT_FILE = "launch.json"
+GLOO_CALLS = ("barrier", "all_reduce", "all_gather")
+FIRST_TRAINER = "trainer 0"
 
 _GRACE_S = 3.0
-"""For servers to stop, and for the other roles to hand over their descriptors after a failure."""
+"""For a crash to show, and for the other roles to hand over their descriptors after a failure."""
 _POLLS = 10
 """A role that has slept so often since it last did anything else is waiting."""
 _WHILE_POLLING = ("remote", "start", "exit", "cut")
-_COLLECTIVES = ("barrier", "all_reduce", "all_gather")
+_MOST_PROCESSES = 64
 
 
 class LaunchInput(NamedTuple):
@@ -47,11 +53,41 @@ class LaunchInput(NamedTuple):
     """One for each role, and one for gloo."""
     sites: tuple[str, ...] = ()
     """The package folders of interpreters that PYTHONPATH does not reach."""
+    has_launcher: bool = False
+    """The command runs a launcher. Then only trainer 0 runs it, and the launcher's line starts the others."""
+    open_counts: tuple[str, ...] = ()
+    """Which of `servers` and `trainers` the user left to a launcher."""
 
     @property
     def roles(self) -> list[str]:
         counts = {"server": self.servers, "trainer": self.trainers}
         return [f"{kind} {rank}" for kind, count in counts.items() for rank in range(count)]
+
+    def under(self, line: LauncherLine) -> "LaunchInput":
+        counts = {name: getattr(line, name) for name in self.open_counts}
+        return self._replace(has_launcher=True, **counts)
+
+    def require_small(self) -> None:
+        if self.servers + self.trainers > _MOST_PROCESSES:
+            message = f"A rehearsal runs up to {_MOST_PROCESSES} servers and trainers."
+            raise cannot_run(message, fix="Rehearse on a smaller cluster, with `--servers` and `--trainers`.")
+
+    def settings(self, folder: Path, role: str) -> Settings:
+        return Settings(str(folder), role, rounds=self.rounds, paths=self.paths)
+
+    def hooked(self, base: Mapping[str, str], folder: Path, role: str) -> dict[str, str]:
+        """The environment in which psdesc follows a role's scripts, and answers for Hadoop."""
+        own = {
+            "PYTHONUNBUFFERED": "1",
+            "HADOOP_HOME": str(folder / HADOOP_HOME),
+            "PATH": f"{folder / HADOOP_HOME}/bin{os.pathsep}{base.get('PATH', os.defpath)}",
+        }
+        return self.settings(folder, role).environment({**base, **own})
+
+    def environment(
+        self, line: LauncherLine, base: Mapping[str, str], folder: Path, role: str
+    ) -> dict[str, str]:
+        return self.hooked(line.role_environment(base, role, self.servers, self.ports, folder), folder, role)
 
 
 class Launch(Run):
@@ -66,18 +102,50 @@ class Launch(Run):
         self.input, self._on_ask, self._on_phase = given, on_ask, on_phase
         self.servers, self.trainers = given.roles[: given.servers], given.roles[given.servers :]
         self._sleeps: Counter[str] = Counter()
+        self.line: LauncherLine | None = None
+        """That of the launcher which the command ran."""
+        self.line_refusal: Finding | None = None
 
     def take(self, event: Event) -> None:
         super().take(event)
         if event["kind"] == "sleep":
             self._sleeps[event["role"]] += 1
-        elif event["kind"] not in _WHILE_POLLING and event.get("name") not in _COLLECTIVES:
+        elif event["kind"] not in _WHILE_POLLING and event.get("name") not in GLOO_CALLS:
             self._sleeps[event["role"]] = 0
         if self._on_phase and (phase := _phase(event)):
             self._on_phase(event["role"], phase)
 
-    def reply(self, question: Event) -> None:
+    def reply(self, question: Event) -> object:
+        if "launcher" in question:
+            return self._start_roles(question)
         self._on_ask(self)
+        return None
+
+    def _start_roles(self, launcher: Event) -> object:
+        """In place of a launcher that is about to run. Returns how trainer 0 starts."""
+        try:
+            if self.line and self.input.has_launcher:
+                raise cannot_run("The command runs a second launcher.", fix="Rehearse each launch alone.")
+            line = parse_arguments(launcher["launcher"], launcher["arguments"], launcher["environment"])
+        except CannotRunError as error:
+            self.line_refusal = error.findings[0]
+            return None
+        self.line = line
+        if self.input.under(line) != self.input:
+            return None
+        starts = {
+            role: {
+                "command": line.role_command(launcher["python"]),
+                "cwd": launcher["cwd"],
+                "environment": self.input.environment(line, launcher["environment"], self.folder, role),
+            }
+            for role in self.roles
+        }
+        for role, start in starts.items():
+            part = role_file(self.folder, role, "part")
+            part.write_text(json.dumps(start))
+            part.rename(role_file(self.folder, role, "start"))
+        return {**starts[FIRST_TRAINER], "log_dir": line.log_dir}
 
     def polling(self) -> Collection[str]:
         return [role for role in self.roles if self._sleeps[role] >= _POLLS]
@@ -122,15 +190,19 @@ class Launch(Run):
         if not (ended := self.first("ended", role)):
             return False
         left = {event["pid"] for event in self.all("exit", role)}
-        # A wrapper can hide a death. And Paddle can crash as Python shuts down, when the job is done.
-        died = any(event["pid"] not in left for event in self.all("paddle", role))
-        crashed_late = bool(left) and not 0 <= ended["code"] <= 128
+        died = any(event["pid"] not in left for event in self.all("paddle", role))  # a wrapper can hide that
         unserved = role in self.servers and not self.first("call", role, name="run_server")
-        return died or unserved or (ended["code"] != 0 and not crashed_late)
+        return died or unserved or ended["code"] != 0
+
+    def crashed_on_exit(self, role: str) -> bool:
+        """Whether a signal ended the role after its script had ended well."""
+        ended = self.first("ended", role)
+        killed = ended is not None and not 0 <= ended["code"] <= 128
+        return killed and bool(self.first("exit", role)) and not self.fatal_error(role)
 
     def ending_so_far(self) -> Ending | None:
-        refusals = ("unstarted", "launcher", "unhooked")
-        if any(map(self.first, refusals)) or self.first("paddle", has_servers=False):
+        refused = self.first("unstarted") or self.first("unhooked") or self.first("paddle", has_servers=False)
+        if refused or self.line_refusal or (self.line and self.input.under(self.line) != self.input):
             return Ending("refused")
         if stopped := self.first("stopped"):
             return Ending("stopped", stopped["role"])
@@ -145,11 +217,13 @@ class Launch(Run):
 
     def grace_s(self, ending: Ending) -> float:
         awaited = []
-        if ending.how == "finished" and self.first("call", name="stop_worker"):
-            awaited = self.servers
+        if ending.how == "finished":  # `stop_worker` ends no server
+            awaited = [role for role in self.servers if is_dying(self.log(role))]
         elif ending.how == "failed":
             speakers = (self.servers[0], self.trainers[0])
             awaited = [role for role in speakers if not self.first("descriptor", role)]
+            if self.input.has_launcher and not self.line:
+                awaited = []
         return 0 if all(self.first("ended", role) for role in awaited) else _GRACE_S
 
 
@@ -159,6 +233,7 @@ def launched(
 ) -> Iterator[Launch]:
     """Runs to an ending. `on_ask` is called while a script waits for its checkpoint to be looked at."""
     require_posix("A rehearsal")
+    given.require_small()
     with scratch_folder(prefix=".psdesc-run-") as scratch:
         folder = scratch.resolve()
         launch = Launch(given._replace(ports=free_ports(len(given.roles) + 1)), folder, on_ask, on_phase)
@@ -182,6 +257,6 @@ def launched(
 
 
 def _phase(event: Event) -> str | None:
-    if event["kind"] == "call" and event["name"] not in (*_COLLECTIVES, "Optimizer.minimize"):
+    if event["kind"] == "call" and event["name"] not in (*GLOO_CALLS, "Optimizer.minimize"):
         return str(event["name"])
     return {"start": "started", "ended": "ended"}.get(event["kind"])

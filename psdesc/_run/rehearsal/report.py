@@ -13,6 +13,7 @@ from psdesc._core.wording import counted
 from psdesc._generate.emit.folder import emit
 from psdesc._generate.generate import one_per_cause, plan_for
 from psdesc._generate.strategy.reader import Strategy
+from psdesc._job.baseline import baseline_files
 from psdesc._job.descriptors.manifest import MANIFEST_FILE
 from psdesc._job.inputs import Generated, at_origin
 from psdesc._model.live import LIVE_FILE
@@ -56,8 +57,7 @@ def _of_the_descriptors(launch: Launch, captured: Capture, strategy: Strategy | 
     planned = [_at(f, placed(Location(f.file, f.line, f.field))) for f in planned]
     if not (descriptors := captured.descriptors) or not descriptors.manifest:
         return Report(findings=tuple(planned))
-    files = {document.file: (document.text or "").encode() for document in descriptors.documents}
-    files[MANIFEST_FILE] = descriptors.manifest.to_text().encode()
+    files = {name: text.encode() for name, text in baseline_files(descriptors).items()}
     generated = Generated(
         files=files,
         _descriptors=descriptors,

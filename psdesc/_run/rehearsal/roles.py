@@ -9,23 +9,23 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
 from psdesc._guest.isolation import system_call
-from psdesc._guest.script.journal import SETTINGS_VARIABLE, Settings
+from psdesc._guest.script.journal import SETTINGS_VARIABLE
 from psdesc._guest.script.remote import HADOOP_HOME
 from psdesc._processes.activity import descendants, is_alive
 from psdesc._processes.cluster import python_command
 from psdesc._processes.events import role_file
 from psdesc._processes.launcher import serve
 from psdesc._processes.reporter import Reporter
-from psdesc._run.rehearsal.launch import LaunchInput
+from psdesc._run.rehearsal.fleetrun import without_a_launcher
+from psdesc._run.rehearsal.launch import FIRST_TRAINER, LaunchInput
 
 _ADOPT_ORPHANS = 36
-_LOOPBACK = "127.0.0.1"
-_POLL_S = 0.25
+_POLL_S, _START_POLL_S = 0.25, 0.02
 _START_S = 1.0
 """How long a script that the command left in the background may take to start, by the run's clock."""
 
@@ -40,16 +40,12 @@ def serve_roles(folder: Path, launch: LaunchInput) -> NoReturn:
     serve(lambda reporter: _run_role(launch, reporter))
 
 
-def _settings(folder: Path, role: str, launch: LaunchInput) -> Settings:
-    return Settings(str(folder), role, rounds=launch.rounds, paths=launch.paths)
-
-
 def _install_hadoop(folder: Path, launch: LaunchInput) -> None:
     python, *rest = python_command(
         sys.executable, "psdesc._guest.script.hadoop", [str(Path(__file__).parents[3])]
     )
     # A reader runs without the settings.
-    settings = shlex.quote(json.dumps(_settings(folder, "trainer 0", launch)))
+    settings = shlex.quote(json.dumps(launch.settings(folder, FIRST_TRAINER)))
     file = folder / HADOOP_HOME / "bin/hadoop"
     file.parent.mkdir(parents=True)
     file.write_text(
@@ -59,44 +55,28 @@ def _install_hadoop(folder: Path, launch: LaunchInput) -> None:
     file.chmod(0o755)
 
 
-def _environment(folder: Path, role: str, launch: LaunchInput) -> dict[str, str]:
-    kind, rank = role.split()
-    endpoints = [f"{_LOOPBACK}:{port}" for port in launch.ports]
-    own = {
-        "PADDLE_PSERVERS_IP_PORT_LIST": ",".join(endpoints[: launch.servers]),
-        "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints[launch.servers : -1]),
-        "PADDLE_COORDINATOR_ENDPOINTS": "",
-        "PADDLE_TRAINERS_NUM": str(launch.trainers),
-        "PADDLE_PORT": str(launch.ports[launch.roles.index(role)]),
-        "POD_IP": _LOOPBACK,
-        "TRAINING_ROLE": "PSERVER" if kind == "server" else "TRAINER",
-        "PADDLE_WITH_GLOO": os.environ.get("PADDLE_WITH_GLOO", "0"),
-        "PADDLE_GLOO_RENDEZVOUS": "3",
-        "PADDLE_GLOO_FS_PATH": str(folder / "gloo"),
-        "PADDLE_GLOO_HTTP_ENDPOINT": endpoints[-1],
-        "PYTHONUNBUFFERED": "1",
-        "PWD": launch.cwd,
-        "HADOOP_HOME": str(folder / HADOOP_HOME),
-        "PATH": f"{folder / HADOOP_HOME}/bin{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-    }
-    if kind == "trainer":
-        devices = (
-            "FLAGS_selected_gpus",
-            "FLAGS_selected_xpus",
-            "CUDA_VISIBLE_DEVICES",
-            "XPU_VISIBLE_DEVICES",
-        )
-        own |= {"PADDLE_TRAINER_ID": rank, **dict.fromkeys(devices, "0")}
-    kept = {name: x for name, x in os.environ.items() if name.lower() not in ("http_proxy", "https_proxy")}
-    return _settings(folder, role, launch).environment(kept | own)
+def _start_of(role: str, launch: LaunchInput, folder: Path) -> Any:
+    """Its `command`, `cwd` and `environment`."""
+    base = {**os.environ, "PWD": launch.cwd}
+    if not launch.has_launcher:
+        line = without_a_launcher(launch.command, launch.servers, launch.trainers)
+        environment = launch.environment(line, base, folder, role)
+    elif role == FIRST_TRAINER:
+        environment = launch.hooked(base, folder, role)
+    else:
+        while not (file := role_file(folder, role, "start")).exists():
+            time.sleep(_START_POLL_S)
+        return json.loads(file.read_text())
+    return {"command": launch.command, "cwd": launch.cwd, "environment": environment}
 
 
 def _run_role(launch: LaunchInput, reporter: Reporter) -> None:
     """It lasts as long as the command, and as any script that this leaves in the background."""
     folder, role = reporter.folder, reporter.role
     adopt_orphans()
+    start = _start_of(role, launch, folder)
     try:
-        process = subprocess.Popen(launch.command, cwd=launch.cwd, env=_environment(folder, role, launch))
+        process = subprocess.Popen(start["command"], cwd=start["cwd"], env=start["environment"])
     except OSError as error:
         reporter.emit("unstarted", cause=error.strerror)
         return

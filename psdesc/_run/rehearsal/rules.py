@@ -22,6 +22,20 @@ CALL_ORDER = Rule(
     "Every role calls `fleet.init` and `minimize`. A server then calls `init_server` and `run_server`. A "
     "trainer runs the startup program, calls `init_worker`, trains, and calls `stop_worker`.",
 )
+COLLECTIVE = Rule(
+    "launch-collective",
+    "error",
+    "A call that all trainers must make together is made by only some, or with gloo off.",
+    "Fleet's saves, loads and `shrink` stand between two barriers of all trainers. With gloo on, a trainer "
+    "that calls one alone dies or hangs. With gloo off, `global_shuffle` loses examples.",
+)
+LAUNCHER = Rule(
+    "launch-launcher",
+    "note",
+    "The launch depends on which of Paddle's two launchers starts it.",
+    "`--trainer_num` and `--trainers` go to the current launcher, which turns gloo on and waits for the "
+    "servers to end. `--worker_num` and `--workers` go to the old one, which does neither.",
+)
 NO_BARRIER = Rule(
     "launch-no-barrier",
     "warning",

@@ -8,6 +8,8 @@ from psdesc._core.wording import listed
 from psdesc._processes.paddle_logs import is_dying
 from psdesc._run.rehearsal import failures, rules
 from psdesc._run.rehearsal.capture import Capture
+from psdesc._run.rehearsal.collectives import call_of_only_some, gloo_findings
+from psdesc._run.rehearsal.ending import aborted_by_preload, exit_findings
 from psdesc._run.rehearsal.launch import Launch
 from psdesc._run.rehearsal.training import data_findings, has_trained, learning_findings
 
@@ -18,7 +20,7 @@ _MAP_IT = "Give it a local sample with `--map PREFIX=LOCAL` (in a job, `map`)."
 def launch_findings(launch: Launch, captured: Capture | None, checkpoints: list[Finding]) -> list[Finding]:
     assert launch.ending
     if launch.ending.how == "refused":
-        return [failures.refusal(launch)]
+        return [launch.line_refusal or failures.refusal(launch)]
     data = data_findings(launch, captured)
     found = [*data, *checkpoints]
     if not _load_killed_a_server(launch, checkpoints):
@@ -65,12 +67,16 @@ def _of_the_ending(
         of_data = bad_data and any(call in _READ_DATA for call in calls)
         of_load = bad_load and any(call.startswith(("load_", "init_server")) for call in calls)
         if not (of_data or of_load):
-            yield failures.failure(launch, role)
+            yield (
+                aborted_by_preload(launch, role)
+                or call_of_only_some(launch)
+                or failures.failure(launch, role)
+            )
     elif how == "deadline":
         busy = listed((each for each in launch.trainers if not launch.first("ended", each)), quote="")
         yield CANNOT_RUN.finding(f"The time ran out with {busy} still at work.", fix="Raise `--timeout`.")
     elif how == "idle" and not polling:
-        yield failures.stall(launch)
+        yield call_of_only_some(launch) or failures.stall(launch)
     elif polling and not has_trained(launch):
         at = launch.place(launch.all("sleep", polling)[-1]["at"])
         yield CANNOT_RUN.finding("The script waits here for data that does not come.", at, fix=_MAP_IT)
@@ -82,13 +88,9 @@ def _of_the_ending(
             last = launch.all("sleep", polling)[-1] if polling else launch.all("stopped")[0]
             message = "This loop could not be cut short, so the code after it was not reached."
             yield rules.CUT.finding(message, launch.place(last["at"]), severity="warning")
-        elif not launch.first("call", name="stop_worker") and has_trained(launch):
-            yield rules.CALL_ORDER.finding(
-                "No trainer calls `stop_worker`, so the servers run on unless the launcher kills them.",
-                launch.place(launch.all("call", launch.trainers[0])[-1]["at"]),
-                fix="Call `fleet.stop_worker()` at the end.",
-                severity="warning",
-            )
+        else:
+            yield from gloo_findings(launch)
+            yield from exit_findings(launch)
 
 
 def _notes(launch: Launch) -> Iterator[Finding]:
