@@ -22,6 +22,7 @@ from psdesc._processes.paddle_logs import is_dying
 from psdesc._processes.supervisor import Ending, Run, end_of, scratch_folder
 from psdesc._processes.supervisor import Event as Event
 from psdesc._run.rehearsal.fleetrun import LauncherLine, parse_arguments
+from psdesc._run.rehearsal.project_copy import as_handed_over, with_real_paths
 
 OnPhase = Callable[[str, str], None]
 """Called with a role and what it does now."""
@@ -107,7 +108,7 @@ class Launch(Run):
         self.line_refusal: Finding | None = None
 
     def take(self, event: Event) -> None:
-        super().take(event)
+        super().take(as_handed_over(event, self.folder))
         if event["kind"] == "sleep":
             self._sleeps[event["role"]] += 1
         elif event["kind"] not in _WHILE_POLLING and event.get("name") not in GLOO_CALLS:
@@ -175,7 +176,7 @@ class Launch(Run):
         """Of an event's `at`, relative to the current folder if it lies there."""
         if not at:
             return Location()
-        file = Path(os.path.normpath(Path(self.input.cwd, at[0])))
+        file = Path(os.path.normpath(Path(self.input.cwd, with_real_paths(str(at[0]), self.folder))))
         return Location(str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file), at[1])
 
     def fatal_error(self, role: str) -> Event | None:
@@ -246,13 +247,10 @@ def launched(
                 launcher.follow(launch, deadline)
             except CannotRunError:
                 isolated = launch.first("isolated")
-                if not isolated or not isolated["refusal"] or given.allow_unisolated:
+                if not isolated or "fix" not in isolated:
                     raise
-                raise cannot_run(
-                    f"The command was not run, since it could do harm: {isolated['refusal']}.",
-                    fix="Allow user namespaces (in Docker, `--privileged`). `--allow-unisolated` runs "
-                    "without, and then what the script writes and deletes is real.",
-                ) from None
+                message = f"The command was not run, since it could do harm: {isolated['refusal']}."
+                raise cannot_run(message, fix=isolated["fix"]) from None
             yield launch
 
 

@@ -19,6 +19,7 @@ from psdesc._job.inputs import Generated, at_origin
 from psdesc._model.live import LIVE_FILE
 from psdesc._run.rehearsal.capture import Capture, capture
 from psdesc._run.rehearsal.checkpoints import CheckpointWatch
+from psdesc._run.rehearsal.copy_report import as_if_in_place
 from psdesc._run.rehearsal.launch import Launch
 from psdesc._run.rehearsal.settings import settings_not_passed
 from psdesc._run.rehearsal.training import losses_of
@@ -37,7 +38,8 @@ def report_of(launch: Launch, checkpoints: CheckpointWatch, strategy: Strategy |
         findings += settings_not_passed(strategy, launch, captured)
     order = ("error", "warning", "note")
     findings = sorted((*own, *findings, *report.findings), key=lambda f: order.index(f.severity))
-    return replace(report, findings=tuple(dict.fromkeys(findings)), details=_details(launch))
+    report = replace(report, findings=tuple(dict.fromkeys(findings)), details=_details(launch))
+    return as_if_in_place(launch, report)
 
 
 def _of_the_descriptors(launch: Launch, captured: Capture, strategy: Strategy | None) -> Report:

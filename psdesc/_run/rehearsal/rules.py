@@ -107,5 +107,6 @@ UNISOLATED = Rule(
     "launch-unisolated",
     "warning",
     "The rehearsal ran without its protection.",
-    "The system refused it and `--allow-unisolated` was given, so what the script wrote or deleted is real.",
+    "The system refused namespaces, and `--allow-unisolated` or PSDESC_ALLOW_UNISOLATED was given, so what "
+    "the script wrote or deleted is real.",
 )
