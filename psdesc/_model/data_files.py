@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 import subprocess
 import sys
 import tempfile
@@ -17,18 +16,15 @@ from psdesc._core.files import GZIP_START, names_in, opened, read_lines, unreada
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import MIB
 from psdesc._core.rules import LOADER_REFUSES
-from psdesc._guest.script.journal import is_users
 from psdesc._model.call_stacks import findable
+from psdesc._model.reader_failures import reader_failure
 from psdesc._model.rules import READER_FAILS
-from psdesc._processes.supervisor import last_log_line
 
 LINE_BYTES = 16 * MIB
 STANDARD_INPUT = "-"
-RUN_IT_ALONE = "Run the `pipe_command` by hand on that file, and mend the reader or the data."
 _FILES = 16
 """Of a folder, spread over it."""
 _READER_SECONDS = 300
-_FRAME = re.compile(r'^ *File "(.+)", line (\d{1,9})', re.MULTILINE)
 
 
 class PipeCommand(NamedTuple):
@@ -155,12 +151,6 @@ def _piped(lines: list[str], name: str, reader: PipeCommand) -> list[str]:
 
 
 def _reader_error(status: int, stderr: bytes, name: str, reader: PipeCommand) -> InputError:
-    cause, at = reader_failure(status, stderr.decode(errors="replace"))
+    cause, at, fix = reader_failure(status, stderr.decode(errors="replace"))
     place = Location(findable(at[0], str(reader.folder / "reader")), at[1]) if at else Location(name)
-    return InputError(READER_FAILS.finding(f"The reader fails on {name}: {cause}.", place, fix=RUN_IT_ALONE))
-
-
-def reader_failure(status: int, stderr: str) -> tuple[str, tuple[str, int | None] | None]:
-    """The cause, and the user's file and line if a Python traceback shows them."""
-    frames = [(file, int(line)) for file, line in reversed(_FRAME.findall(stderr)) if is_users(file)]
-    return (last_log_line(stderr) or f"it exits with code {status}").rstrip("."), next(iter(frames), None)
+    return InputError(READER_FAILS.finding(f"The reader fails on {name}: {cause}.", place, fix=fix))

@@ -69,7 +69,9 @@ def environments(logs):
         ports = [address.split(":")[1] for name in lists for address in shown[name].split(",")]
         own = {k: v for k, v in shown.items() if k.startswith(("PADDLE_", "POD_", "TRAINING_", "argv"))}
         own |= {k: v for k, v in shown.items() if "_selected_" in k or k.endswith("VISIBLE_DEVICES")}
-        text = json.dumps({**own, "PADDLE_GLOO_FS_PATH": bool(own["PADDLE_GLOO_FS_PATH"])})
+        text = json.dumps(
+            {**own, **{name: "random" for name in ("PADDLE_GLOO_FS_PATH", "POD_NAME") if name in own}}
+        )
         for place, port in enumerate(ports):
             text = text.replace(f'{port}"', f'#{place}"').replace(f"{port},", f"#{place},")
         found[ports.index(shown["PADDLE_PORT"])] = json.loads(text)

@@ -18,7 +18,7 @@ from paddle.base.proto.trainer_desc_pb2 import TrainerDesc
 
 from psdesc._core.catalog.ops import SEND, SERVED_PULL, SERVED_PUSH
 from psdesc._guest import live
-from psdesc._guest.script import datasets, loops, servers
+from psdesc._guest.script import datasets, loops, role, servers
 from psdesc._guest.script.journal import ask, here, record, settings
 from psdesc._guest.script.learning import PassWatch, dense_names, local_values, movement
 from psdesc._guest.script.remote import HADOOP_HOME, local_path
@@ -274,11 +274,15 @@ def install() -> None:
     """Right after Paddle is imported."""
     core, modules = paddle.framework.core, sys.modules
     has_servers = hasattr(core, "DistFleetWrapper") and SERVED_PULL in core.get_all_op_names()
-    record("paddle", version=paddle.__version__, has_servers=has_servers)
+    record(
+        "paddle", version=paddle.__version__, has_servers=has_servers, has_gpu=paddle.is_compiled_with_cuda()
+    )
     if not has_servers:
         return
     script = _Script()
     servers.install()
+    role.install()
+    _around(paddle.static, "save_inference_model", script.noting("paddle.static.save_inference_model"))
     loops.ON_LEAVING.append(datasets.finish_preloads)
     for method, name in _RUNTIME_CALLS.items():
         _around(modules["paddle.distributed.ps.the_one_ps"].TheOnePSRuntime, method, script.noting(name))

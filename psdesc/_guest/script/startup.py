@@ -13,7 +13,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, NoReturn
 
-from psdesc._guest.errors import clipped, places_of, summary
+from psdesc._guest.errors import clipped, paddle_frames, places_of, summary
 from psdesc._guest.live import PSLIB_MODULE
 from psdesc._guest.script import loops, remote
 from psdesc._guest.script.journal import ask, is_users, launcher_named, record, settings, users_place
@@ -39,7 +39,15 @@ def start(load: Callable[[str], Any]) -> None:
     # The role lasts while this is held, also where a wrapper puts the script in the background.
     lock = role_file(Path(settings().folder), settings().role, "lock")
     fcntl.lockf(os.open(lock, os.O_RDONLY | os.O_CREAT), fcntl.LOCK_SH)
-    record("start", python=sys.executable, log=os.path.realpath("/proc/self/fd/2"))
+    record(
+        "start",
+        argv=sys.argv[1:] if _RUN_MAIN in words else sys.argv,
+        cwd=str(Path.cwd()),
+        path=os.environ.get("PATH"),
+        python_path=os.environ.get("PYTHONPATH", "").split(os.pathsep),
+        python=sys.executable,
+        log=os.path.realpath("/proc/self/fd/2"),
+    )
     sys.meta_path.insert(0, _Imports({"paddle": lambda _: load("calls").install()}, cuts_loops=True))
     loops.install()
     remote.install()
@@ -131,6 +139,7 @@ def record_error(error: BaseException, *, call: str | None = None) -> None:
         classes=[kind.__name__ for kind in type(error).__mro__],
         errno=getattr(error, "errno", None),
         at=at,
+        inside=paddle_frames(error),
     )
 
 

@@ -83,6 +83,7 @@ class LauncherLine(NamedTuple):
                 own |= dict.fromkeys(_DEVICES, "0")
         else:
             own["PADDLE_ROLE"] = own["TRAINING_ROLE"]
+            own["POD_NAME"] = "psdesc"
             if self.nodes:
                 own["PADDLE_NNODES"] = str(self.nodes)
         return {name: x for name, x in base.items() if name not in ("http_proxy", "https_proxy")} | own

@@ -205,6 +205,8 @@ class Launch(Run):
         refused = self.first("unstarted") or self.first("unhooked") or self.first("paddle", has_servers=False)
         if refused or self.line_refusal or (self.line and self.input.under(self.line) != self.input):
             return Ending("refused")
+        if any((taken := self.first("role", role)) and taken["taken"] != role for role in self.roles):
+            return Ending("refused")
         if stopped := self.first("stopped"):
             return Ending("stopped", stopped["role"])
         if failed := [role for role in self.input.roles if self._has_failed(role)]:

@@ -21,6 +21,7 @@ from psdesc._run.rehearsal.capture import Capture, capture
 from psdesc._run.rehearsal.checkpoints import CheckpointWatch
 from psdesc._run.rehearsal.copy_report import as_if_in_place
 from psdesc._run.rehearsal.launch import Launch
+from psdesc._run.rehearsal.remedies.blockers import with_blockers
 from psdesc._run.rehearsal.settings import settings_not_passed
 from psdesc._run.rehearsal.training import losses_of
 from psdesc._run.rehearsal.verdict import launch_findings
@@ -33,6 +34,7 @@ def report_of(launch: Launch, checkpoints: CheckpointWatch, strategy: Strategy |
     except InputError as error:
         captured, findings = None, list(error.findings)
     own = launch_findings(launch, captured, checkpoints.findings(launch) if captured else [])
+    own = with_blockers(launch, own)
     report = _of_the_descriptors(launch, captured, strategy) if captured else Report()
     if captured and strategy:
         findings += settings_not_passed(strategy, launch, captured)

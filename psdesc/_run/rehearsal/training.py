@@ -12,7 +12,8 @@ from psdesc._check.validation.data import SAMPLED_LINES, check_data
 from psdesc._core.errors import CannotRunError
 from psdesc._core.findings import Finding, Location
 from psdesc._core.wording import counted
-from psdesc._model.data_files import RUN_IT_ALONE, DataText, reader_failure
+from psdesc._model.data_files import DataText
+from psdesc._model.reader_failures import RUN_IT_ALONE, reader_failure
 from psdesc._model.rules import READER_FAILS
 from psdesc._run.learning import SCALE_THE_INPUTS, LossHistory, learning_fault
 from psdesc._run.rehearsal import rules
@@ -59,9 +60,9 @@ def _of_reader_output(
     name = f"`{launch.place((source, None)).file}`" if source.startswith("/") else "a packed file"
     reader = launch.place((dataset["reader"], None) if dataset["reader"] else dataset["at"])
     if status := int(_read(output_file, ".status").strip() or 0):
-        cause, at = reader_failure(status, _read(output_file, ".err").decode(errors="replace"))
+        cause, at, fix = reader_failure(status, _read(output_file, ".err").decode(errors="replace"))
         message = f"The reader fails on {name}, which Paddle only logs: {cause}."
-        yield READER_FAILS.finding(message, launch.place(at) if at else reader, fix=RUN_IT_ALONE)
+        yield READER_FAILS.finding(message, launch.place(at) if at else reader, fix=fix)
         return
     feed = data_feed_of(dataset)
     if (
