@@ -7,7 +7,7 @@ from typing import Any
 
 from psdesc._core.arguments import as_names, require_unset
 from psdesc._core.catalog.tables import DENSE_TABLE_NAME
-from psdesc._core.errors import InputError, PsdescError, reporting_paths
+from psdesc._core.errors import InputError, PsdescError, cannot_run, reporting_paths
 from psdesc._core.files import StrPath
 from psdesc._core.findings import Finding, Report
 from psdesc._core.rules import CANNOT_RUN, WRONG_VALUE
@@ -67,7 +67,11 @@ def generate_job(
         from psdesc._run.rehearse import rehearse_job
 
         require_unset("on a job with a `command`", rank=rank or None, binary=binary, data_feed=data_feed)
-        return rehearse_job(job.launch, job.cluster, job.strategy, keep=job.own)
+        if job.cluster.heter_trainers:
+            raise cannot_run("A launch with heter trainers cannot be rehearsed.")
+        servers = job.cluster.servers if "servers" in job.lines else None
+        trainers = job.cluster.trainers if "trainers" in job.lines else None
+        return rehearse_job(job.launch, servers, trainers, job.strategy, keep=job.own)
     plan = plan_job(job, rank=rank, needs_password=needs_password)
     # A table may be named by its parameter or by its id, and findings know only one of the two.
     twins = {

@@ -34,6 +34,7 @@ from psdesc._processes.interpreter import words_of
 from psdesc._run.rehearsal.attempts import last_attempt
 from psdesc._run.rehearsal.fleetrun import parse_launcher
 from psdesc._run.rehearsal.launch import Launch, LaunchInput, OnPhase
+from psdesc._run.rehearsal.production import MOST_REHEARSED, Production
 from psdesc._run.rehearsal.report import as_verdict, report_of
 
 _LOG_HEADER = "# psdesc rehearse: the output of "
@@ -89,7 +90,11 @@ def rehearse(
     if isinstance(report, Generated):
         if old:
             changes = compare(
-                _comparable(old, report._descriptors), report._descriptors, fail_on, passwords=False
+                _comparable(old, report._descriptors),
+                report._descriptors,
+                fail_on,
+                passwords=False,
+                models=(None, report._model),
             )
             findings += [at_origin(finding, report) for finding in changes]
         if folder:
@@ -100,17 +105,20 @@ def rehearse(
 
 def rehearse_job(
     launch: JobLaunch,
-    cluster: Cluster,
+    servers: int | None,
+    trainers: int | None,
     strategy: Path | None,
     *,
     keep: Callable[[Iterable[Finding]], list[Finding]],
 ) -> Generated:
     """`keep` drops the ignored findings. Raises `InputError` if the launch failed before any descriptor."""
     command, cwd, paths, rounds, timeout, allow_unisolated = launch
-    if cluster.heter_trainers:
-        raise cannot_run("A launch with heter trainers cannot be rehearsed.")
-    given = _launch_input(command, cwd, cluster.servers, cluster.trainers, rounds, paths, allow_unisolated)
-    report = _run(given, read_strategy(strategy) if strategy else None, timeout_of(timeout))
+    small = [count and min(count, MOST_REHEARSED) for count in (servers, trainers)]
+    given = _launch_input(command, cwd, small[0], small[1], rounds, paths, allow_unisolated, MOST_REHEARSED)
+    production = Production(servers, trainers, timeout_of(timeout))
+    report = _run(
+        given, read_strategy(strategy) if strategy else None, production.timeout_s, production=production
+    )
     if not isinstance(report, Generated):
         raise InputError(*as_verdict(report).findings)
     return replace(report, findings=as_verdict(Report(findings=tuple(keep(report.findings)))).findings)
@@ -124,6 +132,7 @@ def _launch_input(
     rounds: int,
     paths: Mapping[str, StrPath] | None,
     allow_unisolated: bool,
+    most_roles: int | None = None,
 ) -> LaunchInput:
     words = words_of(command)
     require_whole("rounds", rounds, 1, 10_000)
@@ -142,6 +151,7 @@ def _launch_input(
         {prefix: str(path) for prefix, path in local.items()},
         allow_unisolated,
         open_counts=tuple(name for name, count in counts.items() if count is None),
+        most_roles=most_roles,
     )
     line = parse_launcher(words)
     return given.under(line) if line else given
@@ -153,10 +163,11 @@ def _run(
     timeout_s: float,
     logs: Path | None = None,
     on_progress: OnPhase | None = None,
+    production: Production | None = None,
 ) -> Report:
     """A `Generated`, if any descriptor was captured."""
     with last_attempt(given, timeout_s, on_progress) as (launch, checkpoints):
-        report = report_of(launch, checkpoints, strategy)
+        report = report_of(launch, checkpoints, strategy, production)
         if logs:
             _keep_logs(launch, logs)
     return report

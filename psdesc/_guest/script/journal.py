@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     rounds: int = 0
     paths: dict[str, str] | None = None
     """The local stand-in for each path prefix."""
+    shape: Sequence[int] = ()
+    """The servers and trainers that trainer 0 is told of; see `shape.py`."""
 
     def environment(self, base: dict[str, str]) -> dict[str, str]:
         """In which Python hooks the script that it runs."""

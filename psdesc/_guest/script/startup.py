@@ -48,7 +48,15 @@ def start(load: Callable[[str], Any]) -> None:
         python=sys.executable,
         log=os.path.realpath("/proc/self/fd/2"),
     )
-    sys.meta_path.insert(0, _Imports({"paddle": lambda _: load("calls").install()}, cuts_loops=True))
+    if settings().shape:
+        load("shape").start()
+
+    def hook_paddle(_: Any) -> None:
+        load("calls").install()
+        if settings().shape:
+            load("shape").install()
+
+    sys.meta_path.insert(0, _Imports({"paddle": hook_paddle}, cuts_loops=True))
     loops.install()
     remote.install()
     sys.addaudithook(_note_gloo)

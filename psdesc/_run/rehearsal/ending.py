@@ -35,7 +35,7 @@ def aborted_by_preload(launch: Launch, role: str) -> Finding | None:
     aborted = ended is not None and (ended["code"] in _ABORTED or "terminate called" in launch.log(role))
     if aborted and not launch.fatal_error(role) and not launch.open_call(role):
         preload = unawaited_preload(launch, role)
-        return preload and preload_finding(launch, preload)
+        return preload_finding(launch, preload) if preload else None
     return None
 
 

@@ -60,7 +60,7 @@ class LauncherLine(NamedTuple):
     def role_environment(
         self, base: Mapping[str, str], role: str, servers: int, ports: Sequence[int], folder: Path
     ) -> dict[str, str]:
-        """`ports` are those of so many `servers`, of the trainers and of gloo."""
+        """`ports` are those of so many `servers`, of the trainers and of gloo. `base` has `PWD`."""
         kind, rank = role.split()
         endpoints = [f"{LOOPBACK}:{port}" for port in ports]
         own = {
@@ -83,7 +83,7 @@ class LauncherLine(NamedTuple):
                 own |= dict.fromkeys(_DEVICES, "0")
         else:
             own["PADDLE_ROLE"] = own["TRAINING_ROLE"]
-            own["POD_NAME"] = "psdesc"
+            own |= {"POD_NAME": "psdesc", "PADDLE_LOG_DIR": os.path.normpath(Path(base["PWD"], self.log_dir))}
             if self.nodes:
                 own["PADDLE_NNODES"] = str(self.nodes)
         return {name: x for name, x in base.items() if name not in ("http_proxy", "https_proxy")} | own

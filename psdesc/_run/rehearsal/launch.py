@@ -58,6 +58,10 @@ class LaunchInput(NamedTuple):
     """The command runs a launcher. Then only trainer 0 runs it, and the launcher's line starts the others."""
     open_counts: tuple[str, ...] = ()
     """Which of `servers` and `trainers` the user left to a launcher."""
+    most_roles: int | None = None
+    """Of each kind, where a launcher's line gives the counts."""
+    shape: tuple[int, ...] = ()
+    """The servers and trainers that trainer 0 is told of; see `production.py`."""
 
     @property
     def roles(self) -> list[str]:
@@ -66,6 +70,8 @@ class LaunchInput(NamedTuple):
 
     def under(self, line: LauncherLine) -> "LaunchInput":
         counts = {name: getattr(line, name) for name in self.open_counts}
+        if self.most_roles:
+            counts = {name: min(count, self.most_roles) for name, count in counts.items()}
         return self._replace(has_launcher=True, **counts)
 
     def require_small(self) -> None:
@@ -74,7 +80,7 @@ class LaunchInput(NamedTuple):
             raise cannot_run(message, fix="Rehearse on a smaller cluster, with `--servers` and `--trainers`.")
 
     def settings(self, folder: Path, role: str) -> Settings:
-        return Settings(str(folder), role, rounds=self.rounds, paths=self.paths)
+        return Settings(str(folder), role, rounds=self.rounds, paths=self.paths, shape=self.shape)
 
     def hooked(self, base: Mapping[str, str], folder: Path, role: str) -> dict[str, str]:
         """The environment in which psdesc follows a role's scripts, and answers for Hadoop."""
@@ -134,11 +140,12 @@ class Launch(Run):
         self.line = line
         if self.input.under(line) != self.input:
             return None
+        base = {**launcher["environment"], "PWD": launcher["cwd"]}
         starts = {
             role: {
                 "command": line.role_command(launcher["python"]),
                 "cwd": launcher["cwd"],
-                "environment": self.input.environment(line, launcher["environment"], self.folder, role),
+                "environment": self.input.environment(line, base, self.folder, role),
             }
             for role in self.roles
         }

@@ -21,13 +21,16 @@ from psdesc._run.rehearsal.capture import Capture, capture
 from psdesc._run.rehearsal.checkpoints import CheckpointWatch
 from psdesc._run.rehearsal.copy_report import as_if_in_place
 from psdesc._run.rehearsal.launch import Launch
+from psdesc._run.rehearsal.production import Production
 from psdesc._run.rehearsal.remedies.blockers import with_blockers
 from psdesc._run.rehearsal.settings import settings_not_passed
 from psdesc._run.rehearsal.training import losses_of
 from psdesc._run.rehearsal.verdict import launch_findings
 
 
-def report_of(launch: Launch, checkpoints: CheckpointWatch, strategy: Strategy | None) -> Report:
+def report_of(
+    launch: Launch, checkpoints: CheckpointWatch, strategy: Strategy | None, production: Production | None
+) -> Report:
     """A `Generated`, if any descriptor was captured."""
     try:
         captured, findings = capture(launch), []
@@ -35,6 +38,13 @@ def report_of(launch: Launch, checkpoints: CheckpointWatch, strategy: Strategy |
         captured, findings = None, list(error.findings)
     own = launch_findings(launch, captured, checkpoints.findings(launch) if captured else [])
     own = with_blockers(launch, own)
+    if captured and production:
+        try:
+            captured = production.capture(launch, captured)
+        except InputError as error:
+            if not has_error(own):
+                findings += error.findings
+            captured = None  # the small cluster's descriptors must not pass for the job's
     report = _of_the_descriptors(launch, captured, strategy) if captured else Report()
     if captured and strategy:
         findings += settings_not_passed(strategy, launch, captured)
