@@ -33,9 +33,13 @@ from psdesc._core.findings import Report
 @click.option("--strategy", type=PATH, metavar="FILE", help="A strategy YAML to adopt.")
 @cluster_options
 @click.option("--github-workflow", is_flag=True, help="Also write a GitHub Actions workflow.")
+@click.option("--gitlab-ci", is_flag=True, help="Also write a GitLab CI job, with a code-quality report.")
+@click.option("--dockerfile", is_flag=True, help="Also write a Dockerfile that has psdesc and Paddle.")
 @reporting
 def init(folder: str, **options: Any) -> Report:
     """Start a project: with an example model, or around a program that you have. Overwrites nothing.
+
+    The files for CI go to the root of the git repository, and can be added to a project that exists.
 
     \b
     Examples:

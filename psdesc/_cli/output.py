@@ -83,6 +83,8 @@ def _finish(outcome: Outcome, output_format: str) -> NoReturn:
     else:
         # These are UTF-8 whatever the locale.
         write(text.encode())
+    if output_format == "gitlab":  # it goes to a file, and the job's log would not say why it failed
+        click.echo(render(outcome, "text"), nl=False, err=True)
     sys.exit(outcome.exit_code)
 
 

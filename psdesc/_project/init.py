@@ -5,8 +5,8 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
+from pathlib import Path, PurePosixPath
 from typing import get_args
 
 from psdesc._core.arguments import (
@@ -20,15 +20,16 @@ from psdesc._core.arguments import (
 )
 from psdesc._core.catalog.tables import Dialect, Mode
 from psdesc._core.errors import cannot_run, reporting_paths
-from psdesc._core.files import StrPath
+from psdesc._core.files import StrPath, real_path
 from psdesc._core.findings import Finding, Location, Report
 from psdesc._core.folders import replace_files
+from psdesc._core.repository import repository_root
 from psdesc._core.templates import template_environment, templates_folder
 from psdesc._generate.generate import generate_from, plan_for
+from psdesc._project.ci_files import INCLUDED_BY_GITLAB, Kind, ci_files
 from psdesc._project.reader import FORMAT_VERSION
 from psdesc._project.schema import schema_text
 
-WORKFLOW_FILE = ".github/workflows/psdesc.yml"
 _MODEL_FILE, _STRATEGY_FILE = "model.py", "strategy.yaml"
 
 
@@ -46,13 +47,16 @@ def init(
     trainers: int = 2,
     heter_trainers: int | None = None,
     github_workflow: bool = False,
+    gitlab_ci: bool = False,
+    dockerfile: bool = False,
     command: Sequence[str] = (),
 ) -> Report:
     """Start a project in `folder`, with an example model, or around a `program` or a launch `command`.
 
     Without a `strategy` to adopt, one is written for the `dialect` and `mode`: by default one-PS and async.
-    `details["written"]` names the files. Nothing is overwritten: if one of them exists, this raises
-    `CannotRunError`.
+    `github_workflow`, `gitlab_ci` and `dockerfile` add those files at the root of the git repository, also to
+    a project that exists. `details["written"]` names the files, as seen from `folder`. Nothing is
+    overwritten: if one of them exists, this raises `CannotRunError`.
     """
     losses, feeds = as_names(loss), as_names(slots)
     if strategy:
@@ -72,12 +76,16 @@ def init(
     folder = as_path("folder", folder)
     program = _as_text("program", program)
     strategy = _as_text("strategy", strategy)
-    templates = templates_folder() / "init"
-    files = {WORKFLOW_FILE: (templates / "github-workflow.yml").read_text("utf-8")} if github_workflow else {}
-    if github_workflow and os.path.lexists(folder / PROJECT_FILE):
-        _write_new(folder, files)
-        return Report(details={"summary": f"Wrote {WORKFLOW_FILE}.", "written": [WORKFLOW_FILE]})
+    asked: dict[Kind, bool] = {
+        "github-workflow.yml": github_workflow,
+        "gitlab-ci.yml": gitlab_ci,
+        "Dockerfile": dockerfile,
+    }
+    for_ci = [kind for kind, wanted in asked.items() if wanted]
+    if for_ci and os.path.lexists(folder / PROJECT_FILE):
+        return _write(folder, {}, for_ci)
 
+    templates, files = templates_folder() / "init", {}
     pages = template_environment(templates, autoescape=False, yaml=_as_yaml)
     findings: tuple[Finding, ...] = ()
     if program and strategy:
@@ -99,10 +107,7 @@ def init(
     files[PROJECT_FILE] = pages.get_template("psdesc.yaml.j2").render(version=FORMAT_VERSION, job=job)
     schemas = {f".psdesc/{kind}.schema.json": schema_text(kind) for kind in get_args(FileKind)}
     files |= {name: text for name, text in schemas.items() if not os.path.lexists(folder / name)}
-    _write_new(folder, files)
-    offer = "" if github_workflow else " For GitHub Actions: `psdesc init --github-workflow`."
-    summary = f"Wrote {', '.join(files)}. Next: `psdesc accept`, then `psdesc check`.{offer}"
-    return Report(findings=findings, details={"summary": summary, "written": list(files)})
+    return replace(_write(folder, files, for_ci), findings=findings)
 
 
 def _as_text(name: str, path: StrPath | None) -> str:
@@ -120,12 +125,30 @@ def _seen_from(folder: Path, path: str) -> str:
     return Path(os.path.relpath(path, folder)).as_posix()
 
 
-def _write_new(folder: Path, files: Mapping[str, str]) -> None:
-    if taken := [name for name in (PROJECT_FILE, *files) if name in files and os.path.lexists(folder / name)]:
-        fix = "Edit it instead."
-        if taken[0] in (_MODEL_FILE, _STRATEGY_FILE):
-            fix = "Adopt your own files with `--program` and `--strategy`, or use an empty folder."
-        raise cannot_run(
-            "This file exists, and `init` overwrites nothing.", Location(str(folder / taken[0])), fix=fix
-        )
-    replace_files(folder, {name: text.encode() for name, text in files.items()})
+def _write(folder: Path, project: Mapping[str, str], for_ci: Sequence[Kind]) -> Report:
+    """All or nothing. CI servers look for their files at the repository's root."""
+    real = real_path(folder)
+    root = repository_root(real) if for_ci else real
+    inner = PurePosixPath(real.relative_to(root).as_posix())
+    at_root = ci_files(for_ci, root, inner)
+    places = {name: folder / name for name in project}
+    places |= {_seen_from(real, str(root / name)): root / name for name in at_root}
+    for name in sorted(places, key=lambda name: name != PROJECT_FILE):
+        if os.path.lexists(places[name]):
+            fix = "Edit it instead."
+            if name in (_MODEL_FILE, _STRATEGY_FILE):
+                fix = "Adopt your own files with `--program` and `--strategy`, or use an empty folder."
+            message = "This file exists, and `init` overwrites nothing."
+            raise cannot_run(message, Location(str(folder / name)), fix=fix)
+    files = {str(inner / name): text for name, text in project.items()} | at_root
+    replace_files(folder if root == real else root, {name: text.encode() for name, text in files.items()})
+    summary = [f"Wrote {', '.join(places)}."]
+    if project:
+        summary.append("Next: `psdesc accept`, then `psdesc check`.")
+    if INCLUDED_BY_GITLAB in at_root:
+        summary.append(f"Add `{INCLUDED_BY_GITLAB}` to `include` in your .gitlab-ci.yml.")
+    if for_ci:
+        summary.append("CI installs psdesc from PSDESC_REQUIREMENT: the comments say how to set it.")
+    else:
+        summary.append("For CI: `psdesc init --github-workflow`, `--gitlab-ci` or `--dockerfile`.")
+    return Report(details={"summary": " ".join(summary), "written": list(places)})

@@ -94,7 +94,7 @@ def as_page(output_format, text):
     )
 
 
-@pytest.mark.parametrize("output_format", FORMATS)
+@pytest.mark.parametrize("output_format", [*FORMATS, "gitlab"])
 def test_exit_codes_are_the_same_in_every_format(show, output_format):
     assert show(output_format).code == show(output_format, WARNING, NOTE).code == 0
     assert show(output_format, NOTE, flags=["--strict"]).code == 0
@@ -190,6 +190,29 @@ def test_code_hosts_get_paths_from_the_repositorys_root(show, tmp_path, monkeypa
     assert show("github", WARNING).stdout.startswith("::warning file=jobs/my config.yaml,line=2,")
     assert '"uri": "jobs/my%20config.yaml"' in show("sarif", WARNING).stdout
     assert show("github", NOTE).stdout.startswith("::notice title=")
+    assert show("gitlab", WARNING).json[0]["location"] == {
+        "path": "jobs/my config.yaml",
+        "lines": {"begin": 2},
+    }
+
+
+def test_gitlab_knows_a_finding_again_and_its_log_gets_the_text(show):
+    Path("psdesc.yaml").touch()
+    done = show("gitlab", NOTE, ERROR, WARNING)
+    assert [(each["check_name"], each["severity"], each["location"]["path"]) for each in done.json] == [
+        ("syntax", "critical", "my config.yaml"),
+        ("syntax", "minor", "my config.yaml"),
+        ("program-assumption", "info", "psdesc.yaml"),
+    ]
+    assert done.json[0]["description"] == "`shard_num` is wrong. Fix: Write `10`."
+    assert len({each["fingerprint"] for each in done.json}) == 3
+    moved = show("gitlab", replace(ERROR, line=9, message="It is 0.3."))
+    assert moved.json[0]["fingerprint"] == done.json[0]["fingerprint"]
+    assert done.stderr == show("text", NOTE, ERROR, WARNING).stdout
+    assert show("gitlab").json == []
+    for name in NAMES:
+        (entry,) = show("gitlab", everywhere(name)[0]).json
+        assert entry["description"].startswith(f"Job {as_shown(name)}: Table `{as_shown(name)}`")
 
 
 @pytest.fixture

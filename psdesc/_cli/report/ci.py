@@ -1,5 +1,6 @@
-"""The formats that CI servers read: GitHub's annotations, SARIF and JUnit XML."""
+"""The formats that CI servers read: GitHub's annotations, GitLab's code quality, SARIF and JUnit XML."""
 
+import hashlib
 import json
 import os
 import re
@@ -15,17 +16,12 @@ from psdesc._cli.report.smoke import curve_of, describe_run
 from psdesc._cli.report.user_text import clipped, printable
 from psdesc._core.arguments import PROJECT_FILE
 from psdesc._core.findings import Finding, Rule
+from psdesc._core.repository import repository_root
 from psdesc._core.rules import CANNOT_RUN
 
 
-def _repository_root() -> Path:
-    """Code hosts want paths from the root of the checkout, wherever the command ran."""
-    here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-
-
 def _from_root(file: str, root: Path) -> Path:
-    """Relative to `root` if `file` lies under it, and otherwise absolute."""
+    """Code hosts want paths from the root of the checkout. One that lies outside it is absolute."""
     path = Path(os.path.normpath(Path(file).absolute()))
     return path.relative_to(root) if path.is_relative_to(root) else path
 
@@ -53,7 +49,7 @@ _IN_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 
 def render_github(outcome: Outcome) -> str:
     """Workflow commands, which GitHub Actions shows as annotations on a pull request."""
-    root = _repository_root()
+    root = repository_root(Path.cwd())
     findings = _worst_first(outcome)
     lines = [_annotation(finding, root) for finding in findings]
     log = []
@@ -89,18 +85,48 @@ def _annotation(finding: Finding, root: Path) -> str:
     return f"::{_LEVELS[finding.severity]} {listed}::{message.translate(_IN_MESSAGE)}"
 
 
+def _anchor(outcome: Outcome) -> str:
+    """The file for a finding that has none. Code hosts refuse a whole report for one such entry."""
+    project = (folder / PROJECT_FILE for folder in (Path.cwd(), *Path.cwd().parents))
+    named = [*filter(Path.is_file, project), *(f.file for f in outcome.report.findings if f.file)]
+    return str(next(iter(named), PROJECT_FILE))
+
+
+_GITLAB_SEVERITIES = {"error": "critical", "warning": "minor", "note": "info"}
+
+
+def render_gitlab(outcome: Outcome) -> str:
+    """A code-quality report, which GitLab shows in a merge request."""
+    root, anchor = repository_root(Path.cwd()), _anchor(outcome)
+    seen: Counter[tuple[str | None, ...]] = Counter()
+    entries = []
+    for finding in _worst_first(outcome):
+        path = printable(_from_root(finding.file or anchor, root).as_posix())
+        # GitLab knows a finding again by its fingerprint, so that has no line and no measured figure.
+        identity = (finding.job, finding.rule, path, finding.field, finding.table)
+        seen[identity] += 1
+        job = f"Job {printable(finding.job)}: " if finding.job else ""
+        entries.append(
+            {
+                "description": job + _with_fix(finding, " "),
+                "check_name": finding.rule,
+                "fingerprint": hashlib.sha256(json.dumps([identity, seen[identity]]).encode()).hexdigest(),
+                "severity": _GITLAB_SEVERITIES[finding.severity],
+                "location": {"path": path, "lines": {"begin": (finding.file and finding.line) or 1}},
+            }
+        )
+    return json.dumps(entries, indent=2) + "\n"
+
+
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
 
 def render_sarif(outcome: Outcome) -> str:
     """SARIF 2.1.0, for code scanning."""
-    findings, root = list(outcome.report.findings), _repository_root()
+    findings, root = list(outcome.report.findings), repository_root(Path.cwd())
     if len(findings) > _SHOWN_RESULTS:
         findings = _worst_first(outcome)[:_SHOWN_RESULTS]
-    # Code scanning refuses the whole file for one result that names no file.
-    project = (folder / PROJECT_FILE for folder in (Path.cwd(), *Path.cwd().parents))
-    named = [*filter(Path.is_file, project), *(finding.file for finding in findings if finding.file)]
-    anchor = str(next(iter(named), PROJECT_FILE))
+    anchor = _anchor(outcome)
     indexes = {rule: index for index, rule in enumerate(dict.fromkeys(f.rule for f in findings))}
     rules = [_rule(rule, outcome.rules.get(rule)) for rule in indexes]
     invocation = {

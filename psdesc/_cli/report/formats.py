@@ -12,6 +12,7 @@ FORMATS = {
     "text": "terminal",
     "json": "formats",
     "github": "ci",
+    "gitlab": "ci",
     "sarif": "ci",
     "junit": "ci",
     "markdown": "pages",

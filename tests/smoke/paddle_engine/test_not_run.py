@@ -1,12 +1,13 @@
 """What the engine cannot run is "not run", exit 2, and never a verdict."""
 
 import ast
-import shutil
+import os
 import subprocess
 import sys
 
 import pytest
 
+from tests.container import container
 from tests.smoke.engine.jobs import BASES, base
 from tests.support import CORPUS, ROOT, paddle_python, run
 
@@ -73,35 +74,29 @@ def test_a_wheel_without_servers():
     assert_not_run(BASES / "ctr", "--paddle-python", paddle_python("3.3"), saying="cannot run this job")
 
 
-def in_a_sandbox(setup, *flags):
-    """The command inside user and network namespaces of the test's own, so that no port is ever exposed."""
-    sandbox = ["unshare", "--user", "--map-root-user", "--net", "--uts"]
-    if not shutil.which("unshare") or not shutil.which("ip") or subprocess.run([*sandbox, "true"]).returncode:
-        pytest.skip("needs `unshare`, `ip` and user namespaces")
+def smoke_in(place, *flags, version="2.6", **environment):
     smoke = [sys.executable, "-m", "psdesc", "smoke", BASES / "ctr", *ON_PADDLE, "--steps", "4", *flags]
-    script = f'ip link set lo up && hostname localhost && {setup} "$@"'
-    command = [*sandbox, "sh", "-c", script, "sh", *smoke, "--paddle-python", paddle_python()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=180)
+    command = [*place, *smoke, "--paddle-python", paddle_python(version)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=180)
     return done.returncode, " ".join((done.stdout + done.stderr).split())
-
-
-# The limit belongs to the sandbox's user namespace.
-NO_MORE_NETWORKS = "echo 0 > /proc/sys/user/max_net_namespaces && exec"
 
 
 @pytest.mark.paddle
 @pytest.mark.slow
-def test_without_a_private_network_it_runs_only_if_asked():
-    code, output = in_a_sandbox(NO_MORE_NETWORKS)
-    assert code == 2
-    assert "--allow-open-ports" in output
-    assert in_a_sandbox(NO_MORE_NETWORKS, "--allow-open-ports")[0] == 0
+def test_in_a_default_container_it_runs_only_if_asked():
+    place = container(refusing=["unshare"])
+    code, output = smoke_in(place, PSDESC_ALLOW_OPEN_PORTS="")
+    assert (code, "Docker" in output, "--allow-open-ports" in output) == (2, True, True)
+    code, output = smoke_in(place, PSDESC_ALLOW_OPEN_PORTS="1")
+    assert code == 0, output
+    # The flag gets as far as this wheel's own refusal, which spares a second training.
+    assert "cannot run this job" in smoke_in(place, "--allow-open-ports", version="3.3")[1]
 
 
 @pytest.mark.paddle
 @pytest.mark.slow
 def test_an_ordinary_user_gets_a_private_network():
-    code, output = in_a_sandbox("exec unshare --map-user=1000 --map-group=1000")
+    code, output = smoke_in(container(user_namespaces=True), PSDESC_ALLOW_OPEN_PORTS="")
     assert code == 0, output
 
 
