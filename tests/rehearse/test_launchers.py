@@ -68,6 +68,7 @@ def environments(logs):
         lists = ("PADDLE_PSERVERS_IP_PORT_LIST", "PADDLE_TRAINER_ENDPOINTS", "PADDLE_GLOO_HTTP_ENDPOINT")
         ports = [address.split(":")[1] for name in lists for address in shown[name].split(",")]
         own = {k: v for k, v in shown.items() if k.startswith(("PADDLE_", "POD_", "TRAINING_", "argv"))}
+        own.pop("PADDLE_BACKUP_ENV_PATH", None)  # a copy of the others, for clusters of thousands
         own |= {k: v for k, v in shown.items() if "_selected_" in k or k.endswith("VISIBLE_DEVICES")}
         text = json.dumps(
             {**own, **{name: "random" for name in ("PADDLE_GLOO_FS_PATH", "POD_NAME") if name in own}}
