@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from psdesc._check.validate import validate
     from psdesc._checkpoint.inspect import inspect
     from psdesc._checkpoint.migrate import migrate
+    from psdesc._checkpoint.recording import record
     from psdesc._core.errors import CannotRunError, InputError, PsdescError
     from psdesc._core.findings import Finding, Report, Rule
     from psdesc._core.registry import all_rules
@@ -59,6 +60,7 @@ __all__ = [
     "init",
     "inspect",
     "migrate",
+    "record",
     "rehearse",
     "schema",
     "smoke",
@@ -93,6 +95,7 @@ _MODULES = {
     "init": "_project.init",
     "inspect": "_checkpoint.inspect",
     "migrate": "_checkpoint.migrate",
+    "record": "_checkpoint.recording",
     "rehearse": "_run.rehearse",
     "schema": "_project.schema",
     "smoke": "_run.smoke",

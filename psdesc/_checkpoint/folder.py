@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Collection
 from pathlib import Path
 
 from isal import isal_zlib
@@ -15,7 +16,7 @@ from psdesc._core.limits import MIB
 
 SIDE_FILE = "psdesc.state"
 """The state that Paddle's own files omit."""
-_MARK_FILE = "psdesc.saved"
+_OLD_MARK_FILE = "psdesc.saved"
 FORMAT_VERSION = 1
 _FIRST_LINE = re.compile(rb"psdesc state (\d{1,9})\n")
 _CHECKSUMS = struct.Struct("<II")
@@ -38,6 +39,18 @@ OLD_MIGRATION_FILE = "psdesc-migration.json"
 """What `migrate` wrote before there were records."""
 UNFINISHED_FILE = "psdesc.unfinished"
 """Lies in a folder while `migrate` moves files into it one by one."""
+DONEFILES = CHECKPOINTS_FILE, BASES_FILE, DELTAS_FILE = (
+    "donefile.txt",
+    "base_donefile.txt",
+    "patch_donefile.txt",
+)
+"""In the root of its saves, PaddleRec's online trainer lists each kind in a file of its own."""
+_DAY_DIGITS = 8
+
+
+def is_online_root(names: Collection[str]) -> bool:
+    """From the names in a folder."""
+    return any(name in names for name in DONEFILES) and not any(map(is_table_folder, names))
 
 
 def table_folder(table_id: int) -> str:
@@ -45,7 +58,7 @@ def table_folder(table_id: int) -> str:
 
 
 def is_table_folder(name: str) -> bool:
-    return name.isdecimal() and name == table_folder(int(name))
+    return name.isdecimal() and len(name) < _DAY_DIGITS and name == table_folder(int(name))
 
 
 def table_folders(checkpoint: Path) -> list[Path]:
@@ -64,7 +77,7 @@ def parts_in(folder: Path) -> list[Path]:
 def checkpoint_update(target: Path) -> FolderUpdate:
     """For a checkpoint that replaces nothing but one that a smoke run saved."""
     names = names_in(target) if target.is_dir() else []
-    if (target.exists() and not target.is_dir()) or (names and not _is_as_saved(target, names)):
+    if (target.exists() and not target.is_dir()) or (names and not has_old_smoke_mark(target, names)):
         message = "This is in the way, and a smoke run did not save it. Nothing was changed."
         raise cannot_run(
             message, Location(str(target)), fix="Save to a new folder, or did you mean `--load`?"
@@ -72,26 +85,18 @@ def checkpoint_update(target: Path) -> FolderUpdate:
     return FolderUpdate(target, names)
 
 
-def _is_as_saved(checkpoint: Path, names: list[str]) -> bool:
+def has_old_smoke_mark(checkpoint: Path, names: list[str]) -> bool:
+    """Whether a smoke run saved these very files before there were records."""
     tables = [f.name for f in table_folders(checkpoint) if len(parts_in(f)) == len(names_in(f))]
-    if set(names) - {SIDE_FILE, _MARK_FILE, *tables}:
+    if set(names) - {SIDE_FILE, _OLD_MARK_FILE, *tables}:
         return False
-    if _MARK_FILE in names:
-        return (checkpoint / _MARK_FILE).read_bytes() == _mark(checkpoint)
+    if _OLD_MARK_FILE in names:
+        mark = b"Saved by psdesc smoke. CRC-32 of the parts: %08x\n" % _checksum(checkpoint)
+        return (checkpoint / _OLD_MARK_FILE).read_bytes() == mark
     try:
         return read_side_file(checkpoint) is not None
     except InputError:
         return False
-
-
-def mark_as_saved(checkpoint: Path) -> None:
-    """Where there is no side file to show that a smoke run wrote these tables."""
-    if not (checkpoint / SIDE_FILE).exists():
-        (checkpoint / _MARK_FILE).write_bytes(_mark(checkpoint))
-
-
-def _mark(checkpoint: Path) -> bytes:
-    return b"Saved by psdesc smoke. CRC-32 of the parts: %08x\n" % _checksum(checkpoint)
 
 
 def write_side_file(checkpoint: Path, state: bytes) -> None:

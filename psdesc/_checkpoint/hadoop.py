@@ -11,6 +11,8 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Mapping
+from string import Template
 from typing import IO, Any
 
 from psdesc._core.limits import MIB
@@ -37,26 +39,29 @@ def is_url(text: str) -> bool:
     return "://" in text or text.startswith(PREFIXES)
 
 
-def client_command() -> list[str] | None:
-    """The words before `-ls`. None if there is no client."""
-    home = os.environ.get("HADOOP_HOME")
-    found = (home and shutil.which("hadoop", path=f"{home}/bin")) or shutil.which("hadoop")
-    words = shlex.split(os.environ.get(CLIENT_VARIABLE, "")) or ([found] if found else [])
+def client_command(fs_client: Any, environment: Mapping[str, str]) -> list[str] | None:
+    """The words before `-ls`. None if there is no client.
+
+    With a descriptor's `fs_client_param`, they name its client if that is here, its address and its login.
+    """
+    path = environment.get("PATH", os.defpath)
+    # Paddle hands the name of its client to a shell.
+    words = shlex.split(Template(fs_client.hadoop_bin).safe_substitute(environment)) if fs_client else []
+    if words and (own := shutil.which(os.path.expanduser(words[0]), path=path)):  # noqa: PTH111
+        words = [own, *words[1:], "fs"]
+    else:
+        home = environment.get("HADOOP_HOME")
+        found = (home and shutil.which("hadoop", path=f"{home}/bin")) or shutil.which("hadoop", path=path)
+        words = shlex.split(environment.get(CLIENT_VARIABLE, "")) or ([found] if found else [])
     if not words:
         return None
-    return words if {"fs", "dfs"} & set(words) else [words[0], "fs", *words[1:]]
-
-
-def job_command(fs_client: Any) -> list[str] | None:
-    """The words with which a job's servers call Hadoop, from its descriptor's `fs_client_param`."""
-    # Paddle hands the line to a shell.
-    words = [os.path.expanduser(word) for word in shlex.split(os.path.expandvars(fs_client.hadoop_bin))]  # noqa: PTH111
-    command = [*words, "fs"] if words and shutil.which(words[0]) else client_command()
-    if command and fs_client.uri:
-        command.append(f"-Dfs.default.name={fs_client.uri}")
-    if command and fs_client.user:
-        command.append(f"-Dhadoop.job.ugi={fs_client.user},{fs_client.passwd}")
-    return command
+    if not {"fs", "dfs"} & set(words):
+        words.insert(1, "fs")
+    if fs_client and fs_client.uri:
+        words.append(f"-Dfs.default.name={fs_client.uri}")
+    if fs_client and fs_client.user:
+        words.append(f"-Dhadoop.job.ugi={fs_client.user},{fs_client.passwd}")
+    return words
 
 
 def without_address(path: str) -> str:
@@ -78,8 +83,9 @@ class HadoopClient:
 
     protocol = "hadoop"
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], environment: Mapping[str, str] | None) -> None:
         self._command = command
+        self._environment = None if environment is None else dict(environment)
 
     def _start(
         self, words: list[str], path: str, stdout: Any, stderr: IO[bytes]
@@ -88,7 +94,9 @@ class HadoopClient:
             raise HadoopClientError("Hadoop would take this path for a pattern")
         try:
             command = [*self._command, *words, path]
-            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
+            return subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=self._environment
+            )
         except OSError as error:
             raise HadoopClientError(f"`{self._command[0]}` does not start: {error.strerror}") from None
 

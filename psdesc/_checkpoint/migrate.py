@@ -1,10 +1,11 @@
 """`migrate`: a checkpoint of one job, rewritten for another."""
 
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from psdesc._checkpoint import Layout
 from psdesc._checkpoint.damage import once_copied
@@ -16,16 +17,20 @@ from psdesc._core.files import StrPath
 from psdesc._core.findings import Finding, Location, Report, has_error
 from psdesc._core.folders import unwinding_on_sigterm
 from psdesc._core.wording import counted
-from psdesc._job.inputs import DataOptions, DescriptorSource, at_origin, load_descriptors, load_model
+from psdesc._job.baseline import baseline_files
+from psdesc._job.inputs import DataOptions, DescriptorSource, at_origin, load_model
 from psdesc._job.job import Job
+
+if TYPE_CHECKING:
+    from psdesc._checkpoint.saved import SavedCheckpoint
 
 
 @reporting_paths()
 @unwinding_on_sigterm()
 def migrate(
     checkpoint: StrPath | None,
-    old: DescriptorSource | None,
-    new: DescriptorSource,
+    old: DescriptorSource | None = None,
+    new: DescriptorSource | None = None,
     out: StrPath | None = None,
     *,
     old_program: object = None,
@@ -47,6 +52,9 @@ def migrate(
     on_progress: OnProgress | None = None,
 ) -> Report:
     """Write to `out` a checkpoint on which the job `new` predicts what `old` did on `checkpoint`.
+
+    `old` defaults to the checkpoint's record, and each program to the model that its job holds. Of the root
+    of an online trainer's saves, the last checkpoint is taken, and `out` becomes a root to resume from.
 
     `rename` maps old names of tables, parameters or slots to new ones, and `reset` names what may be lost.
     `features` says which old feature each column of a feed holds, as in `{"dense": "0,new,1-3"}`.
@@ -70,8 +78,9 @@ def migrate(
     from psdesc._checkpoint.migration.parameters import parameters_of
     from psdesc._checkpoint.migration.plan import SavedFiles, plan
     from psdesc._checkpoint.migration.steps import steps_of
-    from psdesc._checkpoint.save_kinds import save_kind
-    from psdesc._checkpoint.saved import SavedCheckpoint
+    from psdesc._checkpoint.online import NewRoot
+    from psdesc._checkpoint.opening import open_checkpoint
+    from psdesc._checkpoint.save_kinds import mode_of, save_kind
     from psdesc._checkpoint.storage import StoredPath
     from psdesc._checkpoint.workers import workers
     from psdesc._run.evaluation.verification import Verifier
@@ -79,8 +88,10 @@ def migrate(
     if layout is not None:
         require_choice("layout", layout, get_args(Layout))
     files = {name: StoredPath.of("vectors", file) for name, file in _mapping("vectors", vectors).items()}
-    if (checkpoint is None) != (old is None) or (checkpoint is None and not files):
-        raise cannot_run("Give a checkpoint with the job that saved it, or vectors to start from.")
+    if new is None:
+        raise cannot_run("`new` is needed: the job that is to load the checkpoint.")
+    if checkpoint is None and (old is not None or not files):
+        raise cannot_run("Give a checkpoint, or else no old job and vectors to start from.")
     if checkpoint is None:
         require_unset(
             "without a checkpoint",
@@ -96,11 +107,14 @@ def migrate(
     if out is None and not dry_run:
         raise cannot_run("`out` is needed, except in a dry run.")
     target = None if out is None else StoredPath.of("out", out)
-    saved = None if checkpoint is None else SavedCheckpoint(StoredPath.of("checkpoint", checkpoint))
+    saved = None if checkpoint is None else open_checkpoint("checkpoint", checkpoint)
     if target:
         refusals.require_apart(target, saved, files.values())
-    old_job, new_job = _jobs(old, new, old_program, program, servers)
-    old_parameters, parameters = parameters_of(old_job, new_job)
+    root = NewRoot(target, saved.listed_as) if target and saved and saved.listed_as else None
+    target = root.checkpoint if root else target
+    old_job, new_job = _jobs(saved, old, new, old_program, program, servers)
+    refusals.require_known_formats(old_job, new_job)
+    old_parameters, parameters = parameters_of(old_job, new_job, as_names(reset))
     refused = [*(_new_errors(old_job, new_job, new) if validate else ()), *refusals.of_shards(new_job)]
     if has_error(refused):
         return Report(
@@ -140,7 +154,8 @@ def migrate(
     migration = Migration(planned, parameters, saved, by_name=by_name, kind=kind)
     if dry_run or target is None:
         return report("This is a dry run: nothing was written, and sparse rows were not checked.")
-    output = Output(target, migration.fingerprint, shared=scheduler is not None)
+    job = baseline_files(new_job.descriptors, new_job.model)
+    output = Output(target, migration.fingerprint(job), shared=scheduler is not None)
     verifier = Verifier(
         old=old_job,
         new=new_job,
@@ -153,12 +168,14 @@ def migrate(
     )
     with (
         verifier.reading(options) as examples,
+        root.filling() if root else contextlib.nullcontext(),
         output.held() as earlier,
         workers(scheduler, on_progress) as pool,
     ):
         if earlier:
             output.finish(earlier, read=True)
-            details["rows"], found = earlier["rows"], [Finding(**each) for each in earlier["findings"]]
+            details["rows"] = earlier.migration["rows"]
+            found = [Finding(**each) for each in earlier.migration["findings"]]
         else:
             output.begin()
             details["rows"], found = migration.write(output, pool)
@@ -171,11 +188,17 @@ def migrate(
         if not earlier:
             result = {key: details["verification"][key] for key in ("verified", "summary")}
             recorded = list(map(asdict, once_copied(found)))
-            output.publish({**details, "verification": result, "findings": recorded})
+            output.publish(
+                job, mode_of(kind, saved), {**details, "verification": result, "findings": recorded}
+            )
+        if root and not wrong:
+            root.publish()
     rows = counted(sum(count["out"] for count in details["rows"].values()), "sparse row")
     ending = f"Wrote {target.shown}, with all {rows}."
     if earlier:
         ending = f"An earlier run had written {target.shown}, with all {rows}, and no byte has changed."
+    if root:
+        ending += f" The online trainer resumes from it with `runner.model_save_path: {root.folder.shown}`."
     if kind in ("base", "delta"):
         ending += f" It is a {kind}, as its source was."
     if by_name and not migration.keeps_the_program:
@@ -211,6 +234,7 @@ def _mapping(name: str, given: object) -> Mapping[str, Any]:
 
 
 def _jobs(
+    saved: "SavedCheckpoint | None",
     old: DescriptorSource | None,
     new: DescriptorSource,
     old_program: object,
@@ -218,12 +242,15 @@ def _jobs(
     servers: int | None,
 ) -> tuple[Job | None, Job]:
     """The old job and the new one. Raises `CannotRunError` if a program is given for only one."""
+    from psdesc._checkpoint.opening import descriptors_of, given_descriptors
 
-    def job_of(source: DescriptorSource, given: object, count: int | None) -> Job:
-        descriptors = load_descriptors(source, count)
-        return Job(descriptors, load_model(source, descriptors, given, None, None))
-
-    before, after = None if old is None else job_of(old, old_program, None), job_of(new, program, servers)
+    before = None
+    if saved:
+        descriptors = descriptors_of(saved, old, "--from")
+        model = load_model(old or saved.folder.shown, descriptors, old_program, None, None, must_run=False)
+        before = Job(descriptors, model)
+    descriptors = given_descriptors(new, servers)
+    after = Job(descriptors, load_model(new, descriptors, program, None, None, must_run=False))
     jobs = [after] if before is None else [before, after]
     if not all(job.model for job in jobs) and (old_program is not None or program is not None):
         at = Location(next(job for job in jobs if not job.model).descriptors.documents[0].file)

@@ -31,7 +31,7 @@ class Record:
 
     written_by: str
     """The command: `attach`, `smoke`, `migrate` or `record`."""
-    job: Mapping[str, bytes] = field(repr=False)
+    job: Mapping[str, str] = field(repr=False)
     """The files of the job's baseline, with logins masked."""
     save_mode: int | None
     """Paddle's, or None if it is not known."""
@@ -45,8 +45,6 @@ class Record:
     """What `migrate` did."""
 
     def to_bytes(self) -> bytes:
-        # Python's own zlib crashes beside Paddle 2.6.
-        job = {name: base64.b64encode(isal_zlib.compress(data)).decode() for name, data in self.job.items()}
         content = {
             "format_version": FORMAT_VERSION,
             "written_by": self.written_by,
@@ -55,7 +53,7 @@ class Record:
             "endings": dict(sorted(self.endings.items())),
             "checksums": dict(sorted(self.checksums.items())),
             "migration": dict(self.migration),
-            "job": dict(sorted(job.items())),
+            "job": {name: _packed(text) for name, text in sorted(self.job.items())},
         }
         return json.dumps(content, indent=1).encode() + b"\n"
 
@@ -65,7 +63,7 @@ def read_record(file: StoredPath) -> Record:
     try:
         content = json.loads(file.read_bytes())
         version = content["format_version"]
-        if type(version) is int and version > FORMAT_VERSION:
+        if _is_later(version):
             message = f"This record has format version {version}; this psdesc reads {FORMAT_VERSION}."
             raise InputError(
                 CHECKPOINT_RECORD.finding(message, file.at(), fix="Upgrade psdesc.", severity="error")
@@ -88,33 +86,41 @@ def read_record(file: StoredPath) -> Record:
         ) from None
 
 
+def is_of_a_later_release(file: StoredPath) -> bool:
+    return _is_later((file.read_json() or {}).get("format_version"))
+
+
+def _is_later(version: object) -> bool:
+    return type(version) is int and version > FORMAT_VERSION
+
+
 def _values_of(kind: type, content: object) -> dict[str, Any]:
     if not isinstance(content, dict) or not all(isinstance(value, kind) for value in content.values()):
         raise ValueError
     return content
 
 
-def _unpacked(text: str) -> bytes:
+def _packed(text: str) -> str:
+    """Python's own zlib crashes beside Paddle 2.6."""
+    return base64.b64encode(isal_zlib.compress(text.encode(errors="replace"))).decode()
+
+
+def _unpacked(text: str) -> str:
     unpacker = isal_zlib.decompressobj()
     data = unpacker.decompress(base64.b64decode(text), PROGRAM_BYTES)
     if not unpacker.eof:
         raise ValueError
-    return data
+    return data.decode()
 
 
 def record_save(
-    folder: StoredPath, job: Mapping[str, bytes], *, save_mode: int | None, written_by: str
+    folder: StoredPath, job: Mapping[str, str], *, save_mode: int | None, written_by: str
 ) -> None:
     """Write the record of a finished save, in place of any earlier one. Each table is listed once.
 
     Raises `CannotRunError` if the folder holds no part, or cannot be written.
     """
-    listings = {
-        name: entry.path.entries()
-        for name, entry in folder.entries().items()
-        if entry.is_folder and (is_table_folder(name) or name == INFERENCE_FOLDER)
-    }
-    if not (parts := parts_of(listings)):
+    if not (parts := saved_parts(folder)):
         raise cannot_run("This folder holds no saved table.", folder.at())
     record = Record(
         written_by=written_by, job=job, save_mode=save_mode, parts=sizes_of(parts), endings=endings_of(parts)
@@ -123,14 +129,17 @@ def record_save(
 
 
 def write_record(folder: StoredPath, record: Record) -> None:
-    """It appears whole or not at all, as an upload does by itself."""
-    file = folder / RECORD_FILE
-    if not file.is_local:
-        file.write_bytes(record.to_bytes())
-        return
-    with file.drafting() as draft:
-        draft.write_bytes(record.to_bytes())
-        draft.move_to(file)
+    (folder / RECORD_FILE).write_at_once(record.to_bytes())
+
+
+def saved_parts(folder: StoredPath) -> dict[str, Entry]:
+    """The files that a record of `folder` lists."""
+    listings = {
+        name: entry.path.entries()
+        for name, entry in folder.entries().items()
+        if entry.is_folder and (is_table_folder(name) or name == INFERENCE_FOLDER)
+    }
+    return parts_of(listings)
 
 
 def parts_of(listings: Mapping[str, Mapping[str, Entry]]) -> dict[str, Entry]:

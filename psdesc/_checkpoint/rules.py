@@ -83,3 +83,10 @@ CHECKPOINT_RECORD = Rule(
     "Paddle leaves the record in place when it saves into the same folder again. psdesc then goes by the "
     "files alone, and a command that needs the recorded job fails. `psdesc record` writes a new one.",
 )
+CHECKPOINT_DONEFILE = Rule(
+    "checkpoint-donefile",
+    "error",
+    "A donefile of PaddleRec's online trainer is damaged, or lists a save that is not there.",
+    "The trainer resumes from the path in the last line of `donefile.txt`, and serving merges the last base "
+    "with the deltas that have its key. An older save that was deleted is no fault.",
+)

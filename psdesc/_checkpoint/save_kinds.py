@@ -39,9 +39,8 @@ def save_kind(saved: SavedCheckpoint, tables: Mapping[int, Table | None]) -> Sav
     kind: SaveKind
     if not tables:
         return "checkpoint"
-    if saved.record and saved.record.save_mode in KIND_OF_MODE:
-        kind = KIND_OF_MODE[saved.record.save_mode]
-        evidence = f"Its record gives the save mode {saved.record.save_mode}."
+    if saved.save_mode in KIND_OF_MODE:
+        kind, evidence = KIND_OF_MODE[saved.save_mode], f"It was saved in mode {saved.save_mode}."
     elif any(_is_packed(saved, table_id) for table_id in tables) or SIDE_FILE in saved.names:
         return "checkpoint"
     elif (migrated := _migration_of(saved).get("kind", "")) in get_args(SaveKind):
@@ -52,6 +51,12 @@ def save_kind(saved: SavedCheckpoint, tables: Mapping[int, Table | None]) -> Sav
     if kind != "checkpoint":
         saved.findings.append(_finding(saved, kind, evidence))
     return kind
+
+
+def mode_of(kind: SaveKind, saved: SavedCheckpoint | None) -> int | None:
+    """The save mode to record for a copy of `saved`, which is of that `kind`."""
+    modes = [mode for mode, its_kind in KIND_OF_MODE.items() if its_kind == kind]
+    return saved.save_mode if saved and saved.save_mode in modes else next(iter(modes), None)
 
 
 def _migration_of(saved: SavedCheckpoint) -> Mapping[str, Any]:

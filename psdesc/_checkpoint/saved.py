@@ -22,10 +22,12 @@ from psdesc._checkpoint.folder import (
     RECORD_FILE,
     SIDE_FILE,
     UNFINISHED_FILE,
+    is_online_root,
     is_table_folder,
     table_folder,
 )
 from psdesc._checkpoint.layout import dense_columns, unknown_format
+from psdesc._checkpoint.online import ListedSave, OnlineRoot
 from psdesc._checkpoint.parts import GZIP_SUFFIX, PART_FILE
 from psdesc._checkpoint.reader import PartReader, Shard
 from psdesc._checkpoint.record import (
@@ -82,8 +84,11 @@ class SavedCheckpoint:
     that leaves the values in doubt, and add the rest to `findings`.
     """
 
-    def __init__(self, folder: StoredPath) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: StoredPath, *, root: StoredPath | None = None, listed_as: ListedSave | None = None
+    ) -> None:
+        """For one of an online trainer's saves, `listed_as` is its line in a donefile of the `root`."""
+        self.folder, self.root, self.listed_as = folder, root, listed_as
         self.findings: list[Finding] = []
         entries = folder.entries()
         if UNFINISHED_FILE in entries:
@@ -97,7 +102,8 @@ class SavedCheckpoint:
         self._parts: dict[int, list[Entry]] = {}
         self._listings: dict[str, dict[str, Entry]] = {}
         self._losses: list[Difference] = []
-        self._record_fault: Finding | None = None
+        self.record_fault: Finding | None = None
+        """Once `record` was asked for: why one that is there was not used."""
         if not self.table_ids and not self.is_inference_model and SIDE_FILE not in entries:
             raise _no_checkpoint(folder, entries)
 
@@ -129,15 +135,22 @@ class SavedCheckpoint:
                 self._losses = found
                 return record
             message, fix = f"This record is that of another save: {sign}.", RECORD_AGAIN
-        self._record_fault = CHECKPOINT_RECORD.finding(message, file.at(), fix=fix)
-        self.findings.append(replace(self._record_fault, message=f"{message} It was not used."))
+        self.record_fault = CHECKPOINT_RECORD.finding(message, file.at(), fix=fix)
+        self.findings.append(replace(self.record_fault, message=f"{message} It was not used."))
         return None
+
+    @property
+    def save_mode(self) -> int | None:
+        """As its record or its donefile gives it."""
+        if self.record and self.record.save_mode is not None:
+            return self.record.save_mode
+        return self.listed_as.save_mode if self.listed_as else None
 
     def require_record(self, instead: str) -> Record:
         """`instead` names the options that say what a record would."""
         if self.record:
             return self.record
-        if fault := self._record_fault:
+        if fault := self.record_fault:
             raise InputError(replace(fault, severity="error", fix=f"{fault.fix} Or give {instead}."))
         message = "This checkpoint has no record of the job that saved it."
         raise cannot_run(message, self.folder.at(), fix=f"Give {instead}, or add one with `psdesc record`.")
@@ -168,8 +181,8 @@ class SavedCheckpoint:
         return [*(part for parts in self._parts.values() for part in parts), *self.named_files.values()]
 
     def holds(self, path: StoredPath) -> bool:
-        """Whether `path` lies in the checkpoint, or in a folder that the checkpoint links to."""
-        return any(folder.holds(path) for folder in (self.folder, *self._folders))
+        """Whether `path` lies in the checkpoint, in its root, or in a folder that the checkpoint links to."""
+        return any(folder.holds(path) for folder in (self.folder, self.root, *self._folders) if folder)
 
     def table_folder(self, table_id: int) -> StoredPath:
         return self.folder / table_folder(table_id)
@@ -327,6 +340,12 @@ class SavedCheckpoint:
 
 
 def _no_checkpoint(folder: StoredPath, entries: dict[str, Entry]) -> Exception:
+    if is_online_root(entries):
+        root = OnlineRoot(folder, set(entries))
+        fix = f"Its last checkpoint is {root.folder_of(root.last_checkpoint).shown}."
+        return cannot_run(
+            "This is the root of an online trainer's saves, and no checkpoint.", folder.at(), fix=fix
+        )
     inner: dict[str, dict[str, Entry]] = {}
     for name in [name for name, entry in entries.items() if entry.is_folder][:_FOLDERS_SEARCHED]:
         with contextlib.suppress(CannotRunError):

@@ -10,7 +10,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,10 +91,13 @@ class StoredPath:
     shown: str
 
     @classmethod
-    def of(cls, name: str, given: object, *, fs_client: Any = None) -> "StoredPath":
+    def of(
+        cls, name: str, given: object, *, fs_client: Any = None, environment: Mapping[str, str] | None = None
+    ) -> "StoredPath":
         """From the argument `name`, which is a path or a URL.
 
-        With a descriptor's `fs_client_param`, Hadoop is reached as that job's servers reach it.
+        With a descriptor's `fs_client_param`, Hadoop is reached as that job's servers reach it, in their
+        `environment` if that is not this process's.
         """
         if not isinstance(given, str | os.PathLike):
             raise cannot_run(f"`{name}` is a path or a URL, not a {type(given).__name__}.")
@@ -104,8 +107,10 @@ class StoredPath:
         # A query may hold a token under any name.
         shown = without_logins(text).partition("?")[0].rstrip("/")
         if text.startswith(hadoop.PREFIXES):
-            if command := hadoop.client_command() if fs_client is None else hadoop.job_command(fs_client):
-                return cls(hadoop.HadoopClient(command), hadoop.normalized(text), shown)
+            if command := hadoop.client_command(
+                fs_client, os.environ if environment is None else environment
+            ):
+                return cls(hadoop.HadoopClient(command, environment), hadoop.normalized(text), shown)
             if not text.startswith("hdfs://"):
                 raise cannot_run("Paddle takes this for a Hadoop path.", Location(shown), fix=_NO_CLIENT)
         try:
@@ -294,6 +299,15 @@ class StoredPath:
         with self.writing() as file:
             file.write(data)
         return file
+
+    def write_at_once(self, data: bytes) -> None:
+        """The file appears whole or not at all, as an upload does by itself."""
+        if not self.is_local:
+            self.write_bytes(data)
+            return
+        with self.drafting() as draft:
+            draft.write_bytes(data)
+            draft.move_to(self)
 
     @contextlib.contextmanager
     def drafting(self) -> Iterator["StoredPath"]:

@@ -6,7 +6,7 @@ import click
 
 import psdesc
 from psdesc._checkpoint import Layout
-from psdesc._cli.options import PATH, scheduler_option, whole_data_options
+from psdesc._cli.options import PATH, program_options, scheduler_option, whole_data_options
 from psdesc._cli.output import progress_bar, reporting
 from psdesc._core.findings import Report
 
@@ -24,7 +24,9 @@ def _pairs(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
 
 @click.command()
 @click.argument("checkpoint", type=PATH)
-@click.option("--descriptors", type=PATH, metavar="DIR", help="Of the job that saved it: names and layouts.")
+@click.option(
+    "--descriptors", type=PATH, metavar="DIR", help="Of the job that saved it. [default: its record]"
+)
 @click.option("--table", metavar="NAME|ID", help="Only this table.")
 @click.option("--key", "keys", type=int, multiple=True, metavar="KEY", help="Show this row; repeatable.")
 @click.option(
@@ -39,12 +41,13 @@ def inspect(checkpoint: str, **options: Any) -> Report:
     """Show what a checkpoint holds, look up keys, or export a table's vectors.
 
     CHECKPOINT is a folder, a Hadoop path or a URL, as save_persistables or save_inference_model wrote it.
+    Of the root of PaddleRec's online trainer, it lists the saves, or exports the last base with its deltas.
 
     \b
     Examples:
-      psdesc inspect output/20 --descriptors deployed/ --format html > checkpoint.html
+      psdesc inspect output/20 --format html > checkpoint.html
       psdesc inspect output/20 --table 0 --key 1042
-      psdesc inspect output/20 --descriptors deployed/ --table item --export item.parquet
+      psdesc inspect output/ --table item --export item.parquet
     """
     with progress_bar() as on_progress:
         return psdesc.inspect(checkpoint, on_progress=on_progress, **options)
@@ -52,11 +55,11 @@ def inspect(checkpoint: str, **options: Any) -> Report:
 
 @click.command()
 @click.argument("checkpoint", required=False, type=PATH)
-@click.option("--from", "old", type=PATH, metavar="OLD", help="The descriptors of the job that saved it.")
-@click.option("--to", "new", required=True, type=PATH, metavar="NEW", help="Those of the job that loads it.")
+@click.option("--from", "old", type=PATH, metavar="OLD", help="The job that saved it. [default: its record]")
+@click.option("--to", "new", required=True, type=PATH, metavar="NEW", help="The job that is to load it.")
 @click.option("--out", type=PATH, metavar="DIR", help="The new folder to write.")
-@click.option("--old-program", type=PATH, help="The program of OLD. Dense weights move only with both.")
-@click.option("--program", type=PATH, help="The program of NEW.")
+@click.option("--old-program", type=PATH, help="The program of OLD, if it holds none.")
+@click.option("--program", type=PATH, help="The program of NEW, if it holds none.")
 @click.option(
     "--rename",
     multiple=True,
@@ -98,17 +101,36 @@ def migrate(checkpoint: str | None, **options: Any) -> Report:
 
     What would be lost is refused by name, unless --reset names it. After a kill, the same command resumes.
     Before the output appears, both jobs are run and compared: on made-up examples, or on --data, which has
-    the slots of NEW. With --vectors alone, CHECKPOINT and --from may be left out.
+    the slots of NEW. With --vectors alone, CHECKPOINT may be left out. The root of PaddleRec's online trainer
+    gives a new root, from which it resumes.
 
     \b
     Examples:
-      psdesc migrate output/20 --from deployed/ --to descriptors/ --out migrated/
+      psdesc migrate output/20 --to descriptors/ --out migrated/
       psdesc migrate output/20 --from deployed/ --to descriptors/ --old-program old/ --program new/ --dry-run
       psdesc migrate --to descriptors/ --program new/ --vectors item=item.parquet --out start/
     """
     if options["out"] is None and not options["dry_run"]:
         raise click.UsageError("Missing option '--out'.")
-    if checkpoint is not None and options["old"] is None:
-        raise click.UsageError("Missing option '--from'.")
     with progress_bar() as on_progress:
         return psdesc.migrate(checkpoint, on_progress=on_progress, **options)
+
+
+@click.command()
+@click.argument("checkpoint", type=PATH)
+@click.option("--descriptors", required=True, type=PATH, metavar="DIR", help="Of the job that saved it.")
+@program_options
+@click.option("--save-mode", type=click.IntRange(0, 5), metavar="N", help="Paddle's. [default: not stated]")
+@reporting
+def record(checkpoint: str, **options: Any) -> Report:
+    """Add to an older checkpoint a record of the job that saved it, once the files are seen to fit.
+
+    With a record, inspect, evaluate, migrate and diff need only the checkpoint, and attach can tell whether
+    a job loads it whole. Files cannot show the order of a model's inputs, so give the very job that saved it.
+
+    \b
+    Examples:
+      psdesc record output/20 --descriptors deployed/
+      psdesc record output/20 --descriptors deployed/ --program model/ --save-mode 0
+    """
+    return psdesc.record(checkpoint, **options)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from psdesc._check.validation.data import SAMPLED_LINES
-from psdesc._checkpoint.folder import SIDE_FILE, checkpoint_update, mark_as_saved
+from psdesc._checkpoint.folder import SIDE_FILE
 from psdesc._checkpoint.hadoop import is_url
 from psdesc._checkpoint.rules import CHECKPOINT_ROWS, CHECKPOINT_SAMPLED, CHECKPOINT_UNCHECKED
 from psdesc._core.arguments import (
@@ -22,7 +22,8 @@ from psdesc._core.arguments import (
 from psdesc._core.errors import cannot_run, reporting_paths
 from psdesc._core.files import StrPath
 from psdesc._core.findings import Finding, Location, Report, has_error
-from psdesc._core.folders import commit
+from psdesc._core.folders import FolderUpdate, commit
+from psdesc._job.baseline import baseline_files
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.inputs import DataOptions, DescriptorSource, at_origin, load_descriptors, load_model
 from psdesc._run.data.batches import file_data
@@ -110,11 +111,11 @@ def smoke(
         if has_error(findings):
             summary = "No smoke run, because of the errors; `--no-validate` runs it anyway."
             return Report(findings=tuple(dict.fromkeys(findings)), details={"summary": summary})
-        update = None if save is None else stack.enter_context(checkpoint_update(Path(save)))
+        update = None if save is None else stack.enter_context(_update_of(Path(save)))
         job = replace(job, save=update.staging if update else None, allow_open_ports=allow_open_ports)
         report = run_and_judge(job, engine, on_progress)
         if update and report.passed and any(update.staging.iterdir()):
-            mark_as_saved(update.staging)
+            _record(update.staging, job)
             commit(update)
             report = replace(report, details={**report.details, "summary": f"Saved a checkpoint in {save}."})
         elif save is not None and not report.passed:
@@ -176,6 +177,19 @@ def prepare_job(
         load=None if load is None else Path(load),
         paddle_python=None if paddle_python is None else str(paddle_python),
     )
+
+
+def _update_of(target: Path) -> FolderUpdate:
+    """Storage is imported here and below, since a run that loads and saves nothing need not wait for it."""
+    from psdesc._checkpoint.smoke_saves import checkpoint_update
+
+    return checkpoint_update(target)
+
+
+def _record(checkpoint: Path, job: SmokeJob) -> None:
+    from psdesc._checkpoint.smoke_saves import record_smoke_save
+
+    record_smoke_save(checkpoint, baseline_files(job.descriptors, None if job.stand_in else job.model))
 
 
 def _require_checkpoint(folder: StrPath) -> None:

@@ -46,8 +46,8 @@ class Criteo:
         self.data = folder / "data.txt"
         self.data.write_text("".join(self.lines))
 
-    def predictions(self, checkpoint=None):
-        weights = pulled(self.job, checkpoint or self.checkpoint)
+    def predictions(self, checkpoint=None, job=None):
+        weights = pulled(job or self.job, checkpoint or self.checkpoint)
         x = np.hstack([weights.pop("SparseFeatFactors")[self.ids].reshape(len(self.ids), -1), self.numeric])
         for index, layer in enumerate(sorted({name.partition(".")[0] for name in weights})):
             x = (np.maximum(x, 0) if index else x) @ weights[f"{layer}.w_0"] + weights[f"{layer}.b_0"]

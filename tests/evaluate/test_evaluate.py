@@ -137,6 +137,30 @@ def test_against_another_checkpoint(criteo, tmp_path):
     assert "in amber" in run(*criteo.arguments("--against", other, "--format", "html")).stdout
 
 
+def test_against_a_checkpoint_of_another_job(criteo, tmp_path):
+    """By `--against-descriptors`, and then by each checkpoint's record."""
+    job = psdesc.generate(PROGRAM, strategy(shards=7), servers=3, trainers=1, out=tmp_path / "job")
+    other = write_checkpoint(job, tmp_path / "other", range(5, KEYS + 5))
+    gap = np.abs(criteo.predictions() - criteo.predictions(other, job)).max()
+    assert [each["rule"] for each in criteo.evaluate("--against", other).errors] == ["checkpoint-files"]
+    given = criteo.evaluate("--against", other, "--against-descriptors", tmp_path / "job").json["evaluation"]
+    assert given["difference"]["largest_prediction"] == pytest.approx(gap, 1e-4)
+    own = shutil.copytree(criteo.checkpoint, tmp_path / "own")
+    assert "has no record" in run_json("evaluate", own, "--data", criteo.data).errors[0]["message"]
+    assert psdesc.record(own, criteo.descriptors).passed and psdesc.record(other, tmp_path / "job").passed
+    recorded = run_json("evaluate", own, "--data", criteo.data, "--against", other).json["evaluation"]
+    assert (recorded["auc"], recorded["difference"]) == (given["auc"], given["difference"])
+
+
+def test_rows_are_read_on_a_dask_cluster(criteo):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
+        done = criteo.evaluate("--scheduler", cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks > 0
+    assert (done.code, done.json["evaluation"]) == (0, criteo.evaluate().json["evaluation"])
+
+
 def test_a_gate_without_an_auc_does_not_pass(criteo, tmp_path):
     (data := tmp_path / "clicks.txt").write_text("".join(x for x in criteo.lines if x.startswith("1 1")))
     done = criteo.evaluate("--against", criteo.checkpoint, "--max-auc-drop", 0.1, data=data)

@@ -140,7 +140,9 @@ def command(criteo, tmp_path):
 
 def test_the_last_line_says_that_it_was_verified(command, criteo, tmp_path):
     assert "was verified on 256 made-up examples" in run(*command).stdout.splitlines()[-1]
-    assert json.loads((tmp_path / "out/psdesc-migration.json").read_text())["verification"]["verified"]
+    assert json.loads((tmp_path / "out/psdesc-record.json").read_text())["migration"]["verification"][
+        "verified"
+    ]
     again = run_json(*command, "--data", criteo.data).json
     expected = auc(criteo.predictions(), criteo.labels)
     assert again["verification"]["new"]["auc"] == pytest.approx(expected, abs=1e-4)

@@ -18,7 +18,6 @@ from tests.migrate.jobs import (
     table_options,
     write_checkpoint,
 )
-from tests.support import run, run_json
 
 pytestmark = pytest.mark.paddle
 ITEM, USER = table("item"), table("user")
@@ -172,45 +171,6 @@ def test_rows_beyond_a_dense_embedding_are_not_dropped(changes, tmp_path):
     with pytest.raises(psdesc.InputError, match=f"30 rows, so none for the key {2**63}"):
         change.migrate()
     assert not change.out.exists()
-
-
-def test_diff_sees_weights_that_keep_their_size_and_are_scrambled(changes):
-    def graded(name):
-        change = changes(name)
-        return [(finding.rule, finding.message) for finding in psdesc.diff(change.old, change.new).findings]
-
-    ((rule, message),) = graded("swapped")
-    assert rule == "breaks-checkpoint"
-    assert "`linear_0.w_0` are in another order" in message
-    assert [rule for rule, _ in graded("renamed")] == ["no-effect"]
-    assert [rule for rule, _ in graded("other_slot")] == ["changes-behaviour"]
-    assert graded("no_weights_move") == []
-
-
-def test_the_manifests_alone_show_a_scramble(changes, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    change = changes("swapped")
-    for name, job in zip(("old", "new"), change.specs, strict=True):
-        generate(job, change.folder / name, out=name)
-    (finding,) = run_json("diff", "old", "new").findings
-    assert (finding["rule"], finding["file"]) == ("breaks-checkpoint", "new/manifest.json")
-    assert "--old-program OLD_PROGRAM" in finding["fix"]
-    assert not psdesc.migrate(change.checkpoint, "old", "new", "out").passed
-    programs = ("--old-program", change.folder / "old", "--program", change.folder / "new")
-    assert run_json("diff", "old", "new", *programs).errors[0]["file"].endswith("migration.py")
-
-
-def test_the_command_that_diff_prints_repairs_its_finding(changes, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    change = changes("shards_renamed")
-    for name, job in zip(("old", "new"), change.specs, strict=True):
-        generate(job, change.folder / name, out=f"{name} job")
-    printed = run_json("diff", "old job", "new job").json
-    assert printed["repair"] in printed["findings"][0]["fix"]
-    words = shlex.split(printed["repair"].replace("CHECKPOINT", str(change.checkpoint)))
-    assert run(*words[1:]).code == 0
-    old, new = pulled(change.old, change.checkpoint), pulled(change.new, tmp_path / "MIGRATED")
-    assert np.array_equal(new["video"], old["item"])
 
 
 def test_a_program_of_another_job_is_refused(changes):

@@ -235,6 +235,7 @@ def test_without_programs_only_the_manifests_can_show_the_order(changes, tmp_pat
     def folders(change):
         for side, job in zip(("old", "new"), change.specs, strict=True):
             generate(job, change.folder / side, out=tmp_path / change.folder.name / side)
+            (tmp_path / change.folder.name / side / "model.jsonl").unlink()
         return change.checkpoint, tmp_path / change.folder.name / "old", tmp_path / change.folder.name / "new"
 
     def keep_wiring(lines):

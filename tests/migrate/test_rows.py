@@ -58,8 +58,15 @@ def contents(folder):
 def as_read(files):
     """ISA-L now and then packs the same text into other bytes, so sizes are left out too."""
     texts = {name: gzip.decompress(data) if name.endswith(".gz") else data for name, data in files.items()}
-    record = json.loads(texts["psdesc-migration.json"])
-    return {**texts, "psdesc-migration.json": (record["plan"], record["rows"], sorted(record["files"]))}
+    record = json.loads(texts["psdesc-record.json"])
+    return {
+        **texts,
+        "psdesc-record.json": (
+            record["migration"]["plan"],
+            record["migration"]["rows"],
+            sorted(record["parts"]),
+        ),
+    }
 
 
 def by_name(generated, line):
@@ -348,7 +355,7 @@ def test_urls_and_a_run_that_stops_while_its_files_move(folder, monkeypatch):
 def test_an_empty_folder_can_be_the_output(folder):
     (folder / "out").mkdir()
     assert run(*COMMAND).code == 0
-    assert sorted(path.name for path in (folder / "out").iterdir()) == ["000", "001", "psdesc-migration.json"]
+    assert sorted(path.name for path in (folder / "out").iterdir()) == ["000", "001", "psdesc-record.json"]
 
 
 def test_parts_of_many_blocks(folder):

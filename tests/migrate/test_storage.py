@@ -36,7 +36,7 @@ def store(folder, monkeypatch):
 
 
 def assert_whole(out, folder):
-    assert sorted(path.name for path in out.iterdir()) == ["000", "001", "psdesc-migration.json"]
+    assert sorted(path.name for path in out.iterdir()) == ["000", "001", "psdesc-record.json"]
     assert len(list((out / "000").iterdir())) == 7
     assert sorted(lines_in(out / "000")) == sorted(lines_in(folder / "saved/000"))
     assert list((folder / "tmp").iterdir()) == []

@@ -1,7 +1,7 @@
 """Writing the checkpoint that a plan describes."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -98,9 +98,8 @@ class Migration:
         source = next(self._weights.old_vectors(old))
         return _SparseMove(move, table, source, replace(conversion, noise=move.noise))
 
-    @property
-    def fingerprint(self) -> str:
-        """Of all that decides what is written."""
+    def fingerprint(self, job: Mapping[str, str]) -> str:
+        """Of all that decides what is written. `job` goes into the record."""
         files = self._saved.files_seen if self._saved else []
         files += [f for move in self._plan.moves.values() if move.vectors for f in vector_files(move.vectors)]
         facts: list[object] = [
@@ -108,6 +107,7 @@ class Migration:
             self._servers,
             self._by_name,
             self._kind,
+            sorted(job.items()),
             [(f.path.path, f.size, f.version) for f in files],
         ]
         facts += [table.content for table in self._new.tables]

@@ -11,15 +11,15 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from psdesc._checkpoint.claims import sole_use
-from psdesc._checkpoint.folder import OLD_MIGRATION_FILE as RECORD_FILE
-from psdesc._checkpoint.folder import UNFINISHED_FILE
+from psdesc._checkpoint.folder import RECORD_FILE, UNFINISHED_FILE
 from psdesc._checkpoint.migration.shards import Receipt
+from psdesc._checkpoint.record import Record, endings_of, read_record
 from psdesc._checkpoint.storage import Entry, StoredPath
 from psdesc._core.errors import InputError, cannot_run
 from psdesc._core.findings import Finding, Location
@@ -58,17 +58,19 @@ def _files_in(folder: StoredPath) -> dict[str, Entry]:
     return folder.files() if folder.exists() else {}
 
 
-def _difference(files: dict[str, Entry], record: dict[str, Any], *, read: bool) -> str | None:
-    """The first way in which `files` are not those of the `record`. With `read`, their content counts."""
-    for name, size in record["files"].items():
+def _difference(
+    files: dict[str, Entry], sizes: Mapping[str, int], checksums: Mapping[str, int]
+) -> str | None:
+    """The first way in which `files` are not as they were written. Those with a checksum are read."""
+    for name, size in sizes.items():
         if name not in files:
             return f"`{name}` is missing"
         if files[name].size != size:
             return f"`{name}` has {files[name].size:,} bytes, and {size:,} were written"
-        if read and files[name].path.size_and_checksum() != (size, record["checksums"][name]):
+        if name in checksums and files[name].path.size_and_checksum() != (size, checksums[name]):
             return f"`{name}` has other bytes than were written"
     # Paddle passes over what lies beside the tables' folders.
-    strays = (name for name in files if "/" in name and name not in record["files"])
+    strays = (name for name in files if "/" in name and name not in sizes)
     return next((f"`{name}` does not belong there" for name in strays if name[0] != "."), None)
 
 
@@ -84,12 +86,14 @@ class Output:
         self.staged = self.scratch / "checkpoint"
         place = hashlib.blake2b(f"{folder.shown} {fingerprint}".encode(errors="replace"), digest_size=12)
         self._local_spills = Path(tempfile.gettempdir(), f"psdesc-spills-{place.hexdigest()}")
-        self._written: dict[str, tuple[int, int]] = {}
+        self._sizes: dict[str, int] = {}
+        self._checksums: dict[str, int] = {}
+        self._endings: dict[str, str] = {}
         self._resuming = False
         self._require_held: Callable[[], None] = lambda: None
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[dict[str, Any] | None]:
+    def held(self) -> Iterator[Record | None]:
         """Keeps other runs out, and gives the record of an earlier run of this command that wrote every file.
 
         Raises `CannotRunError` if the folder is in use, or holds anything else.
@@ -110,15 +114,17 @@ class Output:
                 if self._hidden.exists() and not self._hidden.entries():
                     self._hidden.remove()
 
-    def _earlier_record(self) -> dict[str, Any] | None:
+    def _earlier_record(self) -> Record | None:
         names = set(self.folder.entries()) - {_WORK_FOLDER} if self.folder.exists() else set()
         if not names:
             return None
-        record = (self.folder / (UNFINISHED_FILE if UNFINISHED_FILE in names else RECORD_FILE)).read_json()
-        if not record or record.get("fingerprint") != self._fingerprint or "checksums" not in record:
-            message = "This folder is not empty, and does not hold this migration."
-            raise cannot_run(message, self.folder.at(), fix="Give a new folder, or remove this one.")
-        return record
+        for name in names & {UNFINISHED_FILE, RECORD_FILE}:
+            with contextlib.suppress(InputError):
+                record = read_record(self.folder / name)
+                if record.migration.get("fingerprint") == self._fingerprint:
+                    return record
+        message = "This folder is not empty, and does not hold this migration."
+        raise cannot_run(message, self.folder.at(), fix="Give a new folder, or remove this one.")
 
     def begin(self) -> None:
         """Work that was left for other inputs goes."""
@@ -154,37 +160,38 @@ class Output:
 
     def wrote(self, file: StoredPath, size: int, checksum: int) -> None:
         """Each file of the checkpoint is announced so."""
-        self._written[file.path.removeprefix(f"{self.staged.path}/")] = size, checksum
+        name = file.path.removeprefix(f"{self.staged.path}/")
+        self._sizes[name], self._checksums[name] = size, checksum
 
     def write(self, file: StoredPath, data: bytes) -> None:
         stream = file.write_bytes(data)
         self.wrote(file, stream.size, stream.checksum)
-
-    @property
-    def _files(self) -> dict[str, Any]:
-        """The record's keys for what was written."""
-        written = sorted(self._written.items())
-        return {
-            "files": {name: size for name, (size, _) in written},
-            "checksums": {name: checksum for name, (_, checksum) in written},
-        }
 
     def check_work(self) -> None:
         """Raises `CannotRunError` unless the files are those that the tasks wrote."""
         self._require_held()
         files = _files_in(self.staged)
         # A killed upload can leave a file under a name of the driver's own.
-        for name in files.keys() - self._written.keys():
+        for name in files.keys() - self._sizes.keys():
             files.pop(name).path.remove()
-        if difference := _difference(files, self._files, read=self.folder.is_local):
+        if difference := _difference(files, self._sizes, self._checksums if self.folder.is_local else {}):
             message = f"The work has changed since it was written: {difference}."
             raise cannot_run(message, self.staged.at(), fix="Run the same command again.")
+        self._endings = endings_of(files)
 
-    def publish(self, details: dict[str, Any]) -> None:
-        """After `check_work`."""
-        record = {"format_version": 1, "fingerprint": self._fingerprint, **details, **self._files}
+    def publish(self, job: Mapping[str, str], save_mode: int | None, details: dict[str, Any]) -> None:
+        """After `check_work`. The arguments go into the record."""
+        record = Record(
+            written_by="migrate",
+            job=job,
+            save_mode=save_mode,
+            parts=self._sizes,
+            endings=self._endings,
+            checksums=self._checksums,
+            migration={"fingerprint": self._fingerprint, **details},
+        )
         self._require_held()
-        (draft := self.scratch / RECORD_FILE).write_bytes(json.dumps(record, indent=1).encode() + b"\n")
+        (draft := self.scratch / RECORD_FILE).write_bytes(record.to_bytes())
         if self._at_once:
             draft.move_to(self.staged / RECORD_FILE)
             self.staged.move_to(self.folder)
@@ -192,14 +199,14 @@ class Output:
             draft.move_to(self.folder / UNFINISHED_FILE)
         self.finish(record, read=False)
 
-    def finish(self, record: dict[str, Any], *, read: bool) -> None:
+    def finish(self, record: Record, *, read: bool) -> None:
         """Moves what is left to move. With `read`, every byte is compared with the `record`."""
         mark = self.folder / UNFINISHED_FILE
         if unfinished := mark.exists():
             # Dense tables come last, so that a load of what is there by then fails loudly.
             for name, entry in (self.staged.entries() if self.staged.exists() else {}).items():
                 entry.path.move_folder_to(self.folder / name)
-        if difference := _difference(self.folder.files(), record, read=read):
+        if difference := _difference(self.folder.files(), record.parts, record.checksums if read else {}):
             message = f"This folder held this migration, and has changed since: {difference}."
             raise cannot_run(message, self.folder.at(), fix="Remove it, and run the same command again.")
         if unfinished:

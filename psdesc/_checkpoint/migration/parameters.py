@@ -1,17 +1,20 @@
 """Where a job keeps each of its parameters."""
 
+import re
 from collections import Counter
+from collections.abc import Collection
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from psdesc._checkpoint.migration.matching.graph import Network
-from psdesc._checkpoint.saved import require_known_format
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Location
 from psdesc._core.wording import sentence
 from psdesc._job.job import Job
 from psdesc._job.tables import JobTable
 from psdesc._model.model import Program
+
+_DENSE_TABLE = re.compile(r"(dense|data_norm)(_[1-9]\d*)?")
 
 
 class Parameter(NamedTuple):
@@ -57,7 +60,7 @@ class Parameter(NamedTuple):
 
 
 class JobParameters:
-    """Raises `CannotRunError` if the format of a table is not known, or the program is another job's."""
+    """Raises `CannotRunError` if there is no table, or the program is another job's."""
 
     def __init__(self, job: Job, *, follow_dataflow: bool) -> None:
         self.job = job
@@ -65,8 +68,6 @@ class JobParameters:
             at = Location(job.descriptors.documents[0].file)
             raise cannot_run("These descriptors hold no table.", at, fix="Give the whole folder.")
         self.tables = [table for table in job.tables if table.kind != "barrier"]
-        for table in self.tables:
-            require_known_format(table)
         counters = {t.name or "": t.accessor.counters for t in self.tables if t.accessor}
         self.network = Network(job.model, counters) if job.model and follow_dataflow else None
         self.by_name = self._of_program(self.network) if self.network else self._of_tables()
@@ -131,13 +132,23 @@ class JobParameters:
         return found
 
 
-def parameters_of(old: Job | None, new: Job) -> tuple[JobParameters | None, JobParameters]:
-    """Both have a `network`, or neither has."""
+def parameters_of(
+    old: Job | None, new: Job, resets: Collection[str] = ()
+) -> tuple[JobParameters | None, JobParameters]:
+    """Both have a `network`, or neither has. Where `resets` name a whole dense table, tables move whole."""
     jobs = [new] if old is None else [old, new]
     # The program of a PyTorch model names torch's functions, for which there are no kernels.
     follow = all(job.model and not any(each.module for each in job.programs) for job in jobs)
+    if old and any(_names_a_dense_table(name, old) for name in resets):
+        follow = False
     before = None if old is None else JobParameters(old, follow_dataflow=follow)
     return before, JobParameters(new, follow_dataflow=follow)
+
+
+def _names_a_dense_table(name: str, job: Job) -> bool:
+    """A variable or a layer of that name comes first."""
+    variables = (each for program in job.programs for each in program.variables)
+    return bool(_DENSE_TABLE.fullmatch(name)) and not any(v.partition(".")[0] == name for v in variables)
 
 
 def _other_job(message: str, job: Job) -> Exception:

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from psdesc._checkpoint.layout import row_meaning
-from psdesc._checkpoint.migration import rows
+from psdesc._checkpoint.layout import overflows, row_meaning
 from psdesc._checkpoint.migration.matching.moves import Hints, Move, Placement, is_unmoved
 from psdesc._checkpoint.migration.matching.placement import place
 from psdesc._checkpoint.migration.parameters import JobParameters, Parameter
@@ -27,7 +26,7 @@ class SavedFiles:
         """Why the values of `old` cannot reach `new`, if they cannot."""
         tables = [p.table for p in (old, new) if p.table and p.kind == "sparse"]
         unchanged = len(tables) == 2 and row_meaning(tables[0]) == row_meaning(tables[1])
-        if not unchanged and (table := next(filter(rows.overflows, tables), None)):
+        if not unchanged and (table := next(filter(overflows, tables), None)):
             return f"In `{table.accessor_class}`, the rule of `{old.name}` writes its state over the weights."
         why = {"geo": "a geo table", "untrained": "not trained"}
         if not old.is_loaded and new.is_loaded and old.name not in self.saved_by_name:

@@ -7,7 +7,7 @@ from psdesc._checkpoint import damage
 from psdesc._checkpoint.folder import table_folder
 from psdesc._checkpoint.rules import CHECKPOINT_FILES, CHECKPOINT_PARTIAL
 from psdesc._checkpoint.save_kinds import SaveKind
-from psdesc._checkpoint.saved import SavedCheckpoint
+from psdesc._checkpoint.saved import SavedCheckpoint, require_known_format
 from psdesc._checkpoint.storage import StoredPath
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Finding
@@ -23,6 +23,12 @@ def require_apart(out: StoredPath, saved: SavedCheckpoint | None, vectors: Itera
     if (saved and (saved.holds(out) or out.holds(saved.folder))) or any(each.holds(out) for each in vectors):
         message = "The output and a source lie in one another, and a source is never written to."
         raise cannot_run(message, out.at(), fix="Give a folder beside it.")
+
+
+def require_known_formats(*jobs: Job | None) -> None:
+    for table in (table for job in jobs if job for table in job.tables):
+        if table.kind != "barrier":
+            require_known_format(table)
 
 
 def of_shards(new: Job) -> Iterator[Finding]:

@@ -7,8 +7,7 @@ import numpy as np
 
 from psdesc._checkpoint.arrow import pa
 from psdesc._checkpoint.blocks import Block, Texts, bytes_of, offsets_of, texts, to_arrow
-from psdesc._checkpoint.layout import overflows as overflows
-from psdesc._checkpoint.layout import row_meaning
+from psdesc._checkpoint.layout import overflows, row_meaning
 from psdesc._checkpoint.migration.labels import hashed
 from psdesc._checkpoint.row_format import RowFormat
 from psdesc._core.catalog.accessors import Column

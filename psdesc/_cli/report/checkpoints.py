@@ -40,6 +40,8 @@ def exhibits_of(outcome: Outcome) -> list[Exhibit]:
     details = outcome.report.details
     if outcome.command == "migrate" and "plan" in details:
         return [_plan(details["plan"], details.get("rows", {}))]
+    if outcome.command == "inspect" and "saves" in details:
+        return [_saves(details["saves"])]
     if outcome.command == "inspect":
         return [*_tables(details.get("tables", ())), *map(_lookup, details.get("lookups", ()))]
     return []
@@ -54,6 +56,18 @@ def _plan(steps: Sequence[Mapping[str, Any]], counts: Mapping[str, Mapping[str, 
         table = step["kind"] if step["table"] is None else f"{step['kind']} {step['table']}"
         rows.append([f"{_MARKS[step['action']]} {step['action']}", step["name"], table, "; ".join(changes)])
     return Exhibit("Plan", ["Action", "Name", "Table", "Changes"], rows)
+
+
+def _saves(saves: Sequence[Mapping[str, Any]]) -> Exhibit:
+    rows = [
+        [
+            *(str(save[key]) for key in ("day", "pass", "kind", "name")),
+            _number(save["rows"]) if save["state"] == "saved" else save["state"],
+            "yes" if save["recorded"] else "no",
+        ]
+        for save in saves
+    ]
+    return Exhibit("Saves", ["Day", "Pass", "Kind", "Folder", "Rows", "Record"], rows)
 
 
 def _number(value: float | None) -> str:

@@ -11,8 +11,11 @@ from psdesc._core.extras import install_command
 from psdesc._core.files import StrPath
 from psdesc._core.findings import Location, Report
 from psdesc._core.folders import unwinding_on_sigterm
-from psdesc._job.inputs import DataOptions, DescriptorSource, load_descriptors, load_model
+from psdesc._job.descriptors.descriptors import Descriptors
+from psdesc._job.inputs import DataOptions, DescriptorSource, load_model
 from psdesc._job.job import Job
+from psdesc._model.model import Model
+from psdesc._model.stored import stored
 
 _MOST_EXAMPLES_IN_A_BATCH = 1_000_000
 
@@ -42,16 +45,17 @@ def evaluate(
 ) -> Report:
     """Run the model in `checkpoint` on all of `data`, and give its figures in `details["evaluation"]`.
 
-    `descriptors` and `program` are of the job that saved it. `data` is MultiSlot text, or what the shell
+    `descriptors` and `program` are of the job that saved it, and default to its record. The root of an online
+    trainer's saves stands for its last checkpoint. `data` is MultiSlot text, or what the shell
     command `reader` turns into that. `out` is a new `.txt` or `.parquet` file for each example's predictions.
-    `against` is a checkpoint to compare with, by default of the same job, and an AUC that is more than
-    `max_auc_drop` below its own is an error. Paths may be Hadoop paths or URLs, and `scheduler` is the
-    address of a Dask cluster that reads the parts.
+    `against` is a checkpoint to compare with, by default of its recorded job or else of the same one, and an
+    AUC that is more than `max_auc_drop` below its own is an error. Paths may be Hadoop paths or URLs, and
+    `scheduler` is the address of a Dask cluster that reads the parts.
 
     Raises `InputError` for a checkpoint that is damaged or lacks what the model needs, and for a wrong line
     of data. Raises `CannotRunError` if a file, PyTorch or one of the model's ops is missing.
     """
-    from psdesc._checkpoint.saved import SavedCheckpoint
+    from psdesc._checkpoint.opening import descriptors_of, open_checkpoint
     from psdesc._checkpoint.storage import StoredPath
     from psdesc._run.evaluation.output import check_output
     from psdesc._run.evaluation.weights import SavedWeights
@@ -66,18 +70,18 @@ def evaluate(
         isinstance(max_auc_drop, int | float) and math.isfinite(max_auc_drop)
     ):
         raise cannot_run(f"`max_auc_drop` must be a number, not {max_auc_drop!r}.")
-    saved = SavedCheckpoint(StoredPath.of("checkpoint", checkpoint))
-    if descriptors is None:
-        message = "A checkpoint does not say what its numbers mean: that takes the job that saved it."
-        raise cannot_run(message, saved.folder.at(), fix="Give `--descriptors` and `--program`.")
-    job = _job(descriptors, program, loss, slots, "--program")
+    saved = open_checkpoint("checkpoint", checkpoint)
+    own = descriptors_of(saved, descriptors, "--descriptors")
+    job = _job(own, load_model(descriptors or checkpoint, own, program, loss, slots), "--program")
     weights = [SavedWeights(job, saved)]
     if against is not None:
-        if against_descriptors is not None or against_program is not None:
-            job = _job(
-                against_descriptors or descriptors, against_program, None, None, "--against-program", job
-            )
-        weights.append(SavedWeights(job, SavedCheckpoint(StoredPath.of("against", against))))
+        other = open_checkpoint("against", against)
+        if against_descriptors is not None or other.record or (other.record_fault and descriptors is None):
+            own = descriptors_of(other, against_descriptors, "--against-descriptors")
+        if own is not job.descriptors or against_program is not None:
+            source = against_descriptors or against
+            job = _job(own, _model_against(job, source, own, against_program), "--against-program")
+        weights.append(SavedWeights(job, other))
     target = None if out is None else StoredPath.of("out", out)
     if target:
         check_output(target)
@@ -108,18 +112,22 @@ def without_torch() -> str | None:
     return None
 
 
-def _job(
-    source: DescriptorSource,
-    program: object,
-    loss: str | Sequence[str] | None,
-    slots: Sequence[str] | None,
-    option: str,
-    like: Job | None = None,
-) -> Job:
-    """Without a program of its own, it has that of the job `like`."""
-    descriptors = load_descriptors(source)
-    model = load_model(source, descriptors, program, loss, slots) or (like and like.model)
-    if not model:
-        at = Location(descriptors.documents[0].file)
-        raise cannot_run("Descriptors do not hold the network.", at, fix=f"Give `{option}`.")
-    return Job(descriptors, model)
+def _job(descriptors: Descriptors, model: Model | None, option: str) -> Job:
+    if model:
+        return Job(descriptors, model)
+    at = Location(descriptors.documents[0].file)
+    if descriptors.stored_model:
+        message = "A PyTorch model is stored only in outline, and runs from its source."
+        raise cannot_run(message, at, fix=f"Give `{option} model.py:build`.")
+    raise cannot_run("These descriptors do not hold the network.", at, fix=f"Give `{option}`.")
+
+
+def _model_against(
+    first: Job, source: DescriptorSource, descriptors: Descriptors, program: object
+) -> Model | None:
+    """Its own; or else that of the `first` job, unless it is known to be another."""
+    if own := load_model(source, descriptors, program, None, None):
+        return own
+    assert first.model
+    outline = descriptors.stored_model
+    return first.model if not outline or outline.text == stored(first.model).text else None

@@ -21,6 +21,7 @@ from psdesc._core.findings import Finding
 from psdesc._core.wording import counted, listed
 from psdesc._job.inputs import DataOptions
 from psdesc._job.job import Job
+from psdesc._model.stored import can_run
 from psdesc._run.data.whole_data import WholeData, held_data, whole_data
 from psdesc._run.evaluation.evaluate import without_torch
 from psdesc._run.evaluation.rules import MIGRATION_MISMATCH
@@ -69,7 +70,8 @@ class Verifier:
         if options.data is None:
             yield None
             return
-        if not (self.old and self.old.model and self.new.model):
+        models = (self.old and self.old.model, self.new.model)
+        if not all(model and can_run(model) for model in models):
             fix = "Give a checkpoint, `--old-program` and `--program`."
             raise cannot_run("`--data` is for running both jobs, which takes their programs.", fix=fix)
         with whole_data(options, self.new, self.on_progress) as data:
@@ -81,17 +83,27 @@ class Verifier:
             return _not_verified("there is no old model to compare with")
         if not (self.old.model and self.new.model):
             return _not_verified("that takes `--old-program` and `--program`")
+        if not (can_run(self.old.model) and can_run(self.new.model)):
+            return _not_verified(
+                "a PyTorch model runs from its source, which takes `--old-program` and `--program`"
+            )
+        try:
+            # The source may lack a table that is given up. That shows before torch takes seconds to import.
+            weights = SavedWeights(self.old, SavedCheckpoint(self.source))
+            weights.require_tables()
+        except PsdescError as error:
+            return _because(error)
         if why := without_torch():
             return _not_verified(why)
         from psdesc._run.evaluation.model import ModelFailedError
 
         try:
-            return self._run(self.old, self.source, output, data, pool)
+            return self._run(weights, output, data, pool)
         except ModelFailedError as error:
             return _because(error)
 
     def _run(
-        self, old_job: Job, source: StoredPath, output: StoredPath, own: WholeData | None, pool: Workers
+        self, weights: SavedWeights, output: StoredPath, own: WholeData | None, pool: Workers
     ) -> Verification:
         from psdesc._run.evaluation.figures import Differences, Figures, run_over
         from psdesc._run.evaluation.model import SavedModel
@@ -100,11 +112,12 @@ class Verifier:
         from psdesc._run.torch_engine.devices import choose_device
 
         device = choose_device("auto", 0) if own else CPU
+        old_job = weights.job
         old_slots = OldSlots(old_job, self.new, self.renames, self.features)
-        saved, written = SavedCheckpoint(source), SavedCheckpoint(output)
+        written = SavedCheckpoint(output)
         try:
-            # The source may lack a table that is given up, and a PyTorch program was not needed so far.
-            old = SavedModel(SavedWeights(old_job, saved), device, old_slots)
+            # A PyTorch program was not needed so far.
+            old = SavedModel(weights, device, old_slots)
             new_weights = SavedWeights(self.new, written, files_first=True)
         except PsdescError as error:
             return _because(error)

@@ -46,6 +46,15 @@ class SavedWeights:
             fix="Give the program that the descriptors were generated from.",
         )
 
+    def require_tables(self) -> None:
+        """Raises `InputError` if the files of a table are missing. No row is read."""
+        for _, table in self._tables:
+            if table.kind == "sparse" or (table.kind == "dense" and not self._is_saved_by_name(table)):
+                self.saved.parts(table.id, table)
+
+    def _is_saved_by_name(self, table: JobTable) -> bool:
+        return self.saved.is_inference_model and table.id not in self.saved.table_ids
+
     @cached_property
     def sparse(self) -> dict[str, NamedRows]:
         """By parameter, the tables whose rows the servers hold."""
@@ -93,7 +102,7 @@ class SavedWeights:
 
     def _has_values(self, table: JobTable) -> bool:
         """A migration leaves the parts of a table that is reset empty."""
-        if self.saved.is_inference_model and table.id not in self.saved.table_ids:
+        if self._is_saved_by_name(table):
             return False
         return any(next(self.saved.blocks(part), None) for part in self.saved.parts(table.id, table))
 

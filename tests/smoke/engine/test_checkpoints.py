@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import psdesc
-from psdesc._checkpoint.folder import SIDE_FILE
+from psdesc._checkpoint.folder import RECORD_FILE, SIDE_FILE
 from psdesc._run.smoke import prepare_job
 from psdesc._run.torch_engine.trainer import checkpoint_files
 from tests.smoke.engine.jobs import BASES, base, edit, errors, generated, run_in_this_process, statuses
@@ -38,13 +38,36 @@ def copy(saved, tmp_path):
 
 
 def test_the_files_are_paddles(saved):
-    assert sorted(entry.name for entry in saved.iterdir()) == ["000", "001", "002", SIDE_FILE]
+    assert sorted(entry.name for entry in saved.iterdir()) == ["000", "001", "002", RECORD_FILE, SIDE_FILE]
     assert sorted(f.name for f in (saved / "000").iterdir()) == [
         f"part-{n // 5:03d}-{n:05d}.gz" for n in range(10)
     ]
     dense = [gzip.decompress(file.read_bytes()).splitlines() for file in sorted((saved / "002").iterdir())]
     assert [len(lines) for lines in dense] == [77, 76]
     assert {len(line.split()) for lines in dense for line in lines} == {3}
+
+
+def test_the_checkpoint_carries_its_job(saved, tmp_path):
+    report = psdesc.inspect(saved)
+    assert (report.findings, report.details["record"]) == ((), {"written_by": "smoke", "save_mode": 0})
+    assert psdesc.migrate(saved, new=saved, out=tmp_path / "out").details["verification"]["verified"]
+
+
+@pytest.mark.parametrize("change", ["by attach", "without state", "other bytes", "another file", "no record"])
+def test_a_record_alone_lets_nothing_be_replaced(change, copy):
+    record, part = copy / RECORD_FILE, copy / "002/part-000.gz"
+    if change == "by attach":
+        record.write_text(record.read_text().replace('"written_by": "smoke"', '"written_by": "attach"'))
+    elif change == "without state":
+        (copy / SIDE_FILE).unlink()
+    elif change == "other bytes":
+        part.write_bytes(part.read_bytes()[:4] + b"\1" + part.read_bytes()[5:])
+    elif change == "another file":
+        (copy / "notes.txt").write_text("mine")
+    else:
+        record.write_text("{")
+    with pytest.raises(psdesc.CannotRunError, match="a smoke run did not save it"):
+        train("async_2x2", save=copy)
 
 
 @pytest.mark.parametrize("name", ["async", "geo"])

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from psdesc._checkpoint.migration.matching.trace import INITIAL, Indexes
 from psdesc._checkpoint.migration.parameters import Parameter
-from psdesc._checkpoint.storage import StoredPath
 from psdesc._core.findings import Finding
+
+if TYPE_CHECKING:
+    from psdesc._checkpoint.storage import StoredPath
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +22,7 @@ class Hints:
     resets: Sequence[str]
     features: Mapping[str, str]
     same_order: bool
-    vectors: Mapping[str, StoredPath]
+    vectors: Mapping[str, "StoredPath"]
 
 
 class Move(NamedTuple):
@@ -34,7 +36,7 @@ class Move(NamedTuple):
     """What an embedding's new columns start as."""
     noise: float = 0
     """How far off zero its new zeros start, since no gradient would reach them there."""
-    vectors: StoredPath | None = None
+    vectors: "StoredPath | None" = None
     by_position: bool = False
 
 
@@ -45,6 +47,8 @@ class Placement:
     moves: dict[str, Move] = field(default_factory=dict)
     lost: list[Parameter] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+    """What `--reset` would have to name."""
     proven: bool = False
     """The two programs were shown to compute the same."""
 

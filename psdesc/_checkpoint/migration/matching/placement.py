@@ -36,7 +36,7 @@ def place(old: JobParameters | None, new: JobParameters, hints: Hints, obstacle:
     if rest := [p for p in placement.lost if p.name not in resets.names | replaced and p.is_loaded]:
         names = [parameter.name for parameter in rest]
         resets.refuse(names, f"The new job has no place for {listed(names)}.", rest[0].at)
-    placement.findings = resets.findings
+    placement.findings, placement.refused = resets.findings, resets.refused
     return placement
 
 

@@ -43,6 +43,7 @@ class Resets:
         self.parts: dict[str, list[tuple[int, range]]] = {}
         """By parameter: an axis, and what is given up along it."""
         self.findings: list[Finding] = []
+        self.refused: list[str] = []
         for pattern in given:
             self._add(pattern)
         lost = [name for name in (*old.by_name, *old.feeds) if name in self.names]
@@ -106,5 +107,6 @@ class Resets:
         fix = f"{otherwise or 'Undo the change'}, or give up what was learned with {flags('reset', names)}."
         part = _SLICE.fullmatch(names[0])
         self.findings.append(rule.finding(message, at, fix=fix, table=part["name"] if part else names[0]))
+        self.refused += names
         for name in names:
             self._add(name)
