@@ -94,5 +94,5 @@ def test_two_saves_in_one_folder_are_noticed(tmp_path):
     psdesc.migrate(tmp_path / "saved", job(), job(), tmp_path / "both")
     assert psdesc.migrate(tmp_path / "both", job(), job(), dry_run=True).findings == ()
     write_checkpoint(job(), tmp_path / "both")
-    (finding,) = psdesc.migrate(tmp_path / "both", job(), job(), dry_run=True).findings
-    assert "different weights" in finding.message
+    stale, finding = psdesc.migrate(tmp_path / "both", job(), job(), dry_run=True).findings
+    assert (stale.rule, "different weights" in finding.message) == ("checkpoint-record", True)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import zlib
 from itertools import product
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -27,8 +28,8 @@ ADAGRAD, ADAM = "SparseAdaGradSGDRule", "SparseAdamSGDRule"
 KEYS = [*range(40), 2**63, 2**64 - 1]
 
 
-def job(out=None, *, shards=4, servers=2, rule=ADAGRAD, **accessor):
-    """Its table `emb` is 8 wide."""
+def job(out=None, *, shards=4, servers=2, rule=ADAGRAD, keep_model=False, **accessor):
+    """Its table `emb` is 8 wide. Without the model in `out`, no migration waits for torch."""
     rules = {f"{part}_sgd_param": {"name": rule} for part in ("embed", "embedx")}
     accessor = {"accessor_class": "SparseAccessor", "embedx_dim": 7, "fea_dim": 10, **rules, **accessor}
     strategy = {
@@ -36,7 +37,10 @@ def job(out=None, *, shards=4, servers=2, rule=ADAGRAD, **accessor):
         "hyper_parameters": {"optimizer": {"class": "Adam", "learning_rate": 0.001}},
         "table_parameters": {"emb": {"shard_num": shards, "accessor": accessor}},
     }
-    return psdesc.generate(PROGRAM, strategy, servers=servers, trainers=1, out=out, force=True)
+    generated = psdesc.generate(PROGRAM, strategy, servers=servers, trainers=1, out=out, force=True)
+    if out and not keep_model:
+        Path(out, "model.jsonl").unlink()
+    return generated
 
 
 @pytest.fixture
