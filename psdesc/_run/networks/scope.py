@@ -9,6 +9,11 @@ from torch import Tensor
 Names = tuple[str, ...]
 
 
+def joined(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """As `torch.cat`, but a single part is not copied."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
+
+
 class Stack(NamedTuple):
     """Several variables in one tensor, the rows of each under those of the last."""
 

@@ -3,6 +3,7 @@
 Calls only queue requests. They leave together, in one message a server, when an answer is first needed.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -33,14 +34,21 @@ class SparseRows(NamedTuple):
     values: Tensor
 
 
-def merge_records(*parts: tuple[Tensor, Tensor], with_slot: bool = True) -> tuple[Tensor, Tensor]:
+def merge_records(parts: Sequence[tuple[Tensor, Tensor]], *, with_slot: bool = True) -> tuple[Tensor, Tensor]:
     """The distinct keys, and for each the sum of its records. A slot, in the first column, is no count."""
+    if len(parts) == 1:
+        return parts[0]
     keys, positions = distinct(*torch.cat([keys for keys, _ in parts]).T)
     records = torch.cat([records for _, records in parts])
     total = records.new_zeros(len(keys), records.shape[1]).index_add_(0, positions, records)
     if with_slot:
         total[positions, 0] = records[:, 0]
     return keys, total
+
+
+def _share_out(parts: Sequence[Tensor], *tensors: Tensor) -> list[list[Tensor]]:
+    """For each server process, its rows of the tensors."""
+    return [[tensor.index_select(0, part) for tensor in tensors] for part in parts]
 
 
 class Pending(Generic[Answer]):
@@ -72,6 +80,14 @@ class Client:
         self._threads = 0
         self._dense_pushed = False
         self._late: dict[int, UpdateQueue[Any]] = {}
+        self.rows_version = 0
+        """It grows whenever sparse rows may have changed."""
+        self.has_queued_push = False
+        """Of sparse rows, for the next flush."""
+
+    @property
+    def delays_pushes(self) -> bool:
+        return bool(self._threads)
 
     def delay_pushes(self, threads: int) -> None:
         """Until `drain`, pushes are merged and late, as those of a trainer with so many threads are."""
@@ -91,6 +107,7 @@ class Client:
         """All trainers flush together, but for reads that go `alone`."""
         queues, pending = self._queues, self._pending
         self._queues, self._pending = [[] for _ in self._ranks], {}
+        self.has_queued_push = False
         replies = self.link.exchange(queues, alone=alone)
         for index, waiting in pending.items():
             waiting.answer.append(waiting.combine([reply[index] for reply in replies]))
@@ -115,6 +132,7 @@ class Client:
 
     def tell_servers(self, operation: str, *arguments: object) -> list[Any]:
         """All trainers call this. The first speaks for them, and gets each server process's answer."""
+        self.rows_version += 1
         if self.link.rank:
             self.flush()
             return []
@@ -181,7 +199,8 @@ class Client:
     # Sparse and geo tables: keys are distinct, and each goes to its server. A bundle goes by its first id.
 
     def _split(self, servers: Tensor) -> list[Tensor]:
-        return [((servers >= r.start) & (servers < r.stop)).nonzero().flatten() for r in self._ranks]
+        own = servers.numpy()
+        return [torch.from_numpy(((own >= r.start) & (own < r.stop)).nonzero()[0]) for r in self._ranks]
 
     def _servers_of(self, table: Table, keys: Tensor) -> Tensor:
         if not table.shard_num:
@@ -207,23 +226,24 @@ class Client:
             raise table_error(table, cause, "accessor.accessor_class")
         servers = self._servers_of(table, keys)
         parts = self._split(servers)
-        self._send("pull_start" if start else "pull_sparse", table_id, [[keys[p], servers[p]] for p in parts])
+        self._send("pull_start" if start else "pull_sparse", table_id, _share_out(parts, keys, servers))
         return self._rows_in_order(table, parts, table.accessor.pull_width(table.embedx_dim))
 
     def push_sparse(self, table_id: int, keys: Tensor, records: Tensor) -> None:
         table = self._pushable(table_id, "sparse")
         send = partial(self._send_sparse, table)
         if self._threads:
-            merge = partial(merge_records, with_slot=bool(table.accessor and table.accessor.pushes_slot))
-            queue = UpdateQueue(sparse_delay(self._threads), send, merge)
-            self._late.setdefault(table_id, queue).put((keys, records))
+            queue = UpdateQueue(sparse_delay(self._threads), send, operator.add)
+            self._late.setdefault(table_id, queue).put([(keys, records)])
         else:
-            send((keys, records))
+            send([(keys, records)])
 
-    def _send_sparse(self, table: Table, pushed: tuple[Tensor, Tensor]) -> None:
-        keys, records = pushed
+    def _send_sparse(self, table: Table, pushes: Sequence[tuple[Tensor, Tensor]]) -> None:
+        keys, records = merge_records(pushes, with_slot=bool(table.accessor and table.accessor.pushes_slot))
+        self.rows_version += 1
+        self.has_queued_push = True
         servers = self._servers_of(table, keys)
-        self._send("push_sparse", table.id, [[keys[p], servers[p], records[p]] for p in self._split(servers)])
+        self._send("push_sparse", table.id, _share_out(self._split(servers), keys, servers, records))
 
     def _check_geo_width(self, table: Table, change: Tensor) -> None:
         if table.embedx_dim != change.shape[1]:

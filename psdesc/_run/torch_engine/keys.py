@@ -1,7 +1,11 @@
-"""Keys of rows: a tensor [n, 2] of an id and its table's id. An id is a uint64, held in an int64."""
+"""Keys of rows: a tensor [n, 2] of an id and its table's id. An id is a uint64, held in an int64.
+
+They stay on the CPU. A call of numpy costs a fraction of one of torch, which counts where they are few.
+"""
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +22,8 @@ def keys_of(ids: Mapping[int, Tensor]) -> Tensor:
 
 def hashes(keys: Tensor) -> Tensor:
     """One number a key, to sort by. Two keys of different tables share one by a chance of 2^-64."""
-    return keys[:, ID].add(keys[:, TABLE], alpha=GOLDEN)
+    own = keys.numpy()
+    return torch.from_numpy(own[:, ID] + own[:, TABLE] * GOLDEN)
 
 
 def from_hashes(hashed: Tensor, tables: Tensor) -> Tensor:
@@ -43,5 +48,4 @@ def by_table(keys: Tensor, table_ids: Iterable[int]) -> dict[int, Tensor]:
 
 def id_mod(keys: Tensor, divisor: int) -> Tensor:
     """The remainder of the unsigned ids."""
-    ids = keys[:, ID]
-    return ids.remainder(divisor).add_(ids < 0, alpha=2**64 % divisor).remainder_(divisor)
+    return torch.from_numpy((keys.numpy()[:, ID].view(np.uint64) % np.uint64(divisor)).view(np.int64))

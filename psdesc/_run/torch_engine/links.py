@@ -1,6 +1,7 @@
 """How processes talk: rounds between trainers and servers, and collectives among trainers."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -12,6 +13,9 @@ from psdesc._processes.reporter import LostContactError, Reporter
 from psdesc._run.torch_engine import wire
 from psdesc._run.torch_engine.server import Request, Server
 from psdesc._run.torch_engine.transports import Transport
+
+_ROUND = math.inf
+"""In place of a turn: it comes after all of them."""
 
 
 class Link(Protocol):
@@ -26,6 +30,7 @@ class Link(Protocol):
         """One round. Each server answers once it has heard from every trainer: a fan-in barrier.
 
         Reads may go `alone`, outside any round, since a trainer's batch decides how many of them it makes.
+        Servers answer those turn by turn, and within a turn by rank. An empty one only takes its turn.
         """
 
     def all_gather(self, value: Any) -> list[Any]: ...
@@ -61,6 +66,8 @@ class ClusterLink:
         """`gpu` identifies this process's GPU. NCCL is used if each trainer has its own, even just one."""
         self.rank, self.servers, self.trainers, self._reporter = dist.get_rank(), servers, trainers, reporter
         self._transport = transport
+        self._turn = 0
+        """The exchanges that went alone since the last round."""
         gpus = set(self._gather(gpu, servers + trainers)[:trainers]) - {None}
         self.backend = "nccl" if len(gpus) == trainers and dist.is_nccl_available() else "gloo"
         self._group = None
@@ -84,8 +91,12 @@ class ClusterLink:
         return [wire.decode(buffer) for buffer in buffers]
 
     def exchange(self, by_server: Sequence[Sequence[Request]], *, alone: bool) -> list[list[Any]]:
+        self._turn = self._turn + 1 if alone else 0
+        if alone and not any(by_server):
+            return [[] for _ in by_server]
         peers = range(self.trainers, self.trainers + self.servers)
-        messages = ([self._reporter.current_phase, alone, requests] for requests in by_server)
+        turn = self._turn if alone else _ROUND
+        messages = ([self._reporter.current_phase, turn, requests] for requests in by_server)
         return self._talk(dict(zip(peers, messages, strict=True)), peers)
 
     def all_gather(self, value: Any) -> list[Any]:
@@ -107,19 +118,21 @@ class ClusterLink:
     @torch.inference_mode()
     def serve(self, server: Server) -> None:
         """A server's whole life."""
+        turns: dict[int, float] = {}
         arrived: dict[int, list[Request]] = {}
         replies: dict[int, object] = {}
         while server.running:
             awaited = [trainer for trainer in range(self.trainers) if trainer not in arrived]
-            messages, replies = self._talk(replies, awaited), {}
+            messages = self._talk(replies, awaited)
             self._reporter.phase(messages[0][0])
-            for trainer, (_, alone, requests) in zip(awaited, messages, strict=True):
-                if alone:
-                    (replies[trainer],) = server.serve_round([requests])
-                else:
-                    arrived[trainer] = requests
-            if len(arrived) == self.trainers:
-                replies = dict(enumerate(server.serve_round([arrived.pop(t) for t in sorted(arrived)])))
+            for trainer, (_, turn, requests) in zip(awaited, messages, strict=True):
+                turns[trainer], arrived[trainer] = turn, requests
+            earliest = min(turns.values())
+            due = {t: arrived.pop(t) for t in range(self.trainers) if turns[t] == earliest}
+            if earliest == _ROUND:
+                replies = dict(enumerate(server.serve_round(list(due.values()))))
+            else:
+                replies = {trainer: server.serve_round([own])[0] for trainer, own in due.items()}
         self._talk(replies, ())
 
     def share_result(self, result: object) -> Any:

@@ -1,5 +1,6 @@
 """The launcher's entry, and the life of each role that it forks: for a smoke run, or for `doctor`."""
 
+import gc
 import os
 import socket
 from collections.abc import Callable
@@ -120,7 +121,9 @@ def _train(config: ClusterConfig, link: ClusterLink, device: torch.device, repor
     def alone() -> LocalLink:
         return LocalLink(_server(read_config(reporter.folder, "server"), 0, 1, device))
 
-    return TrainingRun(read_config(reporter.folder, "trainer"), link, device, reporter, alone).run().to_json()
+    run = TrainingRun(read_config(reporter.folder, "trainer"), link, device, reporter, alone)
+    gc.freeze()  # a large program is a million objects that stay, and each collection would visit them all
+    return run.run().to_json()
 
 
 def _server(config: ServerConfig, process: int, processes: int, device: torch.device) -> Server:

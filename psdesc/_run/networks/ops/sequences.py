@@ -1,6 +1,7 @@
 """Operators on ragged (LoD) tensors: the rows of all sequences, with the length of each."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,7 +30,30 @@ def _per_row(vector: Tensor, like: Tensor) -> Tensor:
 
 
 def _sums(x: Tensor, owner: Tensor, count: int) -> Tensor:
-    return x.new_zeros(count, *x.shape[1:]).index_add(0, owner, x)
+    return x.new_zeros(count, *x.shape[1:]).index_add_(0, owner, x)
+
+
+class _SequenceSums(torch.autograd.Function):
+    """The numbers of `_sums` in a third of its time, for rows that are many enough to repay the call."""
+
+    FROM_VALUES = 2**15
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, lengths: Tensor) -> Tensor:
+        context.lengths, context.rows = lengths, len(x)
+        every_row = torch.arange(len(x), device=x.device)
+        return torch.embedding_bag(x.detach().contiguous(), every_row, _starts(lengths))[0]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient.index_select(0, sequence_of_rows(context.lengths, context.rows)), None
+
+
+def _sequence_sums(x: Tensor, lengths: Tensor) -> Tensor:
+    if x.dim() == 2 and x.dtype == torch.float32 and x.numel() >= _SequenceSums.FROM_VALUES:
+        sums: Tensor = _SequenceSums.apply(x, lengths)  # type: ignore[no-untyped-call]
+        return sums
+    return _sums(x, sequence_of_rows(lengths, x.shape[0]), lengths.shape[0])
 
 
 def _extremes(x: Tensor, owner: Tensor, count: int, which: str) -> Tensor:
@@ -39,12 +63,11 @@ def _extremes(x: Tensor, owner: Tensor, count: int, which: str) -> Tensor:
 
 def pool(x: Tensor, lengths: Tensor, kind: str, pad: float = 0.0) -> Tensor:
     """One row per sequence, with `pad` for an empty one. `kind` is Paddle's `pooltype`."""
-    count, rows = len(lengths), len(x)
+    count, rows = lengths.shape[0], x.shape[0]
     if not rows:
         return x.sum(0, keepdim=True).expand(count, *x.shape[1:]) + pad
-    owner = sequence_of_rows(lengths, rows)
     if kind in ("SUM", "AVERAGE", "SQRT"):
-        pooled = _sums(x, owner, count)
+        pooled = _sequence_sums(x, lengths)
         if kind != "SUM":
             sizes = _per_row(lengths.clamp(min=1).to(x.dtype), x)
             pooled = pooled / (sizes if kind == "AVERAGE" else sizes.sqrt())
@@ -52,6 +75,7 @@ def pool(x: Tensor, lengths: Tensor, kind: str, pad: float = 0.0) -> Tensor:
             return pooled
     elif kind == "MAX":
         # The first of several equal rows takes the gradient.
+        owner = sequence_of_rows(lengths, rows)
         is_largest = x == _extremes(x.detach(), owner, count, "amax")[owner]
         row = torch.where(is_largest, _per_row(torch.arange(rows, device=x.device), x), rows - 1)
         pooled = x.gather(0, _extremes(row, owner, count, "amin"))

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from psdesc._model.graph import attribute_variables, spelt_out_values
 from psdesc._run.networks.node import JOINTS, Joint, OpNode, Read, Step, inputs_of, kernel, outputs_of
-from psdesc._run.networks.scope import Scope, Stack
+from psdesc._run.networks.scope import Scope, Stack, joined
 
 
 @kernel("assign")
@@ -111,7 +111,7 @@ def _concat(node: OpNode) -> Step:
                 found += [scope[name] for name in own]
         return found
 
-    return node.call(torch.cat, parts, axis, like="X")
+    return node.call(lambda own, along: joined(own, along).contiguous(), parts, axis, like="X")
 
 
 @kernel("stack")

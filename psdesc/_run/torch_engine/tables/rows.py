@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,18 +27,18 @@ class RowStore:
         """Row 0 stays zero, and stands for every absent key."""
 
     def __len__(self) -> int:
-        return len(self.slots)
+        return self.slots.shape[0]
 
     @property
     def keys(self) -> Tensor:
         return from_hashes(self._hashes, self._tables)
 
     def find(self, keys: Tensor) -> Tensor:
-        wanted = hashes(keys)
-        if not len(self):
-            return torch.zeros_like(wanted)
-        at = torch.searchsorted(self._hashes, wanted).clamp_(max=len(self) - 1)
-        return self.slots[at] * (self._hashes[at] == wanted)
+        wanted, held = hashes(keys).numpy(), self._hashes.numpy()
+        if not len(held):
+            return torch.zeros(len(wanted), dtype=torch.int64)
+        at = held[:-1].searchsorted(wanted)
+        return torch.from_numpy(np.where(held[at] == wanted, self.slots.numpy()[at], 0))
 
     def read(self, keys: Tensor) -> Tensor:
         return self.rows.index_select(0, self.find(keys).to(self.rows.device))
@@ -45,8 +46,8 @@ class RowStore:
     def find_or_add(self, keys: Tensor, new_rows: Callable[[Tensor], Tensor]) -> Tensor:
         """`keys` are distinct. `new_rows` is given the positions, in `keys`, of the absent ones."""
         slots = self.find(keys)
-        absent = (slots == 0).nonzero().flatten()
-        if len(absent):
+        if not slots.numpy().all():
+            absent = (slots == 0).nonzero().flatten()
             slots[absent] = self._add(keys[absent], new_rows(absent))
         return slots.to(self.rows.device)
 

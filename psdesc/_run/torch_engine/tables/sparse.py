@@ -164,11 +164,11 @@ class SparseTable(ServerTable):
         if not count:
             raise self.error(f"{label} has `shard_num` 0, which it divides by", "shard_num")
         each = shards_per_server(count, self.place.servers)
-        local = id_mod(keys, count) % each
-        if (servers * each + local >= count).any():
+        local = id_mod(keys, count).numpy() % each
+        if (servers.numpy() * each + local >= count).any():
             cause = f"it was sent a key of {label} for a shard that it does not have, of {count} in all"
             raise self.error(cause, "shard_num", fix="Give both files the same `shard_num`.")
-        return local
+        return torch.from_numpy(local)
 
     def save(self, *, settle: bool) -> tuple[Saved, dict[int, Extra]]:
         """The `keys`, `shards` and `rows`, and which of them are `whole`: the others lack their embedx."""

@@ -27,6 +27,7 @@ from psdesc._run.torch_engine.links import Link
 from psdesc._run.torch_engine.tables.base import require_known_fields
 from psdesc._run.torch_engine.trainer.bundles import bundles_of, is_trained
 from psdesc._run.torch_engine.trainer.gradient_ops import GradientOps
+from psdesc._run.torch_engine.trainer.id_index import IdIndexes
 
 _BATCHES, _MOST_BATCHES = 10, 20
 """A trainer goes round so many, by default and for given steps."""
@@ -43,6 +44,7 @@ class PreparedProgram:
         self.network = build_network(
             program, self.bundle_of, skip_ops=list(trainer.block.message.skip_ops), watch=watch
         )
+        self.indexes = IdIndexes(trainer.sparse)
         self.batch_size = batch_size(program, job.batch_size)
         self.trained = [name for name in program.trained if name not in trainer.sparse]
         """The dense variables that get a gradient."""
@@ -53,6 +55,11 @@ class PreparedProgram:
         self._made: list[Mapping[str, Feed]] = []
         self.batches = [self._nth(n) for n in range(min(job.steps, _MOST_BATCHES) if job.steps else _BATCHES)]
         """Those that a short run goes round. The loss is compared on them."""
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether every batch, on every trainer, pulls and pushes the same tables in the same order."""
+        return self.program.module is None and len(self.program.blocks) == 1
 
     def _nth(self, index: int) -> Mapping[str, Feed]:
         while len(self._made) <= index:

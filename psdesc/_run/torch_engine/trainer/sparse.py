@@ -1,8 +1,9 @@
 """A trainer's side of a bundle of sparse tables: rows that servers hold, or in geo mode its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from itertools import compress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from psdesc._run.torch_engine.keys import ID, by_table, distinct, keys_of
 from psdesc._run.torch_engine.tables.base import table_error
 from psdesc._run.torch_engine.tables.rows import RowStore
 from psdesc._run.torch_engine.trainer.bundles import Bundle
+from psdesc._run.torch_engine.trainer.id_index import IdIndex
 from psdesc._run.torch_engine.trainer.optimizers import STATES, TrainerOptimizer
 
 Later = Callable[[], Tensor]
@@ -51,6 +53,13 @@ class Rows:
 
         return rows
 
+    def look_up(self, use: SparseUse, ids: IdIndex, *, start: bool) -> Later:
+        """`fetch`, for the keys of a batch."""
+        return self.fetch(use, ids.keys, start=start)
+
+    def pull_ahead(self, use: SparseUse) -> None:
+        """A hint, after a push that all trainers will flush together."""
+
     def held(self, use: SparseUse, keys: Tensor) -> Later:
         """The true rows."""
         return self.fetch(use, keys)
@@ -71,10 +80,10 @@ class Rows:
 
     def push(self, use: SparseUse, keys: Tensor, records: Tensor) -> None:
         """`records` has a row for each of the distinct keys: slot, show, click and the weights' gradients."""
-        slot, counts, gradient = records.tensor_split([1, 1 + COUNTER_COLUMNS], dim=1)
-        parts = compress((slot, counts, gradient), (use.sends_slot, use.sends_counts, True))
-        sent = torch.cat(list(parts), dim=1)
-        table = self.table
+        table, sent = self.table, records
+        if not (use.sends_slot and use.sends_counts):
+            parts = records.tensor_split([1, 1 + COUNTER_COLUMNS], dim=1)
+            sent = torch.cat(list(compress(parts, (use.sends_slot, use.sends_counts, True))), dim=1)
         if table.accessor and (width := table.accessor.push_width(table.embedx_dim)) != sent.shape[1]:
             cause = (
                 f"it pushes {sent.shape[1]} floats a key to {table.label}, and `{table.accessor_class}` "
@@ -103,6 +112,53 @@ class Rows:
         """After the servers have loaded a checkpoint."""
 
 
+class CachedRows(Rows):
+    """The servers' rows change only by a push, so one pull of all keys met so far serves until the next.
+
+    A trainer knows only of its own pushes. So this needs trainers that all push at the same steps.
+    """
+
+    def __init__(self, client: Client, bundle: Bundle, width: int) -> None:
+        super().__init__(client, bundle, width)
+        self._met = RowStore(width)
+        self._slots: WeakKeyDictionary[IdIndex, Tensor] = WeakKeyDictionary()
+        self._in_use = False
+        self._pulled_as: Hashable = None
+        """What the latest pull is good for."""
+        self._arriving: Later | None = None
+
+    def look_up(self, use: SparseUse, ids: IdIndex, *, start: bool) -> Later:
+        met = self._met
+        self._in_use = len(met) <= _CACHED_BATCHES * ids.keys.shape[0]
+        # A pull that leaves with this trainer's push may be answered before another's has arrived.
+        if self.client.has_queued_push or not self._in_use:
+            return self.fetch(use, ids.keys, start=start)
+        if (slots := self._slots.get(ids)) is None:
+            slots = met.find_or_add(ids.keys, lambda absent: torch.zeros(len(absent), self.width))
+            self._slots[ids] = slots
+        self._refresh(use, start=start)
+
+        def rows() -> Tensor:
+            if self._arriving:
+                met.rows.index_copy_(0, met.slots, self._arriving())
+                self._arriving = None
+            return met.rows.index_select(0, slots)
+
+        return rows
+
+    def pull_ahead(self, use: SparseUse) -> None:
+        """In a round, reads follow the writes of all trainers. That spares the next step a round trip."""
+        if self._in_use:
+            self._refresh(use, start=False)
+
+    def _refresh(self, use: SparseUse, *, start: bool) -> None:
+        wanted = (self.client.rows_version, len(self._met), id(use), start)
+        if wanted != self._pulled_as:
+            self._pulled_as, self._arriving = wanted, self.fetch(use, self._met.keys, start=start)
+
+
+_CACHED_BATCHES = 4
+"""Once the keys met would fill more batches than this, it is cheaper to pull each batch's own."""
 _ACCESSOR_FIX = "Use `CtrCommonAccessor` if the program has a `cvm` operator, and `SparseAccessor` if not."
 _SEEN, _AHEAD, _MOMENTS = 0, 1, 2
 """A geo row as the servers last showed it, what this trainer is ahead of that, and its optimizer's state."""

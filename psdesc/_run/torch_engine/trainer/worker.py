@@ -25,7 +25,7 @@ from psdesc._run.torch_engine.trainer.gradient_ops import GradientOps
 from psdesc._run.torch_engine.trainer.lookups import Lookups
 from psdesc._run.torch_engine.trainer.optimizers import TrainerOptimizer, check_known
 from psdesc._run.torch_engine.trainer.program import PreparedProgram
-from psdesc._run.torch_engine.trainer.sparse import GeoRows, Rows
+from psdesc._run.torch_engine.trainer.sparse import CachedRows, GeoRows, Rows
 
 Records = Mapping[str, tuple[Tensor, Tensor]]
 """By bundle, distinct keys and their records: see `Rows.push`."""
@@ -87,7 +87,8 @@ class Worker:
     def _rows(self, prepared: PreparedProgram, name: str) -> Rows:
         use, width = prepared.trainer.sparse[name], prepared.program.variables[name].shape[-1]
         if not use.local and not self._alone:
-            return Rows(self.client, prepared.bundles[name], width)
+            kind = CachedRows if all(each.is_straight for each in self.programs) else Rows
+            return kind(self.client, prepared.bundles[name], width)
 
         def initial_rows(table: str, ids: Tensor) -> Tensor:
             rows = prepared.network.initial_rows(table, ids, self._job.seed)
@@ -207,6 +208,8 @@ class Worker:
         for name, records in update.records.items():
             if not (use := prepared.trainer.sparse[name]).withheld:
                 self.tables[name].push(use, *records)
+                if not self.client.delays_pushes:
+                    self.tables[name].pull_ahead(use)
         self.dense.update(prepared.trainer, update.gradients, prepared.batch_size, update.tag)
         if self._job.mode == "geo" and not self._alone:
             self._unexchanged += 1
@@ -236,7 +239,7 @@ class Worker:
             lookups = Lookups(prepared, self.tables, feeds, start=start is not None)
             losses += prepared.network.losses(feeds, values, lookups.fetch_rows, measuring=True)
             for fetched in lookups.fetched:
-                keys[fetched.bundle].append(fetched.keys)
+                keys[fetched.bundle].append(fetched.ids.keys)
         mean = float(torch.stack(losses).cpu().double().sum()) / len(prepared.batches)
         ids: dict[str, Tensor] = {}
         for first, bundle in prepared.bundles.items():
