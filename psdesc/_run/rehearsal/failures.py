@@ -10,10 +10,11 @@ from psdesc._core.rules import CANNOT_RUN
 from psdesc._core.wording import listed, sentence
 from psdesc._model.program_desc import TURN_PIR_OFF
 from psdesc._model.rules import NO_JOB
-from psdesc._processes.paddle_logs import PULL_FAILED, cause_in, is_dying
+from psdesc._processes.paddle_logs import PULL_FAILED, cause_in, cause_line, is_dying
 from psdesc._processes.supervisor import how_it_ended, last_log_line
 from psdesc._run.rehearsal import rules
 from psdesc._run.rehearsal.launch import Event, Launch
+from psdesc._run.rehearsal.remedies.exceptions import fix_for, way_round
 
 _MAKE_A_JOB = (
     "In every role, call `fleet.init()`, set `strategy.a_sync = True`, and minimize the loss with the "
@@ -53,17 +54,6 @@ _KNOWN = (
     ),
     _Known(r"\bpir\b|clone\(\): incompatible|\bValue\b.*Variable", rules.FAILED, TURN_PIR_OFF),
     _Known(r"'PSGPU'", rules.FAILED, "gpubox mode needs a build of Paddle with `WITH_HETERPS`."),
-    _Known(
-        r"^(ModuleNotFound|Import)Error", rules.FAILED, "Install it for this interpreter, or mend its path."
-    ),
-    _Known(
-        r"^(Name|UnboundLocal)Error", rules.FAILED, "Define that name before this line, or mend its spelling."
-    ),
-    _Known(
-        r"^KeyError|NoneType|^AssertionError at", rules.FAILED, "Check the settings that this line reads."
-    ),
-    _Known(r"^AttributeError", rules.FAILED, "Set that attribute before this line, or mend its spelling."),
-    _Known(r"^FileNotFoundError", rules.FAILED, "Check the path. A rehearsal starts in the current folder."),
 )
 
 
@@ -96,7 +86,7 @@ def failure(launch: Launch, role: str) -> Finding:
         return unserved(launch, role)
     else:
         log, code = launch.log(role), ended["code"] if ended else 0
-        cause = (cause_in(log) if launch.first("paddle", role) else None) or last_log_line(log) or ""
+        cause = (cause_in(log) if launch.first("paddle", role) else None) or cause_line(log) or ""
         message = f"{name} {_how(code)}{during}{f': {cause}' if cause else ''}".rstrip(".") + "."
         if code in _NOT_FOUND:
             return CANNOT_RUN.finding(message, fix="Check the command.")
@@ -105,11 +95,14 @@ def failure(launch: Launch, role: str) -> Finding:
         return CANNOT_RUN.finding(message, at, fix=_NOT_WRITABLE)
     if missed := _missed_call(launch, role, call):
         return missed[0].finding(message, at, fix=missed[1])
+    if fix := way_round(cause, error, call):
+        return rules.FAILED.finding(message, at, fix=fix)
     if known := next((each for each in _KNOWN if re.search(each.pattern, cause)), None):
         return known.rule.finding(message, at, fix=known.fix)
-    return rules.FAILED.finding(
-        message, at, fix=f"Start from this line. {_SEE_LOGS}" if at.line else _SEE_LOGS
-    )
+    if error and (fix := fix_for(launch, error)):
+        return rules.FAILED.finding(message, at, fix=fix)
+    fix = f"Start from this line. {_SEE_LOGS}" if at.line else _SEE_LOGS
+    return rules.FAILED.finding(message, at, fix=fix)
 
 
 def _how(code: int) -> str:
