@@ -61,9 +61,6 @@ def refusal(launch: Launch) -> Finding:
     """Why the command cannot be rehearsed at all."""
     if event := launch.first("unstarted"):
         return CANNOT_RUN.finding(f"Cannot start `{launch.input.command[0]}`: {event['cause']}.")
-    if event := launch.first("launcher"):
-        fix = "Give what each role runs, such as `python train.py`, with `--servers` and `--trainers`."
-        return CANNOT_RUN.finding(f"The command runs `{event['name']}`, whose place psdesc takes.", fix=fix)
     if event := launch.first("paddle", has_servers=False):
         message = f"This build of Paddle {event['version']} has no parameter server."
         return CANNOT_RUN.finding(message, fix="Use 2.6.2 or 3.0.0. No later CPU wheel can run the job.")
@@ -135,7 +132,7 @@ def _missed_call(launch: Launch, role: str, call: str | None) -> tuple[Rule, str
     if needs_worker and launch.first("job", role) and not made("init_worker"):
         return rules.CALL_ORDER, f"Call `fleet.init_worker()` before `{call}`."
     if needs_worker and call != "stop_worker" and made("stop_worker"):
-        return rules.CALL_ORDER, "Call `fleet.stop_worker()` last: it stops the servers."
+        return rules.CALL_ORDER, "Call `fleet.stop_worker()` last: it closes the connection to the servers."
     return None
 
 
