@@ -94,18 +94,6 @@ KNOWN_FAULTS = {
         "The name is compared letter for letter.",
         "Write `InMemoryDataset` or `QueueDataset`.",
     ),
-    "renamed_argument": KnownFault(
-        r"(sum|mean|max|min|prod)\(\) got an unexpected keyword argument '(dim|keep_dim|input)'",
-        (),
-        "Paddle 2 has renamed the arguments of its reductions.",
-        "Write `x` for `input`, `axis` for `dim`, and `keepdim` for `keep_dim`.",
-    ),
-    "renamed_fc_argument": KnownFault(
-        r"fc\(\) got an unexpected keyword argument '(input|act|param_attr)'",
-        (),
-        "Paddle 2 has renamed the arguments of `fc`.",
-        "Write `x` for `input`, `activation` for `act`, and `weight_attr` for `param_attr`.",
-    ),
     "no_gpu": KnownFault(
         r"Cannot use GPU because|[Nn]ot compiled with CUDA",
         (),
@@ -154,3 +142,13 @@ MOVED = {
     "paddle.static.exponential_decay": "paddle.optimizer.lr.exponential_decay",
 }
 """Names that Paddle 2.6.2 lacks, each with the one that does its work."""
+RENAMED_ARGUMENTS = {
+    **{
+        f"paddle.{name}": {"input": "x", "dim": "axis", "keep_dim": "keepdim"}
+        for name in ("sum", "mean", "max")
+    },
+    **{f"paddle.{name}": {"input": "x"} for name in ("concat", "nn.functional.softmax")},
+    "paddle.split": {"input": "x", "dim": "axis"},
+    "paddle.static.nn.fc": {"input": "x", "act": "activation", "param_attr": "weight_attr"},
+}
+"""By the function's present name."""

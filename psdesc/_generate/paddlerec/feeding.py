@@ -118,11 +118,19 @@ def _reader_of(setup: Setup, other: Setup) -> Change | None:
 
 
 def reader_for_the_data(setup: Setup) -> Change | None:
-    """The reader that a config beside it uses on the same data, or else the config's own `RecDataset`."""
-    folder = os.path.normpath(data_folder(setup) or "")
+    """Another reader than its own: one that a config beside it has for the same data, or its `RecDataset`."""
+    folder, own = os.path.normpath(data_folder(setup) or ""), reader_script(setup)
     same = [other for _, other in _neighbours(setup) if os.path.normpath(data_folder(other) or "-") == folder]
     piped = [other for other in same if other.get("pipe_command")]
-    return next(filter(None, (_reader_of(setup, other) for other in (*piped, setup, *same))), None)
+    for other in (*piped, setup.changed({"pipe_command": None}), *same):
+        change = _reader_of(setup, other)
+        if change and (not own or not _is_same_file(own, reader_script(setup.changed(change.settings)))):
+            return change
+    return None
+
+
+def _is_same_file(one: Path, other: Path | None) -> bool:
+    return other is not None and os.path.normpath(one) == os.path.normpath(other)
 
 
 def sample(setup: Setup) -> tuple[Path, Change] | None:

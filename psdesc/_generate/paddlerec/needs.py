@@ -170,7 +170,8 @@ def _missing_passes(setup: Setup, folder: Path) -> Finding | None:
     fix = "Make those folders, or set `start_day`, `end_day` and `split_interval` to fit the data."
     for file in _shell_scripts(setup):
         if all(word in text_if_any(file) for word in ("mkdir", lacking.parent.name)):
-            fix += f" `(cd {setup.shown(file.parent)} && bash {file.name})` makes some for that day."
+            there = "" if file.parent == setup.cwd else f"cd {setup.shown(file.parent)} && "
+            fix += f" `{there}bash {file.name}` makes some for that day."
     return TRAINER_NEEDS.finding(message, setup.at("train_data_dir"), fix=fix)
 
 

@@ -1,12 +1,13 @@
 """What each of PaddleRec's trainer scripts reads, and a config as one of them is launched with it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from psdesc._core.arguments import PaddleRecTrainer
 from psdesc._core.findings import Location
+from psdesc._core.settings import Values
 
 HELPERS = "tools/utils/static_ps"
 AUC_STATISTICS = ("stat_pos", "stat_neg", "batch_stat_pos", "batch_stat_neg")
@@ -77,7 +78,8 @@ class Setup(NamedTuple):
     trainer: TrainerScript
     config: Mapping[str, Any]
     """The flat one."""
-    where: Callable[[str], Location]
+    values: Values
+    """The same config, for its lines."""
     folder: Path
     """Of the config, and so of the model."""
     cwd: Path = Path()
@@ -94,7 +96,8 @@ class Setup(NamedTuple):
         return str(self.get(key)).lower() in ("true", "1")
 
     def at(self, key: str) -> Location:
-        return self.where(f"runner.{key}")
+        unknown = (each.at for each in self.values.unknown if each.at.field == f"runner.{key}")
+        return next(unknown, self.values.where(f"runner.{key}"))
 
     def changed(self, settings: Mapping[str, object]) -> "Setup":
         return self._replace(config={**self.config, **{f"runner.{k}": v for k, v in settings.items()}})

@@ -39,7 +39,7 @@ def as_read_by(
 ) -> Strategy:
     """`config` is the flat one. A saved program has no `attributes` to check."""
     values = strategy.values
-    setup = Setup(trainer, config, values.where, strategy.folder)
+    setup = Setup(trainer, config, values, strategy.folder)
     findings = list(missing_keys(setup))
     if attributes is not None:
         findings += missing_attributes(setup, attributes, model_file)

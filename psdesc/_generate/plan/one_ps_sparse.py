@@ -300,9 +300,12 @@ class RuleFiller:
                 f"learning rate: {shortest_float32(rate)}, not "
                 f"{shortest_float32(choice.optimizer.learning_rate)}."
             )
-            self._say(
-                rules.SEED_AS_RATE, at, message, "Write `learning_rate` in its rules, or use `--as-written`."
+            fix = (
+                "Write `learning_rate` in its rules, or use `--as-written`. If no table is a "
+                "`sparse_embedding`, you can instead set `local_sparse: []` and `remote_sparse: []` under "
+                "`runner`, so that the trainers hold them all."
             )
+            self._say(rules.SEED_AS_RATE, at, message, fix)
         self.fields[f"{block}.learning_rate"] = derived(rate, "the optimizer", at)
 
     def _settle_moments(self, block: str, common: Fields, choice: OptimizerChoice) -> None:

@@ -39,11 +39,15 @@ def fix_for(launch: Launch, error: Event) -> str | None:
     cause = error["cause"]
     if (module := _NO_MODULE.search(cause)) and (start := launch.first("start", pid=error["pid"])):
         return _install(launch, start, module[1])
-    if error["inside"] and not {"OSError", "ImportError"} & set(error["classes"]):
+    renamed = renamings(launch.seen(error["at"][0])) if error["at"] else None
+    if renamed and "unexpected keyword argument" in cause and error["at"][1] in renamed[0]:
+        return renamed[1]
+    if _NOT_IN_PADDLE.search(cause) and (not error["inside"] or error["inside"][0][2] == "__getattr__"):
+        if renamed and (error["at"][1] in renamed[0] or "ImportError" in error["classes"]):
+            return renamed[1]
+        return "This release of Paddle has no such name. Look for the one that it has, or mend the spelling."
+    if error["inside"] and "OSError" not in error["classes"]:
         return _raised_by_paddle(error)
-    if _NOT_IN_PADDLE.search(cause):
-        found = renamings(launch.seen(error["at"][0])) if error["at"] else None
-        return found[1] if found else "This release of Paddle has no such name. Look it up in its API."
     return next((fix for pattern, fix in _IN_OWN_CODE.items() if re.search(pattern, cause)), None)
 
 

@@ -13,11 +13,14 @@ from pathlib import Path
 from psdesc._core.errors import InputError, PsdescError
 from psdesc._core.files import text_if_any
 from psdesc._core.findings import Finding, Location
+from psdesc._core.settings import Values
 from psdesc._core.wording import listed, sentence
+from psdesc._core.yaml_tree import read_yaml
 from psdesc._generate.paddlerec import feeding, needs
 from psdesc._generate.paddlerec.feeding import Change
 from psdesc._generate.paddlerec.rules import TRAINER_NEEDS
 from psdesc._generate.paddlerec.scripts import BATCH, GPUBOX, HELPERS, OFFLINE_INFER, ONLINE, SCRIPTS, Setup
+from psdesc._generate.strategy.keys import strategy_keys
 from psdesc._generate.strategy.loader import loader_findings
 from psdesc._generate.strategy.reader import read_strategy
 from psdesc._model.paddlerec import config_of
@@ -36,57 +39,67 @@ _BROKEN_SWITCHES = {
 """Of the online trainer: the code that each switch turns on, and what is wrong with that."""
 
 
-def trainer_start(launch: Launch) -> Event | None:
-    """The start of one of PaddleRec's trainer scripts."""
+def paddlerec_launch(launch: Launch) -> "PaddleRecLaunch | None":
+    """None unless the launch ran one of PaddleRec's trainers, on a config that can be read."""
     starts = (event for event in launch.all("start") if event["argv"])
-    return next((event for event in starts if Path(event["argv"][0]).name in SCRIPTS), None)
-
-
-def paddlerec_blockers(launch: Launch, start: Event) -> list[Finding]:
-    """Read from the files as the script sees them, without running any."""
+    if not (start := next((event for event in starts if Path(event["argv"][0]).name in SCRIPTS), None)):
+        return None
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
     parser.add_argument("-m", "--config_yaml", default="")
     parser.add_argument("-o", "--opt", nargs="*", default=[])
-    try:
+    # The trainer has then said what is wrong with its arguments or its config.
+    with contextlib.suppress(argparse.ArgumentError, PsdescError):
         arguments = parser.parse_known_args(start["argv"][1:])[0]
-    except argparse.ArgumentError:
-        return []
-    options = {key: value for key, _, value in (each.strip().partition("=") for each in arguments.opt)}
-    found: list[Finding] = []
-    try:
-        found += _Launched(launch, start, arguments.config_yaml, options).blockers()
-    except InputError as error:
-        found += error.findings
-    except PsdescError:  # the launch has said that there is no such config
-        return []
-    root = str(launch.seen("/")).rstrip("/")
-    for index, finding in enumerate(found):
-        if finding.file:
-            finding = replace(finding, file=launch.place((finding.file.removeprefix(root), None)).file)
-        if finding.field in options:
-            finding = replace(finding, fix=f"{finding.fix} The command's `-o` overrides the file.")
-        found[index] = finding
-    return found
+        options = {key: value for key, _, value in (each.strip().partition("=") for each in arguments.opt)}
+        return PaddleRecLaunch(launch, start, arguments.config_yaml, options)
+    return None
 
 
-class _Launched:
-    """A trainer script with its config, and the interpreter that runs it."""
+class PaddleRecLaunch:
+    """A trainer script, its config and its interpreter. Its files are read as it sees them, never run."""
 
     def __init__(self, launch: Launch, start: Event, config: str, options: dict[str, str]) -> None:
         self._launch, self._start, self._options = launch, start, options
+        self.tools = Path(start["cwd"], start["argv"][0]).resolve().parent
+        """The folder of PaddleRec's own code."""
         self._script = launch.seen(str(Path(start["cwd"], start["argv"][0])))
         self._helpers = self._script.parent.parent / HELPERS
-        file = launch.seen(str(Path(start["cwd"], config)))
-        self._strategy, self._model = read_strategy(file), file.with_name(_MODEL_FILE)
+        self._config = launch.seen(str(Path(start["cwd"], config)))
+        self._model = self._config.with_name(_MODEL_FILE)
         self._setup = Setup(
             SCRIPTS[self._script.name],
-            config_of(file, file.parent) | options,
-            self._strategy.values.where,
-            file.parent,
+            config_of(self._config, self._config.parent) | options,
+            Values(read_yaml(self._config), strategy_keys(pslib=False), Location(str(self._config))),
+            self._config.parent,
             launch.seen(start["cwd"]),
             next(filter(self._is_the_trainers, ("python", "python3")), shlex.quote(start["python"])),
             launch.seen("/"),
         )
+
+    def blockers(self) -> list[Finding]:
+        return [self._for_the_user(finding) for finding in self._blockers()]
+
+    def at_its_key(self, finding: Finding) -> Finding:
+        """A finding about a setting that the config writes, at that line."""
+        values = self._setup.values
+        sections = (values, *values.named.get("table_parameters", {}).values())
+        places = (setting.at for section in sections for setting in section.settings.values())
+        if at := next((each for each in places if each.field == finding.field), None):
+            return self._for_the_user(replace(finding, file=at.file, line=at.line))
+        return finding
+
+    def other_reader(self) -> str | None:
+        """A fix for a reader that does not fit the data, if a config beside this one has another."""
+        change = feeding.reader_for_the_data(self._setup)
+        return f"To read this data as the model's other configs do, {change}." if change else None
+
+    def _for_the_user(self, finding: Finding) -> Finding:
+        if finding.file:
+            file = finding.file.removeprefix(str(self._setup.root).rstrip("/"))
+            finding = replace(finding, file=self._launch.place((file, None)).file)
+        if finding.fix and finding.field in self._options:
+            finding = replace(finding, fix=f"{finding.fix} The command's `-o` overrides the file.")
+        return finding
 
     def _which(self, program: str) -> str | None:
         if "/" in program:
@@ -100,12 +113,12 @@ class _Launched:
             return bool(found and Path(found).parent.samefile(own.parent) and own.samefile(found))
         return False
 
-    def blockers(self) -> Iterator[Finding]:
+    def _blockers(self) -> Iterator[Finding]:
         """Each is judged as if the fixes before it had been followed, so that no two fixes disagree."""
         if not self._model.is_file():
             yield TRAINER_NEEDS.finding(
                 f"There is no {_MODEL_FILE} beside this config, and only a static model runs on servers.",
-                Location(self._strategy.values.at.file),
+                Location(str(self._config)),
                 fix=f"Write a {_MODEL_FILE}. A dygraph_model.py trains only with tools/trainer.py.",
             )
             return
@@ -123,9 +136,16 @@ class _Launched:
         yield from self._of_the_switches()
         yield from self._of_the_pipe(keeps_its_reader=own_reader == feeding.reader_script(self._setup))
         yield from self._missing_modules()
-        # A model that calls `float` takes the optimizer's numbers as text too.
-        strategy = self._strategy._replace(tried_on_model="float(" in text_if_any(self._model))
-        yield from (finding for finding in loader_findings(strategy) if finding.field not in self._options)
+        yield from (finding for finding in self._of_the_values() if finding.field not in self._options)
+
+    def _of_the_values(self) -> Iterator[Finding]:
+        try:
+            strategy = read_strategy(self._config)
+        except InputError as error:
+            yield from error.findings
+        else:
+            # A model that calls `float` takes the optimizer's numbers as text too.
+            yield from loader_findings(strategy._replace(tried_on_model="float(" in text_if_any(self._model)))
 
     def _of_the_devices(self) -> Iterator[Finding]:
         setup = self._setup
@@ -155,7 +175,7 @@ class _Launched:
                 self._setup = self._setup._replace(trainer=BATCH)
             yield from needs.missing_attributes(self._setup, attributes, str(self._model))
         if renamed := sources.renamings(self._model):
-            at = Location(str(self._model), renamed[0])
+            at = Location(str(self._model), renamed[0][0])
             yield TRAINER_NEEDS.finding("The model uses names that Paddle 2.6 lacks.", at, fix=renamed[1])
 
     def _of_the_switches(self) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from psdesc._core.catalog.faults import MOVED, REMOVED_PACKAGES
+from psdesc._core.catalog.faults import MOVED, REMOVED_PACKAGES, RENAMED_ARGUMENTS
 from psdesc._core.files import text_if_any
 from psdesc._core.wording import listed
 
@@ -93,53 +93,55 @@ def install_command(python: str, modules: Iterable[str]) -> str:
     return shlex.join([python, "-m", "pip", "install", *(_PACKAGES.get(name, name) for name in modules)])
 
 
-def renamings(file: Path) -> tuple[int, str] | None:
-    """The first line that uses a name which Paddle has lost, and a fix for all of the file."""
-    moved: dict[str, str] = {}
+def renamings(file: Path) -> tuple[list[int], str] | None:
+    """The lines that use a name or an argument which Paddle has lost, and one fix for them all."""
+    changes: dict[str, None] = {}
     gone: dict[str, None] = {}
-    lines = []
-    for line, name in sorted(_paddle_names(tree_of(file))):
+    lines, uses = set(), sorted(_paddle_names(tree_of(file)))
+    for line, name, keywords in uses:
         # Replacing `fluid` by `base` is the usual first try, and `base` has no layers.
-        old = name.replace("paddle.base.layers.", "paddle.fluid.layers.")
+        old, new, found = name.replace("paddle.base.layers.", "paddle.fluid.layers."), name, []
         if prefix := max((each for each in MOVED if f"{old}.".startswith(f"{each}.")), key=len, default=None):
-            moved[".".join(name.split(".")[: prefix.count(".") + 1])] = MOVED[prefix]
-        elif name.startswith(tuple(f"{package}." for package in REMOVED_PACKAGES)):
+            new, written = MOVED[prefix], ".".join(name.split(".")[: prefix.count(".") + 1])
+            found.append(f"`{new}` for `{written}`")
+        elif old.startswith(tuple(f"{package}." for package in REMOVED_PACKAGES)):
             gone[name] = None
-        else:
-            continue
-        lines.append(line)
-    if not lines:
-        return None
+            lines.add(line)
+        renamed = RENAMED_ARGUMENTS.get(new, {})
+        found += [f"`{renamed[key]}=` for `{key}=` in `{new}`" for key in keywords if key in renamed]
+        if found:
+            changes |= dict.fromkeys(found)
+            lines.add(line)
     sentences = []
-    if moved:
-        pairs = (f"`{new}` for `{old}`" for old, new in moved.items())
-        sentences.append(f"In this file, write {listed(pairs, quote='', most=_MOST_NAMES)}.")
+    if changes:
+        sentences.append(f"In this file, write {listed(changes, quote='', most=_MOST_NAMES)}.")
     if gone:
         sentences.append(f"No direct successor is known for {listed(gone, most=_MOST_NAMES)}.")
-    if removed := [name for name in REMOVED_PACKAGES if any(old.startswith(name) for old in (*moved, *gone))]:
+    if removed := [
+        package for package in REMOVED_PACKAGES if any(use[1].startswith(package) for use in uses)
+    ]:
         sentences.append(f"Import nothing from {listed(removed)}, which Paddle 2.6 has removed.")
-    return lines[0], " ".join(sentences)
+    return (sorted(lines), " ".join(sentences)) if lines else None
 
 
-def _paddle_names(tree: ast.Module) -> Iterator[tuple[int, str]]:
-    """Each whole dotted name that leads into Paddle, with its line."""
+def _paddle_names(tree: ast.Module) -> Iterator[tuple[int, str, list[str]]]:
+    """Each whole dotted name that leads into Paddle, with its line and the keywords of its call."""
     aliases = {"paddle": "paddle"}
-    inner = set()
+    inner, keywords = set(), {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute):
             inner.add(node.value)
+        elif isinstance(node, ast.Call):
+            keywords[node.func] = [keyword.arg for keyword in node.keywords if keyword.arg]
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias, name in zip(node.names, _imported(node), strict=True):
                 if name.startswith("paddle.") and (alias.asname or isinstance(node, ast.ImportFrom)):
                     aliases[alias.asname or alias.name] = name
     for node in ast.walk(tree):
         if isinstance(node, ast.Name | ast.Attribute) and node not in inner:
-            steps, head = [], node
-            while isinstance(head, ast.Attribute):
-                steps.append(head.attr)
-                head = head.value  # type: ignore[assignment]
-            if isinstance(head, ast.Name) and head.id in aliases:
-                yield node.lineno, ".".join([aliases[head.id], *reversed(steps)])
+            head, *steps = ast.unparse(node).split(".")
+            if head in aliases and all(step.isidentifier() for step in steps):
+                yield node.lineno, ".".join([aliases[head], *steps]), keywords.get(node, [])
 
 
 def model_attributes(file: Path) -> set[str] | None:
