@@ -150,5 +150,5 @@ def test_without_landlock_open_ports_do_not_give_up_the_files():
     done = rehearse(place, "touch", "real", env=OPEN_PORTS)
     assert (done.code, Path("real").exists()) == (2, False)
     assert "PSDESC_ALLOW_UNISOLATED=1" in done.errors[0]["fix"]
-    done = rehearse(place, "touch", "real", env={"PSDESC_ALLOW_UNISOLATED": "1"})
+    done = rehearse(place, "touch", "real", flags=["--allow-unisolated"])
     assert [f["rule"] for f in done.findings] == ["no-job", "launch-unisolated"] and Path("real").exists()

@@ -14,6 +14,7 @@ import pytest
 
 import psdesc
 from psdesc._processes.activity import is_alive
+from tests.container import needs_landlock
 from tests.rehearse.jobs import rehearse
 from tests.support import run
 
@@ -72,15 +73,21 @@ def test_the_kernels_settings_are_read_only():
 
 
 @pytest.mark.parametrize(
-    ("number", "isolated"),
-    [(signal.SIGINT, True), (signal.SIGTERM, True), (signal.SIGKILL, True), (signal.SIGTERM, False)],
+    ("number", "allowed"),
+    [
+        (signal.SIGINT, None),
+        (signal.SIGKILL, None),
+        (signal.SIGKILL, "PSDESC_ALLOW_OPEN_PORTS"),
+        (signal.SIGTERM, "PSDESC_ALLOW_UNISOLATED"),
+    ],
 )
-def test_no_process_outlives_the_command(number, isolated, tmp_path):
-    command = [sys.executable, "-m", "psdesc", "rehearse", "--allow-unisolated", "--"]
+def test_no_process_outlives_the_command(number, allowed, tmp_path):
+    command = [sys.executable, "-m", "psdesc", "rehearse", "--"]
     command += ["sh", "-c", "(setsid sleep 600 &); sleep 600"]
-    if not isolated:
-        command = [*in_a_user_namespace(NO_NAMESPACES), *command]
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    if allowed:
+        needs_landlock()
+        command, environment[allowed] = [*in_a_user_namespace(NO_NAMESPACES), *command], "1"
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as host:
         family, deadline = [], time.monotonic() + 60
         while sum(each.name() == "sleep" for each in family) < 4 and time.monotonic() < deadline:

@@ -168,6 +168,7 @@ def _copied(folder: Path, launch: LaunchInput) -> LaunchInput:
     emit(folder, SANDBOX, "copied", too_large=copy.too_large)
     (folder / "tmp").mkdir(exist_ok=True)
     os.environ.update(HOME=str(copy.inside(real_path(home))), TMPDIR=str(folder / "tmp"))
+    os.environ["LANGUAGE"] = "C"  # a refused write is known by its message
     samples = {prefix: str(copy.inside(Path(path))) for prefix, path in launch.paths.items()}
     return launch._replace(
         command=[copy.redirected(word, top) for word in launch.command],
