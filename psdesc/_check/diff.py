@@ -1,4 +1,4 @@
-"""`diff`: two sets of descriptors, compared by meaning."""
+"""`diff`: two jobs, compared by meaning."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import get_args
 
 from psdesc._check.comparison.changes import summarise
 from psdesc._check.comparison.compare import compare
-from psdesc._check.comparison.repair import Side, repair_command, with_repair
+from psdesc._check.comparison.repair import CHECKPOINT, Repair, repair_of, with_repair
 from psdesc._core.arguments import FailOn, require_choice
 from psdesc._core.errors import reporting_paths
 from psdesc._core.findings import Finding, Report
@@ -22,6 +22,7 @@ from psdesc._job.inputs import (
     load_descriptors,
     load_model,
 )
+from psdesc._model.model import Model
 
 
 @reporting_paths()
@@ -41,8 +42,8 @@ def diff(
 
     Returns a finding for each change, whose `rule` is its grade: `breaks-checkpoint`, `changes-behaviour`
     or `no-effect`. Those at or above `fail_on` are errors. The counts describe the new cluster, and
-    `old_servers` the one that saved the checkpoint; each defaults to what the files show. With the two
-    programs it also sees dense weights that keep their size and meet other inputs. If checkpoints break,
+    `old_servers` the one that saved the checkpoint; each defaults to what the files show. A program is
+    compared in place of the model that its side holds. If checkpoints break,
     `details["repair"]` is the `migrate` command for it.
 
     Raises `InputError` if a descriptor does not parse, and `CannotRunError` if one is missing or the two
@@ -51,8 +52,11 @@ def diff(
     require_choice("fail_on", fail_on, get_args(FailOn))
     before = load_descriptors(old, old_servers)
     after = load_descriptors(new, servers, trainers, heter_trainers)
-    models = load_model(old, before, old_program, None, None), load_model(new, after, program, None, None)
-    sides = _side(old, before, old_program, "OLD"), _side(new, after, program, "NEW")
+    (before, old_model), (after, model) = (
+        _with_model(old, before, old_program),
+        _with_model(new, after, program),
+    )
+    models, whole = (old_model, model), (before, after)
     if _is_whole_job(old) != _is_whole_job(new):
         before, after = (
             (_like(before, after), after) if _is_whole_job(old) else (before, _like(after, before))
@@ -60,21 +64,35 @@ def diff(
     if isinstance(old, Generated):
         before = _named_old(before)
     findings = [at_origin(finding, new) for finding in compare(before, after, fail_on, models=models)]
-    return diff_report(findings, before, repair_command(*sides, findings, servers))
+    words = [CHECKPOINT, "--from", _path(old, "OLD"), "--to", _path(new, "NEW")]
+    for option, given, name in (("--old-program", old_program, "OLD"), ("--program", program, "NEW")):
+        if given is not None:
+            words += [option, _path(given, f"{name}_PROGRAM")]
+    if servers:
+        words += ["--servers", str(servers)]
+    return diff_report(findings, before, repair_of(*whole, models, findings, words))
 
 
-def _side(source: DescriptorSource, descriptors: Descriptors, program: object, stand_in: str) -> Side:
-    def path(given: object) -> str | None:
-        return os.fspath(given) if isinstance(given, str | os.PathLike) else None
+def _with_model(
+    source: DescriptorSource, descriptors: Descriptors, program: object
+) -> tuple[Descriptors, Model | None]:
+    """The model comes back only where it has its source lines. A stored one is read later, if it differs."""
+    if program is not None:
+        descriptors = replace(descriptors, stored_model=None)
+    elif not isinstance(source, Generated) and not captured_program(descriptors):
+        return descriptors, None
+    return descriptors, load_model(source, descriptors, program, None, None)
 
-    inside = program is None and not isinstance(source, Generated) and captured_program(descriptors)
-    return Side(descriptors, path(source) or stand_in, "" if inside else path(program))
+
+def _path(given: object, stand_in: str) -> str:
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else stand_in
 
 
 def _named_old(job: Descriptors) -> Descriptors:
     """Two results of `generate` have the same file names, and a removed table lies in the old one."""
     documents = [replace(document, file=f"old/{document.file}") for document in job.documents]
-    return bundle(documents, job.manifest).on_cluster(job.servers, job.trainers, job.heter_trainers)
+    named = bundle(documents, job.manifest).on_cluster(job.servers, job.trainers, job.heter_trainers)
+    return replace(named, stored_model=job.stored_model)
 
 
 def _is_whole_job(source: DescriptorSource) -> bool:
@@ -93,9 +111,9 @@ def _like(job: Descriptors, files: Descriptors) -> Descriptors:
     return part if part.documents else job
 
 
-def diff_report(findings: Sequence[Finding], old: Descriptors, repair: str | None) -> Report:
+def diff_report(findings: Sequence[Finding], old: Descriptors, repair: Repair | None) -> Report:
     summary = summarise(findings)
     if findings and any(table.kind == "geo" for table in old.tables):
         summary += " Geo tables are in no checkpoint, so a restart loses them whatever changes."
-    details = {"summary": summary} | ({"repair": repair} if repair else {})
+    details = {"summary": summary} | ({"repair": repair.command} if repair else {})
     return Report(findings=tuple(with_repair(finding, repair) for finding in findings), details=details)

@@ -185,8 +185,8 @@ def validate(
     "--old-servers", type=click.IntRange(1), metavar="N", help="Number of servers that saved the checkpoint."
 )
 @cluster_options
-@click.option("--old-program", type=PATH, help="The program of OLD, if its folder has no manifest.")
-@click.option("--program", type=PATH, help="The program of NEW.")
+@click.option("--old-program", type=PATH, help="The program of OLD, if its folder holds no model.")
+@click.option("--program", type=PATH, help="The program of NEW, to show changes at their source lines.")
 @click.option("--against", metavar="GIT_REF", help="Compare the jobs with their baselines at this commit.")
 @project_options
 @reporting
@@ -229,7 +229,7 @@ def diff(
 def accept(
     names: tuple[str, ...], break_checkpoints: bool, prune: bool, project: str | None, jobs: tuple[str, ...]
 ) -> Report:
-    """Make the current descriptors the baselines.
+    """Make the current jobs, descriptors and model, the baselines.
 
     Generates each JOB, or all, and writes its baseline with the password redacted. Nothing is written if
     any of them has an error, or would break checkpoints without --break-checkpoints.
@@ -294,7 +294,8 @@ def smoke(
     """Train briefly on servers and trainers that are built from the descriptors, and judge the run.
 
     DIR is a descriptor folder. Without it, each job of the project file is generated and trained. Without a
-    program, a stand-in model is shaped from the descriptors. Under torchrun, each process plays one role.
+    program, DIR's own Paddle model runs, or else a stand-in that is shaped from the descriptors. Under
+    torchrun, each process plays one role.
 
     \b
     Examples:

@@ -1,11 +1,13 @@
 """A baseline: the whole job as a few texts, with no login. A checkpoint's record holds the same."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 
+from psdesc._core.schema.messages import Message
 from psdesc._core.schema.printer import to_text
 from psdesc._job.descriptors.descriptors import Descriptors, for_rank
-from psdesc._job.descriptors.document import Document
+from psdesc._job.descriptors.document import UNORDERED_LISTS, Document
 from psdesc._job.descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._job.descriptors.reader import parse_folder
 from psdesc._job.descriptors.secrets import printed_without_logins
@@ -23,7 +25,7 @@ def baseline_files(descriptors: Descriptors, model: Model | None = None) -> dict
     assert descriptors.manifest
     target = descriptors.manifest.target
     files = {
-        name: printed_without_logins(to_text(document.message, target=target))
+        name: printed_without_logins(to_text(_with_sorted_sets(document), target=target))
         for name, document in _by_file_name(descriptors).items()
     }
     if descriptors.stored_model:
@@ -58,6 +60,17 @@ def with_model(descriptors: Descriptors, model: Model | None) -> Descriptors:
         files=tuple(sorted({*manifest.files, MODEL_FILE})),
     )
     return replace(descriptors, manifest=manifest, stored_model=stored(model))
+
+
+def _with_sorted_sets(document: Document) -> Message:
+    if document.role != "trainer":
+        return document.message
+    desc = copy.deepcopy(document.message)
+    for block in (desc, desc.hogwild_param, desc.downpour_param):
+        for field, names in block.ListFields():
+            if field.name in UNORDERED_LISTS:
+                names.sort()
+    return desc
 
 
 def _by_file_name(descriptors: Descriptors) -> dict[str, Document]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from psdesc._core.catalog.ops import LOOKUPS
+from psdesc._core.catalog.ops import GRADIENT_SUFFIX, LOOKUPS
 from psdesc._core.errors import InputError
 from psdesc._core.files import GZIP_START, decoded, is_binary, unreadable
 from psdesc._core.findings import Finding, Location
@@ -122,6 +122,8 @@ def _check_starts(startup: ProgramBlock, main: ProgramBlock, file: str) -> None:
 
 def _blocks(desc: Message, binary: bytes, file: str) -> list[ProgramBlock]:
     dtypes = dtype_names()
+    # Looking for an attribute in every op is slow, and most programs have no sub-block.
+    nested = b"sub_block" in binary
     blocks = []
     for block in desc.blocks:
         ops = [
@@ -133,13 +135,26 @@ def _blocks(desc: Message, binary: bytes, file: str) -> list[ProgramBlock]:
             )
             for op in block.ops
         ]
+        if nested:
+            ops = [_with_sorted_sets(op) if op.attrs.get("sub_block") is not None else op for op in ops]
         fed = {name for op in ops if op.type == "feed" for name in op.output_names}
         variables = {var.name: _variable(var, dtypes, fed) for var in block.vars}
         blocks.append(ProgramBlock(variables, ops, block.parent_idx))
-    # Looking for an attribute in every op is slow, and most programs have no sub-block.
-    if damage := _damage(blocks) or (b"sub_block" in binary and _damaged_nesting(blocks)):
+    if damage := _damage(blocks) or (nested and _damaged_nesting(blocks)):
         raise unreadable(file, f"The program is damaged: {damage}.", "Save it again.")
     return blocks
+
+
+def _with_sorted_sets(op: Op) -> Op:
+    """Paddle lists what a branch or a loop reads and writes from sets. Gradients follow their variables."""
+    inputs, outputs = dict(op.inputs), dict(op.outputs)
+    for slots, slot in ((inputs, "Input"), (inputs, "X"), (inputs, "Out"), (outputs, "Out")):
+        names, gradients = slots.get(slot, ()), slot + GRADIENT_SUFFIX
+        order = sorted(range(len(names)), key=lambda index: str(names[index]))
+        for side, key in ((slots, slot), (inputs, gradients), (outputs, gradients)):
+            if names and len(side.get(key, ())) == len(names):
+                side[key] = tuple(side[key][index] for index in order)
+    return Op(op.type, inputs, outputs, op.attrs)
 
 
 @functools.cache

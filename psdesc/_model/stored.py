@@ -96,8 +96,7 @@ def _paddle_lines(program: Program) -> Iterator[str]:
                 del saved_op.inputs[:], saved_op.outputs[:]
                 if (key := saved_op.SerializeToString()) not in printed:
                     printed[key] = _json(attribute_entry(saved_op))
-                entry = op_entry(op, has_block='"sub_block:' in printed[key])
-                yield f'{_json(entry)[:-1]}, "attrs": {printed[key]}}}'
+                yield f'{_json(op_entry(op))[:-1]}, "attrs": {printed[key]}}}'
 
 
 def _torch_lines(program: Program) -> Iterator[str]:
@@ -109,7 +108,7 @@ def _torch_lines(program: Program) -> Iterator[str]:
             yield _json(variable_entry(var, None) | ({"values": indexes} if indexes else {}))
         for op in block.ops:
             attrs = {key: masked("", plain(op.attrs[key])) for key in sorted(op.attrs) if key != CALL_STACK}
-            yield _json(op_entry(op, has_block=False) | {"attrs": attrs})
+            yield _json(op_entry(op) | {"attrs": attrs})
 
 
 class _TorchPart:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from psdesc._core.catalog.ops import GRADIENT_SUFFIX
 from psdesc._core.logins import masked
 from psdesc._core.schema.messages import Message, message_class, new_message
 from psdesc._core.schema.parser import parse_text
@@ -101,29 +100,13 @@ def _fill_scalar(scalar: Message, value: Any) -> None:
         setattr(scalar, field, value)
 
 
-def op_entry(op: Op, *, has_block: bool) -> Entry:
+def op_entry(op: Op) -> Entry:
     """Without its attributes. A slot with one variable holds the bare name."""
-    inputs, outputs = dict(op.inputs), dict(op.outputs)
-    if has_block:
-        _sort_sets(inputs, outputs)
 
     def slots(given: Mapping[str, tuple[str, ...]]) -> Entry:
         return {slot: names[0] if len(names) == 1 else names for slot, names in sorted(given.items())}
 
-    return {"op": op.type, "in": slots(inputs), "out": slots(outputs)}
-
-
-def _sort_sets(inputs: dict[str, tuple[str, ...]], outputs: dict[str, tuple[str, ...]]) -> None:
-    """Paddle lists what a branch or a loop reads and writes from sets. Gradients follow their variables."""
-    for slots in (inputs, outputs):
-        for slot in [slot for slot in ("Input", "X", "Out") if slot in slots]:
-            order = sorted(range(len(slots[slot])), key=slots[slot].__getitem__)
-            for holder, name in (
-                (slots, slot),
-                *((each, slot + GRADIENT_SUFFIX) for each in (inputs, outputs)),
-            ):
-                if len(holder.get(name, ())) == len(order) and name in holder:
-                    holder[name] = tuple(holder[name][index] for index in order)
+    return {"op": op.type, "in": slots(op.inputs), "out": slots(op.outputs)}
 
 
 def slots_of(entry: Entry) -> dict[str, tuple[str, ...]]:

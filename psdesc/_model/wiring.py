@@ -159,16 +159,6 @@ def unpacked_wiring(lines: Sequence[str]) -> dict[str, Wiring]:
     return {entry[0]: Wiring(*entry[1:]) for entry in entries if len(entry) == 3}
 
 
-def scrambled(before: Mapping[str, Wiring], after: Mapping[str, Wiring]) -> list[str]:
-    """The parameters that read the old model's inputs, but not as they did."""
-    known = {wiring.inputs for wiring in before.values()}
-    return [
-        name
-        for name, wiring in after.items()
-        if before.get(name, wiring) != wiring and wiring.inputs in known
-    ]
-
-
 def _wiring(program: Program, table_ids: Mapping[str, int]) -> dict[str, Wiring]:
     variables, needed = program.variables, needed_for(program.blocks, program.losses).ops
     flows = {var.name: _Flow(frozenset([var.name]), (var.name,)) for var in program.fed_variables}

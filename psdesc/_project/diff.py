@@ -9,13 +9,15 @@ from typing import get_args
 from psdesc._check.comparison.baselines import AtCommit, Baselines, OnDisk
 from psdesc._check.comparison.changes import CHECK_INTENT, RULES, SEVERITIES
 from psdesc._check.comparison.compare import compare
-from psdesc._check.comparison.repair import Side, repair_command
+from psdesc._check.comparison.model_changes import MODEL_FIELD
+from psdesc._check.comparison.repair import CHECKPOINT, repair_of
 from psdesc._check.comparison.rules import BASELINE_MISSING, BASELINE_ORPHANED, PASSWORD_IN_BASELINE
 from psdesc._check.diff import diff_report
-from psdesc._core.arguments import FailOn, as_names, require_choice
-from psdesc._core.errors import reporting_paths
+from psdesc._core.arguments import PROJECT_FILE, FailOn, as_names, require_choice
+from psdesc._core.errors import cannot_run, reporting_paths
 from psdesc._core.files import StrPath, real_path
 from psdesc._core.findings import Finding, Location, Report
+from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.logins import without_logins
 from psdesc._job.descriptors.manifest import MANIFEST_FILE
 from psdesc._job.inputs import (
@@ -33,13 +35,11 @@ def diff_job(
     baseline = (baselines or OnDisk()).read(job.baseline)
     if baseline is None:
         return Report(findings=(_missing(job, fail_on, baselines),), details={"summary": "No baseline."})
+    current, models = generated._descriptors, (None, generated._model)
     findings = _at_users_lines(
-        compare(baseline, generated._descriptors, fail_on, passwords=False, models=(None, generated._model)),
-        job,
-        generated,
+        compare(baseline, current, fail_on, passwords=False, models=models), job, generated
     )
-    old = Side(baseline, "OLD" if isinstance(baselines, AtCommit) else str(job.baseline), None)
-    repair = repair_command(old, Side(generated._descriptors, "NEW", job.program), findings)
+    repair = repair_of(baseline, current, models, findings, _jobs_to_migrate(job, baselines))
     for at in without_logins(baseline).exposed[:1] if not isinstance(baselines, AtCommit) else ():
         fix = f"Run `psdesc accept {job.name}`, and change that password: version control keeps it."
         findings.append(PASSWORD_IN_BASELINE.finding("This baseline holds a login.", at, fix=fix))
@@ -50,6 +50,26 @@ def diff_job(
     return diff_report(
         job.own(_with_next_step(finding, job, baselines) for finding in findings), baseline, repair
     )
+
+
+def _jobs_to_migrate(job: ProjectJob, baselines: Baselines | None) -> list[str]:
+    """The words of a `migrate` command that name the checkpoint, the baseline and the current job."""
+    old = ["--against", baselines.ref] if isinstance(baselines, AtCommit) else ["--from", str(job.baseline)]
+    words, project = [CHECKPOINT, *old, "--job", job.name], job.at.file or PROJECT_FILE
+    return words if project == PROJECT_FILE else [*words, "--project", project]
+
+
+@reporting_paths()
+def job_to_migrate(
+    project: StrPath | None, name: str, against: str | None
+) -> tuple[Descriptors | None, Generated]:
+    """A job's baseline at the commit `against`, if one is named, and the job as it is now."""
+    loaded = load_project(project)
+    (job,) = loaded.select([name])
+    baseline = None if against is None else AtCommit(against, loaded.file.parent).read(job.baseline)
+    if against is not None and baseline is None:
+        raise cannot_run(f"`{against}` has no baseline of job `{name}` in {job.baseline}.", job.at)
+    return baseline, generate_job(job)
 
 
 def _with_next_step(finding: Finding, job: ProjectJob, baselines: Baselines | None) -> Finding:
@@ -145,8 +165,8 @@ def _line_behind(
     finding: Finding, job: ProjectJob, generated: Generated, fallback: Location | None
 ) -> Location:
     file, field = finding.file or "", finding.field or ""
-    program = job.lines.get("program", job.at)
-    if field == "wiring" and finding.line:
+    program = job.lines.get("program") or job.lines.get("command", job.at)
+    if field == MODEL_FIELD and finding.line:
         return Location(file, finding.line)
     if file not in generated.files:
         return program  # It is in the baseline alone.

@@ -20,6 +20,7 @@ from psdesc._project.jobs import Ignore, Project, ProjectJob
 
 FORMAT_VERSION = 1
 _COUNT = range(1, CLUSTER_ROLES + 1)
+_IN_PRODUCTION = "As in production. By default those of a launcher in `command`, or else 1."
 
 JOB_KEYS = Section(
     {
@@ -31,10 +32,10 @@ JOB_KEYS = Section(
         ),
         "strategy": Key("string", "The strategy YAML. With a `command`, its settings must reach Paddle."),
         "baseline": Key(
-            "string", "The folder of accepted descriptors; by default the job's name in `baselines`."
+            "string", "The folder of the accepted job; by default the job's name in `baselines`."
         ),
-        "servers": Key("integer", "1 by default.", bounds=_COUNT),
-        "trainers": Key("integer", "1 by default.", bounds=_COUNT),
+        "servers": Key("integer", _IN_PRODUCTION, bounds=_COUNT),
+        "trainers": Key("integer", _IN_PRODUCTION, bounds=_COUNT),
         "heter_trainers": Key("integer", "0 by default.", bounds=range(CLUSTER_ROLES + 1)),
         "loss": Key(
             "string",
@@ -72,6 +73,7 @@ PROJECT_KEYS = Section(
 )
 
 
+_COUNTS = ("servers", "trainers", "heter_trainers")
 _OF_A_COMMAND = ("command", "map", "rounds", "timeout", "allow_unisolated")
 _OF_A_PROGRAM = ("program", "loss", "slots", "data", "target", "as_written", "paddlerec_trainer")
 JOB_NAME = re.compile(r"\w[\w.-]*")
@@ -104,6 +106,11 @@ def read_project(file: Path) -> Project:
         if not (key.section is PROJECT_KEYS and _holds_anchors(key.name, root)):
             fix = suggest(key.name, key.section.keys)
             mistakes.append(WRONG_VALUE.finding(f"There is no key `{key.name}` here.", key.at, fix=fix))
+    for each in (values, *sections.values()):
+        for key in sorted(key for key in each.nulls if key.rpartition(".")[2] in _COUNTS):
+            at = each.where(key)._replace(line=each.written[key][0].line)
+            fix = "Give the number that the job runs on in production."
+            mistakes.append(WRONG_VALUE.finding(f"`{at.field}` is left empty.", at, fix=fix))
     if not sections and not mistakes:
         fix = "Add one under `jobs`, with a `command`, or with a `program` and a `strategy`."
         mistakes.append(WRONG_VALUE.finding("The project has no jobs.", values.where("jobs"), fix=fix))

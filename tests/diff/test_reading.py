@@ -27,5 +27,5 @@ def test_a_break_comes_with_its_migration_where_there_is_one(project):
     project.edit("ads.yaml", "shard_num: 10", "shard_num: 12")
     project.edit("news.yaml", "  use_cvm: true\n", "  use_cvm: true\n  emb: {sparse_shard_num: 7}\n")
     fixes = {f["job"]: f["fix"] for f in run_json("diff").findings if f["rule"] == "breaks-checkpoint"}
-    assert "`psdesc migrate CHECKPOINT --from baselines/ads --to NEW --out MIGRATED`" in fixes["ads"]
+    assert "`psdesc migrate CHECKPOINT --from baselines/ads --job ads --out MIGRATED`" in fixes["ads"]
     assert "migrate" not in fixes["news"]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from psdesc._check.comparison.changes import Change, Effect, Place, effect_of, to_findings
 from psdesc._check.comparison.job_changes import JobChanges
 from psdesc._check.comparison.matching import Matching, identity_changes, match
+from psdesc._check.comparison.model_changes import ModelChanges
 from psdesc._check.comparison.outline import UnknownFields
 from psdesc._check.comparison.setting_changes import SettingChanges
 from psdesc._check.comparison.table_changes import TableChanges
@@ -62,6 +63,20 @@ def changes_between(
     return list(_once(_Comparison(old, new, passwords, models).changes()))
 
 
+def has_same_model(old: Descriptors, new: Descriptors) -> bool:
+    """Whether both store a model, byte for byte the same."""
+    return bool(old.stored_model and new.stored_model and old.stored_model.text == new.stored_model.text)
+
+
+def jobs_of(old: Descriptors, new: Descriptors, models: Models) -> tuple[Job, Job]:
+    """Each with the model that is given for it, or else with the one that it stores."""
+
+    def job(side: Descriptors, given: Model | None) -> Job:
+        return Job(side, given or (side.stored_model and side.stored_model.model))
+
+    return job(old, models[0]), job(new, models[1])
+
+
 def _once(changes: Iterable[Change]) -> Iterator[Change]:
     """Several files repeat a table. The first to be compared is the one that servers read."""
     seen = set()
@@ -112,9 +127,18 @@ class _Comparison:
                 for change in self._table_changes(matching, old, new):
                     yield change._replace(effect=instead) if served else change
                 served = served or (matching if any(matching) else None)
-        if served:
-            yield from wiring_changes(Job(self.old, self.models[0]), Job(self.new, self.models[1]), served)
-        settings = SettingChanges(served or Matching([], [], []), self.jobs, self.job)
+        keeps_weights = False
+        if served and not has_same_model(self.old, self.new):
+            before, after = jobs_of(self.old, self.new, self.models)
+            if before.model and after.model:
+                model = ModelChanges(before, after, served)
+                yield from model
+                keeps_weights = model.keeps_weights
+            else:
+                yield from wiring_changes(before, after, served)
+        settings = SettingChanges(
+            served or Matching([], [], []), self.jobs, self.job, keeps_weights=keeps_weights
+        )
         for old, new in pairs:
             yield from settings.between(old, new, passwords=self.passwords)
         yield from (_unpaired_file(*pair) for pair in files if None in pair)

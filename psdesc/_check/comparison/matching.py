@@ -35,6 +35,12 @@ def match(old: Sequence[JobTable], new: Sequence[JobTable]) -> Matching:
     return Matching(pairs, left, right)
 
 
+def renamed_embeddings(matching: Matching) -> dict[str, str]:
+    """From old names to new ones, as `migrate --rename` takes them."""
+    pairs = ((was.known_name, now.known_name) for was, now in matching.pairs if now.family == "sparse")
+    return {was: now for was, now in pairs if was and now and was != now}
+
+
 def _order(table: JobTable) -> tuple[int, bytes]:
     """Never the position in the file, which means nothing."""
     return table.id, table.content

@@ -16,7 +16,7 @@ from psdesc._core.catalog.initializers import INITIALIZER_ARGUMENTS, Initializer
 from psdesc._core.schema.messages import is_repeated
 from psdesc._core.schema.printer import float32, format_value, shortest_float32
 from psdesc._core.wording import listed
-from psdesc._job.descriptors.document import Document, Node, enclosing
+from psdesc._job.descriptors.document import UNORDERED_LISTS, Document, Node, enclosing
 from psdesc._job.descriptors.secrets import may_hold_secret
 
 Key = tuple[str, ...]
@@ -95,6 +95,7 @@ class Outline:
                 tree[name] = self._block(node.child(name), (*key, name))
             else:
                 value = getattr(node.message, name)
+                value = sorted(set(value)) if name in UNORDERED_LISTS else value
                 value = list(value) if repeated else _as_typed(value) if _is_narrowed(field) else value
                 self.entries[(*key, name)] = OutlineEntry(prefix + name, value, field)
                 tree[name] = self._comparable(name, value)

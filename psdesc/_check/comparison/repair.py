@@ -6,56 +6,82 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from psdesc._check.comparison.changes import UNDO
-from psdesc._check.comparison.matching import match
+from psdesc._check.comparison.compare import Models, has_same_model, jobs_of
+from psdesc._check.comparison.matching import match, renamed_embeddings
 from psdesc._check.comparison.rules import BREAKS_CHECKPOINT
+from psdesc._checkpoint.layout import unknown_format
+from psdesc._core.errors import PsdescError
 from psdesc._core.findings import Finding
+from psdesc._core.wording import listed
 from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.job import Job
-from psdesc._model.wiring import unpacked_dataflow
+
+CHECKPOINT, OUTPUT = "CHECKPOINT", "MIGRATED"
+"""The two paths that the user fills in."""
 
 
-class Side(NamedTuple):
-    descriptors: Descriptors
-    folder: str
-    program: str | None
-    """None where it is not known, and empty where the folder holds it."""
+def repair_options(old: Descriptors, new: Descriptors, models: Models = (None, None)) -> list[str] | None:
+    """What `migrate` needs for this pair beside the two jobs. None where it cannot help.
 
+    A program that it needs and neither side holds is in capitals.
+    """
+    from psdesc._check.comparison.weights import concessions
 
-def repair_command(
-    old: Side, new: Side, findings: Sequence[Finding], servers: int | None = None
-) -> str | None:
-    """What the user must fill in is in capitals. None if nothing breaks, or `migrate` cannot help."""
-    tables = [Job(side.descriptors).tables for side in (old, new)]
-    known = all(t.dialect == "one_ps" and t.kind and not t.on_disk for side in tables for t in side)
-    breaks = [finding for finding in findings if finding.rule == BREAKS_CHECKPOINT.id]
-    if not (breaks and known and all(tables)):
+    tables = [Job(side).tables for side in (old, new)]
+    if not all(tables) or any(unknown_format(table) or table.on_disk for side in tables for table in side):
         return None
-    words = ["psdesc", "migrate", "CHECKPOINT", "--from", old.folder, "--to", new.folder]
-    dense = [[(t.fea_dim, t.members) for t in side if t.family == "dense"] for side in tables]
-    needed = dense[0] != dense[1] or any(finding.field == "wiring" for finding in breaks)
-    flows = {_dataflow(side.descriptors) for side in (old, new)}
-    needed |= any(dense) and (len(flows) > 1 or None in flows)
-    if needed or None not in (old.program, new.program):
-        for option, program, name in (
-            ("--old-program", old.program, "OLD"),
-            ("--program", new.program, "NEW"),
-        ):
-            words += [] if program == "" else [option, program or f"{name}_PROGRAM"]
-    for was, now in match(*tables).pairs:
-        if now.family == "sparse" and was.name != now.name:
-            words += ["--rename", f"{was.name}={now.name}"]
-    words += ["--servers", str(servers)] if servers else []
-    return shlex.join([*words, "--out", "MIGRATED"])
+    renames = renamed_embeddings(match(*tables))
+    words = [word for was, now in renames.items() for word in ("--rename", f"{was}={now}")]
+    try:
+        # One model on both sides leaves each weight in its place, and need not be read.
+        jobs = (Job(old), Job(new)) if has_same_model(old, new) else jobs_of(old, new, models)
+        resets, same_order = concessions(*jobs, renames)
+    except PsdescError:
+        return words
+    is_torch = any(program.module for job in jobs for program in job.programs)
+    lacking = zip(("--old-program", "--program"), ("OLD_PROGRAM", "NEW_PROGRAM"), jobs, strict=True)
+    programs = [word for option, name, job in lacking if not job.model for word in (option, name)]
+    # `migrate` takes a program for one side only if the other has one too.
+    given = any(job.model and not job.descriptors.stored_model for job in jobs)
+    if programs and not has_same_model(old, new) and (given or ((resets or same_order) and not is_torch)):
+        return words + programs
+    words += [word for name in resets for word in ("--reset", name)]
+    return [*words, "--same-order"] if same_order else words
 
 
-def _dataflow(descriptors: Descriptors) -> str | None:
-    manifest = descriptors.manifest
-    dataflow = manifest and unpacked_dataflow(manifest.wiring, manifest.table_names)
-    return dataflow.digest if dataflow else None
+class Repair(NamedTuple):
+    words: Sequence[str]
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["psdesc", "migrate", *self.words, "--out", OUTPUT])
+
+    @property
+    def price(self) -> str:
+        """What the command gives up or takes on trust, as the end of a sentence."""
+        resets = [
+            name for option, name in zip(self.words, self.words[1:], strict=False) if option == "--reset"
+        ]
+        lost = [name for name in resets if name != "predictions"]
+        if lost:
+            return f", which gives up what was learned for {listed(lost)} (for a new name, use `--rename`)"
+        if resets:
+            return ", which keeps every weight but not the predictions"
+        return ", if each weight still meets the input that it met" if "--same-order" in self.words else ""
 
 
-def with_repair(finding: Finding, command: str | None) -> Finding:
-    if command is None or finding.rule != BREAKS_CHECKPOINT.id:
+def repair_of(
+    old: Descriptors, new: Descriptors, models: Models, findings: Sequence[Finding], jobs: Sequence[str]
+) -> Repair | None:
+    """`jobs` are the words that name the checkpoint and both jobs. None if nothing breaks."""
+    if all(finding.rule != BREAKS_CHECKPOINT.id for finding in findings):
+        return None
+    options = repair_options(old, new, models)
+    return None if options is None else Repair([*jobs, *options])
+
+
+def with_repair(finding: Finding, repair: Repair | None) -> Finding:
+    if repair is None or finding.rule != BREAKS_CHECKPOINT.id:
         return finding
     start = "Undo the change, or" if finding.fix == UNDO else f"{finding.fix} Or"
-    return replace(finding, fix=f"{start} convert the checkpoint: `{command}`")
+    return replace(finding, fix=f"{start} convert the checkpoint{repair.price}: `{repair.command}`")

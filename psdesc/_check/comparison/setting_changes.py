@@ -32,14 +32,20 @@ _LABELS = {
 }
 _COMPARED_ELSEWHERE = (SERVER_TABLES, WORKER_TABLES, "fleet_desc")
 _WORKER_BLOCKS = ("hogwild_param", "pull_dense_param", "downpour_param", "heter_section_param")
+_ONLY_NAMES = Effect("none", "The models show that each variable keeps its place, and only its name changes.")
 _PASSWORD = "fs_client_param.passwd"
 
 
 class SettingChanges:
-    """`matching` lets a table's entry be recognised under its new id, so that a move is reported once."""
+    """`matching` lets a table's entry be recognised under its new id, so that a move is reported once.
 
-    def __init__(self, matching: Matching, jobs: Sequence[Job], job: JobChanges) -> None:
-        self.job = job
+    With `keeps_weights`, the two models show that each dense weight keeps its place.
+    """
+
+    def __init__(
+        self, matching: Matching, jobs: Sequence[Job], job: JobChanges, *, keeps_weights: bool
+    ) -> None:
+        self.job, self.keeps_weights = job, keeps_weights
         self.tables: dict[int, JobTable] = {new.id: new for _, new in matching.pairs}
         self.old_ids: dict[int, int | None] = {old.id: None for old in matching.removed}
         self.old_ids |= {old.id: new.id for old, new in matching.pairs}
@@ -73,6 +79,12 @@ class SettingChanges:
         if label == _VARIABLES and delta.old and delta.new:
             effect = _variables_change(delta.old.value, delta.new.value)
             effect = effect._replace(inferred=effect.inferred or self.job.new.dialect == "pslib")
+            if (
+                self.keeps_weights
+                and len(delta.old.value) == len(delta.new.value)
+                and sorted(delta.old.value) != sorted(delta.new.value)
+            ):
+                effect = _ONLY_NAMES
         table_id = _table_id(delta)
         if table_id is None:
             return Change(delta.described(label), effect, delta.place)

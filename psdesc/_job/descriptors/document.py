@@ -13,6 +13,8 @@ from psdesc._job.descriptors.secrets import without_password_parts
 
 Role = Literal["worker", "server", "fleet", "trainer"]
 SCHEMAS: dict[Role, Schema] = {"worker": "one_ps", "server": "one_ps", "fleet": "pslib", "trainer": "trainer"}
+UNORDERED_LISTS = frozenset({"stat_var_names", "check_nan_var_names", "skip_ops", "skip_op"})
+"""Workers treat each entry of these alike, and scripts often fill them from a set."""
 
 
 def enclosing(path: str) -> str:
