@@ -151,7 +151,9 @@ def _with_sorted_sets(op: Op) -> Op:
     for slots, slot in ((inputs, "Input"), (inputs, "X"), (inputs, "Out"), (outputs, "Out")):
         names, gradients = slots.get(slot, ()), slot + GRADIENT_SUFFIX
         order = sorted(range(len(names)), key=lambda index: str(names[index]))
-        for side, key in ((slots, slot), (inputs, gradients), (outputs, gradients)):
+        # The gradients that a loop reads follow an attribute instead.
+        read = {} if "original_output_grad" in op.attrs else inputs
+        for side, key in ((slots, slot), (read, gradients), (outputs, gradients)):
             if names and len(side.get(key, ())) == len(names):
                 side[key] = tuple(side[key][index] for index in order)
     return Op(op.type, inputs, outputs, op.attrs)

@@ -79,11 +79,7 @@ class SettingChanges:
         if label == _VARIABLES and delta.old and delta.new:
             effect = _variables_change(delta.old.value, delta.new.value)
             effect = effect._replace(inferred=effect.inferred or self.job.new.dialect == "pslib")
-            if (
-                self.keeps_weights
-                and len(delta.old.value) == len(delta.new.value)
-                and sorted(delta.old.value) != sorted(delta.new.value)
-            ):
+            if self.keeps_weights and _is_renaming(delta.old.value, delta.new.value):
                 effect = _ONLY_NAMES
         table_id = _table_id(delta)
         if table_id is None:
@@ -128,6 +124,11 @@ def _table_id(delta: Delta) -> int | None:
         if name in ("dense_table", "sparse_table") and step[1:-1].isdigit():
             return int(step[1:-1])
     return None
+
+
+def _is_renaming(old: list[str], new: list[str]) -> bool:
+    """A list that is only reordered contradicts the models, and trainers go by the list."""
+    return len(old) == len(new) and sorted(old) != sorted(new)
 
 
 def _variables_change(old: list[str], new: list[str]) -> Effect:
