@@ -1,0 +1,5 @@
+format_version: 1
+jobs:
+  main:
+    command: python train.py
+    strategy: config.yaml
