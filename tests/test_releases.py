@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 import psdesc
-from psdesc._checkpoint.folder import checkpoint_update, read_side_file
+from psdesc._checkpoint.folder import read_side_file
+from psdesc._checkpoint.smoke_saves import checkpoint_update
 from tests.migrate.jobs import lines_in
 from tests.support import CORPUS, ROOT, run_json
 

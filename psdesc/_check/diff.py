@@ -9,11 +9,13 @@ from typing import get_args
 from psdesc._check.comparison.changes import summarise
 from psdesc._check.comparison.compare import compare
 from psdesc._check.comparison.repair import CHECKPOINT, Repair, repair_of, with_repair
+from psdesc._checkpoint.folder import RECORD_FILE
 from psdesc._core.arguments import FailOn, require_choice
 from psdesc._core.errors import reporting_paths
+from psdesc._core.files import names_in
 from psdesc._core.findings import Finding, Report
 from psdesc._job.descriptors.descriptors import Descriptors
-from psdesc._job.descriptors.reader import bundle
+from psdesc._job.descriptors.reader import FILE_NAME, bundle
 from psdesc._job.inputs import (
     DescriptorSource,
     Generated,
@@ -38,7 +40,7 @@ def diff(
     trainers: int | None = None,
     heter_trainers: int | None = None,
 ) -> Report:
-    """Compare two folders, files or results of `generate` by meaning.
+    """Compare two folders, files, checkpoints with a record, or results of `generate` by meaning.
 
     Returns a finding for each change, whose `rule` is its grade: `breaks-checkpoint`, `changes-behaviour`
     or `no-effect`. Those at or above `fail_on` are errors. The counts describe the new cluster, and
@@ -50,8 +52,9 @@ def diff(
     have no kind of file in common.
     """
     require_choice("fail_on", fail_on, get_args(FailOn))
-    before = load_descriptors(old, old_servers)
-    after = load_descriptors(new, servers, trainers, heter_trainers)
+    (before, is_saved), (after, _) = _read(old), _read(new)
+    before = before.on_cluster(old_servers, None, None)
+    after = after.on_cluster(servers, trainers, heter_trainers)
     (before, old_model), (after, model) = (
         _with_model(old, before, old_program),
         _with_model(new, after, program),
@@ -64,13 +67,31 @@ def diff(
     if isinstance(old, Generated):
         before = _named_old(before)
     findings = [at_origin(finding, new) for finding in compare(before, after, fail_on, models=models)]
-    words = [CHECKPOINT, "--from", _path(old, "OLD"), "--to", _path(new, "NEW")]
+    words = [_path(old, CHECKPOINT)] if is_saved else [CHECKPOINT, "--from", _path(old, "OLD")]
+    words += ["--to", _path(new, "NEW")]
     for option, given, name in (("--old-program", old_program, "OLD"), ("--program", program, "NEW")):
         if given is not None:
             words += [option, _path(given, f"{name}_PROGRAM")]
     if servers:
         words += ["--servers", str(servers)]
     return diff_report(findings, before, repair_of(*whole, models, findings, words))
+
+
+def _read(source: DescriptorSource) -> tuple[Descriptors, bool]:
+    """The job, and whether it is the one that a checkpoint records."""
+    if not _may_be_a_checkpoint(source):
+        return load_descriptors(source), False
+    from psdesc._checkpoint.opening import given_descriptors, is_checkpoint
+
+    return given_descriptors(source), is_checkpoint(source)
+
+
+def _may_be_a_checkpoint(source: DescriptorSource) -> bool:
+    """The readers of checkpoints take longer to import than most jobs take to compare."""
+    if not isinstance(source, str | os.PathLike) or os.path.isfile(source):  # noqa: PTH113 (never raises)
+        return False
+    names = names_in(Path(source)) if os.path.isdir(source) else []  # noqa: PTH112
+    return RECORD_FILE in names or not any(map(FILE_NAME.fullmatch, names))
 
 
 def _with_model(
@@ -99,7 +120,7 @@ def _is_whole_job(source: DescriptorSource) -> bool:
     if isinstance(source, Generated | Descriptors):
         return True
     paths = [source] if isinstance(source, str) or not isinstance(source, Sequence) else source
-    return Path(paths[0]).is_dir()
+    return Path(paths[0]).is_dir() or not Path(paths[0]).exists()  # a remote checkpoint
 
 
 def _like(job: Descriptors, files: Descriptors) -> Descriptors:

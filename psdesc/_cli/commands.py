@@ -201,14 +201,15 @@ def diff(
 ) -> Report:
     """Say what a change will do, and whether checkpoints survive it.
 
-    OLD and NEW are descriptor folders or files, text or binary. Without them, each job of the project
-    file is generated and compared with its baseline. Every change is graded: it breaks checkpoints,
-    changes behaviour, or has no effect.
+    OLD and NEW are descriptor folders, files (text or binary), or checkpoints that record their job.
+    Without them, each job of the project file is generated and compared with its baseline. Every change
+    is graded: it breaks checkpoints, changes behaviour, or has no effect.
 
     \b
     Examples:
       psdesc diff
       psdesc diff --against origin/main --fail-on checkpoint --format markdown
+      psdesc diff output/20/ baselines/ctr/
       psdesc diff deployed/ descriptors/ --old-servers 2 --servers 4
     """
     if old is None:
@@ -484,3 +485,4 @@ def schema(kind: FileKind) -> None:
 cli.add_command(checkpoints.inspect)
 cli.add_command(evaluate)
 cli.add_command(checkpoints.migrate)
+cli.add_command(checkpoints.record)

@@ -81,7 +81,7 @@ def load_model(
     if program is None:
         program = captured_program(descriptors)
     if program is None:
-        model = descriptors.stored_model and descriptors.stored_model.model
+        model = descriptors.stored_model.model if descriptors.stored_model else None
         if model is None or (must_run and not can_run(model)):
             return None
         return read_model(model, losses=as_names(loss), slots=as_names(slots))
@@ -140,7 +140,9 @@ def at_origin(finding: Finding, source: DescriptorSource) -> Finding:
     """Move a finding on a generated descriptor to the line of the user's that caused it."""
     if not isinstance(source, Generated) or not finding.file:
         return finding
-    path = finding.field or ""
-    while (origin := source._origins.get((finding.file, path))) is None and path:
-        path = enclosing(path)
+    paths = [finding.field or ""]
+    while paths[-1]:
+        paths.append(enclosing(paths[-1]))
+    origins = [at for path in paths if (at := source._origins.get((finding.file, path)))]
+    origin = next((at for at in origins if at.file), next(iter(origins), None))
     return replace(finding, file=origin.file, line=origin.line) if origin else finding

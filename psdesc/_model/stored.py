@@ -216,8 +216,8 @@ class _Reader:
                 file=self.file, blocks=[main.block], startup=startup and startup.block, module=module
             )
         else:
-            data = [part and part.desc.SerializePartialToString() for part in (main, startup)]
-            program = read_program(data[0], self.file, data[1], self.file).program
+            starts = startup.desc.SerializePartialToString() if startup else None
+            program = read_program(main.desc.SerializePartialToString(), self.file, starts, self.file).program
         written = {name for op in program.blocks[0].ops for name in op.output_names}
         if lost := next((loss for loss in parts.losses if loss not in written), None):
             raise self._damaged(f"no op yields the loss `{lost}`")

@@ -67,7 +67,9 @@ def attribute_entry(op: Message) -> Entry:
             value = shortest_float32(value)
         elif kind == "floats":
             value = list(map(shortest_float32, value))
-        key = str(attr.name) if kind == _implied_type(value) else f"{attr.name}:{kind}"
+        key = str(attr.name)
+        if kind != _implied_type(value) or ":" in key:
+            key += f":{kind}"
         if key not in _LEFT_OUT or _LEFT_OUT[key] != value:
             entry[key] = masked("", value) if kind in ("s", "strings") else value
     return dict(sorted(entry.items()))
@@ -77,8 +79,7 @@ def attribute_bytes(entry: Entry) -> bytes:
     """An `OpDesc` that has only these attributes, serialized."""
     op = new_message("program", "OpDesc")
     for key, value in (_ON_EVERY_OP | entry).items():
-        name, _, kind = key.partition(":")
-        kind = kind or _implied_type(value) or ""
+        name, kind = key.rsplit(":", 1) if ":" in key else (key, _implied_type(value) or "")
         attr = op.attrs.add(name=name, type=_TYPE_NUMBERS[kind])
         if kind == "scalar":
             _fill_scalar(attr.scalar, value)

@@ -107,8 +107,8 @@ def read_project(file: Path) -> Project:
             fix = suggest(key.name, key.section.keys)
             mistakes.append(WRONG_VALUE.finding(f"There is no key `{key.name}` here.", key.at, fix=fix))
     for each in (values, *sections.values()):
-        for key in sorted(key for key in each.nulls if key.rpartition(".")[2] in _COUNTS):
-            at = each.where(key)._replace(line=each.written[key][0].line)
+        for path in sorted(path for path in each.nulls if path.rpartition(".")[2] in _COUNTS):
+            at = each.where(path)._replace(line=each.written[path][0].line)
             fix = "Give the number that the job runs on in production."
             mistakes.append(WRONG_VALUE.finding(f"`{at.field}` is left empty.", at, fix=fix))
     if not sections and not mistakes:

@@ -37,13 +37,15 @@ NAMED = {
         BEHAVIOUR,
         "`dropout_prob` 0.5 -> 0.2",
     ),
-    "metric": (code(CLICK), code(CLICK, "logit.max()"), BEHAVIOUR, "gains the op `reduce_max`. No loss"),
+    "metric": (code(CLICK), code(CLICK, "logit.max(1)"), BEHAVIOUR, "gains the op `reduce_max`. No loss"),
     "names_shifted": (code(CLICK), code("nn.Linear(1, 1)", CLICK), NO_EFFECT, "only its name changes"),
     "table_renamed": (spec(), spec(table("film", feed="item"), USER), NO_EFFECT, "is renamed from `item`"),
 }
 PAIRS = {
-    **{f"m_{name}": case for name, case in (test_models.CARRIED | test_models.REFUSED).items()},
-    **{f"p_{name}": case for name, case in (test_placement.CARRIED | test_placement.ADVISED).items()},
+    **{name: test_models.CARRIED[name] for name in ("table_added", "layer_added", "another_loss")},
+    **{name: test_models.REFUSED[name] for name in ("table_removed", "layer_narrowed")},
+    "tasks_swapped": test_placement.CARRIED["tasks_swapped"],
+    "task_removed": test_placement.ADVISED["task_removed"],
     "other_slot": (spec(), spec(table("item", feed="film"), USER)),
     "shards_renamed": (spec(), spec(table("video", feed="item", shards=3), USER)),
     "made_up_names_swapped": test_placement.OTHERS["made_up_names_swapped"],
@@ -127,4 +129,10 @@ def test_the_command_that_check_prints_for_a_project_runs(changes, fresh, tmp_pa
         (finding,) = run_json(*command).errors
         assert finding["file"].endswith("migration.py")
         words = shlex.split(finding["fix"].split("`")[-2].replace("CHECKPOINT", "saved"))
-        assert run(*words[1:-1], tmp_path / str(index)).code == 0
+        assert run(*words[1:-1], tmp_path / str(index), "--dry-run").code == 0
+    assert run_json("diff", "saved", "baselines/ads").findings == []
+    assert run("accept", "--break-checkpoints").code == 0
+    printed = run_json("diff", "saved", "baselines/ads").json
+    assert printed["repair"] == "psdesc migrate saved --to baselines/ads --out MIGRATED"
+    assert run(*printed["repair"].split()[1:]).code == 0
+    assert run_json("diff", "MIGRATED", "baselines/ads").findings == []

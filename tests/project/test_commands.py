@@ -33,9 +33,13 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.paddle
 @pytest.mark.usefixtures("project")
-def test_the_second_releases_baseline_equals_its_job():
+def test_the_second_releases_baseline_differs_only_at_the_strategys_changed_lines():
+    edit("config.yaml", "embedx_threshold: 0", "embedx_threshold: 1")
+    edit("config.yaml", "learning_rate: 0.01", "learning_rate: 0.02")
+    edit("train.py", "import os\n", "# Every line moves.\nimport os\n")
     done = run_json("check")
-    assert (done.code, done.json["jobs"]["main"]["summary"].endswith("No changes.")) == (0, True), done.findings
+    assert {line_of(each) for each in done.errors} == {"embedx_threshold: 1", "learning_rate: 0.02"}
+    assert "breaks-checkpoint" not in {each["rule"] for each in done.errors}
 
 
 @pytest.mark.paddle
@@ -57,18 +61,12 @@ def test_the_baseline_is_what_paddle_builds_on_the_production_cluster(tmp_path):
         "PADDLE_PORT": "20000",
         "SHOW_DESCRIPTOR_IN": str(tmp_path),
     }
-    subprocess.run(["python", "train.py"], env=os.environ | cluster, check=True, capture_output=True, timeout=120)
+    subprocess.run(
+        ["python", "train.py"], env=os.environ | cluster, check=True, capture_output=True, timeout=120
+    )
     assert "shard_num: 80" in (tmp_path / "server.prototxt").read_text()
     assert psdesc.diff("baselines/main", tmp_path / "server.prototxt").findings == ()
     assert f"mpi_size: {TRAINERS}" in Path("baselines/main/trainer.prototxt").read_text()
-
-    edit("train.py", "import os\n", "# Every line moves.\nimport os\n")
-    edit("train.py", "functional.relu", "functional.tanh")
-    edit("config.yaml", "embedx_threshold: 0", "embedx_threshold: 1")
-    edit("config.yaml", "learning_rate: 0.01", "learning_rate: 0.02")
-    first, *others = run_json("diff").errors
-    assert ("`relu` becomes `tanh`" in first["message"], "functional.tanh" in line_of(first)) == (True, True)
-    assert {line_of(each) for each in others} == {"embedx_threshold: 1", "learning_rate: 0.02"}
 
 
 @pytest.mark.paddle

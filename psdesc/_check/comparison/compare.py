@@ -72,7 +72,7 @@ def jobs_of(old: Descriptors, new: Descriptors, models: Models) -> tuple[Job, Jo
     """Each with the model that is given for it, or else with the one that it stores."""
 
     def job(side: Descriptors, given: Model | None) -> Job:
-        return Job(side, given or (side.stored_model and side.stored_model.model))
+        return Job(side, given or (side.stored_model.model if side.stored_model else None))
 
     return job(old, models[0]), job(new, models[1])
 

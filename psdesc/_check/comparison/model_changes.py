@@ -33,7 +33,7 @@ _NOT_FOLLOWED = Effect(
     "trained on.",
     inferred=True,
 )
-_OTHER_TRAINING = Effect("behaviour", "Training changes. Saved weights predict what they did.")
+_OTHER_TRAINING = Effect("behaviour", "Saved weights still predict what they did, but train on differently.")
 _BESIDE_A_BREAK = Effect("behaviour", f"The loss changes, and not what is predicted. {STILL_LOADS}")
 _NO_LOSS = Effect("behaviour", f"No loss depends on it, but metrics and dumps may. {STILL_LOADS}")
 _OTHER_GRADIENTS = Effect("behaviour", f"Gradients or rates are treated differently. {STILL_LOADS}")
@@ -102,7 +102,7 @@ class ModelChanges:
         if self._weights.refused:
             return _OTHER_PREDICTIONS
         names = listed(self._weights.misplaced)
-        return Effect("checkpoint", f"A load gives {names} other weights than they were trained to have.")
+        return Effect("checkpoint", f"After a load, {names} would hold values that belong elsewhere.")
 
     def _unexplained(self) -> Iterator[Change]:
         """A break that no op of a prediction shows. A dense table of another size is reported already."""

@@ -103,7 +103,8 @@ def _steps(program: Program, names: Mapping[str, str], values: dict[Hashable, in
         step.height = 1 + max(
             (reader.height for reader in step.readers if reader.trains == step.trains), default=0
         )
-    return [step for step in steps if step.op.type != AUTOGRAD]
+    # Some of Paddle's layers leave a constant behind that nothing reads.
+    return [step for step in steps if step.op.type != AUTOGRAD and (step.inputs or step.readers)]
 
 
 def _value_of(source: _Result | str) -> Hashable:

@@ -95,8 +95,10 @@ class Outline:
                 tree[name] = self._block(node.child(name), (*key, name))
             else:
                 value = getattr(node.message, name)
-                value = sorted(set(value)) if name in UNORDERED_LISTS else value
-                value = list(value) if repeated else _as_typed(value) if _is_narrowed(field) else value
+                if repeated:
+                    value = sorted(value) if name in UNORDERED_LISTS else list(value)
+                elif _is_narrowed(field):
+                    value = _as_typed(value)
                 self.entries[(*key, name)] = OutlineEntry(prefix + name, value, field)
                 tree[name] = self._comparable(name, value)
         if node.message.DESCRIPTOR.name == "CommonAccessorParameter":

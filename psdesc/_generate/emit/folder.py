@@ -26,7 +26,10 @@ from psdesc._model.stored import MODEL_FILE, stored
 from psdesc._model.wiring import packed_wiring
 
 Origins = dict[str, Location]
-"""By field path within one document; the empty path stands for all the rest."""
+"""By field path within one document; the empty path stands for all the rest.
+
+A value of a strategy that is no file has only its key, as the `field`.
+"""
 _OPTION_FIELDS = {
     "trainer": ("class_name",),
     "worker_class": ("device_worker_name",),
@@ -96,6 +99,7 @@ def _trainer_desc(
         values |= {"fleet_desc": server, "program_id_to_worker": {program_id: trainer.worker}}
     values["dense_table_config"] = trainer.dense_names
     lines = {key: setting.at for key, setting in trainer.options.items() if setting.at.file}
+    keys = {key: setting.at for key, setting in trainer.options.items() if any(setting.at)}
     info = OptInfo(values, as_written=request.as_written, lines={"device_worker": plan.at, **lines})
     threads = request.strategy.thread_num
     desc = build_trainer_desc(
@@ -109,10 +113,10 @@ def _trainer_desc(
     desc.debug = desc.thread_barrier = False
     desc.fetch_config.print_period = 100
 
-    origins = {field: at for key, at in lines.items() for field in _OPTION_FIELDS.get(key, (key,))}
+    origins = {field: at for key, at in keys.items() for field in _OPTION_FIELDS.get(key, (key,))}
     origins[""] = plan.at
-    if threads.at.file:
-        origins["thread_num"] = origins["pull_dense_param.device_num"] = threads.at
+    threads_at = threads.at if threads.at.file else Location(field="runner.thread_num")
+    origins["thread_num"] = origins["pull_dense_param.device_num"] = threads_at
     if trainer.worker is not None:
         origins |= {f"fleet_desc.{path}": at for path, at in server_origins.items()}
         tables = {table.id: table for table in plan.tables}
@@ -223,7 +227,7 @@ def _block(blocks: dict[str, Message], path: str) -> Message:
 
 
 def _origins_of(fields: Fields, prefix: str = "") -> Origins:
-    return {prefix + path: setting.at for path, setting in fields.items() if setting.at.file}
+    return {prefix + path: setting.at for path, setting in fields.items() if any(setting.at)}
 
 
 def _server_parameter(plan: DescriptorPlan) -> tuple[Message, Origins]:

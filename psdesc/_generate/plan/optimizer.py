@@ -63,7 +63,8 @@ def choose_optimizer(request: PlanRequest, program: Program, *, on_servers: bool
         if program.optimizer:
             in_ops["learning_rate"] = program.optimizer.learning_rate
         _compare(request, stated, in_ops, lines)
-        lines |= {key: program.source(op) for key, value in in_ops.items() if stated[key] != value}
+        for key in (key for key, value in in_ops.items() if stated[key] != value):
+            lines[key] = program.source(op)._replace(field=lines[key].field)
         found |= in_ops
     if found["learning_rate"] is None and SCHEDULER not in values.sections:
         message = f"`{OPTIMIZER}.learning_rate` is missing, and the program does not show it."

@@ -60,7 +60,7 @@ def _of_the_descriptors(launch: Launch, captured: Capture, strategy: Strategy | 
     written = _written_lines(strategy)
 
     def placed(at: Location) -> Location:
-        return at if at.file and at.file != LIVE_FILE else written.get(at.field, minimize)
+        return written.get(at.field, at if at.file and at.file != LIVE_FILE else minimize)
 
     origins: dict[tuple[str, str], Location] = {}
     try:
