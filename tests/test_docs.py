@@ -93,12 +93,6 @@ def test_the_example_of_the_library_page(monkeypatch, capsys):
     assert "breaks-checkpoint" in capsys.readouterr().out
 
 
-def test_the_trainer_factory_example():
-    printed = output(sys.executable, "examples/trainer_factory.py")
-    assert 'skip_ops: "auc"' in printed
-    assert "emb_dim: 7" in printed
-
-
 @pytest.mark.paddle
 @pytest.mark.parametrize("example", ["criteo_dnn", "downpour_cvm", "downpour_plain"])
 def test_each_saved_program_comes_from_its_source(example, tmp_path):

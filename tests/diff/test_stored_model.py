@@ -27,7 +27,8 @@ h = nn.cond(paddle.mean(y) > 0.5, lambda: nn.fc(a * b + a, 4), lambda: nn.fc(a -
 step = lambda i, h: (i + 1, paddle.tanh(h * a + b))
 h = nn.while_loop(lambda i, h: i < 2, step, [paddle.zeros([1], "int64"), h])[1]
 paddle.optimizer.Adam(0.01).minimize(paddle.mean((nn.fc(h, 1) - y) ** 2))
-psdesc.generate(paddle.static.default_main_program(), {"runner": {"sync_mode": "async"}}, out="out", force=True)
+strategy = {"runner": {"sync_mode": "async"}}
+psdesc.generate(paddle.static.default_main_program(), strategy, out="out", force=True)
 """
 
 
@@ -81,8 +82,7 @@ def test_a_baseline_is_its_own_record_and_needs_no_program():
 
 
 def test_what_is_done_to_gradients_and_start_values_changes_behaviour(tmp_path):
-    old = shutil.copytree(ROOT / "tests/corpus/faults/_bases/async/program", tmp_path / "program")
-    psdesc.generate(old, ASYNC, out=tmp_path / "old", force=True)
+    psdesc.generate(CORPUS / "one_ps/one_slot_async_adam/program", ASYNC, out=tmp_path / "old", force=True)
     new = shutil.copytree(tmp_path / "old", tmp_path / "new")
     lines = (new / "model.jsonl").read_text().splitlines(keepends=True)
     clip = {"op": "clip", "in": {}, "out": {}, "attrs": {"max": 1.0, "op_role": 2}}
