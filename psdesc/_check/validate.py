@@ -108,7 +108,9 @@ def _validate_job(source: DescriptorSource, options: _Options) -> Report:
         options.require_no_program()
     earlier, findings = source.findings if isinstance(source, Generated) else (), list[Finding]()
     try:
-        model = load_model(source, descriptors, options.program, options.losses, options.slots)
+        model = load_model(
+            source, descriptors, options.program, options.losses, options.slots, must_run=False
+        )
     except InputError as error:
         findings, model = list(error.findings), None
     if model and options.program is not None:
