@@ -26,7 +26,8 @@ from psdesc._core.errors import InputError
 from psdesc._core.findings import Finding
 from psdesc._core.limits import MIB
 
-_PIECE_BYTES = MIB // 16
+_PIECE_BYTES = MIB // 4
+"""Each piece costs a dozen calls in Python, during which the other cores wait for the interpreter."""
 _HELD_BYTES, _LEAST_HELD_BYTES = 32 * MIB, 2 * MIB
 """Text is held back until a shard's piece is worth packing: so much by all cores, and so much by each."""
 _PIECE = np.dtype(
