@@ -98,9 +98,14 @@ class OnlineRoot:
 
     def folder_of(self, save: ListedSave) -> StoredPath:
         """In this root, which may have been moved; unless its line was written by hand to lead elsewhere."""
-        if f"/{save.written_path.rstrip('/')}".endswith(f"/{save.name}"):
-            return self.folder / save.name
-        return StoredPath.of("checkpoint", save.written_path)
+        own = self.folder / save.name
+        if not f"/{save.written_path.rstrip('/')}".endswith(f"/{save.name}"):
+            return StoredPath.of("checkpoint", save.written_path)
+        if save in self.checkpoints[-1:] and not own.exists():
+            with contextlib.suppress(PsdescError):
+                if (elsewhere := StoredPath.of("checkpoint", save.written_path)).exists():
+                    return elsewhere
+        return own
 
     def missing(self, save: ListedSave) -> Finding:
         message = f"This line lists `{save.name}`, and {self.folder_of(save).shown} does not exist."

@@ -50,7 +50,7 @@ def record(
     if saved.record and saved.record.job == job and save_mode in (None, saved.record.save_mode):
         return Report(details={"summary": f"{saved.folder.shown} has this record already."})
     if saved.record:
-        message = "This checkpoint has a record that fits its files. Nothing was changed."
+        message = "This save has a record already, and it says something else. Nothing was changed."
         raise cannot_run(message, file.at(), fix="If it is wrong, delete it first.")
     if RECORD_FILE in saved.names and is_of_a_later_release(file):
         raise cannot_run(

@@ -164,7 +164,8 @@ class SavedCheckpoint:
                 message += f" In all, {len(lost):,} parts of this table are missing or short."
             is_there = lost[0].name.removeprefix(own) in self._listing(table_folder(table_id))
             kind = damage.CUT_SHORT if is_there else damage.PART_COUNT
-            raise kind.error(message, (self.folder / lost[0].name).at())
+            fix = f"{kind.fix} If you changed the files on purpose, delete `{RECORD_FILE}`."
+            raise kind.error(message, (self.folder / lost[0].name).at(), fix)
 
     @cached_property
     def named_files(self) -> dict[str, Entry]:
