@@ -8,10 +8,8 @@ from pathlib import Path
 from isal import isal_zlib
 
 from psdesc._checkpoint.parts import PART_FILE
-from psdesc._core.errors import InputError, cannot_run
+from psdesc._core.errors import InputError
 from psdesc._core.files import names_in, opened, unreadable
-from psdesc._core.findings import Location
-from psdesc._core.folders import FolderUpdate
 from psdesc._core.limits import MIB
 
 SIDE_FILE = "psdesc.state"
@@ -72,17 +70,6 @@ def table_folders(checkpoint: Path) -> list[Path]:
 def parts_in(folder: Path) -> list[Path]:
     """Of one table, in the order in which Paddle hands them to servers and shards."""
     return [folder / name for name in names_in(folder) if PART_FILE.fullmatch(name)]
-
-
-def checkpoint_update(target: Path) -> FolderUpdate:
-    """For a checkpoint that replaces nothing but one that a smoke run saved."""
-    names = names_in(target) if target.is_dir() else []
-    if (target.exists() and not target.is_dir()) or (names and not has_old_smoke_mark(target, names)):
-        message = "This is in the way, and a smoke run did not save it. Nothing was changed."
-        raise cannot_run(
-            message, Location(str(target)), fix="Save to a new folder, or did you mean `--load`?"
-        )
-    return FolderUpdate(target, names)
 
 
 def has_old_smoke_mark(checkpoint: Path, names: list[str]) -> bool:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, get_args
 from psdesc._checkpoint import Layout
 from psdesc._checkpoint.damage import once_copied
 from psdesc._checkpoint.folder import DOWNLOAD_IT, table_folder
-from psdesc._checkpoint.rules import CHECKPOINT_INFERENCE
+from psdesc._checkpoint.rules import CHECKPOINT_INFERENCE, CHECKPOINT_RECORD
 from psdesc._core.arguments import OnProgress, as_names, require_choice, require_unset
-from psdesc._core.errors import cannot_run, reporting_paths
+from psdesc._core.errors import InputError, cannot_run, reporting_paths
 from psdesc._core.files import StrPath
 from psdesc._core.findings import Finding, Location, Report, has_error
 from psdesc._core.folders import unwinding_on_sigterm
@@ -68,8 +68,8 @@ def migrate(
 
     Returns the plan in `details["plan"]`, the rows counted in `details["rows"]`, and that comparison in
     `details["verification"]`. If the report has not `passed`, something was refused and nothing was written.
-    Raises `InputError` for a damaged checkpoint, and `CannotRunError` if a file or a name is missing or
-    `out` is in use; a rerun then resumes.
+    Raises `InputError` for a damaged checkpoint or an `old` job that its record contradicts, and
+    `CannotRunError` if a file or a name is missing or `out` is in use; a rerun then resumes.
     """
     from psdesc._checkpoint.migration import refusals
     from psdesc._checkpoint.migration.matching.moves import Hints
@@ -113,6 +113,8 @@ def migrate(
     root = NewRoot(target, saved.listed_as) if target and saved and saved.listed_as else None
     target = root.checkpoint if root else target
     old_job, new_job = _jobs(saved, old, new, old_program, program, servers)
+    if saved and old_job and (old is not None or old_program is not None):
+        _require_recorded_job(saved, old_job)
     refusals.require_known_formats(old_job, new_job)
     old_parameters, parameters = parameters_of(old_job, new_job, as_names(reset))
     refused = [*(_new_errors(old_job, new_job, new) if validate else ()), *refusals.of_shards(new_job)]
@@ -207,6 +209,22 @@ def migrate(
         message = "Paddle does not read the dense weights of the inference layout from remote storage."
         found.append(CHECKPOINT_INFERENCE.finding(message, target.at(), fix=DOWNLOAD_IT))
     return report(f"{ending} {verified}", *found, *wrong)
+
+
+def _require_recorded_job(saved: "SavedCheckpoint", old: Job) -> None:
+    """Under another job than saved them, weights of the right sizes would be moved to the wrong places."""
+    from psdesc._check.comparison.compare import compare
+    from psdesc._checkpoint.opening import recorded_descriptors
+
+    if not saved.record:
+        return
+    recorded = recorded_descriptors(saved, "`--from`")
+    changes = compare(recorded, old.descriptors, "checkpoint", passwords=False, models=(None, old.model))
+    if change := next((each for each in changes if each.severity == "error"), None):
+        message = f"The old job is not the one in the checkpoint's record. Since that one: {change.message}"
+        fix = "Leave out `--from` and `--old-program`. If the record is wrong, delete it."
+        at = Location(change.file, change.line, change.field)
+        raise InputError(CHECKPOINT_RECORD.finding(message, at, fix=fix, severity="error"))
 
 
 def _new_errors(old: Job | None, new: Job, source: DescriptorSource) -> list[Finding]:

@@ -200,11 +200,11 @@ class StoredPath:
         """By name, in order."""
         self.system.invalidate_cache()
         with self.reporting("read this folder"):
-            listed = self.system.ls(self.path, detail=True)
             if isinstance(self.system, hadoop.HadoopClient):  # where each call starts a JVM
+                listed = self.system.ls(self.path)
                 own = self.system.info_from(self.path, listed)
             else:
-                own = self.system.info(self.path)
+                own, listed = self.system.info(self.path), self.system.ls(self.path, detail=True)
             if own["type"] != "directory":
                 raise cannot_run("This is a file, where a folder was expected.", self.at())
         infos = {info["name"].rstrip("/").rpartition("/")[2]: info for info in listed}

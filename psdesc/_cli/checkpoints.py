@@ -6,7 +6,7 @@ import click
 
 import psdesc
 from psdesc._checkpoint import Layout
-from psdesc._cli.options import PATH, program_options, scheduler_option, whole_data_options
+from psdesc._cli.options import PATH, program_options, refuse_unused, scheduler_option, whole_data_options
 from psdesc._cli.output import progress_bar, reporting
 from psdesc._core.findings import Report
 
@@ -56,7 +56,14 @@ def inspect(checkpoint: str, **options: Any) -> Report:
 @click.command()
 @click.argument("checkpoint", required=False, type=PATH)
 @click.option("--from", "old", type=PATH, metavar="OLD", help="The job that saved it. [default: its record]")
-@click.option("--to", "new", required=True, type=PATH, metavar="NEW", help="The job that is to load it.")
+@click.option("--to", "new", type=PATH, metavar="NEW", help="The job that is to load it.")
+@click.option("--job", metavar="NAME", help="In place of --to: this job of the project, as it is now.")
+@click.option(
+    "--project", type=PATH, metavar="FILE", help="The project file of --job. [default: psdesc.yaml]"
+)
+@click.option(
+    "--against", metavar="GIT_REF", help="In place of --from: the baseline of --job at this commit."
+)
 @click.option("--out", type=PATH, metavar="DIR", help="The new folder to write.")
 @click.option("--old-program", type=PATH, help="The program of OLD, if it holds none.")
 @click.option("--program", type=PATH, help="The program of NEW, if it holds none.")
@@ -96,7 +103,9 @@ def inspect(checkpoint: str, **options: Any) -> Report:
 @click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing.")
 @scheduler_option
 @reporting
-def migrate(checkpoint: str | None, **options: Any) -> Report:
+def migrate(
+    checkpoint: str | None, job: str | None, project: str | None, against: str | None, **options: Any
+) -> Report:
     """Rewrite a checkpoint so that a changed job loads it and predicts what the old one did.
 
     What would be lost is refused by name, unless --reset names it. After a kill, the same command resumes.
@@ -107,11 +116,24 @@ def migrate(checkpoint: str | None, **options: Any) -> Report:
     \b
     Examples:
       psdesc migrate output/20 --to descriptors/ --out migrated/
+      psdesc migrate output/20 --job ads --out migrated/
       psdesc migrate output/20 --from deployed/ --to descriptors/ --old-program old/ --program new/ --dry-run
       psdesc migrate --to descriptors/ --program new/ --vectors item=item.parquet --out start/
     """
     if options["out"] is None and not options["dry_run"]:
         raise click.UsageError("Missing option '--out'.")
+    if job is None:
+        refuse_unused("without --job", project=project, against=against)
+        if options["new"] is None:
+            raise click.UsageError("Missing option '--to' or '--job'.")
+    else:
+        from psdesc._project.diff import job_to_migrate
+
+        refuse_unused("with --job", to=options["new"])
+        if against is not None:
+            refuse_unused("with --against", **{"from": options["old"]})
+        at_commit, options["new"] = job_to_migrate(project, job, against)
+        options["old"] = at_commit or options["old"]
     with progress_bar() as on_progress:
         return psdesc.migrate(checkpoint, on_progress=on_progress, **options)
 

@@ -134,15 +134,15 @@ def test_the_old_job_takes_its_slots_from_the_new_jobs_data(change):
 @pytest.fixture
 def command(criteo, tmp_path):
     psdesc.generate(PROGRAM, strategy(shards=7), servers=3, trainers=1, out=tmp_path / "new")
+    (tmp_path / "new/model.jsonl").unlink()
     jobs = ["--from", criteo.descriptors, "--to", tmp_path / "new", "--out", tmp_path / "out"]
     return ["migrate", criteo.checkpoint, *jobs, "--old-program", PROGRAM, "--program", PROGRAM]
 
 
 def test_the_last_line_says_that_it_was_verified(command, criteo, tmp_path):
     assert "was verified on 256 made-up examples" in run(*command).stdout.splitlines()[-1]
-    assert json.loads((tmp_path / "out/psdesc-record.json").read_text())["migration"]["verification"][
-        "verified"
-    ]
+    record = json.loads((tmp_path / "out/psdesc-record.json").read_text())
+    assert record["migration"]["verification"]["verified"]
     again = run_json(*command, "--data", criteo.data).json
     expected = auc(criteo.predictions(), criteo.labels)
     assert again["verification"]["new"]["auc"] == pytest.approx(expected, abs=1e-4)

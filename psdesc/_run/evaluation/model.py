@@ -274,6 +274,8 @@ class SavedModel:
             with (
                 _running(f" The batch starts at {first.file}:{first.line}." if first.file else ""),
                 torch.no_grad(),
+                # cuDNN would round convolutions and RNNs to TF32, and so differ from Paddle.
+                torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
                 _threads_for(count * self._dense_values),
             ):
                 for each in self._programs:

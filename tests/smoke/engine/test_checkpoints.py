@@ -122,6 +122,7 @@ def test_a_bad_side_file_is_refused(copy, damage, words):
 
 
 def test_a_side_file_of_other_tables_is_refused(copy):
+    (copy / RECORD_FILE).unlink()
     (copy / "002/part-001.gz").write_bytes(gzip.compress(b"0 0 0\n" * 76))
     with pytest.raises(psdesc.InputError, match="have changed since"):
         train("async_2x2", load=copy)
