@@ -43,6 +43,7 @@ from psdesc._core.findings import Report
 @click.option(
     "--rounds", type=int, metavar="N", help=f"Of each loop that trains. [default: {DEFAULT_ROUNDS}]"
 )
+@click.option("--all-data", is_flag=True, help="Read all data and checkpoints, however long that takes.")
 @timeout_option
 @unisolated_option
 @reporting

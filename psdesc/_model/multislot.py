@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Finding, Location
+from psdesc._core.wording import counted
 from psdesc._model.data_files import DataText
 from psdesc._model.graph import Variable
 from psdesc._model.rules import DATA_LINE
@@ -64,7 +65,11 @@ def _read_line(line: str, slots: Sequence[Variable], prefixes: int) -> list[list
     for index, slot in enumerate(slots):
         where = f"slot `{slot.name}` ({index + 1} of {len(slots)})"
         if position >= len(words):
-            raise _Misfit(f"The line ends before {where}.", slot, "Pad an empty slot with `1 0`.")
+            fix = (
+                f"The line has {counted(index, 'slot')}, and the feeds {len(slots)}. Declare only the feeds "
+                "that the reader prints, or have it pad each empty slot with `1 0`."
+            )
+            raise _Misfit(f"The line ends before {where}.", slot, fix)
         count = _read_count(words[position], slot, where)
         given = words[position + 1 : position + 1 + count]
         if len(given) < count:

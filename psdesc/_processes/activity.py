@@ -83,6 +83,16 @@ def kill_descendants(process: psutil.Process) -> None:
         time.sleep(0.005)
 
 
+def kill_what_roles_started(root: psutil.Process, roles: Collection[str]) -> None:
+    """All are suspended first, so that none logs the death of another."""
+    family = _families_named(roles, descendants(root))
+    for end in (psutil.Process.suspend, psutil.Process.kill):
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                if process.name() not in roles:
+                    end(process)
+
+
 def _cpu_seconds(root: psutil.Process) -> dict[psutil.Process, float]:
     """Each with those of the commands that it has run, as Paddle runs gzip."""
     seconds = {}

@@ -207,6 +207,12 @@ class Launcher:
             self.close()
             raise cannot_run(f"The process that starts the cluster ended: {cause.rstrip('.')}.")
 
+    def end_commands(self, roles: Sequence[str]) -> None:
+        """Kill the processes that these roles have started. The next run ends the roles themselves."""
+        from psdesc._processes.activity import kill_what_roles_started
+
+        kill_what_roles_started(self._watched, roles)
+
     def _request(self, run: Run, deadline: float, **request: object) -> Ending:
         from psdesc._processes.activity import is_alive
 

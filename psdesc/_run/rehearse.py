@@ -54,6 +54,7 @@ def rehearse(
     paths: Mapping[str, StrPath] | None = None,
     logs: StrPath | None = None,
     rounds: int = DEFAULT_ROUNDS,
+    all_data: bool = False,
     timeout: float | None = None,
     allow_unisolated: bool = False,
     cwd: StrPath = ".",
@@ -68,7 +69,8 @@ def rehearse(
     it handed to Paddle, even if it failed later, and `logs` what each role printed. Each setting of the
     `strategy` that did not reach Paddle is an error, and so are changes since the `baseline` at or above
     `fail_on`. Findings of the rules in `ignore` are dropped. `paths` maps prefixes of remote paths to local
-    samples. A loop that trains runs for `rounds` rounds. `on_progress` is called with a role and its phase.
+    samples. A loop that trains runs for `rounds` rounds. The reader then runs over the files for a
+    limited time, or with `all_data` to their end. `on_progress` is called with a role and its phase.
 
     A launch that fails gives findings: see `passed`, and `details["launch"]`. Raises `CannotRunError` where
     it could not be judged, as on a system that cannot isolate it, unless `allow_unisolated` is set.
@@ -80,7 +82,9 @@ def rehearse(
     if folder:
         written_files(folder)  # refuses a manifest.json that is someone else's, before the run
     report = _run(
-        _launch_input(command, cwd, servers, trainers, rounds, paths, allow_unisolated),
+        _launch_input(command, cwd, servers, trainers, rounds, paths, allow_unisolated)._replace(
+            all_data=bool(all_data)
+        ),
         None if strategy is None else read_strategy(strategy),
         timeout_of(timeout),
         None if logs is None else as_path("logs", logs),
@@ -167,7 +171,7 @@ def _run(
 ) -> Report:
     """A `Generated`, if any descriptor was captured."""
     with last_attempt(given, timeout_s, on_progress) as (launch, checkpoints):
-        report = report_of(launch, checkpoints, strategy, production)
+        report = report_of(launch, checkpoints, strategy, production, timeout_s, on_progress)
         if logs:
             _keep_logs(launch, logs)
     return report

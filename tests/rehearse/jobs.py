@@ -14,6 +14,21 @@ from tests.support import ROOT, paddle_python, run
 SLIPS = yaml.safe_load(Path(__file__).with_name("slips.yaml").read_text())
 PRIVATE = ["unshare", "-rnupf", "--kill-child", "--mount-proc", "sh", "-c"]
 PRIVATE += ['ip link set lo up; hostname localhost; ulimit -c 0; exec "$@"', "-"]
+HELPERS = """
+program = paddle.static.default_main_program()
+
+def train(dataset):
+    executor.train_from_dataset(program, dataset)
+
+def made(files, kind="InMemoryDataset"):
+    dataset = paddle.base.DatasetFactory().create_dataset(kind)
+    dataset.set_use_var([click, *slots])
+    dataset.set_batch_size(16)
+    dataset.set_pipe_command(f"{sys.executable} reader.py")
+    dataset.set_filelist(files)
+    return dataset
+
+"""
 
 
 def lay_out(folder, edit=None, reader=None, **_):
@@ -28,6 +43,29 @@ def lay_out(folder, edit=None, reader=None, **_):
 
 def rehearse(*arguments):
     return run("rehearse", "--format", "json", *arguments)
+
+
+def ending_with(code):
+    """The example, with `code` in place of its loop. There, `train` is one pass and `made` a new dataset."""
+    script = Path("train.py").read_text()
+    Path("train.py").write_text(script[: script.index("for epoch in")] + HELPERS + code)
+
+
+def said(report):
+    """Each finding as its severity, its rule, the line that it points at, and its words."""
+
+    def source(finding):
+        return Path(finding.file).read_text().splitlines()[finding.line - 1] if finding.line else ""
+
+    return [f"{f.severity} {f.rule} <{source(f).strip()}> {f.message} {f.fix}" for f in report.findings]
+
+
+def assert_said(report, *patterns):
+    """Each pattern is found, and each error and warning is of one."""
+    lines = said(report)
+    assert not [p for p in patterns if not any(re.search(p, line) for line in lines)], "\n".join(lines)
+    serious = [line for line in lines if not line.startswith("note")]
+    assert not [line for line in serious if not any(re.search(p, line) for p in patterns)]
 
 
 def plain_launch(folder, trainers=1, **_):

@@ -18,11 +18,13 @@ from paddle.base.proto.trainer_desc_pb2 import TrainerDesc
 
 from psdesc._core.catalog.ops import SEND, SERVED_PULL, SERVED_PUSH
 from psdesc._guest import live
-from psdesc._guest.script import datasets, loops, role, servers
+from psdesc._guest.script import datasets, loops, role, saves, servers
+from psdesc._guest.script.inference import InferenceWatch
 from psdesc._guest.script.journal import ask, here, record, settings
 from psdesc._guest.script.learning import PassWatch, dense_names, local_values, movement
 from psdesc._guest.script.remote import HADOOP_HOME, local_path
 from psdesc._guest.script.startup import record_error
+from psdesc._processes.events import role_file
 
 _RUNTIME_CALLS = {
     "_init_server": "init_server",
@@ -41,6 +43,7 @@ _RUNTIME_CALLS = {
     "_shrink": "shrink",
 }
 """The methods of the one-PS runtime, each with the call of `fleet` that leads there."""
+_LOADS = ("load_model", "load_inference_model", "load_one_table")
 _TABLE_CALLS = {
     "save_all_model": ("save", "path", "mode"),
     "save_one_model": ("save", "table", "path", "mode"),
@@ -74,6 +77,7 @@ class _Script:
         self._watches: list[PassWatch] = []
         self._step_starts: dict[int, Any] = {}
         self._steps = 0
+        self._inference = InferenceWatch()
 
     @contextlib.contextmanager
     def _call(self, name: str, **fields: Any) -> Iterator[None]:
@@ -101,6 +105,8 @@ class _Script:
             with self._call(name, **self._details(name, given, named)):
                 if name == "init_worker" and settings().role.startswith("trainer"):
                     servers.wait_for(given[0].endpoints)
+                if name in _LOADS:
+                    self._inference.before_a_load(given[0])
                 return original(*given, **named)
 
         return hook
@@ -152,6 +158,7 @@ class _Script:
     def handing_over(self, file: str) -> Callable[..., Any]:
         def hook(original: Any, wrapper: Any, text: str, *rest: Any) -> Any:
             self.describe(file, text)
+            role_file(Path(settings().folder), settings().role, "prototxt").write_text(text)  # for a reload
             return original(wrapper, text, *rest)
 
         return hook
@@ -163,6 +170,10 @@ class _Script:
         if not isinstance(shown, str):
             return original(wrapper, *given)
         arguments["path"] = local_path(shown, reading=verb == "load")
+        if settings().listing_s:
+            if verb != "load":  # the script may put files of its own there
+                Path(arguments["path"]).mkdir(parents=True, exist_ok=True)
+            return 0
         if verb != "cache" and (self._speaks or settings().role.startswith("trainer")):
             self._unchecked = True
             fields = {**arguments, "path": os.path.realpath(arguments["path"])}
@@ -174,23 +185,30 @@ class _Script:
         infer, dataset = arguments.get("is_infer", False), arguments.get("dataset", object())
         loops.count_work(loops.PASS)
         known = datasets.dataset_of(dataset.dataset) if hasattr(dataset, "dataset") else None
-        unloaded = bool(known and "InMemory" in dataset.proto_desc.name and not known.loaded)
+        fed = known.before_a_pass(in_memory="InMemory" in dataset.proto_desc.name) if known else {}
         threads = arguments.get("thread") or getattr(dataset, "thread_num", None)
         program = arguments.get("program") or paddle.static.default_main_program()
         self._pass, self._watches = (program, infer), []
         name = "infer_from_dataset" if infer else "train_from_dataset"
-        with self._call(name, unloaded=unloaded, threads=threads):
+        with self._call(name, threads=threads):
+            if known:
+                record("feeding", at=here(), **fed)
+            # Paddle would race with its own threads here, so the finding goes by the calls alone.
+            if fed.get("memory") in ("released", "preloading"):
+                return None
+            if known and settings().listing_s:
+                return None if fed["memory"] else dataset._prepare_to_run()
             result = original(*given, **named)
-            if known and not infer:
-                watch = self._watches.pop() if self._watches else None
-                seen = watch.seen() if watch else {}
+            if infer and (runtime := live.fleet_runtime()):
+                self._inference.after_inference(runtime, program)
+            elif known and not infer:
+                seen = self._watches.pop().seen() if self._watches else {}
                 record(
                     "pass",
                     at=here(),
-                    files=known.files,
-                    files_at=known.at,
                     output_prefix=known.output_prefix,
                     pushes=_pushes(program),
+                    **fed,
                     **seen,
                 )
         return result
@@ -215,8 +233,13 @@ class _Script:
             return original(*given, **named)
         program = named.get("program", (*given, None)[1]) or paddle.static.default_main_program()
         program, runtime = getattr(program, "_program", program), live.fleet_runtime()
-        if named.get("feed") or named.get("fetch_list") or given[2:] or _pushes(program):
+        computes = named.get("feed") or named.get("fetch_list") or given[2:]
+        if computes or _pushes(program):
             loops.count_work(1)
+        if computes and runtime and not _pushes(program):
+            result = original(*given, **named)
+            self._inference.after_inference(runtime, program)
+            return result
         if self._steps > loops.PASS or not runtime or not _pushes(program):
             return original(*given, **named)
         pairs, scope = live.fleet_programs(runtime), named.get("scope") or paddle.static.global_scope()
@@ -284,8 +307,11 @@ def install() -> None:
     role.install()
     _around(paddle.static, "save_inference_model", script.noting("paddle.static.save_inference_model"))
     loops.ON_LEAVING.append(datasets.finish_preloads)
+    one_ps = modules["paddle.distributed.ps.the_one_ps"].TheOnePSRuntime
+    for method in saves.CALLS:
+        _around(one_ps, method, saves.watching)
     for method, name in _RUNTIME_CALLS.items():
-        _around(modules["paddle.distributed.ps.the_one_ps"].TheOnePSRuntime, method, script.noting(name))
+        _around(one_ps, method, script.noting(name))
     for method in ("init", "barrier", "all_reduce", "all_gather"):
         gloo = modules["paddle.distributed.fleet.base.role_maker"].Gloo
         _around(gloo, method, script.noting("fleet.init" if method == "init" else method))

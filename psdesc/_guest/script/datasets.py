@@ -8,19 +8,30 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import sys
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 from paddle.base.proto import data_feed_pb2
 
 from psdesc._guest.script import loops
-from psdesc._guest.script.journal import SETTINGS_VARIABLE, here, record, settings
-from psdesc._guest.script.remote import local_path
+from psdesc._guest.script.journal import (
+    SETTINGS_VARIABLE,
+    here,
+    is_users,
+    kept,
+    kept_surroundings,
+    record,
+    settings,
+    stack,
+)
+from psdesc._guest.script.remote import local_path, stand_in
 
 _BATCHES, _LEAST_LINES = 16, 512
 _ODD_FILES = 2
+_MOST_FAULTY_LISTS = 100
 _PREFIXES = ("set_parse_ins_id", "set_parse_content", "set_parse_logkey")
 _KEEP_OUTPUT = f"""unset {SETTINGS_VARIABLE}
 kept=$(mktemp "$1XXXXXX"); readlink /proc/$$/fd/0 > "$kept"
@@ -35,20 +46,58 @@ Paddle gets the lines only once they are kept, since it may crash on the first.
 """
 
 
+class FileList(NamedTuple):
+    names: tuple[str, ...] = ()
+    at: Any = None
+    """Of `set_filelist`."""
+    sample: tuple[str, ...] = ()
+    has_bytes: bool = False
+    """Also where a file is missing, which is a fault of its own."""
+    has_faults: bool = False
+    kept: str = ""
+    """The run's file that holds each name with its local path."""
+
+
 class SampledDataset:
     """What is known of one native dataset."""
 
     def __init__(self) -> None:
-        self.files = self.sampled = 0
-        self.prefixes: set[str] = set()
-        self.loaded = False
-        self.preloading = False
         self.name = os.urandom(6).hex()
+        self.files = FileList(at=here())
+        self.prefixes: set[str] = set()
         self.output_prefix = ""
         """How the names start of the files that keep what its reader gave."""
-        self.at = here()
+        self.memory, self.memory_at = "empty", here()
+        """`empty`, `preloading`, `loaded` or `released`, and the line that made it so."""
+        self.in_memory: list[FileList] = []
+        self.shuffled = False
+        """Among the trainers, so that it may hold examples of another's files."""
+
+    def before_a_pass(self, *, in_memory: bool) -> dict[str, Any]:
+        """What the pass will get, by the script's calls alone."""
+        lists = self.in_memory if in_memory else [self.files]
+        names = frozenset(name for each in lists for name in each.names)
+        if not names or names not in _SEEN_LISTS:
+            loops.count_new_list()
+        _SEEN_LISTS.add(names)
+        return {
+            "files": len(names),
+            "all_sampled": all(len(each.sample) == len(each.names) for each in lists),
+            "has_faults": any(each.has_faults for each in lists),
+            "has_bytes": any(each.has_bytes for each in lists),
+            "files_at": (lists or [self.files])[-1].at,
+            "stack": [place for place in stack() if is_users(place[0])],
+            "names": hash(names),
+            "memory": self.memory if in_memory else None,
+            "memory_at": self.memory_at,
+            "unloaded_list": self.files.kept if self.files.names and set(self.files.names) - names else None,
+            "unloaded_at": self.files.at,
+            "shuffled": in_memory and self.shuffled,
+        }
 
 
+_SEEN_LISTS: set[frozenset[str]] = set()
+_FAULTY_LISTS: list[str] = []
 _DATASETS: weakref.WeakKeyDictionary[Any, SampledDataset] = weakref.WeakKeyDictionary()
 """A native dataset must be freed when the script lets go of it, since that can abort the trainer."""
 
@@ -62,7 +111,7 @@ def dataset_of(native: Any) -> SampledDataset:
 def finish_preloads() -> None:
     """For a loop that is cut, whose next round would have waited for them."""
     for native, dataset in list(_DATASETS.items()):
-        if dataset.preloading:
+        if dataset.memory == "preloading":
             native.wait_preload_done()
 
 
@@ -96,25 +145,43 @@ def _is_false_gzip(file: str) -> bool:
         return file.endswith(".gz") and stream.read(2) not in (b"\x1f\x8b", b"")
 
 
+def _has_bytes(file: str) -> bool:
+    try:
+        return os.path.getsize(file) > 0  # noqa: PTH202 (there may be very many)
+    except OSError:
+        return True
+
+
 def _set_filelist(original: Any, native: Any, files: Any) -> None:
     original(native, files)  # which refuses what is no list of names
-    dataset, sample = dataset_of(native), _sample(list(files))
-    local = [local_path(file, reading=True) for file in sample]
-    original(native, local)
-    if any(files is known for known, _ in loops.SAMPLES) and (dataset.files, dataset.sampled) == (
-        len(files),
-        len(sample),
-    ):
-        return
-    dataset.files, dataset.sampled, dataset.at = len(files), len(sample), here()
+    dataset = dataset_of(native)
+    # Paddle sets a `QueueDataset`'s list again in each pass.
+    if tuple(files) != dataset.files.names or sys._getframe(2).f_code.co_name != "_prepare_to_run":
+        dataset.files = _listed(files)
+    original(native, [local_path(file, reading=True) for file in dataset.files.sample])
+
+
+def _listed(files: list[str]) -> FileList:
+    places = {name: stand_in(name)[0] for name in files}
+    filled = [name for name in files if _has_bytes(places[name])]
+    sample = _sample(filled or list(files))
     # A script that goes through all these files itself, to count their lines say, gets the sample too.
     loops.SAMPLES[:] = [*loops.SAMPLES[-3:], (files, sample)]
-    places = dict(zip(files, files)) if local == sample else dict(zip(sample, local))
-    faults = {name: fault for name, place in places.items() if (fault := _why_unreadable(place))}
-    for name, place in zip(sample, local):
-        if name not in faults and Path(place).is_file() and _is_false_gzip(place):
+    # Of remote data only a sample is at hand, so what is not trained on need not be there.
+    needed = [
+        name for name in places if places[name] == name or (name in sample and not settings().listing_s)
+    ]
+    faults = {name: fault for name in needed if (fault := _why_unreadable(places[name]))}
+    for name in sample:
+        if name not in faults and Path(places[name]).is_file() and _is_false_gzip(places[name]):
             faults[name] = "is named .gz but is not packed"
-    record("files", at=dataset.at, count=len(files), sample=sample, faults=list(faults.items())[:100])
+    listed = FileList(tuple(files), here(), tuple(sample), bool(filled), bool(faults), kept(places))
+    record("files", at=listed.at, count=len(files), sample=sample, faults=list(faults.items())[:100])
+    if faults and settings().listing_s:
+        _FAULTY_LISTS.append(listed.kept)
+        if len(_FAULTY_LISTS) > _MOST_FAULTY_LISTS:  # the loop may be endless
+            loops.stop()
+    return listed
 
 
 def _set_data_feed_desc(original: Any, native: Any, text: str) -> None:
@@ -124,13 +191,15 @@ def _set_data_feed_desc(original: Any, native: Any, text: str) -> None:
     reader = next((word for word in command.split()[::-1] if _is_source(word)), None)
     record(
         "dataset",
-        at=dataset.at,
+        at=dataset.files.at,
+        files=dataset.files.kept,
+        surroundings=kept_surroundings(),
         text=text,
         output_prefix=output_prefix,
         prefixes=sorted(dataset.prefixes),
         reader=reader and str(Path(reader).absolute()),
     )
-    lines = -(-max(_BATCHES * desc.batch_size, _LEAST_LINES) // max(dataset.sampled, 1))
+    lines = -(-max(_BATCHES * desc.batch_size, _LEAST_LINES) // max(len(dataset.files.sample), 1))
     desc.pipe_command = shlex.join(
         ["bash", "-c", _KEEP_OUTPUT, "reader", f"{settings().folder}/{output_prefix}", str(lines), command]
     )
@@ -147,30 +216,49 @@ def _set_prefix(original: Any, native: Any, present: bool) -> None:
     (prefixes.add if present else prefixes.discard)(original.__name__.partition("_")[2])
 
 
-def _load_or_release(original: Any, native: Any) -> None:
-    dataset_of(native).loaded = original.__name__ != "release_memory"
-    original(native)
+def _unless_listing(original: Any, *given: Any) -> None:
+    if not settings().listing_s:
+        original(*given)
 
 
-def _preload(original: Any, native: Any) -> None:
+def _load(original: Any, native: Any) -> None:
     dataset = dataset_of(native)
-    dataset.loaded = dataset.preloading = True
-    record("preload", dataset=dataset.name, at=here())
-    original(native)
+    dataset.memory, dataset.memory_at = "loaded", here()
+    dataset.in_memory.append(dataset.files)
+    record("loaded", files=dataset.files.kept)
+    if original.__name__ == "preload_into_memory":
+        dataset.memory = "preloading"
+        record("preload", dataset=dataset.name, at=here())
+    _unless_listing(original, native)
 
 
 def _wait_for_preload(original: Any, native: Any) -> None:
-    original(native)
-    dataset_of(native).preloading = False
-    record("preloaded", dataset=dataset_of(native).name)
+    _unless_listing(original, native)
+    dataset = dataset_of(native)
+    if dataset.memory == "preloading":
+        dataset.memory = "loaded"
+    record("preloaded", dataset=dataset.name)
+
+
+def _release(original: Any, native: Any) -> None:
+    dataset = dataset_of(native)
+    dataset.memory, dataset.memory_at, dataset.in_memory, dataset.shuffled = "released", here(), [], False
+    _unless_listing(original, native)
+
+
+def _shuffle_globally(original: Any, native: Any, *given: Any) -> None:
+    dataset_of(native).shuffled = True
+    _unless_listing(original, native, *given)
 
 
 HOOKS: dict[str, Any] = {
     "set_filelist": _set_filelist,
     "set_data_feed_desc": _set_data_feed_desc,
     **dict.fromkeys(_PREFIXES, _set_prefix),
-    **dict.fromkeys(("load_into_memory", "release_memory"), _load_or_release),
-    "preload_into_memory": _preload,
+    **dict.fromkeys(("load_into_memory", "preload_into_memory"), _load),
     "wait_preload_done": _wait_for_preload,
+    "release_memory": _release,
+    "global_shuffle": _shuffle_globally,
+    **dict.fromkeys(("local_shuffle", "merge_by_lineid"), _unless_listing),
 }
 """By the method of the native class that each goes around."""

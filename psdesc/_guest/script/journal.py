@@ -37,6 +37,9 @@ class Settings(NamedTuple):
     """The local stand-in for each path prefix."""
     shape: Sequence[int] = ()
     """The servers and trainers that trainer 0 is told of; see `shape.py`."""
+    listing_s: float = 0
+    """If not 0, nothing is trained, read or saved, and for so long loops go on while they list new files."""
+    all_data: bool = False
 
     def environment(self, base: dict[str, str]) -> dict[str, str]:
         """In which Python hooks the script that it runs."""
@@ -51,6 +54,21 @@ def settings() -> Settings:
 
 def record(kind: str, **fields: Any) -> None:
     events.emit(Path(settings().folder), settings().role, kind, **fields)
+
+
+def kept(content: Any) -> str:
+    """The name of a JSON file in the run's folder, for what is too large to repeat in events."""
+    text = json.dumps(content)
+    file = Path(settings().folder, f"kept-{os.getpid()}-{hash(text):x}.json")
+    if not file.exists():
+        file.write_text(text)
+    return file.name
+
+
+def kept_surroundings() -> str:
+    """What a process that the script starts now would inherit: `python`, `cwd` and `environment`."""
+    environment = {k: v for k, v in os.environ.items() if k not in (SETTINGS_VARIABLE, "PYTHONUNBUFFERED")}
+    return kept({"python": sys.executable, "cwd": str(Path.cwd()), "environment": environment})
 
 
 def ask(**fields: Any) -> Any:

@@ -27,7 +27,7 @@ from psdesc._guest.tables import CPU, DenseTableClient, SparseTableClient, new_t
 if TYPE_CHECKING:
     from psdesc._guest.tables import Array
 
-_SLOTS_PER_TABLE = 4
+_SLOTS_PER_TABLE, _KEPT_ROWS = 4, 4096
 _PATIENCE_S, _LOOK_S = 1.0, 0.1
 """Pushes travel in the background, so what has not moved is looked at again."""
 _GUESSES: dict[tuple[str, ...], float] = {}
@@ -40,6 +40,17 @@ class _Lookup(NamedTuple):
     """None where the trainer holds the rows."""
     ids: str
     rows: str
+
+
+class TrainedRows(NamedTuple):
+    ids: Array
+    width: int
+    first_weight: int
+    """Its column. Show and click may come before it, and embedx comes after it."""
+
+
+TRAINED_ROWS: dict[int, TrainedRows] = {}
+"""Some of each served table, by its id."""
 
 
 def dense_names(runtime: Any, origin: Any) -> dict[int, list[str]]:
@@ -170,6 +181,9 @@ class PassWatch:
         else:
             after = SparseTableClient(self._client, lookup.table_id, rows.shape[-1]).read(ids)
             weights = slice(self._column, self._column + 1)
+            known = TRAINED_ROWS[lookup.table_id].ids if lookup.table_id in TRAINED_ROWS else ids
+            some = np.union1d(known, ids)[:_KEPT_ROWS]
+            TRAINED_ROWS[lookup.table_id] = TrainedRows(some, rows.shape[-1], self._column)
         due = bool(is_due(gradient[:, weights], before[:, weights]).any())
         return movement(lookup.table, before[:, weights], after[:, weights], due=due)
 

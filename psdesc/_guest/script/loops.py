@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import ast
 import builtins
+import math
 import os
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
-from psdesc._guest.script.journal import here, is_users, record, settings, sleep, stack, wait
+from psdesc._guest.script.journal import clock, here, is_users, record, settings, sleep, stack, wait
 
 PASS = 30
 """The work of a pass over a dataset, in steps. A loop of single steps does this much."""
@@ -27,6 +28,8 @@ _NAME = "__psdesc_loops__"
 _SHORT_PERIOD = 12
 """A loop runs through a period up to this long, and jumps to the end of a longer one."""
 _UNWATCHED_PASSES = 6
+_WAIT_FOR_DATA_S = 60
+"""After a sleep this long, a script may count on files that are not there yet."""
 _PADDLES_POLL_S, _POLL_S, _FIRST_WAIT_S = 0.05, 0.2, 2.0
 
 
@@ -40,7 +43,10 @@ class _State(threading.local):
         self.periods: dict[int, int] = {}
         """For each divisor in a test such as `epoch % 5 == 0`, the work done when it was last used."""
         self.cut: set[object] = set()
-        self.slept: set[object] = set()
+        self.slept: dict[object, int] = {}
+        """For each line that sleeps, the work done when it last did."""
+        self.new_lists = 0
+        self.listing_ends_s = math.inf
 
 
 _STATE = _State()
@@ -52,9 +58,22 @@ def count_work(amount: int) -> None:
     places = tuple(stack())
     _STATE.unwatched[places] += amount
     if _STATE.unwatched[places] > PASS * max(_UNWATCHED_PASSES, settings().rounds):
-        record("stopped", at=here())
-        record("exit")
-        os._exit(0)
+        stop()
+
+
+def count_new_list() -> None:
+    """Before a pass over files that the script has not listed before, or over none."""
+    _STATE.new_lists += 1
+    if settings().listing_s:
+        _STATE.listing_ends_s = min(_STATE.listing_ends_s, clock() + settings().listing_s)
+        if clock() > _STATE.listing_ends_s:
+            stop()
+
+
+def stop() -> NoReturn:
+    record("stopped", at=here())
+    record("exit")
+    os._exit(0)
 
 
 class Loop:
@@ -62,7 +81,7 @@ class Loop:
 
     def __init__(self) -> None:
         self._start = self._seen = _STATE.work
-        self._rounds = 0
+        self._rounds, self._new_lists = 0, _STATE.new_lists
 
     def _periods(self) -> list[int]:
         return [period for period, work in _STATE.periods.items() if work > self._start]
@@ -73,6 +92,9 @@ class Loop:
             return False
         self._seen, self._rounds = _STATE.work, self._rounds + 1
         _STATE.unwatched.clear()
+        if settings().listing_s and self._new_lists < _STATE.new_lists:
+            self._rounds, self._new_lists = 0, _STATE.new_lists
+            return False
         if self._seen - self._start < PASS:
             return False
         if here() in _STATE.cut:  # an inner loop, whose first run was the thorough one
@@ -177,8 +199,12 @@ def _short_sleep(seconds: float) -> None:
         seconds = min(seconds, _PADDLES_POLL_S)
     elif is_users(caller) and threading.current_thread() is threading.main_thread() and seconds > 0:
         record("sleep", at=here())
+        if settings().listing_s and _STATE.work:
+            if seconds >= _WAIT_FOR_DATA_S or _STATE.slept.get(here()) == _STATE.work:
+                stop()
+            seconds = min(seconds, _PADDLES_POLL_S)
         seconds = min(seconds, _POLL_S if _STATE.work or here() in _STATE.slept else _FIRST_WAIT_S)
-        _STATE.slept.add(here())
+        _STATE.slept[here()] = _STATE.work
         if seconds >= _POLL_S:  # it may be waiting for a slow peer, and give up after some tries
             wait(seconds)
             return

@@ -25,22 +25,33 @@ def _plain(path: str) -> str:
     return posixpath.normpath(_SCHEME_AND_LOGIN.sub("/", path))
 
 
-def local_path(path: Any, *, reading: bool, remote: bool = False) -> Any:
-    """What stands in for `path`. A remote one that is not mapped lies in a store that starts empty."""
-    if not isinstance(path, str):
-        return path
-    remote, plain = remote or bool(_REMOTE.match(path)), _plain(path)
+def stand_in(path: str, *, remote: bool = False) -> tuple[str, bool]:
+    """What stands in for `path`, and whether it is mapped. Other remote paths lie in a local store."""
+    remote = remote or is_remote(path)
+    if not remote and not settings().paths:
+        return path, False
+    plain = _plain(path)
     prefixes = {_plain(prefix): local for prefix, local in (settings().paths or {}).items()}
     prefix = max((p for p in prefixes if f"{plain}/".startswith(p.rstrip("/") + "/")), key=len, default=None)
     if prefix is not None:
-        local = str(Path(prefixes[prefix], plain[len(prefix) :].lstrip("/")))
-    elif remote:
-        local = str(Path(settings().folder, "remote", posixpath.normpath(f"/{plain}").lstrip("/")))
-    else:
-        return path
+        return str(Path(prefixes[prefix], plain[len(prefix) :].lstrip("/"))), True
     if remote:
-        lacking = reading and prefix is None and not os.path.lexists(local)
-        record("remote", path=path, mapped=prefix is not None, lacking=lacking, at=here())
+        return str(Path(settings().folder, "remote", posixpath.normpath(f"/{plain}").lstrip("/"))), False
+    return path, False
+
+
+def is_remote(path: str) -> bool:
+    return bool(_REMOTE.match(path))
+
+
+def local_path(path: Any, *, reading: bool, remote: bool = False) -> Any:
+    """Its `stand_in`. The host is told of a remote one."""
+    if not isinstance(path, str):
+        return path
+    local, mapped = stand_in(path, remote=remote)
+    if remote or is_remote(path):
+        lacking = reading and not mapped and not os.path.lexists(local)
+        record("remote", path=path, mapped=mapped, lacking=lacking, at=here())
     return local
 
 

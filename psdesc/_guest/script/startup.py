@@ -146,6 +146,7 @@ def record_error(error: BaseException, *, call: str | None = None) -> None:
         cause=cause,
         classes=[kind.__name__ for kind in type(error).__mro__],
         errno=getattr(error, "errno", None),
+        filename=getattr(error, "filename", None),
         at=at,
         inside=paddle_frames(error),
     )

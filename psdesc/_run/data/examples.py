@@ -105,7 +105,7 @@ def parse_lines(
     Text as readers write it is parsed whole. `read_samples` judges any other, and words what is wrong.
     """
     with contextlib.suppress(ValueError, InputError):
-        return _parse_whole(lines, slots, prefixes)
+        return _parse_whole("".join(lines).encode(), len(lines), slots, prefixes)
     placed = [(Location(first.file, number), line) for number, line in enumerate(lines, first.line or 1)]
     items = list(read_samples(DataText(first.file or "", placed, prefixes), slots))
     if findings := [item for item in items if isinstance(item, Finding)]:
@@ -117,23 +117,28 @@ def parse_lines(
     }
 
 
-def _parse_whole(lines: Sequence[str], slots: Sequence[Variable], prefixes: int) -> dict[str, SlotValues]:
+def parse_text(
+    text: bytes, first: Location, slots: Sequence[Variable], prefixes: int
+) -> dict[str, SlotValues]:
+    """As `parse_lines`, of whole lines that each have their end."""
+    with contextlib.suppress(ValueError, InputError):
+        return _parse_whole(text, text.count(b"\n"), slots, prefixes)
+    return parse_lines(
+        [f"{line}\n" for line in text.decode(errors="replace").split("\n")[:-1]], first, slots, prefixes
+    )
+
+
+def _parse_whole(text: bytes, count: int, slots: Sequence[Variable], prefixes: int) -> dict[str, SlotValues]:
     """Raises `ValueError` or `InputError` wherever `read_samples` might think otherwise."""
 
     def require(condition: object) -> None:
         if not condition:
             raise ValueError
 
-    text = "".join(lines).encode()
     block = Block(text if text.endswith(b"\n") else text + b"\n", _NOWHERE, 1)
-    require(len(block) == len(lines) and all(var.dtype in SLOT_TYPES for var in slots))
-    require(
-        all(
-            line.split(None, 2 * prefixes)[: 2 * prefixes : 2] == ["1"] * prefixes
-            for line in lines
-            if prefixes
-        )
-    )
+    require(len(block) == count and all(var.dtype in SLOT_TYPES for var in slots))
+    for line in text.split(b"\n")[:count] if prefixes else ():
+        require(line.split(None, 2 * prefixes)[: 2 * prefixes : 2] == [b"1"] * prefixes)
     # Arrow also reads hexadecimal numbers.
     has_x = b"x" in text or b"X" in text
 

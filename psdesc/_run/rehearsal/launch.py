@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import math
 import os
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -15,7 +17,7 @@ from psdesc._core.logins import output_without_logins
 from psdesc._guest.live import Snapshot
 from psdesc._guest.script.journal import Settings
 from psdesc._guest.script.remote import HADOOP_HOME
-from psdesc._processes.cluster import Launcher, python_command
+from psdesc._processes.cluster import ClusterRun, Launcher, python_command
 from psdesc._processes.events import role_file
 from psdesc._processes.interpreter import free_ports
 from psdesc._processes.paddle_logs import is_dying
@@ -32,6 +34,10 @@ SANDBOX = "sandbox"
 INPUT_FILE = "launch.json"
 GLOO_CALLS = ("barrier", "all_reduce", "all_gather")
 FIRST_TRAINER = "trainer 0"
+READER, RELOADER, PLAN_FILE = "reader", "reloader", "plan.json"
+"""The roles that run in a launch's isolation after it, and the file with their input."""
+DATA_BUDGET_S = 10.0
+"""For reading the data, by the run's clock."""
 
 _GRACE_S = 3.0
 """For a crash to show, and for the other roles to hand over their descriptors after a failure."""
@@ -62,6 +68,10 @@ class LaunchInput(NamedTuple):
     """Of each kind, where a launcher's line gives the counts."""
     shape: tuple[int, ...] = ()
     """The servers and trainers that trainer 0 is told of; see `production.py`."""
+    all_data: bool = False
+    """There is no budget for reading data and checkpoints."""
+    only_lists: bool = False
+    """See `cut_rounds.py`."""
 
     @property
     def roles(self) -> list[str]:
@@ -80,7 +90,16 @@ class LaunchInput(NamedTuple):
             raise cannot_run(message, fix="Rehearse on a smaller cluster, with `--servers` and `--trainers`.")
 
     def settings(self, folder: Path, role: str) -> Settings:
-        return Settings(str(folder), role, rounds=self.rounds, paths=self.paths, shape=self.shape)
+        listing_s = math.inf if self.all_data else DATA_BUDGET_S
+        return Settings(
+            str(folder),
+            role,
+            rounds=self.rounds,
+            paths=self.paths,
+            shape=self.shape,
+            listing_s=listing_s if self.only_lists else 0,
+            all_data=self.all_data,
+        )
 
     def hooked(self, base: Mapping[str, str], folder: Path, role: str) -> dict[str, str]:
         """The environment in which psdesc follows a role's scripts, and answers for Hadoop."""
@@ -112,6 +131,7 @@ class Launch(Run):
         self.line: LauncherLine | None = None
         """That of the launcher which the command ran."""
         self.line_refusal: Finding | None = None
+        self.sandbox: Launcher | None = None
 
     def take(self, event: Event) -> None:
         super().take(as_handed_over(event, self.folder))
@@ -154,6 +174,22 @@ class Launch(Run):
             part.write_text(json.dumps(start))
             part.rename(role_file(self.folder, role, "start"))
         return {**starts[FIRST_TRAINER], "log_dir": line.log_dir}
+
+    def kept(self, name: str) -> Any:
+        """What a script put aside with `journal.kept`."""
+        return json.loads((self.folder / name).read_text())
+
+    def next_folder(self, plan: object) -> Path:
+        """For a run after this one, with its input."""
+        folder = Path(tempfile.mkdtemp(prefix="run-", dir=self.folder))
+        (folder / PLAN_FILE).write_text(json.dumps(plan))
+        return folder
+
+    def run_next(self, run: ClusterRun) -> dict[str, Any]:
+        """As `Launcher.run`, on the files as the script left them. What is left of the script is ended."""
+        assert self.sandbox
+        self.sandbox.end_commands(self.roles)
+        return self.sandbox.run(run)
 
     def polling(self) -> Collection[str]:
         return [role for role in self.roles if self._sleeps[role] >= _POLLS]
@@ -260,6 +296,7 @@ def launched(
                     raise
                 message = f"The command was not run, since it could do harm: {isolated['refusal']}."
                 raise cannot_run(message, fix=isolated["fix"]) from None
+            launch.sandbox = launcher
             yield launch
 
 

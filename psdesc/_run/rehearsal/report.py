@@ -1,5 +1,6 @@
 """The report of a launch: its own findings, those of what it handed to Paddle, and the verdict."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
@@ -17,26 +18,44 @@ from psdesc._job.baseline import baseline_files
 from psdesc._job.descriptors.manifest import MANIFEST_FILE
 from psdesc._job.inputs import Generated, at_origin
 from psdesc._model.live import LIVE_FILE
+from psdesc._model.reader_failures import RUN_IT_ALONE
+from psdesc._model.rules import READER_FAILS
 from psdesc._run.rehearsal.capture import Capture, capture
 from psdesc._run.rehearsal.checkpoints import CheckpointWatch
 from psdesc._run.rehearsal.copy_report import as_if_in_place
-from psdesc._run.rehearsal.launch import Launch
+from psdesc._run.rehearsal.cut_rounds import listing_findings, listing_launch
+from psdesc._run.rehearsal.data_check import Coverage, DataCheck, trained_sample_findings
+from psdesc._run.rehearsal.launch import Launch, OnPhase
+from psdesc._run.rehearsal.passes import empty_pass_findings, list_findings
 from psdesc._run.rehearsal.production import Production
-from psdesc._run.rehearsal.remedies.blockers import with_blockers
+from psdesc._run.rehearsal.project_copy import with_real_paths
+from psdesc._run.rehearsal.reloading import latest_saves, reload_findings
+from psdesc._run.rehearsal.remedies.blockers import for_the_launch, with_blockers
 from psdesc._run.rehearsal.settings import settings_not_passed
 from psdesc._run.rehearsal.training import losses_of
 from psdesc._run.rehearsal.verdict import launch_findings
 
 
 def report_of(
-    launch: Launch, checkpoints: CheckpointWatch, strategy: Strategy | None, production: Production | None
+    launch: Launch,
+    checkpoints: CheckpointWatch,
+    strategy: Strategy | None,
+    production: Production | None,
+    timeout_s: float,
+    on_phase: OnPhase | None,
 ) -> Report:
     """A `Generated`, if any descriptor was captured."""
     try:
         captured, findings = capture(launch), []
     except InputError as error:
         captured, findings = None, list(error.findings)
-    own = launch_findings(launch, captured, checkpoints.findings(launch) if captured else [])
+    of_checkpoints = checkpoints.findings(launch) if captured else []
+    data, coverage = _of_the_data(launch, captured, timeout_s, on_phase)
+    own = launch_findings(launch, captured, data, of_checkpoints)
+    reloaded = []
+    if captured and captured.descriptors and not has_error(own) and not _is_unjudged(launch):
+        own += reload_findings(launch, list(captured.descriptors.tables), timeout_s, on_phase)
+        reloaded = [save["shown"] for save in latest_saves(launch)]
     own = with_blockers(launch, own)
     if captured and production:
         try:
@@ -49,9 +68,52 @@ def report_of(
     if captured and strategy:
         findings += settings_not_passed(strategy, launch, captured)
     order = ("error", "warning", "note")
-    findings = sorted((*own, *findings, *report.findings), key=lambda f: order.index(f.severity))
-    report = replace(report, findings=tuple(dict.fromkeys(findings)), details=_details(launch))
+    findings = sorted(
+        (*own, *findings, *for_the_launch(launch, report.findings)), key=lambda f: order.index(f.severity)
+    )
+    report = replace(
+        report, findings=tuple(dict.fromkeys(findings)), details=_details(launch, coverage, reloaded)
+    )
     return as_if_in_place(launch, report)
+
+
+def _is_unjudged(launch: Launch) -> bool:
+    return not launch.ending or launch.ending.how in ("refused", "deadline")
+
+
+def _of_the_data(
+    launch: Launch, captured: Capture | None, timeout_s: float, on_phase: OnPhase | None
+) -> tuple[list[Finding], Coverage]:
+    """A fault that shows in several ways is told in the first."""
+    with listing_launch(launch, timeout_s, on_phase) as listing:
+        launches = [listing, launch] if listing else [launch]
+        lists = _distinct(finding for each in launches for finding in _in_place(each, list_findings(each)))
+        check = max(map(DataCheck, reversed(launches)), key=lambda each: len(each.files))
+        read = (
+            [] if _is_unjudged(launch) else _in_place(check.launch, check.run(captured, timeout_s, on_phase))
+        )
+        known = {(finding.rule, finding.field) for finding in read}
+        read += _distinct(
+            f for f in trained_sample_findings(launch, captured) if (f.rule, f.field) not in known
+        )
+        passes = _distinct(finding for each in launches for finding in empty_pass_findings(each))
+        if any(finding.rule == READER_FAILS.id for finding in read):
+            passes = [finding for finding in passes if finding.fix != RUN_IT_ALONE]
+        ending = _in_place(listing, listing_findings(listing)) if listing else []
+    return [*lists, *read, *passes, *ending], check.coverage
+
+
+def _distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """The first of each kind at each line."""
+    first: dict[object, Finding] = {}
+    for each in findings:
+        first.setdefault((each.rule, each.severity, each.field, each.file, each.line), each)
+    return list(first.values())
+
+
+def _in_place(launch: Launch, findings: Iterable[Finding]) -> list[Finding]:
+    """With the user's own paths, since each launch may have run in a copy of its own."""
+    return [replace(each, message=with_real_paths(each.message, launch.folder)) for each in findings]
 
 
 def _of_the_descriptors(launch: Launch, captured: Capture, strategy: Strategy | None) -> Report:
@@ -96,7 +158,7 @@ def _written_lines(strategy: Strategy | None) -> dict[str | None, Location]:
     return {setting.at.field: setting.at for section in sections for setting in section.settings.values()}
 
 
-def _details(launch: Launch) -> dict[str, Any]:
+def _details(launch: Launch, coverage: Coverage, reloaded: list[str]) -> dict[str, Any]:
     paddle, losses, given = launch.first("paddle"), losses_of(launch), launch.input
 
     def paths(kind: str, key: str) -> list[str]:
@@ -110,8 +172,10 @@ def _details(launch: Launch) -> dict[str, Any]:
             for role in given.roles
         },
         "datasets": [{"files": e["count"], "sample": e["sample"]} for e in datasets],
+        "data": coverage._asdict(),
         "losses": losses,
         "saves": paths("save", "shown"),
+        "loaded_back": reloaded,
         "loads": paths("load", "shown"),
         "remote": paths("remote", "path"),
     }
@@ -121,7 +185,8 @@ def _details(launch: Launch) -> dict[str, Any]:
         summary += (
             f"; the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {counted(len(losses), 'batch')}"
         )
-    return {"summary": f"{summary}.", "launch": facts}
+    summary += f". {coverage.sentence()}" if coverage.files else "."
+    return {"summary": summary, "launch": facts}
 
 
 def as_verdict(report: Report) -> Report:

@@ -22,7 +22,7 @@ from psdesc._processes.events import role_file
 from psdesc._processes.launcher import serve
 from psdesc._processes.reporter import Reporter
 from psdesc._run.rehearsal.fleetrun import without_a_launcher
-from psdesc._run.rehearsal.launch import FIRST_TRAINER, LaunchInput
+from psdesc._run.rehearsal.launch import FIRST_TRAINER, READER, RELOADER, LaunchInput
 
 _ADOPT_ORPHANS = 36
 _POLL_S, _START_POLL_S = 0.25, 0.02
@@ -37,7 +37,20 @@ def adopt_orphans() -> None:
 
 def serve_roles(folder: Path, launch: LaunchInput) -> NoReturn:
     _install_hadoop(folder, launch)
-    serve(lambda reporter: _run_role(launch, reporter))
+    serve(lambda reporter: _play(launch, reporter))
+
+
+def _play(launch: LaunchInput, reporter: Reporter) -> object:
+    if reporter.role.startswith(READER):
+        from psdesc._run.rehearsal.readers import read_data
+
+        return read_data(reporter)
+    if reporter.role == RELOADER:
+        from psdesc._run.rehearsal.reloading import load_back
+
+        return load_back(reporter)
+    _run_command(launch, reporter)
+    return None
 
 
 def _install_hadoop(folder: Path, launch: LaunchInput) -> None:
@@ -70,7 +83,7 @@ def _start_of(role: str, launch: LaunchInput, folder: Path) -> Any:
     return {"command": launch.command, "cwd": launch.cwd, "environment": environment}
 
 
-def _run_role(launch: LaunchInput, reporter: Reporter) -> None:
+def _run_command(launch: LaunchInput, reporter: Reporter) -> None:
     """It lasts as long as the command, and as any script that this leaves in the background."""
     folder, role = reporter.folder, reporter.role
     adopt_orphans()

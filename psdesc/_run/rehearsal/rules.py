@@ -47,9 +47,22 @@ NO_BARRIER = Rule(
 NO_DATA = Rule(
     "launch-no-data",
     "error",
-    "Files cannot be read, or no example was trained on.",
-    "Paddle ends without an error on an empty file list, a file that is missing, or a reader that prints "
-    "nothing.",
+    "Files cannot be read, or a pass or a trainer gets no example.",
+    "Paddle ends without an error on an empty file list, a file that is missing or cut short, or a reader "
+    "that prints nothing. A trainer that is idle while others train is a warning.",
+)
+UNSTABLE_IDS = Rule(
+    "reader-unstable-ids",
+    "error",
+    "The reader gives other ids for the same lines each time that it runs.",
+    "Paddle starts a new reader for each file and each pass, and Python's `hash()` of a string differs in "
+    "each. It is a warning where the ids look drawn at random, as negative samples are.",
+)
+DATA_SAMPLED = Rule(
+    "launch-data-sampled",
+    "note",
+    "A rehearsal read only a part of the data, or loaded back only a part of a save.",
+    "By default it reads what fits its time budget, spread over the files. `--all-data` reads everything.",
 )
 FROZEN = Rule(
     "launch-frozen",
@@ -74,7 +87,7 @@ LOAD = Rule(
 SAVE = Rule(
     "launch-save",
     "error",
-    "A save fails, or what it wrote cannot be loaded again.",
+    "A save fails, or what it wrote does not load back as the same model.",
     "Paddle only logs a failed save. A file of the script's own in a table's folder makes a load fail.",
 )
 NOT_PASSED = Rule(

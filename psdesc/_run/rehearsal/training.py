@@ -1,100 +1,20 @@
-"""What a launch trained on, and whether that reached its parameters."""
+"""Whether a launch trained, and whether that reached its parameters."""
 
 import math
-import os
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from psdesc._check.validation.data import SAMPLED_LINES, check_data
-from psdesc._core.errors import CannotRunError
 from psdesc._core.findings import Finding, Location
 from psdesc._core.wording import counted
-from psdesc._model.data_files import DataText
-from psdesc._model.reader_failures import RUN_IT_ALONE, reader_failure
-from psdesc._model.rules import READER_FAILS
+from psdesc._model.reader_failures import RUN_IT_ALONE
 from psdesc._run.learning import SCALE_THE_INPUTS, LossHistory, learning_fault
 from psdesc._run.rehearsal import rules
-from psdesc._run.rehearsal.capture import Capture, data_feed_of, slots_of
+from psdesc._run.rehearsal.capture import Capture
 from psdesc._run.rehearsal.launch import Event, Launch
 
-_MKTEMP_SUFFIX = "?" * 6
 _MEASURED_BATCHES = 8
 """The losses of so many batches, at each end of the run, stand for its start and its end."""
-
-
-def data_findings(launch: Launch, captured: Capture | None) -> list[Finding]:
-    """Of the files and the readers. Passes and trainers that repeat a fault do not repeat its finding."""
-    found: dict[object, Finding] = {}
-    for event in launch.all("files"):
-        for name, fault in event["faults"][:1]:
-            more = f" So it is with {len(event['faults']) - 1} more." if event["faults"][1:] else ""
-            message = f"The dataset's file `{name}` {fault}, so Paddle gets no example from it.{more}"
-            finding = rules.NO_DATA.finding(message, launch.place(event["at"]), fix="Check the file list.")
-            # The other files of the list still train.
-            harmless = fault == "is a folder" and len(event["faults"]) < event["count"]
-            found.setdefault(finding.line, replace(finding, severity="warning") if harmless else finding)
-    checked: set[tuple[str, bytes]] = set()
-    for dataset in launch.all("dataset"):
-        for output_file in sorted(launch.folder.glob(dataset["output_prefix"] + _MKTEMP_SUFFIX)):
-            for finding in _of_reader_output(launch, captured, dataset, output_file, checked):
-                found.setdefault((finding.rule, finding.field), finding)
-    return list(found.values())
-
-
-def _read(output_file: Path, suffix: str) -> bytes:
-    file = output_file.with_name(output_file.name + suffix)
-    return file.read_bytes() if file.exists() else b""
-
-
-def _of_reader_output(
-    launch: Launch,
-    captured: Capture | None,
-    dataset: Event,
-    output_file: Path,
-    checked: set[tuple[str, bytes]],
-) -> Iterator[Finding]:
-    source, output = os.fsdecode(_read(output_file, "")).strip(), _read(output_file, ".out")
-    name = f"`{launch.place((source, None)).file}`" if source.startswith("/") else "a packed file"
-    reader = launch.place((dataset["reader"], None) if dataset["reader"] else dataset["at"])
-    if status := int(_read(output_file, ".status").strip() or 0):
-        cause, at, fix = reader_failure(status, _read(output_file, ".err").decode(errors="replace"))
-        message = f"The reader fails on {name}, which Paddle only logs: {cause}."
-        yield READER_FAILS.finding(message, launch.place(at) if at else reader, fix=fix)
-        return
-    feed = data_feed_of(dataset)
-    if (
-        not captured
-        or not captured.descriptors
-        or feed.so_parser_name
-        or (dataset["text"], output) in checked
-    ):
-        return
-    checked.add((dataset["text"], output))
-    model = captured.model._replace(slots=slots_of(feed))
-    if not {var.name for program in model.programs for var in program.feeds}.issuperset(model.slots):
-        return
-    # A line that lacks its end may have been cut off as the run ended.
-    whole = output if _read(output_file, ".status") else output[: output.rfind(b"\n") + 1]
-    lines = [line.decode(errors="replace") for line in whole.splitlines()[:SAMPLED_LINES]]
-    text = DataText(
-        "", [(Location("", n), line) for n, line in enumerate(lines, 1)], len(dataset["prefixes"])
-    )
-    try:
-        findings = check_data(text, model, captured.descriptors)
-    except CannotRunError:  # a feed of a type that Paddle has refused already
-        return
-    for finding in findings:
-        if finding.line:
-            message = (
-                f"Line {finding.line} of what the reader makes of {name} does not fit. {finding.message}"
-            )
-            yield replace(finding, message=message, file=reader.file, line=reader.line)
-        elif launch.ending and launch.ending.how == "failed":  # else that dataset fed another program
-            made = launch.place(dataset["at"])
-            yield replace(finding, file=made.file, line=made.line)
 
 
 def losses_of(launch: Launch) -> list[float]:
@@ -183,24 +103,13 @@ def _did_not_move(table: str, at: Location, *, stepwise: bool, mode: str) -> Fin
 
 
 def _untrained(launch: Launch, captured: Capture) -> Finding:
-    if not (passes := launch.all("pass")):
-        started = launch.first("call", name="init_worker")
-        only_infers = bool(launch.first("call", name="infer_from_dataset"))
-        return rules.NO_DATA.finding(
-            "No examples were trained on: the script never calls `train_from_dataset`, nor runs the program.",
-            launch.place(started["at"] if started else captured.at),
-            fix="Check the number of epochs, and the branch that picks the kind of reader.",
-            severity="warning" if only_infers else None,
-        )
-    at = launch.place(passes[0]["files_at"])
-    if not any(event["files"] for event in passes):
-        fix = "Check the path or the pattern that lists the files, and call `set_filelist`."
-        return rules.NO_DATA.finding("The dataset has no files, so nothing was trained on.", at, fix=fix)
-    if unloaded := launch.first("call", unloaded=True):
-        return rules.CALL_ORDER.finding(
-            "No examples were trained on: this `InMemoryDataset` is not loaded.",
-            launch.place(unloaded["at"]),
-            fix="Call `load_into_memory()` before each pass that follows a `release_memory()` or the start.",
-        )
-    message = "No examples were trained on: the files are empty, or the reader prints nothing for them."
-    return rules.NO_DATA.finding(message, at, fix=RUN_IT_ALONE)
+    if passes := launch.all("pass"):
+        message = "No examples were trained on: the files are empty, or the reader prints nothing for them."
+        return rules.NO_DATA.finding(message, launch.place(passes[0]["files_at"]), fix=RUN_IT_ALONE)
+    started = launch.first("call", name="init_worker")
+    return rules.NO_DATA.finding(
+        "No examples were trained on: the script never calls `train_from_dataset`, nor runs the program.",
+        launch.place(started["at"] if started else captured.at),
+        fix="Check the number of epochs, and the branch that picks the kind of reader.",
+        severity="warning" if launch.first("load") and launch.first("save") else None,  # as to shrink a model
+    )

@@ -10,18 +10,20 @@ from psdesc._run.rehearsal import failures, rules
 from psdesc._run.rehearsal.capture import Capture
 from psdesc._run.rehearsal.collectives import call_of_only_some, gloo_findings
 from psdesc._run.rehearsal.ending import aborted_by_preload, exit_findings
+from psdesc._run.rehearsal.inference import inference_findings, only_infers
 from psdesc._run.rehearsal.launch import Launch
-from psdesc._run.rehearsal.training import data_findings, has_trained, learning_findings
+from psdesc._run.rehearsal.training import has_trained, learning_findings
 
 _READ_DATA = ("train_from_dataset", "infer_from_dataset", "load_into_memory", "wait_preload_done")
 _MAP_IT = "Give it a local sample with `--map PREFIX=LOCAL` (in a job, `map`)."
 
 
-def launch_findings(launch: Launch, captured: Capture | None, checkpoints: list[Finding]) -> list[Finding]:
+def launch_findings(
+    launch: Launch, captured: Capture | None, data: list[Finding], checkpoints: list[Finding]
+) -> list[Finding]:
     assert launch.ending
     if launch.ending.how == "refused":
         return [launch.line_refusal or failures.refusal(launch)]
-    data = data_findings(launch, captured)
     found = [*data, *checkpoints]
     if not _load_killed_a_server(launch, checkpoints):
         found += _of_the_ending(launch, captured, has_error(data), has_error(checkpoints))
@@ -77,13 +79,16 @@ def _of_the_ending(
         yield CANNOT_RUN.finding(f"The time ran out with {busy} still at work.", fix="Raise `--timeout`.")
     elif how == "idle" and not polling:
         yield call_of_only_some(launch) or failures.stall(launch)
-    elif polling and not has_trained(launch):
+    elif polling and not has_trained(launch) and not only_infers(launch):
         at = launch.place(launch.all("sleep", polling)[-1]["at"])
         yield CANNOT_RUN.finding("The script waits here for data that does not come.", at, fix=_MAP_IT)
     elif captured is None:
         yield from () if launch.first("job") else [failures.unserved(launch, launch.trainers[0])]
     else:
-        yield from () if bad_data else learning_findings(launch, captured)
+        if only_infers(launch):
+            yield from () if bad_load else inference_findings(launch, captured)
+        elif not bad_data:
+            yield from learning_findings(launch, captured)
         if how != "finished":
             last = launch.all("sleep", polling)[-1] if polling else launch.all("stopped")[0]
             message = "This loop could not be cut short, so the code after it was not reached."
