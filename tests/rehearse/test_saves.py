@@ -15,6 +15,7 @@ fleet.save_persistables(executor, "unfinished")
 Path("unfinished").rename("latest")
 fleet.save_inference_model(executor, "serving", ["click", "shopper", "product"], [loss])
 fleet.save_inference_model(executor, "delta", ["click", "shopper", "product"], [loss], mode=1)
+Path("one table/000").mkdir(parents=True)  # Paddle then saves there, and loads nothing
 fleet.save_one_table(0, "one table", 0)
 train(dataset)
 fleet.stop_worker()

@@ -104,7 +104,7 @@ def run_reader(
 
 def _chunks(run: ReaderRun, stored: IO[bytes], is_packed: bool, most_lines: int | None) -> Iterator[bytes]:
     unpack: Any = igzip.IGzipFile
-    source = unpack(fileobj=stored) if is_packed else stored
+    source: Any = unpack(fileobj=stored) if is_packed else stored
     last = b"\n"
     try:
         while not run.was_cut_off and (chunk := source.read1(_BLOCK_BYTES)):
@@ -116,7 +116,7 @@ def _chunks(run: ReaderRun, stored: IO[bytes], is_packed: bool, most_lines: int 
             yield chunk
     except _GZIP_ERRORS:
         run.is_damaged_gzip = True
-    run.reached_the_end = not run.was_cut_off
+    run.reached_the_end = not (run.was_cut_off or run.is_damaged_gzip)
     if run.reached_the_end and last != b"\n":
         run.lines_in += 1
 

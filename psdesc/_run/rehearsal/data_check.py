@@ -195,10 +195,7 @@ class DataCheck:
         launch, dataset, name = self.launch, self._datasets[file.reader], f"`{file.name}`"
         at = launch.place(dataset["at"])
         if run["is_damaged_gzip"]:
-            message = (
-                f"The gzip data of {name} is cut short or damaged after {counted(run['lines_in'], 'line')}. "
-                "Paddle only logs that, and the rest is lost."
-            )
+            message = f"The gzip data of {name} is cut short or damaged. Paddle only logs that, and goes on."
             yield "gzip", rules.NO_DATA.finding(message, at, fix="Copy or pack that file again.")
         elif run["status"]:
             size = f", where the file has {run['lines_in']:,}" if run["reached_the_end"] else ""

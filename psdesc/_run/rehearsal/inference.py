@@ -30,10 +30,20 @@ def inference_findings(launch: Launch, captured: Capture) -> Iterator[Finding]:
     if missed := [table.label for table in served if None not in loaded and table.id not in loaded]:
         message = f"The script infers here, and no load before it has filled {listed(missed, quote='')}."
         yield rules.LOAD.finding(message, launch.place(last["at"]), fix=_LOAD_IT)
+    elif (geo := [table.label for table in tables if table.kind == "geo"]) and not launch.first("restore"):
+        message = (
+            f"A geo table ignores a load, so the script infers from fresh rows of {listed(geo, quote='')}."
+        )
+        yield rules.LOAD.finding(
+            message, at, fix="Save the embedding from a trainer, and restore it in each."
+        )
     elif stale := next((event for event in launch.all("inference") if event["stale"]), None):
         message = (
             f"{sentence(stale['role'])} infers here with the dense weights that it had before the load. "
             "A load goes to the servers, and this call does not fetch their values."
         )
-        fix = "FIX"
+        fix = (
+            "Infer with `infer_from_dataset`, which does. Or have each trainer set its own weights, as "
+            "`DistributedInfer.init_distributed_infer_env` does from a folder."
+        )
         yield rules.LOAD.finding(message, launch.place(stale["at"]), fix=fix)
