@@ -71,8 +71,9 @@ def init(
     require_choice("mode", mode, get_args(Mode))
     if dialect == "pslib" and mode != "async":
         raise cannot_run("The PSLib dialect has only async mode.")
-    heter = int(mode == "heter") if heter_trainers is None else heter_trainers
-    cluster = Cluster(servers=servers, trainers=trainers, heter_trainers=heter)
+    if heter_trainers is None:
+        heter_trainers = 1 if mode == "heter" else 0
+    cluster = Cluster(servers=servers, trainers=trainers, heter_trainers=heter_trainers)
     folder = as_path("folder", folder)
     program = _as_text("program", program)
     strategy = _as_text("strategy", strategy)

@@ -1,5 +1,6 @@
 """The process that isolates a rehearsal from the machine, and outlasts all of its roles."""
 
+import contextlib
 import json
 import os
 import select
@@ -7,7 +8,7 @@ import shutil
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -138,10 +139,8 @@ def _serve_in_copy(folder: Path, launch: LaunchInput, *, own_network: bool) -> i
     # Python's `multiprocessing` keeps its locks there. While it is empty, nobody has anything to lose.
     if os.access(_SHARED_MEMORY, os.R_OK) and not any(_SHARED_MEMORY.iterdir()):
         writable.append(_SHARED_MEMORY)
-    devices = [Path("/dev/pts"), *filter(Path.is_char_device, Path("/dev").glob("*"))]
-    ports = None if own_network else {*launch.ports, *_TRAINER_PORTS, *_ports_given_by_the_kernel()}
     try:
-        confine(writable, devices, ports)
+        confine(writable, _devices(), None if own_network else _ports_of(launch))
     except OSError as error:
         return _refused(error)
     in_copy = _copied(folder, launch)
@@ -149,10 +148,20 @@ def _serve_in_copy(folder: Path, launch: LaunchInput, *, own_network: bool) -> i
     return serve_roles(folder, in_copy)
 
 
-def _ports_given_by_the_kernel() -> range:
-    """Gloo's peers listen on those."""
+def _devices() -> Iterator[Path]:
+    """Those such as /dev/null, and no disk."""
+    yield Path("/dev/pts")
+    for entry in Path("/dev").glob("*"):
+        with contextlib.suppress(OSError):
+            if entry.is_char_device():
+                yield entry
+
+
+def _ports_of(launch: LaunchInput) -> Iterator[int]:
+    """All on which a role may listen. Gloo's peers take whichever the kernel gives."""
+    yield from (*launch.ports, *_TRAINER_PORTS)
     first, last = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
-    return range(first, last + 1)
+    yield from range(first, last + 1)
 
 
 def _copied(folder: Path, launch: LaunchInput) -> LaunchInput:
