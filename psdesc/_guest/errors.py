@@ -13,9 +13,20 @@ _NATIVE_ERROR = re.compile(r"^ *(?:\(\w+\)|\w+Error:) .*", re.MULTILINE)
 def summary(error: BaseException) -> str:
     """An operator's error comes last: after the stack that declared it, and after a thread pool's own."""
     text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+    if unused := _unused_feeds(error):
+        text = f"the targets do not depend on the feeds {', '.join(f'`{name}`' for name in unused)}"
     native = _NATIVE_ERROR.findall(text)
     line = native[-1] if native else f"{type(error).__name__}: {text}"
     return clipped(" ".join(re.sub(r"\(at \S+\)", "", line).split()), 400).strip(" .:")
+
+
+def _unused_feeds(error: BaseException) -> list[str]:
+    """All those for which an inference model cannot be saved. Paddle names only the first."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        given = frame.f_locals if frame.f_code.co_name == "prepend_feed_ops" else {}
+        if "global_block" in given:
+            return [name for name in given["feed_target_names"] if not given["global_block"].has_var(name)]
+    return []
 
 
 def clipped(line: str, limit: int) -> str:

@@ -57,6 +57,12 @@ KNOWN_FAULTS = {
         "Fleet takes the feeds by name, and the targets as variables.",
         f"Call {_SAVE_FOR_INFERENCE}.",
     ),
+    "unused_feeds": KnownFault(
+        r"do not depend on the feeds",
+        ("prepend_feed_ops",),
+        "An inference model takes only the feeds that its targets need.",
+        "Leave these out of the list of feeds that this call is given.",
+    ),
     "path_object": KnownFault(
         r"^TypeError: (save|load)_\w+\(\): incompatible function arguments",
         (),

@@ -52,7 +52,7 @@ ONLINE = TrainerScript(
     ("InMemoryDataset",),
     online=True,
 )
-FEDERATED = BATCH._replace(script="static_fl_trainer.py", attributes=())
+FEDERATED = BATCH._replace(script="static_fl_trainer.py")
 OFFLINE_INFER = TrainerScript(
     "static_ps_offline_infer.py",
     (

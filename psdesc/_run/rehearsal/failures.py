@@ -158,7 +158,7 @@ def stall(launch: Launch) -> Finding:
     if role and launch.first("job", role):
         fix = "Where `fleet.is_server()`, call `fleet.init_server()` and `fleet.run_server()`, and no more."
         return rules.CALL_ORDER.finding(f"{sentence(role)} never serves.", _place(launch, role), fix=fix)
-    role = next((role for role in running if calls[role]), running[0])
+    role = next((role for role in running if calls[role] and not _serves(calls[role])), running[0])
     call = (calls[role] or {}).get("name")
     others = [
         f"{other} {_doing(calls[other]) if other in calls else 'has ended'}"
@@ -167,10 +167,10 @@ def stall(launch: Launch) -> Finding:
     ]
     said = cause_in(launch.log(role))
     message = f"The launch stalls: {listed([f'{role} {_doing(calls[role])}', *others], quote='')}."
-    rule, fix = _missed_call(launch, role, call) or (
-        rules.HANG,
-        "Every trainer must make the same calls of fleet's, saves and barriers too, in the same order.",
-    )
+    fix = "Every trainer must make the same calls of fleet's, saves and barriers too, in the same order."
+    if not call:
+        fix = f"This line was its last call of fleet's. See what it waits for after that. {_SEE_LOGS}"
+    rule, fix = _missed_call(launch, role, call) or (rules.HANG, fix)
     if PULL_FAILED.is_in(launch.log(role)):
         said, fix = PULL_FAILED.meaning, "Check that the servers and the trainers build the same model."
     message += f" {sentence(said)}." if said else ""

@@ -35,7 +35,7 @@ def with_blockers(launch: Launch, findings: list[Finding]) -> list[Finding]:
                 return f"{other} {finding.fix}"
         # PaddleRec's own code is not the place to mend.
         in_tools = not finding.file or Path(finding.file).resolve().is_relative_to(paddlerec.tools)
-        if blockers and in_tools and finding.rule in (rules.FAILED.id, rules.NO_DATA.id):
+        if blockers and in_tools and finding.rule in (rules.FAILED.id, rules.HANG.id, rules.NO_DATA.id):
             return _OTHERS_FIRST
         return finding.fix
 

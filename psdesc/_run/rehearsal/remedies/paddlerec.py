@@ -19,7 +19,16 @@ from psdesc._core.yaml_tree import read_yaml
 from psdesc._generate.paddlerec import feeding, needs
 from psdesc._generate.paddlerec.feeding import Change
 from psdesc._generate.paddlerec.rules import TRAINER_NEEDS
-from psdesc._generate.paddlerec.scripts import BATCH, GPUBOX, HELPERS, OFFLINE_INFER, ONLINE, SCRIPTS, Setup
+from psdesc._generate.paddlerec.scripts import (
+    BATCH,
+    FEDERATED,
+    GPUBOX,
+    HELPERS,
+    OFFLINE_INFER,
+    ONLINE,
+    SCRIPTS,
+    Setup,
+)
 from psdesc._generate.strategy.keys import strategy_keys
 from psdesc._generate.strategy.loader import loader_findings
 from psdesc._generate.strategy.reader import read_strategy
@@ -122,6 +131,13 @@ class PaddleRecLaunch:
                 fix=f"Write a {_MODEL_FILE}. A dygraph_model.py trains only with tools/trainer.py.",
             )
             return
+        if self._setup.trainer is FEDERATED:
+            yield TRAINER_NEEDS.finding(
+                f"{FEDERATED.script} waits for a coordinator after each epoch, and this launch has none.",
+                Location(str(self._script)),
+                fix=f"A rehearsal cannot start one. To run the job without, launch it with {BATCH.script}.",
+            )
+            self._setup = self._setup._replace(trainer=BATCH)
         yield from self._of_the_devices()
         yield from self._of_the_model()
         own_reader = feeding.reader_script(self._setup)
