@@ -5,7 +5,7 @@ HAS_PADDLE := $(shell $(PYTHON) -c 'import platform as p, sys; \
 	print(p.system() == "Linux" and p.machine() == "x86_64" and sys.version_info < (3, 13))')
 PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.0/installed .venv-paddle-3.3/installed)
 
-.PHONY: rehearsal versions demo test lint bench gpu-check hunt hunt-migrations paddle generated
+.PHONY: rehearsal versions demo test lint bench gpu-wheels gpu-check hunt hunt-migrations paddle generated
 
 demo: .venv/installed
 	$(BIN)/psdesc check
@@ -27,9 +27,20 @@ lint: .venv/installed
 bench: .venv/installed paddle
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Exits 2 without a GPU; ARGS="--device cpu" runs the same steps there.
-gpu-check: .venv/installed
-	$(BIN)/python -m tools.gpu_check $(ARGS)
+# What a machine with PyTorch often lacks, for its Python and its processor. ALSO adds what the check names.
+gpu-wheels: GPU_PYTHON ?= 3.12
+gpu-wheels: GPU_PROCESSOR ?= x86_64
+gpu-wheels:
+	rm -f .whl/*.whl
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --python-version $(GPU_PYTHON) --dest .whl \
+		$(foreach glibc,2014 _2_17 _2_27 _2_28,--platform manylinux$(glibc)_$(GPU_PROCESSOR)) \
+		deepdiff orderly-set isal psutil $(ALSO)
+
+# With the machine's own Python and torch, and no network. ARGS="--device cpu" runs the same steps without a GPU.
+gpu-check:
+	rm -rf build/gpu-packages
+	$(if $(wildcard .whl/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --target build/gpu-packages .whl/*.whl)
+	PYTHONPATH="$(CURDIR)/build/gpu-packages$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tools.gpu_check $(ARGS)
 
 # The tests that need no Paddle, on the lowest versions that pyproject.toml declares, and on the newest.
 # Each environment gets a torch of its own, which is a large download.

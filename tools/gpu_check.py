@@ -1,146 +1,123 @@
-"""`make gpu-check`: the torch engine on a GPU, against the same on the CPU. It needs no Paddle or network.
+"""`make gpu-check`: psdesc on a GPU, against the same on the CPU. It needs no Paddle and no network.
 
-Exits 0 if all agree, 1 if not, and 2 without a GPU. `--device cpu` runs the same steps on the CPU alone.
+Exits 0 if all agree, 1 if not, and 2 without a GPU or a package. `--device cpu` runs the steps on the CPU.
 """
 
 import argparse
-import shutil
+import faulthandler
+import importlib
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-import torch
+ROOT = Path(__file__).resolve().parent.parent
+LIMIT_S, WINDING_UP_S = 480, 30
+PACKAGES = {
+    **{name: name for name in ("torch", "numpy", "click", "cloudpickle", "deepdiff", "fsspec", "isal")},
+    **{name: name for name in ("jinja2", "psutil", "pyarrow", "pytest", "rich")},
+    "google.protobuf": "protobuf",
+    "yaml": "pyyaml",
+}
+"""By module, the package that has it."""
 
-import psdesc
-from benchmarks import plain_torch
-from psdesc._project.stages import generate_job, load_project
-from psdesc._run.torch_engine.run import one_launcher
-from tests.smoke.engine.jobs import ONE_OF_EACH_MODE, base, errors, generated, statuses
-from tests.smoke.networks.recordings import EXACT, RECORDINGS, assert_like_paddle
-from tests.support import CORPUS, ROOT, read_case
-
-STEPS, EVERY_NTH_FAULT = 20, 9
-BATCH = 1000
-Case = Callable[[str], str | None]
-"""Given the device, it raises `AssertionError`, or returns what else the report should say."""
+Case = Callable[[], str | None]
+"""It raises if it fails, and may return figures for the report."""
 
 
-def operator(name: str, device: str) -> None:
-    """The recordings are Paddle's, on a CPU."""
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        assert_like_paddle(RECORDINGS[name], device)
+def missing_packages() -> dict[str, str]:
+    """With the cause of each. A package that only another one needs goes by its module's name."""
+    missing = {}
+    for module, package in PACKAGES.items():
+        try:
+            importlib.import_module(module)
+        except (ImportError, OSError) as error:
+            absent = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+            is_another = absent and not module.startswith(absent)
+            missing.setdefault(absent.replace("_", "-") if is_another else package, str(error))
+    return missing
 
 
-def on_both(device: str, source: object, **options: object) -> psdesc.Report:
-    on_cpu, on_device = (
-        psdesc.smoke(source, device=each, validate=False, steps=STEPS, **options) for each in ("cpu", device)
-    )
-    found, expected = on_device.details["smoke"], on_cpu.details["smoke"]
-    assert found["device"].startswith(device), f"it ran on {found['device']}"
-    assert statuses(on_device) == statuses(on_cpu), f"the verdicts differ: {errors(on_device)[:1]}"
-    if on_cpu.passed:
-        losses = (torch.tensor(verdict["losses"]) for verdict in (found, expected))
-        torch.testing.assert_close(*losses, rtol=2e-2, atol=1e-3)
-    return on_device
-
-
-def job(make: Callable[[], object], device: str) -> None:
-    report = on_both(device, make())
-    assert report.passed, errors(report)[0].message
-
-
-def fault(folder: Path, device: str) -> None:
-    case = read_case(folder)
-    with tempfile.TemporaryDirectory() as files:
-        options = base(case["base"], Path(files))
-        for file in folder.glob("*.prototxt"):
-            shutil.copy(file, files)
-        assert on_both(device, files, **options).passed == (case["paddle"] == "ok"), (
-            "Paddle's verdict differs"
-        )
-
-
-def doctor(device: str) -> str:
-    report = psdesc.doctor(device=device)
-    assert report.passed, errors(report)[0].message
-    assert device == "cpu" or "over nccl" in report.details["summary"], "NCCL was not used"
-    return report.details["summary"]
-
-
-def throughput(steps: int, device: str) -> str:
-    strategy, shape = ROOT / "examples/criteo_dnn/async.yaml", {"servers": 2, "trainers": 2}
-    source = psdesc.generate(f"{plain_torch.__file__}:build", strategy, **shape)
-    rates = {}
-    for each in dict.fromkeys((device, "cpu")):
-        verdict = psdesc.smoke(source, device=each, steps=steps, batch_size=BATCH).details["smoke"]
-        assert verdict["examples_per_s"], f"the cluster did not finish on {each}"
-        rates[f"psdesc on {each}"] = verdict["examples_per_s"]
-    rates[f"plain torch on {device}"] = plain_torch.examples_per_s(2 * steps, BATCH, device)
-    return "Examples per second: " + "; ".join(f"{name}, {rate:,.0f}" for name, rate in rates.items()) + "."
-
-
-def steps_of(*, quick: bool) -> dict[str, dict[str, Case]]:
-    examples = load_project(ROOT).select([])
-    modes = {case: partial(generated, case) for case in ONE_OF_EACH_MODE}
-    # With a card to itself, a trainer reduces over NCCL.
-    modes["one trainer in sync mode"] = partial(generated, "one_ps/deepfm_sync_sgd", trainers=1)
-    faults = sorted(file.parent for file in (CORPUS / "faults").glob("[!_]*/case.*"))[::EVERY_NTH_FAULT]
-    steps: dict[str, dict[str, Case]] = {
-        "Operators": {name: partial(operator, name) for name in EXACT},
-        "Example jobs": {each.name: partial(job, partial(generate_job, each)) for each in examples},
-        "Modes": {name: partial(job, make) for name, make in modes.items()},
-        "Faults": {folder.name: partial(fault, folder) for folder in faults},
-        "Doctor": {"doctor": doctor},
-        "Throughput": {"Criteo DNN, 3 x 400": partial(throughput, 3 if quick else 120)},
-    }
-    return {title: dict([*cases.items()][: 1 if quick else None]) for title, cases in steps.items()}
-
-
-def run(steps: dict[str, dict[str, Case]], device: str) -> tuple[list[str], list[str]]:
-    """The rows of the report's table, and the failures."""
-    rows, failures = [], []
+def run(steps: Mapping[str, Mapping[str, Case]], deadline: float) -> Iterator[tuple[str, list[str]]]:
+    """For each step, its row of the report and its failures. Each failure is printed when it happens."""
     for title, cases in steps.items():
-        began, said, before = time.monotonic(), [], len(failures)
+        began, figures, failures = time.monotonic(), [], []
         for name, case in cases.items():
             try:
-                said += filter(None, [case(device)])
+                if time.monotonic() >= deadline:
+                    raise TimeoutError("not run, as the time is up")
+                figures += filter(None, [case()])
             except Exception as error:  # whatever a GPU raises, the other cases still run
-                failures.append(f"- {title}, {name}: {' '.join(str(error).split())[:300] or repr(error)}")
-        passed, seconds = len(cases) - len(failures) + before, time.monotonic() - began
-        rows.append(f"| {title} | {passed} of {len(cases)} | {seconds:.0f} s | {' '.join(said)} |")
-        print(rows[-1], flush=True)
-    return rows, failures
+                cause = " ".join(str(error).split())[:600]
+                failures.append(f"- {title}, {name}: {type(error).__name__}: {cause}")
+                print(failures[-1], flush=True)
+        passed, seconds = len(cases) - len(failures), time.monotonic() - began
+        row = f"| {title} | {passed} of {len(cases)} | {seconds:.0f} s | {' '.join(figures)} |"
+        print(row, flush=True)
+        yield row, failures
+
+
+def check(device: str, report: Path, *, quick: bool, began: float) -> int:
+    import torch
+
+    import psdesc
+    from psdesc._run.torch_engine.run import one_launcher
+    from tools import gpu_cases
+
+    deadline = began + LIMIT_S - WINDING_UP_S
+    try:
+        target = gpu_cases.Target(device, deadline, quick=quick)
+    except psdesc.CannotRunError as error:
+        print(f"Nothing was checked. {error.findings[0].message}", file=sys.stderr)
+        return 2
+    title = f"psdesc {psdesc.__version__} and torch {torch.__version__} on {target.description}"
+    print(title, flush=True)
+    steps = {
+        step: {name: partial(case, target) for name, case in cases.items()}
+        for step, cases in gpu_cases.steps(quick=quick).items()
+    }
+    rows, failures = ["| Step | Passed | Time | Figures |", "|---|---|---|---|"], []
+    report.parent.mkdir(parents=True, exist_ok=True)
+
+    def write(outcome: str) -> None:
+        report.write_text("\n".join([f"# {title}", "", outcome, "", *rows, "", *failures]) + "\n")
+
+    write("Unfinished.")
+    with one_launcher():
+        for row, own_failures in run(steps, deadline):
+            rows.append(row)
+            failures += own_failures
+            write("Unfinished.")
+    seconds = time.monotonic() - began
+    outcome = f"{'Failed' if failures else 'Passed'} in {seconds:.0f} s{', with --quick' if quick else ''}."
+    write(outcome)
+    print(f"{outcome} Wrote {report}.")
+    return 1 if failures else 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--report", type=Path, default=ROOT / "build/gpu-check.md")
-    parser.add_argument("--quick", action="store_true", help="only the first case of each step")
+    parser.add_argument(
+        "--quick", action="store_true", help="one short case of each step that starts clusters"
+    )
     options = parser.parse_args()
-    if options.device == "cuda" and not torch.cuda.is_available():
-        print(f"torch {torch.__version__} finds no GPU here, so nothing was checked.", file=sys.stderr)
+    began = time.monotonic()
+    # A call that hangs on the card takes no signal. This says where it is, and exits 1.
+    faulthandler.dump_traceback_later(LIMIT_S - 1, exit=True)
+    if missing := missing_packages():
+        for package, cause in missing.items():
+            print(f"{sys.executable} cannot import {package}: {cause}.", file=sys.stderr)
+        if "torch" in missing:
+            fix = "Use the Python that has this machine's torch: `make gpu-check PYTHON=...`."
+        else:
+            names = " ".join(missing)
+            fix = f'Where there is a network, run `make gpu-wheels ALSO="{names}"`, and bring .whl here.'
+        print(f"Nothing was checked. {fix}", file=sys.stderr)
         return 2
-    with one_launcher():
-        rows, failures = run(steps_of(quick=options.quick), options.device)
-    cards = [
-        torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count() * (options.device == "cuda"))
-    ]
-    lines = [
-        f"# psdesc {psdesc.__version__} on {', '.join(cards) or 'the CPU alone'}",
-        f"\ntorch {torch.__version__}. {'Failed' if failures else 'Passed'}.\n",
-        "| Step | Passed | Time | Figures |\n|---|---|---|---|",
-        *rows,
-        "",
-        *failures,
-    ]
-    options.report.parent.mkdir(parents=True, exist_ok=True)
-    options.report.write_text("\n".join(lines) + "\n")
-    print(*failures, f"Wrote {options.report}.", sep="\n")
-    return int(bool(failures))
+    return check(options.device, options.report, quick=options.quick, began=began)
 
 
 if __name__ == "__main__":

@@ -71,11 +71,13 @@ class Observations:
     """The end of a resumed run, against that of an unbroken one."""
     fewer_shards: list[tuple[int, int]] = field(default_factory=list)
     """Each `shard_num` that the run replaced, with its stand-in."""
+    used_nccl: bool = False
+    """Whether the trainers summed their gradients over NCCL."""
     skipped: dict[str, str] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)
     """Sentences on what the engine did not run as written; notes."""
     examples_per_s: float = 0.0
-    """Of all trainers together, while training."""
+    """Of all trainers together, while training. The torch engine leaves out its first step."""
 
     @property
     def loss_before(self) -> float:

@@ -120,6 +120,8 @@ class _Judge:
         if (cluster.servers, cluster.trainers) != (servers, trainers):
             detail += f", for {counted(cluster.servers, 'server')} and {counted(cluster.trainers, 'trainer')}"
         detail += "".join(f", with {used} shards for {given:,}" for given, used in self.seen.fewer_shards)
+        if self.seen.used_nccl:
+            detail += "; gradients summed over NCCL"
         return Check("cluster", "passed", detail)
 
     def _finite(self) -> Check:

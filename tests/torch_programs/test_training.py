@@ -209,15 +209,6 @@ def test_lookups_of_feeds_are_one_request():
     assert trainer.requests == 1
 
 
-@pytest.mark.parametrize("name", ["criteo_dnn", "wide_deep", "pslib_ctr_cvm", "data_norm"])
-def test_everything_stays_on_the_device(name):
-    program, meta = read_model(f"{TWINS}:{name}").programs[0], torch.device("meta")
-    trainer = Trainer(program, device=meta, batches=1)
-    trainer.fetch_rows = lambda asked: [trainer.tables[x.lookups[0].table][x.ids] for x in asked]
-    trainer.loss(0).backward()
-    assert all(x.grad.is_meta for x in (*trainer.values.values(), *trainer.tables.values()))
-
-
 def test_a_module_that_changes_the_order_of_its_lookups_gets_the_right_rows():
     def forward(self, first, second):
         order = (first, second) if len(first) == len(IDS) else (second, first)

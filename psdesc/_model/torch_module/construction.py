@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from psdesc._core.catalog.initializers import CONSTANT, INITIALIZER_ARGUMENTS
 from psdesc._core.findings import Location
 from psdesc._core.schema.printer import float32
+from psdesc._model.torch_module.placement import CPU, call_on
 from psdesc._model.torch_module.user_code import ModelFile, as_users_code, line_of, model_error
 
 UNIFORM, NORMAL, TRUNCATED = "uniform_random", "gaussian_random", "truncated_gaussian_random"
@@ -132,7 +133,7 @@ TABLE_VALUES = 2**16
 TENSOR_VALUES = 2**28
 """And so is any other tensor with more."""
 _SCALINGS = (Tensor.mul, Tensor.mul_, Tensor.__mul__, Tensor.__rmul__, torch.mul)
-_MOVES = (Tensor.to, Tensor.cpu)
+_MOVES = (Tensor.to, Tensor.cpu, Tensor.cuda)
 
 
 class Starts:
@@ -182,10 +183,10 @@ class _Construction(TorchFunctionMode):
             return self._make(func, args, kwargs, sys._getframe(1).f_locals)
         target = args[0] if args else kwargs.get("tensor")
         if not isinstance(target, Tensor):
-            return func(*args, **kwargs)
+            return call_on(CPU, func, args, kwargs)
         name, other = getattr(func, "__name__", ""), args[1] if len(args) > 1 else None
         if func in _SCALINGS and isinstance(other, int | float) and (start := self.starts.get(target)):
-            result = target if target.is_meta else func(*args, **kwargs)
+            result = target if target.is_meta else call_on(CPU, func, args, kwargs)
             self.starts.set(result, start.times(other))
             return result
         if target.is_meta and func == Tensor.data.__set__:  # type: ignore[attr-defined]
@@ -194,8 +195,8 @@ class _Construction(TorchFunctionMode):
         if target.is_meta and func in _MOVES:
             return target
         if not name.endswith("_") or name.endswith("__") or name in ("requires_grad_", "detach_"):
-            return func(*args, **kwargs)
-        result = target if target.is_meta else func(*args, **kwargs)
+            return call_on(CPU, func, args, kwargs)
+        result = target if target.is_meta else call_on(CPU, func, args, kwargs)
         if name == "copy_":
             self._copy(other, target)
         else:
@@ -223,7 +224,7 @@ class _Construction(TorchFunctionMode):
             needs_gradient = kwargs.get("requires_grad", False)
             result = torch.empty(size, dtype=kwargs.get("dtype"), device="meta", requires_grad=needs_gradient)
         else:
-            result = func(*args, **kwargs)
+            result = call_on(CPU, func, args, kwargs)
         self.starts.set(result, FACTORIES[func])
         return result
 
@@ -254,9 +255,20 @@ def seeded() -> Iterator[None]:
         random.setstate(state)
 
 
+@contextlib.contextmanager
+def _keeping_the_default_device() -> Iterator[None]:
+    """A file may call `torch.set_default_device`, which would move psdesc's own tensors too."""
+    was_unset = torch.get_default_device() == CPU
+    try:
+        yield
+    finally:
+        if was_unset:
+            torch.set_default_device(None)
+
+
 def construct(source: ModelFile) -> Built:
     construction = _Construction()
-    with seeded(), construction.watch_truncated_normal(), construction:
+    with _keeping_the_default_device(), seeded(), construction.watch_truncated_normal(), construction:
         with as_users_code(Location(source.name)):
             function = source.load()
         at = line_of(function, source.name)

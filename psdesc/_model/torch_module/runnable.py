@@ -136,6 +136,9 @@ def _pack(module: nn.Module, call: Call, file: str) -> bytes:
             # The values travel once, in `state`, and the tables not at all.
             if type(value) is nn.Parameter:
                 return copy.copy, (torch.empty(value.shape, dtype=value.dtype, device="meta"),)
+            if isinstance(value, Tensor) and value.device.type not in ("cpu", "meta"):
+                # The trainer may have another device, or none.
+                return copy.copy, (value.detach().cpu(),)
             return super().reducer_override(value)
 
     packed = io.BytesIO()

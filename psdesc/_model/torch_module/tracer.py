@@ -13,6 +13,7 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from psdesc._core.findings import Location
+from psdesc._model.torch_module.placement import CPU, call_on, tensors_in
 from psdesc._model.torch_module.user_code import calling_line
 from psdesc._model.wiring import TORCH_CALL
 
@@ -80,7 +81,8 @@ def _each(
 
 
 KEEP_ORDER = frozenset(
-    "view reshape squeeze unsqueeze flatten unflatten ravel contiguous clone detach to long int cpu".split()  # noqa: SIM905
+    """view reshape squeeze unsqueeze flatten unflatten ravel contiguous clone detach to long int cpu
+    cuda""".split()  # noqa: SIM905
 )
 """Their result has the first argument's values, in the same order."""
 TAKE_PARTS = frozenset("getitem unbind split chunk tensor_split select narrow".split())  # noqa: SIM905
@@ -189,14 +191,6 @@ class Step:
     """For a lookup, whose output is then the fetched rows."""
 
 
-def tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-
-
 def _arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """As text that is the same in each run. A tensor shows only as a place."""
 
@@ -248,7 +242,7 @@ class Tracer(TorchFunctionMode):
         elif name in LIKE_ANOTHER:
             read = read[:1]
         self._refuse_whole_tables(func, name, read)
-        result = func(*args, **kwargs)
+        result = call_on(CPU, func, args, kwargs)
         written = list(tensors_in(args[0] if name == "setitem" else result))
         unchanged = name in KEEP_ORDER and read and written and written[0] is read[0]
         if read and written and not unchanged:

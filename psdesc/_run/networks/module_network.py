@@ -1,7 +1,6 @@
 """A PyTorch module, run as it is, with the rows of its sparse tables fetched from the servers."""
 
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from psdesc._core.errors import cannot_run
 from psdesc._model.graph import Op
 from psdesc._model.model import Lookup, Program
-from psdesc._model.torch_module.feeds import Call, map_leaves
+from psdesc._model.torch_module.placement import arguments_on, call_on
 from psdesc._model.torch_module.runnable import (
     Runnable,
     Stateless,
@@ -107,14 +106,12 @@ class ModuleNetwork(TorchNetwork):
             # The backward pass may need the value that is overwritten below.
             state[name] = state[name].clone()
         tables = {id(state[name]): table for table, name in self._runnable.tables.items()}
-        serving = _Serving(self._program, tables, self._served, fetch_rows, in_order=self._in_order)
+        serving = _Serving(self._program, tables, self._served, fetch_rows, device, in_order=self._in_order)
         serving.prefetch([(lookup, feeds[lookup.ids].values.reshape(-1)) for lookup in self._fed_lookups])
         call, arguments = self._runnable.call_with(feeds), _Arguments(self._watched_calls)
         try:
             with (
                 _seeded(getattr(feeds, "seed", 0), device),
-                # What `forward` makes without naming a device must not stay on the CPU.
-                contextlib.nullcontext() if device == CPU else device,
                 in_training_mode(self._module) if self._training else _in_evaluation_mode(self._module),
                 serving,
                 arguments if self._watched_calls else contextlib.nullcontext(),
@@ -122,7 +119,8 @@ class ModuleNetwork(TorchNetwork):
                 result = self._stateless(state, call)
             require_rows(serving.local_lookups)
             scalars = scalars_in(result)
-            losses = [scalars[self._runnable.losses[name]].sum().float() for name in self._program.losses]
+            losses = [scalars[self._runnable.losses[name]].sum() for name in self._program.losses]
+            losses = [loss.to(device, torch.float32) for loss in losses]
         except Exception as error:
             if error is serving.failure:
                 raise
@@ -141,7 +139,7 @@ class ModuleNetwork(TorchNetwork):
             known = {**values, **{name: feed.values for name, feed in feeds.items()}, **serving.rows}
             known.update(arguments.seen)
             known.update(zip(self._program.losses, losses, strict=True))
-            self.watched = {name: known[name] for name in self._watch if name in known}
+            self.watched = {name: known[name].to(device) for name in self._watch if name in known}
         return losses
 
 
@@ -194,25 +192,6 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _on_one_device(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A tensor that the module keeps as a plain attribute, or gets from numpy, is on the CPU.
-
-    Some functions want an argument there, so it is moved only once torch has refused it.
-    """
-    try:
-        return func(*args, **kwargs)
-    except RuntimeError:
-        given, devices = Call(tuple(args), dict(kwargs)), set()
-        map_leaves(given, lambda _, tensor: devices.add(tensor.device))
-        # A write to the moved copy would be lost.
-        in_place = re.fullmatch("__setitem__|[a-z].*_", getattr(func, "__name__", ""))
-        if len(devices) == 1 or len(others := devices - {CPU}) != 1 or (in_place and args[0].device == CPU):
-            raise
-    (device,) = others
-    placed = map_leaves(given, lambda _, tensor: tensor.to(device))
-    return func(*placed.args, **placed.kwargs)
-
-
 class _Serving(TorchFunctionMode):
     """For one call of the module."""
 
@@ -222,12 +201,13 @@ class _Serving(TorchFunctionMode):
         tables: Mapping[int, str],
         served: Collection[str],
         fetch_rows: FetchRows,
+        device: torch.device,
         *,
         in_order: bool,
     ) -> None:
         """`in_order` hands out prefetched rows in turn: to compare ids is to wait for a GPU."""
         super().__init__()
-        self._in_order = in_order
+        self._device, self._in_order = device, in_order
         self._handed_out: list[tuple[Tensor, Tensor]] = []
         """The ids that were prefetched, and those that the module asked for."""
         self.failure: Exception | None = None
@@ -248,7 +228,7 @@ class _Serving(TorchFunctionMode):
         if not self._handed_out:
             return True
         fetched, asked = map(torch.cat, zip(*self._handed_out, strict=True))
-        return fetched.is_meta or fetched.equal(asked)
+        return fetched.equal(asked)
 
     def __torch_function__(
         self,
@@ -259,7 +239,8 @@ class _Serving(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func not in EMBEDDINGS:
-            return _on_one_device(func, args, kwargs)
+            return call_on(self._device, func, args, kwargs)
+        args, kwargs = arguments_on(self._device, args, kwargs)
         call = EmbeddingCall(func, args, kwargs)
         table = self._tables.get(id(call.weight))
         if table is None:
@@ -283,8 +264,7 @@ class _Serving(TorchFunctionMode):
         computed = (x for x in lookups if not self._program.variables[x.ids].is_feed)
         lookup = next((x for x in computed if x.output not in self.rows), lookups[-1])
         try:
-            with CPU:  # the engine's own tensors, unlike the module's, are made there
-                (self.rows[lookup.output],) = self._fetch_rows([RowRequest([lookup], ids, [len(ids)])])
+            (self.rows[lookup.output],) = self._fetch_rows([RowRequest([lookup], ids, [len(ids)])])
         except Exception as error:
             self.failure = error
             raise

@@ -3,12 +3,19 @@
 import os
 import re
 import socket
+from typing import NamedTuple
 
 import torch
 
 from psdesc._core.errors import PsdescError, cannot_run
 
 _PRODUCTS_PER_THREAD = 10**8
+
+
+class Gpu(NamedTuple):
+    device: torch.device
+    name: str
+    """No other GPU of any machine has it."""
 
 
 def choose_device(asked: str, local_rank: int) -> torch.device:
@@ -25,14 +32,24 @@ def choose_device(asked: str, local_rank: int) -> torch.device:
     return torch.device("cuda", local_rank % torch.cuda.device_count())
 
 
-def occupy(device: torch.device) -> str | None:
-    """Make `device` this process's. Returns a name that no other GPU of any machine has."""
+def occupy(device: torch.device) -> Gpu | None:
+    """Make `device` this process's, if it is a GPU."""
     if device.type != "cuda":
         return None
     torch.cuda.set_device(device)
-    # A resumed run is compared with an unbroken one.
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    return f"{socket.gethostname()}/{getattr(torch.cuda.get_device_properties(device), 'uuid', device.index)}"
+    compute_repeatably()
+    card = getattr(torch.cuda.get_device_properties(device), "uuid", device.index)
+    return Gpu(device, f"{socket.gethostname()}/{card}")
+
+
+def compute_repeatably() -> None:
+    """From now on a GPU computes in float32, and repeats its results where torch has a kernel that does."""
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # read at the first matrix product
+    # `use_deterministic_algorithms` sets the same flags, and imports torch's compiler to tell it too.
+    torch.set_deterministic_debug_mode("warn")
+    # That mode would fill every `empty` tensor, and so take the memory that a row store only reserves.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.backends.cudnn.allow_tf32 = False
 
 
 def use_threads(products: int, processes: int) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from psdesc._processes.reporter import LostContactError, Reporter
 from psdesc._run.torch_engine import wire
+from psdesc._run.torch_engine.devices import Gpu
 from psdesc._run.torch_engine.server import Request, Server
 from psdesc._run.torch_engine.transports import Transport
 
@@ -25,6 +26,7 @@ class Link(Protocol):
     trainers: int
     servers: int
     """Processes, all three."""
+    used_nccl: bool
 
     def exchange(self, by_server: Sequence[Sequence[Request]], *, alone: bool) -> list[list[Any]]:
         """One round. Each server answers once it has heard from every trainer: a fan-in barrier.
@@ -43,6 +45,7 @@ class LocalLink:
     """One trainer, with all servers in its own process."""
 
     rank, trainers, servers = 0, 1, 1
+    used_nccl = False
 
     def __init__(self, server: Server) -> None:
         self.server = server
@@ -61,16 +64,17 @@ class ClusterLink:
     """In the process group, the trainers come first and the servers after them."""
 
     def __init__(
-        self, servers: int, trainers: int, reporter: Reporter, transport: Transport, gpu: str | None
+        self, servers: int, trainers: int, reporter: Reporter, transport: Transport, gpu: Gpu | None
     ) -> None:
-        """`gpu` identifies this process's GPU. NCCL is used if each trainer has its own, even just one."""
+        """NCCL is used if each trainer has a `gpu` of its own, even just one."""
         self.rank, self.servers, self.trainers, self._reporter = dist.get_rank(), servers, trainers, reporter
         self._transport = transport
         self._turn = 0
         """The exchanges that went alone since the last round."""
-        gpus = set(self._gather(gpu, servers + trainers)[:trainers]) - {None}
+        gpus = set(self._gather(gpu and gpu.name, servers + trainers)[:trainers]) - {None}
         self.backend = "nccl" if len(gpus) == trainers and dist.is_nccl_available() else "gloo"
-        self._group = None
+        self._sums_on = gpu.device if gpu and self.backend == "nccl" else torch.device("cpu")
+        self._group, self.used_nccl = None, False
         if trainers > 1 or self.backend == "nccl":
             with self._talking():
                 self._group = dist.new_group(list(range(trainers)), backend=self.backend)
@@ -110,9 +114,10 @@ class ClusterLink:
     def all_reduce(self, values: Tensor) -> Tensor:
         if self._group is None:
             return values
-        total = (values if self.backend == "nccl" else values.cpu()).clone()
+        total = values.to(self._sums_on, copy=True)
         with self._talking():
             dist.all_reduce(total, group=self._group)
+        self.used_nccl = self.backend == "nccl"
         return total.to(values.device)
 
     @torch.inference_mode()

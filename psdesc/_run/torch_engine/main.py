@@ -17,7 +17,7 @@ from psdesc._processes.launcher import serve
 from psdesc._processes.reporter import Reporter, RoleError
 from psdesc._run.networks.node import CPU
 from psdesc._run.torch_engine.client import Client
-from psdesc._run.torch_engine.devices import choose_device, describe, gpu_failure, occupy
+from psdesc._run.torch_engine.devices import Gpu, choose_device, describe, gpu_failure, occupy
 from psdesc._run.torch_engine.keys import ID, keys_of
 from psdesc._run.torch_engine.links import ClusterLink, LocalLink
 from psdesc._run.torch_engine.run import DEVICE_FILE, ClusterConfig, ServerConfig, read_config
@@ -136,7 +136,7 @@ def _server(config: ServerConfig, process: int, processes: int, device: torch.de
     return Server(config.document, place)
 
 
-def _join(config: ClusterConfig, rank: int, reporter: Reporter, gpu: str | None) -> ClusterLink:
+def _join(config: ClusterConfig, rank: int, reporter: Reporter, gpu: Gpu | None) -> ClusterLink:
     reporter.phase("joining the cluster")
     if not dist.is_available() or not dist.is_gloo_available():
         raise cannot_run("This torch was built without `torch.distributed` or gloo.", fix="Install another.")

@@ -104,7 +104,6 @@ def read_config(folder: Path, name: str) -> Any:
 
 
 _ENVIRONMENT = {
-    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # cuBLAS is deterministic only with this
     # glibc would hand every large tensor back to the system, and fault it in again in the next step.
     "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),
     "MALLOC_TRIM_THRESHOLD_": str(512 * MIB),

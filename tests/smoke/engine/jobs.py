@@ -2,6 +2,7 @@
 
 import random
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import torch
@@ -106,15 +107,17 @@ def with_an_offset(rate, folder):
     return {**options, "data": data, "slots": ["item", "user", "x", "y"]}
 
 
-def run_in_this_process(job):
+def local_link(job, device=CPU):
+    servers, gpubox = job.cluster.servers, job.descriptors.mode == "gpubox"
+    place = ServerRanks(servers, range(servers), device=device if gpubox else CPU, gpubox=gpubox)
+    return LocalLink(Server(job.descriptors.server or job.descriptors.fleet, place))
+
+
+def run_in_this_process(job, device=CPU):
     """So that a test can change the engine."""
-
-    def link():
-        place = ServerRanks(job.cluster.servers, range(job.cluster.servers))
-        return LocalLink(Server(job.descriptors.server or job.descriptors.fleet, place))
-
+    link = partial(local_link, job, device)
     silent = SimpleNamespace(phase=lambda name: None, progress=lambda done, total: None)
-    return TrainingRun(job, link(), CPU, silent, link).run()
+    return TrainingRun(job, link(), device, silent, link).run()
 
 
 def errors(report):

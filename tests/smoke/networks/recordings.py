@@ -1,12 +1,13 @@
 """The operators' recordings, from tools/record_ops.py."""
 
 import base64
-import contextlib
 import json
 import zlib
+from dataclasses import replace
 
 import torch
 
+from psdesc._model.graph import Op
 from psdesc._model.program_desc import read_program
 from psdesc._run.networks import build_network
 from psdesc._run.networks.network import Feed
@@ -24,13 +25,22 @@ def program_of(recording):
     return read_program(main, "main.pb", startup, "startup.pb")[0]
 
 
+def fused(program, **attrs):
+    """The program with one `fused_seqpool_cvm` in place of its pools and `cvm`s."""
+    pools, cvms = ([op for op in program.forward_ops if op.type == kind] for kind in ("sequence_pool", "cvm"))
+    inputs = {"X": tuple(op.input("X") for op in pools), "CVM": cvms[0].inputs["CVM"]}
+    outputs = {"Out": tuple(op.output("Y") for op in cvms)}
+    op = Op("fused_seqpool_cvm", inputs, outputs, {"use_cvm": cvms[0].attrs["use_cvm"], **attrs})
+    return replace(program, blocks=[program.blocks[0]._replace(ops=[op])])
+
+
 def tensor(recorded, device="cpu"):
     dtype = getattr(torch, recorded["dtype"])
     return torch.tensor(recorded["values"], dtype=dtype).reshape(recorded["shape"]).to(device)
 
 
-def replay(recording, device="cpu", during=None, program=None):
-    """The outputs, the gradients, and the values after one training step, which runs within `during`."""
+def replay(recording, device="cpu", program=None):
+    """The outputs, the gradients, and the values after one training step."""
     program = program or program_of(recording)
     network = build_network(program, {}, watch=list(recording["outputs"]))
     values = {name: x.to(device) for name, x in network.initial_values(0).items()}
@@ -43,8 +53,7 @@ def replay(recording, device="cpu", during=None, program=None):
         name: feed.values for name, feed in feeds.items() if not program.variables[name].stop_gradient
     }
     leaves = {name: x.requires_grad_() for name, x in inputs.items() if x.dtype == torch.float32}
-    with during or contextlib.nullcontext():
-        network.losses(feeds, values, fetch_rows=None)
+    network.losses(feeds, values, fetch_rows=None)
     outputs = network.watched
     terms = [
         (x.reshape(-1) * (torch.arange(x.numel(), device=device).cos() + 0.5)).sum()
@@ -56,8 +65,8 @@ def replay(recording, device="cpu", during=None, program=None):
     return outputs, {name: x.grad for name, x in leaves.items()}, values
 
 
-def assert_like_paddle(recording, device, during=None, program=None):
-    outputs, gradients, values = replay(recording, device, during, program)
+def assert_like_paddle(recording, device, program=None):
+    outputs, gradients, values = replay(recording, device, program)
 
     def assert_close(ours, recorded, what):
         assert ours.device.type == device, what

@@ -1,16 +1,23 @@
 """Every operator against what Paddle 2.6.2 computed."""
 
 import re
-from dataclasses import replace
 
 import pytest
 import torch
 
 from psdesc._core.catalog.ops import LOOKUPS
-from psdesc._model.graph import Op, forward_ops
+from psdesc._model.graph import forward_ops
 from psdesc._run.networks import build_network
 from psdesc._run.networks.node import KERNELS
-from tests.smoke.networks.recordings import EXACT, RECORDINGS, assert_like_paddle, program_of, replay, tensor
+from tests.smoke.networks.recordings import (
+    EXACT,
+    RECORDINGS,
+    assert_like_paddle,
+    fused,
+    program_of,
+    replay,
+    tensor,
+)
 from tests.support import ROOT
 
 # Ops that two or more of PaddleRec's 38 static models use, metrics aside.
@@ -20,25 +27,11 @@ flatten_contiguous_range layer_norm less_than log log_loss lookup_table_v2 maske
 pool2d range reduce_max reduce_mean reduce_sum relu reshape2 rnn scale shape sigmoid
 sigmoid_cross_entropy_with_logits size slice softmax softmax_with_cross_entropy split sqrt square squeeze2
 stack sum tanh tile top_k_v2 transpose2 tril_triu unsqueeze2 where"""
-# A shape or a branch depends on values, which `meta` tensors lack.
-READ_VALUES = """arrays case_1 case_2 case_3 concat expand full masked_select range reduce_by_tensor
-reshape_by_tensor rnn_of_cells scale_by_tensor sequence_expand_ragged sequence_mask sequence_pad
-sequence_unpad slice_by_tensor tile unsqueeze while"""
 
 
 @pytest.mark.parametrize("name", EXACT)
 def test_outputs_gradients_and_state(name):
-    # A kernel that makes a tensor without saying where gets one on `meta`, and fails.
-    assert_like_paddle(RECORDINGS[name], "cpu", during=torch.device("meta"))
-
-
-@pytest.mark.parametrize("name", [name for name in EXACT if name not in READ_VALUES.split()])
-def test_everything_stays_on_the_device(name):
-    outputs, gradients, _ = replay(RECORDINGS[name], "meta")
-    assert {name: (x.device.type, list(x.shape)) for name, x in outputs.items()} == {
-        name: ("meta", recorded["shape"]) for name, recorded in RECORDINGS[name]["outputs"].items()
-    }
-    assert all(gradient is None or gradient.is_meta for gradient in gradients.values())
+    assert_like_paddle(RECORDINGS[name], "cpu")
 
 
 @pytest.mark.parametrize("name", [name for name in RECORDINGS if name not in EXACT])
@@ -63,18 +56,10 @@ def test_every_operator_has_a_recording():
     assert KERNELS.keys() - recorded == {*pulls, "fused_seqpool_cvm"}
 
 
-def fused(program, **attrs):
-    pools, cvms = ([op for op in program.forward_ops if op.type == kind] for kind in ("sequence_pool", "cvm"))
-    inputs = {"X": tuple(op.input("X") for op in pools), "CVM": cvms[0].inputs["CVM"]}
-    outputs = {"Out": tuple(op.output("Y") for op in cvms)}
-    op = Op("fused_seqpool_cvm", inputs, outputs, {"use_cvm": cvms[0].attrs["use_cvm"], **attrs})
-    return replace(program, blocks=[program.blocks[0]._replace(ops=[op])])
-
-
 @pytest.mark.parametrize("name", ["pooled_cvm_kept", "pooled_cvm_dropped"])
 def test_the_fused_operator_is_a_sum_and_then_cvm(name):
     recording = RECORDINGS[name]
-    assert_like_paddle(recording, "cpu", torch.device("meta"), fused(program_of(recording)))
+    assert_like_paddle(recording, "cpu", fused(program_of(recording)))
 
 
 def test_the_fused_operator_starts_every_sum_from_its_pad_value():

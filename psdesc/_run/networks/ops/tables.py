@@ -51,7 +51,7 @@ def shaped(rows: Tensor, ids: Tensor, padding: int | None, keeps_last_axis: bool
 
 def require_rows(lookups: Sequence[tuple[Tensor, int, str]]) -> None:
     """Each lookup is its ids, the rows of its table and the table's name. A GPU is waited for only once."""
-    outside = [(ids < 0) | (ids >= rows) for ids, rows, _ in lookups if not ids.is_meta]
+    outside = [(ids < 0) | (ids >= rows) for ids, rows, _ in lookups]
     if outside and torch.cat(outside).any():
         mask, (ids, rows, table) = next(x for x in zip(outside, lookups, strict=True) if x[0].any())
         raise IndexError(f"the id {int(ids[mask][0]) % 2**64} is past the {rows} rows of {table}")

@@ -1,8 +1,9 @@
 """Everything that a trainer does in a smoke run, in order. All trainers go through it together."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from random import Random
 
 import torch
@@ -17,6 +18,7 @@ from psdesc._run.job import SmokeJob
 from psdesc._run.learning import LossHistory, is_decided, learning_fault, weight_change
 from psdesc._run.length import SHORT_STEPS, pass_ends
 from psdesc._run.networks.compiler import OpFailedError
+from psdesc._run.networks.node import CPU
 from psdesc._run.observations import Comparison, Observations
 from psdesc._run.torch_engine.client import Client
 from psdesc._run.torch_engine.devices import describe, use_threads
@@ -42,6 +44,10 @@ _PROGRESS_REPORTS = 50
 
 def _is_broken(seen: Observations) -> bool:
     return any(entry.still or entry.uphill for entry in seen.movements)
+
+
+def _differ(comparisons: Sequence[Comparison]) -> bool:
+    return any(entry.different for entry in comparisons)
 
 
 def _weight_change(start: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float:
@@ -124,6 +130,7 @@ class TrainingRun:
                     raise InputError(finding) from None
                 raise
         seen.examples_per_s = self._examples / self._seconds
+        seen.used_nccl = self.client.link.used_nccl
         seen.used_tables = sorted(
             {use.table_id for prepared in self.programs for use in prepared.trainer.sparse.values()}
             | {use.table_id for use in worker.dense.uses if use.table_id is not None}
@@ -136,7 +143,7 @@ class TrainingRun:
         if reason := self.client.all_gather(self._why_no_checkpoints())[0]:
             seen.skipped |= {"save-load": reason, "resume": reason}
         else:
-            seen.loaded, seen.resumed = self._save_and_load(), self._resume()
+            seen.loaded, seen.resumed = self._save_and_load(), self._check_resume()
         if first and self._is_worth_comparing():
             seen.loss_in_one_process = self._loss_in_one_process()
         self.client.tell_servers("stop")
@@ -212,14 +219,17 @@ class TrainingRun:
     def _take_steps(self, worker: Worker, prepared: PreparedProgram, steps: range) -> list[float]:
         self.reporter.phase("training")
         self.client.flush()
-        losses, began = [], time.perf_counter()
+        losses, began, timed = [], time.perf_counter(), len(steps)
         with worker.as_late_as_paddle(prepared):
             for step in steps:
                 losses.append(worker.step(prepared, prepared.batch(step)))
                 self._report(step, steps.stop)
+                if step == 0 and timed > 1:  # it has loaded the kernels, which takes a GPU seconds
+                    losses[0].item()
+                    began, timed = time.perf_counter(), timed - 1
         curve: list[float] = torch.stack(losses).cpu().tolist()
         self._seconds += time.perf_counter() - began
-        self._examples += len(steps) * prepared.batch_size * self.client.link.trainers
+        self._examples += timed * prepared.batch_size * self.client.link.trainers
         return curve
 
     def _report(self, step: int, steps: int) -> None:
@@ -292,12 +302,12 @@ class TrainingRun:
             f"`{name}`": (tables.get(name), value.detach().to("cpu", torch.float32, copy=True))
             for name, value in worker.values.items()
         }
-        for prepared, ids in zip(self.programs, self.ids, strict=True):
+        for prepared, ids in zip(worker.programs, self.ids, strict=True):
             found |= _labelled(prepared, worker.read_rows(prepared, ids))
         return found
 
     def _run_steps(self, worker: Worker, steps: range) -> None:
-        for prepared in self.programs:
+        for prepared in worker.programs:
             worker.begin_pass(prepared)
             for step in steps:
                 worker.step(prepared, prepared.batch(step))
@@ -315,18 +325,41 @@ class TrainingRun:
         load_checkpoint(worker, checkpoint)
         return self._compare(self._parameters(worker), self.client.all_gather(saved)[0])
 
-    def _resume(self) -> list[Comparison]:
-        """Both runs go on from the files' numbers: Adam would blow their rounding up to a whole step."""
+    def _check_resume(self) -> list[Comparison] | None:
+        """A difference is a fault only in a run that repeats its own results."""
         self.reporter.phase("checking a resumed run")
         self.reporter.progress(1, 2)
+        start: Callable[[], Worker] = self._worker
+        comparisons, unbroken = self._resume(start)
+        on_gpu = any(self.client.all_gather(self.device != CPU))
+        if _differ(comparisons) and on_gpu:
+            on_cpu = [PreparedProgram(self.job, i, self.client.link, CPU) for i in range(len(self.programs))]
+            start = partial(Worker, self.job, self.client, on_cpu, self.start, CPU)
+            comparisons, unbroken = self._resume(start)
+            self.seen.assumptions.append(
+                "`resume` was checked on the CPU, since two runs differed on the GPU. Some of its kernels "
+                "do not repeat their results."
+            )
+        if _differ(comparisons) and _differ(self._compare(self._resume(start)[1], unbroken)):
+            self.seen.skipped["resume"] = (
+                "two unbroken runs differ too, as when a model draws its own numbers"
+            )
+            return None
+        return comparisons
+
+    def _resume(self, start: Callable[[], Worker]) -> tuple[list[Comparison], Parameters]:
+        """A resumed run against an unbroken one, and the end of that.
+
+        Both go on from the files' numbers: Adam would blow their rounding up to a whole step.
+        """
         stop = Random(self.job.seed).randint(*_SAVE_STEPS)
         rest = range(stop, stop + _STEPS_AFTER_SAVE)
-        unbroken = self._worker()
+        unbroken = start()
         self._run_steps(unbroken, range(stop))
         checkpoint = save_checkpoint(unbroken, settle=True)
         self._run_steps(unbroken, rest)
         expected = self._parameters(unbroken)
-        resumed = self._worker()
+        resumed = start()
         load_checkpoint(resumed, checkpoint)
         self._run_steps(resumed, rest)
-        return self._compare(self._parameters(resumed), expected)
+        return self._compare(self._parameters(resumed), expected), expected
