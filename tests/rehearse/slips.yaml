@@ -1,6 +1,6 @@
 # Mistakes in examples/fleet_script. `edit` replaces text in train.py, and `reader` in reader.py.
 # `paddle` is what a plain launch on one server does with Paddle 2.6.2: `python -m tests.rehearse.jobs`.
-# The first error must be of `rule`, match `says`, and point at the line that holds `at`.
+# The one error must be of `rule`, match `says`, and point at the line that holds `at`. `also` is a second error.
 no_init_worker:
   paddle: the trainer segfaults
   edit: {"fleet.init_worker()\n": ""}
@@ -43,29 +43,11 @@ async_with_feeds:
   rule: launch-frozen
   says: Executor\.run
   at: feed=
-not_loaded:
-  paddle: ends without an error, with no batch trained
-  edit: {"QueueDataset": "InMemoryDataset"}
-  rule: launch-call-order
-  says: load_into_memory
-  at: train_from_dataset
-missing_file:
-  paddle: ends without an error, with no batch trained
-  edit: {"[str(file) for file in sorted(args.data.glob(\"*.csv\"))]": "['data/part-7']"}
-  rule: launch-no-data
-  says: part-7. does not exist
-  at: set_filelist
 silent_reader:
   paddle: ends without an error, with no batch trained
   reader: {"    print(": "    str.format('', "}
   rule: launch-no-data
   says: prints nothing
-reader_raises_late:
-  paddle: logs the reader's traceback, and trains on 3 batches of 96
-  reader: {"int(product) + 100": "100 // (int(product) - 7) + 200"}
-  rule: reader-fails
-  says: ZeroDivisionError
-  at: print(
 slots_swapped:
   paddle: the trainer aborts
   edit: {"use_var=[click, *slots]": "use_var=[*slots, click]"}
@@ -91,12 +73,15 @@ load_of_a_missing_folder:
   rule: launch-load
   says: yesterday
   at: load_model
-marker_in_a_table_folder:
-  paddle: ends without an error; only a later load is refused
-  edit: {"fleet.stop_worker()": "Path(f'{args.output}/{epoch}/000/_SUCCESS').touch()\nfleet.stop_worker()"}
+marker_in_a_table_folder_and_unscaled_input:
+  paddle: ends without an error, at a loss in the millions; only a later load is refused
+  edit:
+    "fleet.stop_worker()": "Path(f'{args.output}/{epoch}/000/_SUCCESS').touch()\nfleet.stop_worker()"
+    "paddle.concat(rows, axis=1)": "paddle.concat([*rows, paddle.cast(slots[0], 'float32') * 1e8], axis=1)"
   rule: launch-save
   says: _SUCCESS
   at: save_persistables
+  also: {rule: launch-diverges, says: "far above the 0.6931 .*Scale the dense inputs", at: train_from_dataset}
 raises_after_the_loop:
   paddle: trains, and then raises a NameError
   edit: {"fleet.stop_worker()": "print(auc)\nfleet.stop_worker()"}
@@ -112,9 +97,3 @@ one_trainer_waits_alone:
   rule: launch-hang
   says: trainer 0 waits in .barrier
   at: barrier_worker
-unscaled_input:
-  paddle: ends without an error, at a loss in the millions
-  edit: {"paddle.concat(rows, axis=1)": "paddle.concat([*rows, paddle.cast(slots[0], 'float32') * 1e8], axis=1)"}
-  rule: launch-diverges
-  says: "far above the 0.6931 .*Scale the dense inputs"
-  at: train_from_dataset

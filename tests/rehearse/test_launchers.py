@@ -11,7 +11,7 @@ import pytest
 
 import psdesc
 from psdesc._run.rehearsal.fleetrun import parse_launcher
-from tests.rehearse.jobs import PRIVATE, lay_out
+from tests.rehearse.jobs import PRIVATE, assert_said, ending_with, lay_out
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Rehearsals need Linux")
 
@@ -122,22 +122,42 @@ def test_a_wrapper_with_a_launcher_runs_once_and_passes_on_its_environment(tmp_p
     assert [(each["PADDLE_OWN"], each["PADDLE_WITH_GLOO"]) for each in roles] == [("1", "0")] * 3
 
 
-FIRST_SAVES = {
-    "    fleet.save_persistables(": "    if fleet.is_first_worker():\n        fleet.save_persistables("
-}
+FIRST_SAVES = """
+shuffled = made(["data/clicks.csv"])
+shuffled.load_into_memory()
+shuffled.global_shuffle(fleet, 1)
+train(shuffled)
+if fleet.is_first_worker():
+    fleet.save_persistables(executor, "output")
+fleet.stop_worker()
+"""
+OWN_BARRIER = """import socket, time
+for host, port in (endpoint.split(":") for endpoint in fleet.server_endpoints()):
+    while socket.socket().connect_ex((host, int(port))):
+        time.sleep(0.5)
+fleet.init_worker()"""
 
 
 @pytest.mark.paddle
 @pytest.mark.slow
-def test_a_save_of_the_first_trainer_alone_fails_only_under_the_current_launcher(python):
-    lay_out(Path(), edit=FIRST_SAVES)
-    report = psdesc.rehearse([python, "train.py"], trainers=2)
-    [error] = [finding for finding in report.findings if finding.severity == "error"]
-    assert (error.rule, "`--worker_num`" in error.message) == ("launch-collective", True), error
-    assert "save_persistables" in Path(error.file).read_text().splitlines()[error.line - 1]
+def test_the_current_launcher_kills_a_trainer_that_saves_alone(python):
+    lay_out(Path())
+    ending_with(FIRST_SAVES)
+    assert_said(
+        psdesc.rehearse([python, "train.py"], trainers=2),
+        r"error launch-collective <fleet.save_persistables.*trainer 1 does not.*`--worker_num`",
+    )
 
-    old = [Path(python).with_name("fleetrun"), "--server_num=1", "--worker_num=2", "train.py"]
-    report = psdesc.rehearse(old)
-    assert report.passed, report.findings
-    [note] = [finding for finding in report.findings if finding.rule == "launch-launcher"]
-    assert note.line == error.line and "only with gloo off" in note.message
+
+@pytest.mark.paddle
+@pytest.mark.slow
+def test_the_old_launcher_lets_it_save_and_spoils_a_shuffle(python, monkeypatch):
+    """The script also waits for its servers itself, which is no race."""
+    lay_out(Path(), edit={"fleet.init_worker()": OWN_BARRIER})
+    ending_with(FIRST_SAVES)
+    monkeypatch.setenv("FLAGS_LAUNCH_BARRIER", "0")
+    assert_said(
+        psdesc.rehearse([Path(python).with_name("fleetrun"), "--server_num=1", "--worker_num=2", "train.py"]),
+        r"error launch-collective <shuffled.global_shuffle.*loses the examples",
+        r"note launch-launcher <fleet.save_persistables.*only with gloo off",
+    )

@@ -13,6 +13,8 @@ from tests.rehearse.jobs import PRIVATE, lay_out, rehearse
 from tests.support import ROOT, paddle_python
 
 pytestmark = [pytest.mark.paddle, pytest.mark.slow]
+NO_SAVES = {"fleet.save_persistables(": "print("}
+"""Loading a save back takes a second cluster."""
 
 
 def contents():
@@ -45,6 +47,8 @@ def test_the_example_is_captured_as_an_ordinary_folder(python):
         "This loop ran for 2 of its 1,000,000 rounds."
     ]
     assert not [f for f in done.findings if f["severity"] == "warning" or f["rule"] == "launch-little-data"]
+    assert done.json["summary"].count("Read 1 of 1 file and 512 of 512 lines.") == 1
+    assert done.json["launch"]["loaded_back"] == ["output/999999"]
     assert done.json["launch"]["saves"] == ["output/0", "output/999999"]
     assert done.json["launch"]["calls"]["server 1"][-2:] == ["init_server", "run_server"]
     assert sorted(log.name for log in Path("../logs").iterdir())[1:3] == ["server-1.log", "trainer-0.log"]
@@ -59,12 +63,12 @@ def test_the_example_is_captured_as_an_ordinary_folder(python):
 
 
 def test_a_project_holds_the_launch_against_its_baseline_and_its_strategy(python):
-    lay_out(Path())
+    lay_out(Path(), edit=NO_SAVES)
     psdesc.init(command=[python, "train.py"], strategy="config.yaml", servers=1, trainers=1)
     assert psdesc.accept().passed
     assert "shard_num: 4\n" in Path("baselines/main/server.prototxt").read_text()
     overriding = "config['table_parameters']['embedding']['shard_num'] = 6\nfleet.init()"
-    lay_out(Path(), edit={"fleet.init()": overriding})
+    lay_out(Path(), edit={**NO_SAVES, "fleet.init()": overriding})
     report = psdesc.check()
     [dropped] = of_rule(report, "setting-not-passed")
     assert "shard_num: 4" in Path(dropped.file).read_text().splitlines()[dropped.line - 1]
@@ -112,18 +116,6 @@ def test_remote_data_without_a_sample_cannot_be_judged(python):
 
 
 LATE_SERVER = {"    fleet.init_server(": "    import time; time.sleep(2)\n    fleet.init_server("}
-OWN_BARRIER = """import socket, time
-for host, port in (endpoint.split(":") for endpoint in fleet.server_endpoints()):
-    while socket.socket().connect_ex((host, int(port))):
-        time.sleep(0.5)
-fleet.init_worker()"""
-
-
-def test_a_script_may_wait_for_its_servers_itself(python, monkeypatch):
-    lay_out(Path(), edit={**LATE_SERVER, "fleet.init_worker()": OWN_BARRIER})
-    monkeypatch.setenv("FLAGS_LAUNCH_BARRIER", "0")
-    report = psdesc.rehearse([python, "train.py"])
-    assert report.passed and not of_rule(report, "launch-no-barrier"), report.findings
 
 
 def test_paddle_3_0_trains_and_does_not_wait_for_its_servers(python, monkeypatch):

@@ -122,7 +122,8 @@ def parse_text(
 ) -> dict[str, SlotValues]:
     """As `parse_lines`, of whole lines that each have their end."""
     with contextlib.suppress(ValueError, InputError):
-        return _parse_whole(text, text.count(b"\n"), slots, prefixes)
+        # Many readers end a line with a space, which a block would take out line by line.
+        return _parse_whole(text.replace(b" \n", b"\n"), text.count(b"\n"), slots, prefixes)
     return parse_lines(
         [f"{line}\n" for line in text.decode(errors="replace").split("\n")[:-1]], first, slots, prefixes
     )

@@ -20,7 +20,8 @@ from psdesc._model.data_files import LINE_BYTES, PipeCommand
 from psdesc._model.graph import Variable
 from psdesc._run.data.examples import SlotValues, parse_text
 
-_BLOCK_BYTES = MIB // 4
+_INPUT_BYTES, _BLOCK_BYTES = MIB // 4, 2 * MIB
+"""A block of the output costs some time for each slot, whatever its size."""
 _LOOK_S = 0.1
 _STDERR_BYTES = MIB // 16
 _GZIP_ERRORS: Any = (EOFError, isal_zlib.error, igzip.BadGzipFile)
@@ -107,7 +108,7 @@ def _chunks(run: ReaderRun, stored: IO[bytes], is_packed: bool, most_lines: int 
     source: Any = unpack(fileobj=stored) if is_packed else stored
     last = b"\n"
     try:
-        while not run.was_cut_off and (chunk := source.read1(_BLOCK_BYTES)):
+        while not run.was_cut_off and (chunk := source.read1(_INPUT_BYTES)):
             last, count = chunk[-1:], chunk.count(b"\n")
             if most_lines and run.lines_in + count >= most_lines:
                 yield chunk[: len(chunk) - len(chunk.split(b"\n", most_lines - run.lines_in)[-1])]

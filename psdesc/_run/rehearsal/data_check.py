@@ -93,20 +93,23 @@ class DataCheck:
 
     def _list_files(self) -> list[DataFile]:
         launch = self.launch
-        indexes: dict[str, int] = {}
+        indexes: dict[tuple[str, ...], int] = {}
         by_reader: dict[int, dict[str, DataFile]] = {}
-        datasets = {
-            (e["text"], e["files"], str(e["prefixes"])): e for e in launch.all("dataset") if e["files"]
-        }
+        datasets = {(e["text"], e["files"]): e for e in launch.all("dataset") if e["files"]}
         for dataset in datasets.values():
-            reader = _reader_of(dataset, launch.kept(dataset["surroundings"]))
-            index = indexes.setdefault(str({**reader, "environment": None}), len(indexes))
-            if index == len(self._readers):
-                self._readers.append(reader)
-                self._datasets.append(dataset)
+            surroundings = launch.kept(dataset["surroundings"])
+            key = (dataset["text"], surroundings["cwd"], *dataset["prefixes"])
+            if key not in indexes:
+                reader = _reader_of(dataset, surroundings)
+                # Datasets that differ only in their batch size, say, share a reader.
+                if reader not in self._readers:
+                    self._readers.append(reader)
+                    self._datasets.append(dataset)
+                indexes[key] = self._readers.index(reader)
+            index = indexes[key]
             own = by_reader.setdefault(index, {})
             for name, local in launch.kept(dataset["files"]).items():
-                if (path := str(Path(reader["cwd"], local))) not in own:
+                if (path := str(Path(surroundings["cwd"], local))) not in own:
                     own[path] = DataFile(index, name, path, _size_of(launch.seen(path)))
         lists = (_spread(list(own.values())) for own in by_reader.values())
         return [file for file in chain.from_iterable(zip_longest(*lists)) if file]

@@ -13,11 +13,11 @@ _ABORTED = (-signal.SIGABRT, 128 + signal.SIGABRT)
 
 def unawaited_preload(launch: Launch, role: str) -> Event | None:
     """The first preload of the role that it has not waited for."""
-    for preload in launch.all("preload", role):
-        waits = launch.all("preloaded", role, dataset=preload["dataset"])
-        if not any(wait["time"] > preload["time"] for wait in waits):
-            return preload
-    return None
+    last_wait = {wait["dataset"]: wait["time"] for wait in launch.all("preloaded", role)}
+    unawaited = (
+        each for each in launch.all("preload", role) if each["time"] > last_wait.get(each["dataset"], 0)
+    )
+    return next(unawaited, None)
 
 
 def preload_finding(launch: Launch, preload: Event) -> Finding:
