@@ -30,11 +30,12 @@ plain_optimizer:
   edit: {"fleet.distributed_optimizer(optimizer, strategy)": "optimizer"}
   rule: no-job
   says: distributed_optimizer
-no_epochs:
-  paddle: ends without an error, with no batch trained
-  edit: {"range(args.epochs)": "range(args.epochs, 3)"}
+no_epochs_and_no_stop_worker:
+  paddle: trains no batch; a trainer that has trained crashes as it exits
+  edit: {"range(args.epochs)": "range(args.epochs, 3)", "fleet.stop_worker()": ""}
   rule: launch-no-data
   says: never calls
+  also: {rule: launch-call-order, says: without .stop_worker}
 async_with_feeds:
   paddle: ends without an error
   edit:

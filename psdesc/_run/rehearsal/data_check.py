@@ -52,7 +52,12 @@ class Coverage(NamedTuple):
             files += f" ({partly:,} in part)"
         if self.is_estimate and not self.lines:
             return f"Read {files}."
-        total = f"about {self.lines:,} lines" if self.is_estimate else counted(self.lines, "line")
+        rounded = round(self.lines, 3 - len(str(self.lines)))
+        total = (
+            f"about {max(rounded, self.lines_read):,} lines"
+            if self.is_estimate
+            else counted(self.lines, "line")
+        )
         return f"Read {files} and {self.lines_read:,} of {total}."
 
 

@@ -40,18 +40,13 @@ def aborted_by_preload(launch: Launch, role: str) -> Finding | None:
 
 
 def exit_findings(launch: Launch) -> Iterator[Finding]:
-    """Of a launch whose trainers have all ended well."""
-    for role in launch.trainers:
-        if launch.first("call", role, name="init_worker") and not launch.first(
-            "call", role, name="stop_worker"
-        ):
-            yield rules.CALL_ORDER.finding(
-                f"{sentence(role)} ends without `stop_worker`, so pushes that are still queued are lost.",
-                launch.place(launch.all("call", role)[-1]["at"]),
-                fix="Call `fleet.stop_worker()` at the end.",
-                severity="warning",
-            )
-            break
+    """Of a launch whose trainers have all got to the end of their script."""
+    if role := next(filter(launch.never_stops_worker, launch.trainers), None):
+        yield rules.CALL_ORDER.finding(
+            f"{sentence(role)} ends without `stop_worker`, so its client's threads crash it as Python exits.",
+            launch.place(launch.all("call", role)[-1]["at"]),
+            fix="Call `fleet.stop_worker()` at the end, on every trainer.",
+        )
     if launch.line and not launch.line.is_old and not launch.first("ended", launch.servers[0]):
         yield rules.LAUNCHER.finding(
             "The servers run on after the trainers have ended, and this launcher waits for them.",

@@ -236,7 +236,13 @@ class Launch(Run):
         left = {event["pid"] for event in self.all("exit", role)}
         died = any(event["pid"] not in left for event in self.all("paddle", role))  # a wrapper can hide that
         unserved = role in self.servers and not self.first("call", role, name="run_server")
-        return died or unserved or ended["code"] != 0
+        # That crash nearly always comes, and the verdict is the same where it does not.
+        is_expected = self.crashed_on_exit(role) and self.never_stops_worker(role)
+        return died or unserved or (ended["code"] != 0 and not is_expected)
+
+    def never_stops_worker(self, role: str) -> bool:
+        has_joined = self.first("call", role, name="init_worker")
+        return bool(has_joined) and not self.first("call", role, name="stop_worker")
 
     def crashed_on_exit(self, role: str) -> bool:
         """Whether a signal ended the role after its script had ended well."""
