@@ -79,9 +79,10 @@ def concessions(old: Job, new: Job, renames: Mapping[str, str]) -> Concessions:
     given = Concessions()
     for _ in range(_MOST_ROUNDS):
         placement = place(before, after, _hints(renames, given.resets, same_order=given.same_order), obstacle)
-        if (more := _with_refusals(given, placement, follows=after.network is not None)) == given:
+        given = _with_refusals(given, placement, follows=after.network is not None)
+        # Only once weights are given up does it show whether the rest predicts the same.
+        if not placement.refused:
             break
-        given = more
     return given
 
 
