@@ -100,8 +100,9 @@ def _paddle_lines(program: Program) -> Iterator[str]:
 
 
 def _torch_lines(program: Program) -> Iterator[str]:
-    assert program.startup
     for part, block in (("main", program.blocks[0]), ("startup", program.startup)):
+        if block is None:
+            continue
         yield from (_json({"part": part}), _json({"block": 0}))
         for name, var in block.variables.items():
             indexes = buffer_indexes(program, name)

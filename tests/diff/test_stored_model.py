@@ -12,7 +12,8 @@ from psdesc._job.baseline import baseline_files, parse_baseline
 from psdesc._job.descriptors.reader import read_folder
 from psdesc._model.saved import read_saved
 from psdesc._model.stored import stored
-from tests.diff.helpers import BEHAVIOUR, BREAKS
+from psdesc._run.live.job import before_training
+from tests.diff.helpers import BEHAVIOUR, BREAKS, edit
 from tests.support import CORPUS, ROOT, paddle_python, run_json
 
 ASYNC = {"runner": {"sync_mode": "async"}, "hyper_parameters": {"optimizer": {"learning_rate": 0.01}}}
@@ -150,3 +151,24 @@ def test_the_order_of_a_set_is_no_change(tmp_path):
     old, new = (psdesc.generate(program, {**ASYNC, "stat_var_names": each}) for each in (names, names[::-1]))
     assert (old.files != new.files, psdesc.diff(old, new).findings) == (True, ())
     assert baseline_files(old._descriptors) == baseline_files(new._descriptors)
+
+
+def test_what_only_a_pass_shows_is_no_change_before_training(tmp_path, monkeypatch):
+    """As `attach --baseline` compares. The baseline's job fetches its loss, and here also dumps."""
+    source = ROOT / "tests/second_release/command/baselines/main"
+    old, new = (shutil.copytree(source, tmp_path / name) for name in ("old", "new"))
+    edit(old / "trainer.prototxt", lambda desc: desc.dump_fields.append("click"))
+    edit(new / "trainer.prototxt", lambda desc: desc.ClearField("fetch_config"))
+    monkeypatch.setenv("HADOOP_HOME", "/opt/hadoop")
+    for folder, client in ((old, "$HADOOP_HOME/bin/hadoop"), (new, "/opt/hadoop/bin/hadoop")):
+        for role in ("server", "worker"):
+            edit(
+                folder / f"{role}.prototxt", lambda desc: setattr(desc.fs_client_param, "hadoop_bin", client)
+            )
+
+    def before_it_starts():
+        return psdesc.diff(before_training(read_folder(old), read_folder(new)), new).findings
+
+    assert (len(psdesc.diff(old, new).findings) > 2, before_it_starts()) == (True, ())
+    edit(new / "trainer.prototxt", lambda desc: desc.dump_fields.append("ids"))
+    assert ["`dump_fields`" in finding.message for finding in before_it_starts()] == [True]
