@@ -2,16 +2,18 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from psdesc._checkpoint import damage, rules
 from psdesc._checkpoint.folder import DOWNLOAD_IT, INFERENCE_FOLDER
 from psdesc._checkpoint.layout import dense_columns, is_only_value, unknown_format
-from psdesc._checkpoint.reader import SAMPLED_PARTS, spread_over
-from psdesc._checkpoint.save_kinds import save_kind
+from psdesc._checkpoint.parts import GZIP_SUFFIX
+from psdesc._checkpoint.reader import SAMPLED_PARTS, PartReader, spread_over
+from psdesc._checkpoint.save_kinds import SaveKind, save_kind
 from psdesc._checkpoint.saved import SavedCheckpoint, require_columns
-from psdesc._checkpoint.storage import StoredPath
+from psdesc._checkpoint.storage import Entry, StoredPath
 from psdesc._core.catalog.tables import dense_block
 from psdesc._core.errors import InputError, cannot_run
 from psdesc._core.files import StrPath
@@ -26,42 +28,69 @@ READ_BYTES = 32 * MIB
 """Of the stored files: so much of the sparse tables is read, and so much of the dense ones."""
 _LEAST_BYTES = MIB // 64
 """Of a part that is sampled."""
+_BEST_PACKING = 32
+"""Rows with random keys shrink to about a third."""
+_GZIP_FRAME_BYTES = 64
+_DOUBTFUL_PARTS = 2
 
 
 def check_checkpoint(
-    folder: StrPath | StoredPath,
-    descriptors: Descriptors,
-    *,
-    table_id: int | None = None,
-    any_loader: bool = False,
-    read_bytes: int | None = None,
+    folder: StrPath | StoredPath, descriptors: Descriptors, *, any_loader: bool = False
 ) -> list[Finding]:
-    """What `load_model` would meet; with `table_id`, what `load_one_table` would.
+    """What `load_model` would meet.
 
     With `any_loader`, a folder of `save_inference_model` is judged as `load_inference_model` reads it. All
-    names and counts are checked, and `read_bytes` of the rows. Raises `CannotRunError` for no checkpoint.
+    names and counts are checked, and `READ_BYTES` of the rows. Raises `CannotRunError` for no checkpoint.
     """
     path = folder if isinstance(folder, StoredPath) else StoredPath.of("checkpoint", folder)
     if not descriptors.tables:
         message = "A checkpoint is checked against the server's tables, and these descriptors have none."
         raise cannot_run(message, path.at(), fix="Give the server or fleet descriptor too.")
     saved = SavedCheckpoint(path)
-    tables = [t for t in descriptors.tables if table_id in (None, t.id) and t.kind in ("sparse", "dense")]
-    by_name = [
-        t for t in tables if t.kind == "dense" and saved.is_inference_model and t.id not in saved.table_ids
-    ]
-    check = _LoadCheck(saved, descriptors, read_bytes or READ_BYTES)
+    check = LoadCheck(saved, Job(descriptors), Sample(READ_BYTES))
+    tables = [table for table in descriptors.tables if table.kind in ("sparse", "dense")]
+    by_name = saved_by_name(saved, tables)
     if by_name:
-        check.by_name(by_name, any_loader=any_loader)
+        saved.findings.append(inference_layout(saved, is_error=not any_loader))
+    if any_loader:
+        check.by_name(by_name)
     check.by_id([table for table in tables if table not in by_name])
-    if table_id is None:
-        saved.check_ids(descriptors.tables)
+    saved.check_ids(descriptors.tables)
     return saved.findings
 
 
-class _LoadCheck:
-    def __init__(self, saved: SavedCheckpoint, descriptors: Descriptors, read_bytes: int) -> None:
-        self._saved, self._descriptors, self._read_bytes = saved, descriptors, read_bytes
+def saved_by_name(saved: SavedCheckpoint, tables: Sequence[Table]) -> list[Table]:
+    """The dense ones that lie in the inference layout alone."""
+    absent = [table for table in tables if table.kind == "dense" and table.id not in saved.table_ids]
+    return absent if saved.is_inference_model else []
+
+
+def inference_layout(saved: SavedCheckpoint, *, is_error: bool) -> Finding:
+    message = (
+        f"`save_inference_model` wrote this: the dense weights are in `{INFERENCE_FOLDER}/`, without the "
+        "optimizer's state. `load_model` finds no dense table here, and the server dies."
+    )
+    fix = "Load it with `load_inference_model`." if saved.folder.is_local else DOWNLOAD_IT
+    at = (saved.folder / INFERENCE_FOLDER).at()
+    return rules.CHECKPOINT_INFERENCE.finding(message, at, fix=fix, severity="error" if is_error else None)
+
+
+class Sample(NamedTuple):
+    """How much of a checkpoint is read."""
+
+    stored_bytes: int
+    """So much of the sparse tables, and so much of the dense ones."""
+    parts: int | None = None
+    """The most of each table, where it is slow to open one. With 0 only the listings are checked."""
+    whole_dense: bool = False
+    """Dense tables are read to their ends, since only that shows a layer that has changed its size."""
+
+
+class LoadCheck:
+    """Checks tables as a load reads them, and adds to the checkpoint's findings."""
+
+    def __init__(self, saved: SavedCheckpoint, job: Job, sample: Sample) -> None:
+        self._saved, self._job, self._sample = saved, job, sample
         self._stored = self._read = 0
 
     def _say(self, table: Table, *findings: Finding) -> None:
@@ -71,19 +100,11 @@ class _LoadCheck:
         at = self._saved.table_folder(table.id).at()
         self._say(table, rules.CHECKPOINT_UNCHECKED.finding(message, at))
 
-    def by_name(self, tables: Sequence[Table], *, any_loader: bool) -> None:
+    def by_name(self, tables: Sequence[Table]) -> None:
+        """The dense `tables`, as `load_inference_model` reads them."""
         at = (self._saved.folder / INFERENCE_FOLDER).at()
-        message = (
-            f"`save_inference_model` wrote this: the dense weights are in `{INFERENCE_FOLDER}/`, without the "
-            "optimizer's state. `load_model` finds no dense table here, and the server dies."
-        )
-        fix = "Load it with `load_inference_model`." if self._saved.folder.is_local else DOWNLOAD_IT
-        self._saved.findings.append(
-            rules.CHECKPOINT_INFERENCE.finding(message, at, fix=fix, severity=None if any_loader else "error")
-        )
-        members = Job(self._descriptors).members
-        for table in tables if any_loader else ():
-            if not (names := members.get(("dense", table.id))):
+        for table in tables:
+            if not (names := self._variables(table)):
                 message = (
                     f"No TrainerDesc names the variables of {table.label}, so their files were not checked."
                 )
@@ -96,6 +117,10 @@ class _LoadCheck:
             except InputError as error:
                 self._say(table, *error.findings)
 
+    def _variables(self, table: Table) -> Sequence[str]:
+        in_program = [name for group in self._job.groups if group.id == table.id for name in group.names]
+        return self._job.members.get(("dense", table.id)) or in_program
+
     def _values_in(self, names: Sequence[str]) -> int:
         saved = self._saved
         if missing := [name for name in names if name not in saved.named_files]:
@@ -103,16 +128,26 @@ class _LoadCheck:
             raise damage.NO_TENSOR.error(f"There is no file for {listed(missing)}.", at)
         size = sum(saved.named_files[name].size for name in names)
         self._stored += size
-        if size > self._read_bytes:
+        if size > self._sample.stored_bytes:
             return sum(math.prod(saved.tensor_shape(name)) for name in names)
         self._read += size
         return sum(saved.tensor(name).size for name in names)
 
-    def by_id(self, tables: Sequence[Table]) -> None:
+    def by_id(self, tables: Sequence[Table]) -> SaveKind:
+        """Returns what kind of save they are of."""
         sizes = dict(self._listed(tables))
+        if self._sample.parts != 0:
+            self._rows(sizes)
+        with contextlib.suppress(InputError):  # found above
+            return save_kind(self._saved, {table.id: table for table in sizes if table.kind == "sparse"})
+        return "unknown"
+
+    def _rows(self, sizes: Mapping[Table, int]) -> None:
         for kind, check in (("sparse", self._sparse), ("dense", self._dense)):
             own = [table for table in sizes if table.kind == kind]
-            left = self._read_bytes
+            left = self._sample.stored_bytes
+            if kind == "dense" and self._sample.whole_dense:
+                left = sum(sizes.values())
             # The small tables are read whole, and the others share what is left.
             for index, table in enumerate(sorted(own, key=sizes.__getitem__)):
                 share = left // (len(own) - index)
@@ -120,15 +155,14 @@ class _LoadCheck:
                 self._stored += sizes[table]
                 try:
                     check(table, share if sizes[table] > share else None)
+                    self._ends(table)
                 except InputError as error:
                     self._say(table, *error.findings)
-        with contextlib.suppress(InputError):  # found above
-            save_kind(self._saved, {table.id: table for table in sizes if table.kind == "sparse"})
         if self._read < self._stored:
             message = (
                 f"The checkpoint was sampled: the names and counts of all files were checked, and "
                 f"{self._read / MIB:,.1f} of {self._stored / MIB:,.1f} MiB were read, from the start of "
-                f"up to {SAMPLED_PARTS} parts of each table."
+                f"up to {self._sample.parts or SAMPLED_PARTS} parts of each table."
             )
             fix = "`psdesc inspect` with `--descriptors` reads every row."
             self._saved.findings.append(
@@ -153,10 +187,22 @@ class _LoadCheck:
             else:
                 yield table, sum(part.size for part in parts)
 
+    def _ends(self, table: Table) -> None:
+        """Without a record, a part that is cut short beyond the sample shows by how it ends."""
+        if self._saved.record or not self._saved.folder.is_local:
+            return
+        doubtful = [part for part in self._saved.parts(table.id) if not _ends_well(part)]
+        for part in sorted(doubtful, key=lambda part: part.size)[:_DOUBTFUL_PARTS]:
+            # Only reading it tells a cut from gzip data that packs unusually well.
+            most_bytes = None if part.path.name.endswith(GZIP_SUFFIX) else _LEAST_BYTES
+            for _ in PartReader(part, [], most_bytes=most_bytes, skim=True):
+                pass
+
     def _sparse(self, table: Table, share: int | None) -> None:
         shards, most_bytes = self._saved.shards(table.id, table), None
+        if share is not None or self._sample.parts:
+            shards = spread_over(shards)[: self._sample.parts]
         if share is not None:
-            shards = spread_over(shards)
             most_bytes = max(share // len(shards), _LEAST_BYTES)
         self._read += sum(min(shard.entry.size, most_bytes or shard.entry.size) for shard in shards)
         widest = 0
@@ -182,7 +228,7 @@ class _LoadCheck:
         parts, size = self._saved.parts(table.id, table), table.fea_dim
         most_bytes = None if share is None else max(share // len(parts), _LEAST_BYTES)
         self._read += sum(min(part.size, most_bytes or part.size) for part in parts)
-        servers = self._descriptors.servers or len(parts)
+        servers = self._job.descriptors.servers or len(parts)
         samples = {}
         for block, _ in self._saved.dense_blocks(table, most_bytes=most_bytes):
             samples[block.file.name] = block.head(1)
@@ -198,3 +244,14 @@ class _LoadCheck:
             if sample is not None:
                 expected = len(dense_columns(table, single=alone[1], saving=False) or ())
                 require_columns(sample, table, expected, fix)
+
+
+def _ends_well(part: Entry) -> bool:
+    """Text ends in a line's end, and gzip data in the length of its text, as far as 32 bits hold it."""
+    if not part.size:
+        return True
+    (end,) = part.path.ranges([(max(part.size - 4, 0), 4)])
+    if not part.path.name.endswith(GZIP_SUFFIX):
+        return end.endswith(b"\n")
+    longest = part.size * _BEST_PACKING
+    return longest >= 2**32 or part.size // 2 - _GZIP_FRAME_BYTES <= int.from_bytes(end, "little") <= longest

@@ -1,7 +1,10 @@
 """Judging, and replacing, the descriptors of a fleet training script from within."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+import logging
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, get_args
 
@@ -13,11 +16,15 @@ from psdesc._core.findings import Finding, Location, Report
 from psdesc._core.registry import require_rules
 from psdesc._generate.emit.folder import emit, manifest_optimizer
 from psdesc._generate.generate import generate_from, plan_for
-from psdesc._guest.live import GeneratorError, Replacement, Snapshot, current_job
-from psdesc._job.descriptors.descriptors import Descriptors, for_rank
+from psdesc._guest.checkpoints import CheckpointCall, Step, watch
+from psdesc._guest.live import GeneratorError, Replacement, Snapshot, current_job, fleet_runtime
+from psdesc._guest.script.journal import SETTINGS_VARIABLE
+from psdesc._guest.script.journal import settings as script_settings
+from psdesc._job.descriptors.descriptors import Descriptors
 from psdesc._job.descriptors.manifest import MANIFEST_FILE, Manifest
 from psdesc._job.inputs import DescriptorSource, Generated, at_origin, load_descriptors
-from psdesc._run.live.job import LiveJob
+from psdesc._run.guard.role import RoleGuard
+from psdesc._run.live.job import LiveJob, before_training
 from psdesc._run.live.rules import OTHER_JOB, PADDLE_REFUSES
 
 
@@ -31,6 +38,14 @@ class _Subject(NamedTuple):
     """What the generator drops or overrides."""
 
 
+class Judgement(NamedTuple):
+    """Of a job that may start."""
+
+    report: Report
+    replacement: Replacement | None
+    guard: RoleGuard
+
+
 @reporting_paths()
 def attach(
     descriptors: DescriptorSource | None = None,
@@ -39,6 +54,7 @@ def attach(
     baseline: DescriptorSource | None = None,
     fail_on: FailOn = "any",
     ignore: Sequence[str] = (),
+    on_report: Callable[[Report], None] | None = None,
 ) -> Report:
     """Validate the job of this fleet script. Call it in every role, after `minimize` and before `init_*`.
 
@@ -46,6 +62,10 @@ def attach(
     the result of `generate`) are judged and run in their place; with `as_written`, psdesc generates them
     from the script's program and strategy. With a `baseline`, changes at or above `fail_on` are errors.
     Findings of the rules in `ignore` are dropped.
+
+    From then on, each of fleet's loads raises `InputError` if the model would not arrive whole, and each
+    save gets a record of the job. `on_report` is called with what is found there; without it, warnings go
+    to the logger `psdesc`.
 
     Returns the warnings and notes. Raises `InputError` on any error, with nothing replaced, and
     `CannotRunError` if this process has no such job or has started its role already.
@@ -65,12 +85,32 @@ def attach(
             fix="Call `attach` before `fleet.init_server()` and `fleet.init_worker()`.",
         )
     try:
-        report, replacement = options.judge(job.snapshot(**options.needs))
+        report, replacement, guard = options.judge(job.snapshot(**options.needs))
         if replacement:
             job.install(replacement)
     except GeneratorError as error:
         raise options.refusal(job.snapshot(tables=False, trainers=False), str(error)) from error.__cause__
+    # A rehearsal has stand-ins for the script's paths, and judges the loads itself.
+    is_rehearsed = SETTINGS_VARIABLE in os.environ and script_settings().needs is None
+    if (runtime := fleet_runtime()) and not is_rehearsed:
+        watch(runtime, functools.partial(_guarding, guard, on_report or _log_warnings))
     return report
+
+
+def _guarding(
+    guard: RoleGuard, on_report: Callable[[Report], None], step: Step, call: CheckpointCall
+) -> None:
+    report = guard.at(step, call)
+    if report.findings:
+        on_report(report)
+    if not report.passed:
+        raise InputError(*report.findings)
+
+
+def _log_warnings(report: Report) -> None:
+    for finding in report.findings:
+        if finding.severity == "warning":
+            logging.getLogger("psdesc").warning("%s", finding)
 
 
 class AttachOptions(NamedTuple):
@@ -105,7 +145,7 @@ class AttachOptions(NamedTuple):
         message = f"Paddle cannot build its descriptors: {cause}."
         return InputError(PADDLE_REFUSES.finding(message, fix="Check the strategy and the optimizer."))
 
-    def judge(self, snapshot: Snapshot) -> tuple[Report, Replacement | None]:
+    def judge(self, snapshot: Snapshot) -> Judgement:
         """Raises `InputError` on any error."""
         job = LiveJob(snapshot)
         old = None if self.baseline is None else load_descriptors(self.baseline)
@@ -116,12 +156,18 @@ class AttachOptions(NamedTuple):
             threads = old.trainer_descs[0].message.thread_num if old and old.trainer_descs else 1
             subject = _generated(job, max(1, threads), as_written=self.as_written)
         checked = check_descriptors(_with_scopes_of(old, subject.descriptors), job.model)
-        changes = [] if old is None else _changes(old, subject.descriptors, self.fail_on)
+        changes = []
+        if old is not None:
+            new = subject.descriptors
+            changes = compare(
+                before_training(old, new), new, self.fail_on, passwords=False, models=(None, job.model)
+            )
         placed = [*subject.findings, *(_placed(finding, subject) for finding in (*checked, *changes))]
         report = Report(findings=tuple(f for f in dict.fromkeys(placed) if f.rule not in self.ignore))
         if not report.passed:
             raise InputError(*report.findings)
-        return report, None if self.needs["tables"] else job.replacement(subject.descriptors)
+        replacement = None if self.needs["tables"] else job.replacement(subject.descriptors)
+        return Judgement(report, replacement, RoleGuard(job, subject.descriptors, self.ignore))
 
 
 def _generated(job: LiveJob, threads: int, *, as_written: bool) -> _Subject:
@@ -169,15 +215,6 @@ def _with_scopes_of(baseline: Descriptors | None, new: Descriptors) -> Descripto
     if baseline and baseline.manifest and baseline.manifest.global_scope and new.manifest:
         return replace(new, manifest=new.manifest._replace(global_scope=True))
     return new
-
-
-def _changes(old: Descriptors, new: Descriptors, fail_on: FailOn) -> list[Finding]:
-    """What this role cannot know is not a change."""
-    if not old.trainer_descs or not new.trainer_descs:
-        old, new = replace(old, trainer_descs=()), replace(new, trainer_descs=())
-    if old.manifest and new.manifest and not new.manifest.slots:
-        new = replace(new, manifest=new.manifest._replace(slots=old.manifest.slots))
-    return compare(for_rank(old, new.rank), new, fail_on, passwords=False)
 
 
 def _placed(finding: Finding, subject: _Subject) -> Finding:

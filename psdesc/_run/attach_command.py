@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from psdesc._core.arguments import FailOn, as_names
-from psdesc._core.errors import PsdescError, cannot_run, reporting_paths, require_posix
+from psdesc._core.errors import InputError, PsdescError, cannot_run, reporting_paths, require_posix
 from psdesc._core.files import StrPath
 from psdesc._core.findings import Report
+from psdesc._guest.checkpoints import CheckpointCall
 from psdesc._guest.live import Snapshot
+from psdesc._guest.script.attach import holding
 from psdesc._guest.script.journal import Settings
 from psdesc._job.inputs import DescriptorSource
 from psdesc._processes.interpreter import words_of
 from psdesc._processes.supervisor import Event, Run, scratch_folder, supervise
 from psdesc._run.attach import AttachOptions
+from psdesc._run.guard.role import RoleGuard
 
 _ROLE = "script"
 
@@ -36,7 +39,8 @@ def attach_command(
     """Run `command`, one role of a real launch, and do what `attach` does just before that role starts.
 
     `on_report` is called with each verdict, and the other arguments are `attach`'s. On an error the role does
-    not start. The command shares this process's streams and, if this is the main thread, its signals.
+    not start, or ends before the load. The command shares this process's streams and, if this is the main
+    thread, its signals.
 
     Returns the command's exit code, which is never 0 after an error. Raises `CannotRunError` if the command
     cannot start, or ends well without having started a role.
@@ -47,7 +51,7 @@ def attach_command(
     )
     options.check()
     require_posix("`attach`")
-    with scratch_folder() as folder:
+    with scratch_folder() as folder, holding(folder):
         run = _AttachedRun(folder, options, on_report)
         environment = Settings(str(folder), _ROLE, options.needs).environment(dict(os.environ))
         try:
@@ -60,7 +64,8 @@ def attach_command(
         fix = "It must reach `init_server` or `init_worker`, in a Python that keeps PYTHONPATH."
         raise cannot_run("The command started no role, so nothing was judged.", fix=fix)
     # A wrapper may have hidden the script's refusal.
-    return (128 - process.returncode if process.returncode < 0 else process.returncode) or max(run.exit_codes)
+    own = 128 - process.returncode if process.returncode < 0 else process.returncode
+    return max(run.exit_codes, default=0) or own
 
 
 class _AttachedRun(Run):
@@ -73,14 +78,31 @@ class _AttachedRun(Run):
         self._options, self._on_report = options, on_report
         self.exit_codes: list[int] = []
         """Of each verdict."""
+        self._guards: dict[int, RoleGuard] = {}
+        """By process: a wrapper may run several scripts."""
+
+    def take(self, event: Event) -> None:
+        """Keeps none, since a launch may last for months."""
 
     def reply(self, question: Event) -> dict[str, Any]:
+        return self._verdict_on_call(question) if "call" in question else self._verdict_on_job(question)
+
+    def _verdict_on_call(self, question: Event) -> dict[str, Any]:
+        report = self._guards[question["started_by"]].at(question["step"], CheckpointCall(*question["call"]))
+        if report.findings and self._on_report:
+            self._on_report(report)
+        if report.passed:
+            return {"exit_code": 0}
+        self.exit_codes.append(InputError.exit_code)
+        return {"exit_code": InputError.exit_code}
+
+    def _verdict_on_job(self, question: Event) -> dict[str, Any]:
         snapshot = Snapshot(*question["snapshot"])
         try:
             if "refusal" in question:
                 raise self._options.refusal(snapshot, question["refusal"])
             with reporting_paths():
-                report, replacement = self._options.judge(snapshot)
+                report, replacement, self._guards[question["pid"]] = self._options.judge(snapshot)
             exit_code = 0
         except PsdescError as error:
             report, replacement, exit_code = Report(findings=error.findings), None, error.exit_code

@@ -50,6 +50,12 @@ def test_on_real_servers(in_paddle, check):
 
 
 @pytest.mark.paddle
+@pytest.mark.slow
+def test_the_guard_of_loads_and_the_record_of_saves(in_paddle):
+    in_paddle("guard", "loads_and_saves")
+
+
+@pytest.mark.paddle
 @pytest.mark.parametrize("check", ["pslib_takes_other_descriptors", "pslib_as_written"])
 def test_pslib(in_paddle, check):
     in_paddle("recorded", check)

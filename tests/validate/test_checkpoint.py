@@ -133,14 +133,6 @@ def test_links_are_no_parts_and_sub_folders_are_passed_over(model, tmp_path):
     assert [(f.file, "is a link" in f.message) for f in check(model).findings] == [(str(part), True)]
 
 
-def test_one_table_is_checked_alone(model):
-    shutil.rmtree(model / "001")
-    (model / "007").mkdir()
-    descriptors = read_descriptors(SAVED / "server.prototxt")
-    found = [[f.rule for f in check_checkpoint(model, descriptors, table_id=i)] for i in (0, 1)]
-    assert found == [[], ["checkpoint-files"]]
-
-
 @pytest.mark.parametrize(
     ("sizes", "errors"),
     [

@@ -56,6 +56,8 @@ def judging_leaves_paddle_as_it_is(role):
     assert patchable_parts() == before
     report = psdesc.attach(baseline="descriptors")
     assert report.passed and "rule-replaced" in rules(report), report
+    # Only the guard's hook on a pass is new.
+    before[-1]["train_from_dataset"] = paddle.static.Executor.train_from_dataset
     assert (patchable_parts(), repr(paddle.static.default_main_program()._fleet_opt)) == (before, options)
     # Paddle's builder would list every table twice if it had been left as a call leaves it.
     assert parsed(builder().build_server_desc()) == parsed(generated.files["server.prototxt"].decode())
