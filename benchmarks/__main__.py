@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import checkpoints, evaluate, production, rehearse, smoke, static
+from benchmarks import attach, checkpoints, evaluate, production, rehearse, smoke, static
 from benchmarks.measure import PADDLE_PYTHON, ROOT, Bench
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
     "verdict": smoke.time_to_verdict,
     "throughput": smoke.throughput,
     "rehearse": rehearse.against_a_launch,
+    "attach": attach.guarding,
     "migrate": checkpoints.converting,
     "inspect": checkpoints.inspecting,
     "growth": checkpoints.growing,

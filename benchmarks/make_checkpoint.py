@@ -1,4 +1,4 @@
-"""`FOLDER ROWS` writes a sparse table with random 64-bit keys, and numbers of six digits as Paddle's are.
+"""`FOLDER ROWS [SHARDS]` writes a sparse table with random 64-bit keys, and numbers of six digits.
 
 This is a process of its own, since a child's peak memory is never reported below its parent's.
 """
@@ -17,7 +17,7 @@ _DISTINCT_ROWS = 50_000
 """Their text is far longer than gzip's window, so repeating it under other keys helps no side."""
 
 
-def write(folder: Path, rows: int) -> None:
+def write(folder: Path, rows: int, shards: int = SHARDS) -> None:
     (folder / "000").mkdir(parents=True)
     random = np.random.default_rng(0)
     shows, weights = random.geometric(0.05, _DISTINCT_ROWS), random.normal(0, 0.1, (_DISTINCT_ROWS, 11))
@@ -26,15 +26,15 @@ def write(folder: Path, rows: int) -> None:
         b"0 0 %g %d %d " % (show / 10, show, show // 20) + b" ".join(b"%.6g" % weight for weight in row)
         for show, row in zip(shows.tolist(), weights.tolist(), strict=True)
     )
-    for shard in range(SHARDS):
-        with (folder / f"000/part-{shard * 2 // SHARDS:03d}-{shard:05d}.gz").open("wb") as part:
-            for start in range(0, rows // SHARDS, _DISTINCT_ROWS):
-                count = min(_DISTINCT_ROWS, rows // SHARDS - start)
-                keys = random.integers(0, 2**64 // SHARDS, count, np.uint64) * np.uint64(SHARDS) + np.uint64(
+    for shard in range(shards):
+        with (folder / f"000/part-{shard * 2 // shards:03d}-{shard:05d}.gz").open("wb") as part:
+            for start in range(0, rows // shards, _DISTINCT_ROWS):
+                count = min(_DISTINCT_ROWS, rows // shards - start)
+                keys = random.integers(0, 2**64 // shards, count, np.uint64) * np.uint64(shards) + np.uint64(
                     shard
                 )
                 part.write(igzip.compress(bytes_of(joined([as_texts(keys), values[:count]])), 1))
 
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1]), int(sys.argv[2]))
+    write(Path(sys.argv[1]), *map(int, sys.argv[2:]))
