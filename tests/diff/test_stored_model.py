@@ -162,9 +162,8 @@ def test_what_only_a_pass_shows_is_no_change_before_training(tmp_path, monkeypat
     monkeypatch.setenv("HADOOP_HOME", "/opt/hadoop")
     for folder, client in ((old, "$HADOOP_HOME/bin/hadoop"), (new, "/opt/hadoop/bin/hadoop")):
         for role in ("server", "worker"):
-            edit(
-                folder / f"{role}.prototxt", lambda desc: setattr(desc.fs_client_param, "hadoop_bin", client)
-            )
+            with (folder / f"{role}.prototxt").open("a") as file:
+                file.write(f'fs_client_param {{ hadoop_bin: "{client}" }}\n')
 
     def before_it_starts():
         return psdesc.diff(before_training(read_folder(old), read_folder(new)), new).findings
