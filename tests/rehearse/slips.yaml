@@ -64,9 +64,17 @@ warm_start_of_other_shards:
   paddle: logs the refusal, and trains from nothing
   edit:
     "if fleet.is_server():\n": "if fleet.is_server():\n    Path('old/000').mkdir(parents=True)\n    Path('old/000/part-000-00000').touch()\n"
-    "args.warm_start)": "'old')"
+    "init_server()": "init_server('old')"
   rule: launch-load
   says: shard_num. 4
+  at: init_server
+warm_start_without_dense:
+  paddle: ends without an error, having trained on from untrained layers
+  edit:
+    "if fleet.is_server():\n": "if fleet.is_server():\n    for table, parts in (('000', [f'000-0000{n}' for n in range(4)]), ('001', ['000'])):\n        Path('old', table).mkdir(parents=True)\n        for part in parts:\n            Path('old', table, f'part-{part}').write_text('0.5 0 0\\n' * 289 if table == '001' else '')\n"
+    "init_server()": "init_server('old')"
+  rule: warm-start-loses-dense
+  says: dense
   at: init_server
 load_of_a_missing_folder:
   paddle: the server dies of SIGFPE, and the launch hangs
