@@ -100,24 +100,30 @@ def nccl(target: Target) -> None:
     assert ("over NCCL" in cluster) == (target.device != CPU), f"the run had {cluster}"
 
 
-def life_of_a_model(make: Callable[[], object], target: Target, *, frozen: bool = False) -> None:
-    """It is trained and saved, trained on from the checkpoint, and evaluated."""
+def checkpoint(make: Callable[[], object], target: Target, *, frozen: bool, evaluated: bool) -> None:
+    """A model is trained and saved, and trained on from there. `frozen` says that it has such a parameter."""
     source = make()
-    with tempfile.TemporaryDirectory() as name:
-        folder, saved = Path(name), Path(name, "saved")
+    with tempfile.TemporaryDirectory() as folder:
+        saved = Path(folder, "saved")
         first = target.trains(source, save=saved)
         assert not frozen or statuses(first)["frozen-stays"] == "passed", "no frozen parameter was checked"
         second = target.trains(source, load=saved)
         (start, end), resumed = map(_losses(first).get, ("before", "after")), _losses(second)["before"]
         assert abs(resumed - end) < abs(resumed - start), f"it saved a loss of {end}, and loaded {resumed}"
-        slots, predictions = _write_data(source, folder / "data.txt"), []
-        for device in (target.name, "cpu"):
-            out = folder / f"predictions{len(predictions)}.txt"
-            report = psdesc.evaluate(saved, folder / "data.txt", source, slots=slots, device=device, out=out)
-            used = report.details["evaluation"]["device"]
-            assert report.passed and used.startswith(device), f"evaluated on {used}: {errors(report)[:1]}"
-            predictions.append(np.loadtxt(out))
-        np.testing.assert_allclose(*predictions, rtol=1e-3, atol=1e-5)
+        if evaluated:
+            _evaluate(source, saved, target)
+
+
+def _evaluate(source: object, saved: Path, target: Target) -> None:
+    data = saved.with_name("data.txt")
+    slots, predictions = _write_data(source, data), []
+    for device in (target.name, "cpu"):
+        out = saved.with_name(f"predictions{len(predictions)}.txt")
+        report = psdesc.evaluate(saved, data, source, slots=slots, device=device, out=out)
+        used = report.details["evaluation"]["device"]
+        assert report.passed and used.startswith(device), f"evaluated on {used}: {errors(report)[:1]}"
+        predictions.append(np.loadtxt(out))
+    np.testing.assert_allclose(*predictions, rtol=1e-3, atol=1e-5)
 
 
 def _losses(report: psdesc.Report) -> dict[str, float]:
@@ -171,18 +177,21 @@ def throughput(target: Target) -> str:
 def steps(*, quick: bool) -> dict[str, dict[str, Callable[[Target], str | None]]]:
     """The most telling first, in case the time runs out."""
     examples = {each.name: partial(generate_job, each) for each in load_project(ROOT).select([])}
+    modes = {case: partial(generated, case) for case in ONE_OF_EACH_MODE}
     gpu_module = partial(psdesc.generate, f"{on_gpu.__file__}:build", STRATEGY, servers=2, trainers=2)
     faults = sorted(file.parent for file in (CORPUS / "faults").glob("[!_]*/case.*"))[::EVERY_NTH_FAULT]
     in_clusters = {
         "Checkpoints": {
-            "a module": partial(life_of_a_model, gpu_module, frozen=True),
-            "a Paddle program": partial(life_of_a_model, partial(generated, "one_ps/frozen"), frozen=True),
-            "gpubox": partial(life_of_a_model, partial(generated, "one_ps/gpubox_defaults")),
+            "a module": partial(checkpoint, gpu_module, frozen=True, evaluated=True),
+            "Criteo DNN": partial(checkpoint, examples.pop("criteo_async"), frozen=False, evaluated=True),
+            # `evaluate` reads only Paddle's files, which lack what the trainers of these two hold.
+            "frozen": partial(checkpoint, partial(generated, "one_ps/frozen"), frozen=True, evaluated=False),
+            "gpubox": partial(checkpoint, modes.pop("one_ps/gpubox_defaults"), frozen=False, evaluated=False),
         },
         "NCCL": {"one trainer in sync mode": nccl},
         "Doctor": {"doctor": doctor},
         "Throughput": {"Criteo DNN": throughput},
-        "Modes": {case: partial(job, partial(generated, case)) for case in ONE_OF_EACH_MODE},
+        "Modes": {case: partial(job, make) for case, make in modes.items()},
         "Example jobs": {name: partial(job, make) for name, make in examples.items()},
         "Faults": {folder.name: partial(fault, folder) for folder in faults},
     }
