@@ -178,7 +178,9 @@ def _list_saves(
     if wanted is not None and root.checkpoints:
         # Saves from before the first record name no table.
         known = given or _job_of_root(root, root.saves)
-        wanted = next(iter(_Contents(last_checkpoint(root), known, wanted).tables), wanted)
+        contents = _Contents(last_checkpoint(root), known, wanted)
+        contents.require_sparse()
+        (wanted,) = contents.sparse
     saves, findings = saves_in(root, lambda saved: [*_Contents(saved, given, wanted).sparse.values()], pool)
     last = root.folder_of(root.last_checkpoint).shown if root.checkpoints else None
     kinds = Counter(save["kind"] for save in saves)

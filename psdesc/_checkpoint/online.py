@@ -177,9 +177,12 @@ class NewRoot:
     def __init__(self, folder: StoredPath, save: ListedSave) -> None:
         self.folder, self.checkpoint = folder, folder / save.name
         self._day, self._donefile = folder / str(save.day), folder / CHECKPOINTS_FILE
-        # Paddle loads no row from a path with a space, which the working folder may bring in.
+        # A relative path leaves out a space in the working folder.
         as_shown = " " in self.checkpoint.path or (not folder.is_local and folder.reads_ranges)
         path = self.checkpoint.shown if as_shown else self.checkpoint.path
+        if " " in path:
+            message = "The trainer could not resume from here: Paddle loads no row from a path with a space."
+            raise cannot_run(message, folder.at(), fix="Give a folder whose path has none.")
         pass_id = _END_OF_DAY if save.save_mode == 3 else save.pass_id
         self._line = f"{save.day}\t{save.base_key}\t{path}/\t{pass_id}\t0\n".encode()
 

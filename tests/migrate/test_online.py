@@ -73,6 +73,7 @@ def test_inspect_lists_the_saves(root):
     )
     assert psdesc.inspect("output", table="emb").details["saves"] == done.json["saves"]
     assert psdesc.inspect("output", keys=[29]).details["lookups"][0]["line"]
+    assert run_json("inspect", "output", "--table", 1).code == 2
     refused = run_json("validate", "old", "--checkpoint", "output")
     assert (refused.code, refused.errors[0]["fix"]) == (2, "Its last checkpoint is output/20190721/2.")
 
@@ -157,7 +158,7 @@ def test_migrate_writes_a_root_to_resume_from(pass_id, name, mode, root, tmp_pat
 
 def test_no_root_is_left_or_written_over(root, tmp_path):
     before = contents(root)
-    for out in ("output", "output/next", "old"):
+    for out in ("output", "output/next", "old", "with space"):
         assert run_json(*MIGRATE[:-1], out).code == 2
     assert contents(root) == before
     part = root / "20190721/2/000/part-000-00000.gz"
