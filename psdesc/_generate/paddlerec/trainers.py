@@ -8,7 +8,6 @@ from typing import Any
 
 from psdesc._core.files import real_path
 from psdesc._core.settings import Setting
-from psdesc._generate.paddlerec.needs import missing_attributes, missing_keys
 from psdesc._generate.paddlerec.rules import TRAINER_DROPS
 from psdesc._generate.paddlerec.scripts import AUC_STATISTICS, HELPERS, Setup, TrainerScript
 from psdesc._generate.paddlerec.scripts import TRAINERS as TRAINERS
@@ -38,6 +37,8 @@ def as_read_by(
     model_file: str,
 ) -> Strategy:
     """`config` is the flat one. A saved program has no `attributes` to check."""
+    from psdesc._generate.paddlerec.needs import missing_attributes, missing_keys  # slow to import
+
     values = strategy.values
     setup = Setup(trainer, config, values, strategy.folder)
     findings = list(missing_keys(setup))

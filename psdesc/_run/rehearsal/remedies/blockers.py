@@ -32,7 +32,7 @@ def with_blockers(launch: Launch, findings: list[Finding]) -> list[Finding]:
             if any(blocker.field == "runner.pipe_command" for blocker in blockers):
                 return _OTHERS_FIRST
             if finding.fix == RUN_IT_ALONE and (other := paddlerec.other_reader()):
-                return f"{other} {finding.fix}"
+                return f"{other} Or mend the reader or the data."
         # PaddleRec's own code is not the place to mend.
         in_tools = not finding.file or Path(finding.file).resolve().is_relative_to(paddlerec.tools)
         if blockers and in_tools and finding.rule in (rules.FAILED.id, rules.HANG.id, rules.NO_DATA.id):
