@@ -81,8 +81,7 @@ def test_diff_and_migrate_agree_and_the_printed_command_runs(name, changes, tmp_
     old, new = folders(change, tmp_path)
     report = psdesc.diff(old, new, fail_on="checkpoint")
     if report.passed:
-        rename = {"item": "film"} if name == "table_renamed" else None
-        planned = psdesc.migrate(change.checkpoint, old, new, dry_run=True, rename=rename)
+        planned = psdesc.migrate(change.checkpoint, old, new, dry_run=True)
         assert planned.passed and {step["action"] for step in planned.details["plan"]} == {"kept"}
         return
     assert all(report.details["repair"] in f.fix for f in report.findings if f.rule == BREAKS)

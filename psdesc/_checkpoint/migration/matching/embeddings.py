@@ -16,7 +16,7 @@ Obstacle = Callable[[Parameter, Parameter], str | None]
 
 
 class Embeddings:
-    """A name that the user chose must stay, or be renamed. One that Paddle made up goes by its slots."""
+    """One with a name that Paddle made up goes by its slots. Any other needs its name, or else its place."""
 
     def __init__(
         self, old: JobParameters, new: JobParameters, hints: Hints, resets: Resets, obstacle: Obstacle
@@ -80,7 +80,15 @@ class Embeddings:
         slots = self.slots_of(old)
         read = [slots & self._slots_read_by(name) for name in free]
         is_split = slots not in read and slots == set().union(*read)
-        return free[0] if free and (is_split or not self._is_named(old)) else None
+        if free and (is_split or not self._is_named(old)):
+            return free[0]
+        return next((name for name in free if self._has_only_a_new_name(old, self._new.by_name[name])), None)
+
+    def _has_only_a_new_name(self, old: Parameter, new: Parameter) -> bool:
+        """Paddle goes by a table's id, so it would load these rows there too."""
+        same_table = bool(old.table and new.table and old.table.id == new.table.id)
+        same_use = old.shape == new.shape and self.slots_of(old) == self._slots_read_by(new.name)
+        return same_table and same_use and new.name not in self._old.embeddings
 
     def _by_made_up_name(self, old: Parameter) -> str | None:
         """For one whose slots are all gone, or have new names."""
