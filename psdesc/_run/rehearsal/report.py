@@ -52,10 +52,6 @@ def report_of(
     of_checkpoints = checkpoints.findings(launch) if captured else []
     data, coverage = _of_the_data(launch, captured, timeout_s, on_phase)
     own = launch_findings(launch, captured, data, of_checkpoints)
-    reloaded = []
-    if captured and captured.descriptors and not has_error(own) and not _is_unjudged(launch):
-        own += reload_findings(launch, list(captured.descriptors.tables), timeout_s, on_phase)
-        reloaded = [save["shown"] for save in latest_saves(launch)]
     own = with_blockers(launch, own)
     if captured and production:
         try:
@@ -67,6 +63,11 @@ def report_of(
     report = _of_the_descriptors(launch, captured, strategy) if captured else Report()
     if captured and strategy:
         findings += settings_not_passed(strategy, launch, captured)
+    reloaded = []
+    # It takes a second cluster, and a shell for each part, so it waits until nothing else is wrong.
+    if captured and captured.descriptors and not has_error([*own, *findings]) and not _is_unjudged(launch):
+        own += reload_findings(launch, list(captured.descriptors.tables), timeout_s, on_phase)
+        reloaded = [save["shown"] for save in latest_saves(launch)]
     order = ("error", "warning", "note")
     findings = sorted(
         (*own, *findings, *for_the_launch(launch, report.findings)), key=lambda f: order.index(f.severity)
