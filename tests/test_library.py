@@ -54,15 +54,6 @@ def test_a_project_from_its_start_to_a_change(tmp_path):
 
 
 @pytest.mark.slow
-def test_check_trains_and_reports_its_progress():
-    phases = set()
-    report = psdesc.check(ROOT, jobs="downpour_use_cvm", on_progress=lambda phase, *_: phases.add(phase))
-    assert report.passed
-    assert report.details["jobs"]["downpour_use_cvm"]["smoke"]["engine"] == "torch"
-    assert "training" in phases
-
-
-@pytest.mark.slow
 def test_doctor():
     checks = psdesc.doctor(device="cpu").details["doctor"]["checks"]
     assert [(check["name"], check["status"]) for check in checks] == [

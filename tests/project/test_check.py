@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import psdesc
 from tests.project.helpers import edit, snapshot
 from tests.support import ROOT, run, run_json, run_process
 
@@ -18,9 +19,11 @@ table_parameters:
 
 @pytest.mark.slow
 def test_every_job_of_this_repository_passes_and_trains():
-    done = run_process("check", "--format", "json", cwd=ROOT, timeout=600)
-    assert done.code == 0, done.stdout
-    runs = {name: job["smoke"] for name, job in done.json["jobs"].items()}
+    phases = set()
+    report = psdesc.check(ROOT, on_progress=lambda phase, *_: phases.add(phase))
+    assert report.passed, report.findings
+    assert "training" in phases
+    runs = {name: job["smoke"] for name, job in report.details["jobs"].items()}
     assert {"criteo_async", "criteo_geo", "downpour_use_cvm", "downpour_opt", "torch_deepfm"} <= runs.keys()
     for smoke in runs.values():
         assert (smoke["servers"], smoke["trainers"], smoke["stand_in"]) == (2, 2, False)

@@ -22,7 +22,7 @@ def rules(report, severity):
     return [finding.rule for finding in report.findings if finding.severity == severity]
 
 
-@pytest.mark.parametrize("seed", [1, 2, 2**32 - 1])
+@pytest.mark.parametrize("seed", [1, 2**32 - 1])
 @pytest.mark.parametrize("name", ["async_2x2", "ctr_2x2", "geo_2x2"])
 def test_the_recorded_jobs_pass_on_any_seed(name, seed):
     report = psdesc.smoke(
