@@ -106,7 +106,7 @@ def test_no_process_outlives_the_command(number, allowed, tmp_path):
         ([sys.executable, "absent.py"], "can't open file"),
         (["sh", "-c", "absent-python train.py"], "not found"),
         ([sys.executable, "-c", "raise ModuleNotFoundError(\"No module named 'paddle'\")"], "paddle"),
-        ([sys.executable, "-m", "paddle.distributed.launch", "train.py"], "whose place psdesc takes"),
+        ([sys.executable, "-m", "paddle.distributed.launch", "train.py"], "starts a collective job"),
     ],
 )
 def test_a_command_that_cannot_be_rehearsed(command, words):
