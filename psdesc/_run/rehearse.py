@@ -1,7 +1,7 @@
 """`rehearse`: run the user's own launch briefly, and judge it with what it handed to Paddle."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -35,7 +35,7 @@ from psdesc._run.rehearsal.attempts import last_attempt
 from psdesc._run.rehearsal.fleetrun import parse_launcher
 from psdesc._run.rehearsal.launch import Launch, LaunchInput, OnPhase
 from psdesc._run.rehearsal.production import MOST_REHEARSED, Production
-from psdesc._run.rehearsal.report import as_verdict, report_of
+from psdesc._run.rehearsal.report import Keep, as_verdict, report_of
 
 _LOG_HEADER = "# psdesc rehearse: the output of "
 
@@ -81,12 +81,17 @@ def rehearse(
     folder = None if out is None else as_path("out", out)
     if folder:
         written_files(folder)  # refuses a manifest.json that is someone else's, before the run
+
+    def keep(findings: Iterable[Finding]) -> list[Finding]:
+        return [finding for finding in findings if finding.rule not in ignored]
+
     report = _run(
         _launch_input(command, cwd, servers, trainers, rounds, paths, allow_unisolated)._replace(
             all_data=bool(all_data)
         ),
         None if strategy is None else read_strategy(strategy),
         timeout_of(timeout),
+        keep,
         None if logs is None else as_path("logs", logs),
         on_progress,
     )
@@ -104,7 +109,7 @@ def rehearse(
         if folder:
             details["written"] = _write(report, folder)
             details["summary"] += f" Wrote the descriptors and the program to {folder}."
-    return as_verdict(Report(findings=tuple(f for f in findings if f.rule not in ignored), details=details))
+    return as_verdict(Report(findings=tuple(keep(findings)), details=details))
 
 
 def rehearse_job(
@@ -113,7 +118,7 @@ def rehearse_job(
     trainers: int | None,
     strategy: Path | None,
     *,
-    keep: Callable[[Iterable[Finding]], list[Finding]],
+    keep: Keep,
 ) -> Generated:
     """`keep` drops the ignored findings. Raises `InputError` if the launch failed before any descriptor."""
     command, cwd, paths, rounds, timeout, allow_unisolated = launch
@@ -121,7 +126,11 @@ def rehearse_job(
     given = _launch_input(command, cwd, small[0], small[1], rounds, paths, allow_unisolated, MOST_REHEARSED)
     production = Production(servers, trainers, timeout_of(timeout))
     report = _run(
-        given, read_strategy(strategy) if strategy else None, production.timeout_s, production=production
+        given,
+        read_strategy(strategy) if strategy else None,
+        production.timeout_s,
+        keep,
+        production=production,
     )
     if not isinstance(report, Generated):
         raise InputError(*as_verdict(report).findings)
@@ -165,13 +174,14 @@ def _run(
     given: LaunchInput,
     strategy: Strategy | None,
     timeout_s: float,
+    keep: Keep,
     logs: Path | None = None,
     on_progress: OnPhase | None = None,
     production: Production | None = None,
 ) -> Report:
     """A `Generated`, if any descriptor was captured."""
     with last_attempt(given, timeout_s, on_progress) as (launch, checkpoints):
-        report = report_of(launch, checkpoints, strategy, production, timeout_s, on_progress)
+        report = report_of(launch, checkpoints, strategy, production, timeout_s, on_progress, keep)
         if logs:
             _keep_logs(launch, logs)
     return report

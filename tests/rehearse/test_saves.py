@@ -25,7 +25,11 @@ fleet.stop_worker()
 def test_each_kind_of_save_is_loaded_into_fresh_servers(python):
     lay_out(Path())
     ending_with(SAVES)
-    report = psdesc.rehearse([python, "train.py"], servers=2)
+    # An error that is ignored must not hide this one.
+    Path("wanted.yaml").write_text(Path("config.yaml").read_text().replace("shard_num: 4", "shard_num: 6"))
+    report = psdesc.rehearse(
+        [python, "train.py"], servers=2, strategy="wanted.yaml", ignore=["setting-not-passed"]
+    )
     assert_said(report, r"error launch-save <fleet.save_one_table.*rows that were compared differ.*spaces")
     assert report.details["launch"]["loaded_back"] == ["unfinished", "serving", "delta", "one table"]
 

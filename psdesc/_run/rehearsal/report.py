@@ -1,6 +1,6 @@
 """The report of a launch: its own findings, those of what it handed to Paddle, and the verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
@@ -35,6 +35,9 @@ from psdesc._run.rehearsal.settings import settings_not_passed
 from psdesc._run.rehearsal.training import losses_of
 from psdesc._run.rehearsal.verdict import launch_findings
 
+Keep = Callable[[Iterable[Finding]], list[Finding]]
+"""Drops the findings that the user ignores."""
+
 
 def report_of(
     launch: Launch,
@@ -43,6 +46,7 @@ def report_of(
     production: Production | None,
     timeout_s: float,
     on_phase: OnPhase | None,
+    keep: Keep,
 ) -> Report:
     """A `Generated`, if any descriptor was captured."""
     try:
@@ -65,7 +69,8 @@ def report_of(
         findings += settings_not_passed(strategy, launch, captured)
     reloaded = []
     # It takes a second cluster, and a shell for each part, so it waits until nothing else is wrong.
-    if captured and captured.descriptors and not has_error([*own, *findings]) and not _is_unjudged(launch):
+    failed = has_error(keep([*own, *findings]))
+    if captured and captured.descriptors and not failed and not _is_unjudged(launch):
         own += reload_findings(launch, list(captured.descriptors.tables), timeout_s, on_phase)
         reloaded = [save["shown"] for save in latest_saves(launch)]
     order = ("error", "warning", "note")
