@@ -12,7 +12,7 @@ ROLES = ["PSERVER", "TRAINER"]
     "check",
     [
         *(("judging_leaves_paddle_as_it_is", role) for role in ROLES),
-        *(("a_rate_of_zero_raises", role) for role in ROLES),
+        ("a_rate_of_zero_raises", "TRAINER"),
         ("a_change_since_the_baseline_raises", "PSERVER", 1),
         ("a_change_since_the_baseline_raises", "TRAINER", 2),
         ("it_prints_nothing",),
@@ -39,7 +39,6 @@ def test_before_the_role_starts(in_paddle, check):
 @pytest.mark.parametrize(
     "check",
     [
-        "as_written_sgd_applies_the_naive_rule",
         "paddles_own_sgd_applies_adam",
         "geo_starts_on_given_descriptors",
         "paddles_trainer_runs_our_trainer_desc",

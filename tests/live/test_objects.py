@@ -71,7 +71,7 @@ def test_gradients_reach_what_paddles_backward_pass_reaches(in_paddle):
     in_paddle("gradients", "random_graphs", 30)
 
 
-# Each side loads its schemas when it is first used, so both are used, in both orders.
+# Each side loads its schemas when it is first used, so both are used.
 USE = {
     "psdesc": """
 import psdesc
@@ -97,10 +97,10 @@ if paddle.__version__.startswith("3."):
 """
 
 
+# Every check in a fork server imports Paddle first.
 @pytest.mark.parametrize("version", ["2.6", "3.3"])
-@pytest.mark.parametrize("order", ["psdesc paddle", "paddle psdesc"])
-def test_both_import_in_either_order(order, version):
-    script = "".join(USE[name] for name in order.split()) + TOGETHER
+def test_psdesc_may_be_imported_before_paddle(version):
+    script = USE["psdesc"] + USE["paddle"] + TOGETHER
     env = {**os.environ, "FLAGS_enable_pir_api": str(int(version == "3.3"))}
     command = [paddle_python(version), "-B", "-c", script]
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=180)

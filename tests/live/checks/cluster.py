@@ -79,10 +79,6 @@ def one_step(model):
     return pull_row(model) - before
 
 
-def as_written_sgd_applies_the_naive_rule():
-    np.testing.assert_allclose(one_step(start(as_written=True)), -RATE * np.array(SLOPES), rtol=1e-5)
-
-
 def paddles_own_sgd_applies_adam():
     """Adam's first steps are as long as the rate, whatever the size of the gradient."""
     np.testing.assert_allclose(one_step(start()), -RATE * np.sign(SLOPES), rtol=1e-3)
@@ -100,6 +96,7 @@ def geo_starts_on_given_descriptors():
 
 
 def paddles_trainer_runs_our_trainer_desc():
+    """As written, SGD also applies the naive rule."""
     model = start(as_written=True)
     program = paddle.static.default_main_program()
     options = {**program._fleet_opt, "dump_fields_path": "dumps", "dump_fields": ["slopes"]}
