@@ -20,7 +20,7 @@ _ADAPTER = "rec_dataset_pipe.py"
 _PREFIXES = ("parse_ins_id", "parse_content")
 
 
-class Change(NamedTuple):
+class ConfigEdit(NamedTuple):
     """Keys under `runner` with values that work, and a command that must be run for them."""
 
     settings: Mapping[str, object]
@@ -98,12 +98,12 @@ def _neighbours(setup: Setup) -> Iterator[tuple[Path, Setup]]:
     yield from sorted(found, key=lambda pair: not pair[1].get("pipe_command"))
 
 
-def _reader_of(setup: Setup, other: Setup) -> Change | None:
+def _reader_of(setup: Setup, other: Setup) -> ConfigEdit | None:
     """How `setup` can read its data as `other` does."""
     named = (setup.folder / Path(word).name for word in pipe_words(other) if word.endswith(".py"))
     if script := next(filter(os.path.isfile, named), None):
         prefixes = {key: other.is_on(key) for key in _PREFIXES if other.is_on(key) != setup.is_on(key)}
-        return Change(piping_through(setup, script) | prefixes)
+        return ConfigEdit(piping_through(setup, script) | prefixes)
     name = other.get("train_reader_path")
     if "class RecDataset" not in text_if_any(setup.folder / f"{name}.py"):
         return None
@@ -114,10 +114,10 @@ def _reader_of(setup: Setup, other: Setup) -> Change | None:
     if reader_script(setup.changed(settings)) != setup.path(setup.shown(adapter)):
         return None
     copy = shlex.join(["cp", str(templates_folder() / "paddlerec" / _ADAPTER), setup.shown(adapter)])
-    return Change(settings, None if adapter.is_file() else copy)
+    return ConfigEdit(settings, None if adapter.is_file() else copy)
 
 
-def reader_for_the_data(setup: Setup) -> Change | None:
+def reader_for_the_data(setup: Setup) -> ConfigEdit | None:
     """Another reader than its own: one that a config beside it has for the same data, or its `RecDataset`."""
     folder, own = os.path.normpath(data_folder(setup) or ""), reader_script(setup)
     same = [other for _, other in _neighbours(setup) if os.path.normpath(data_folder(other) or "-") == folder]
@@ -133,11 +133,11 @@ def _is_same_file(one: Path, other: Path | None) -> bool:
     return other is not None and os.path.normpath(one) == os.path.normpath(other)
 
 
-def sample(setup: Setup) -> tuple[Path, Change] | None:
+def sample(setup: Setup) -> tuple[Path, ConfigEdit] | None:
     """A config beside it whose data is there, and how to read that data instead."""
     for file, other in _neighbours(setup):
         if (folder := data_folder(other)) and holds_data(folder) and (reader := _reader_of(setup, other)):
             base = setup.folder if setup.trainer.follows_the_config else setup.cwd
             settings = {setup.trainer.data_key: os.path.relpath(folder, base), **reader.settings}
-            return file, Change({k: v for k, v in settings.items() if v != setup.get(k)}, reader.command)
+            return file, ConfigEdit({k: v for k, v in settings.items() if v != setup.get(k)}, reader.command)
     return None

@@ -11,7 +11,7 @@ from psdesc._core.files import text_if_any
 from psdesc._core.findings import Finding, Location
 from psdesc._core.wording import listed, sentence
 from psdesc._generate.paddlerec import feeding
-from psdesc._generate.paddlerec.feeding import Change
+from psdesc._generate.paddlerec.feeding import ConfigEdit
 from psdesc._generate.paddlerec.rules import TRAINER_NEEDS
 from psdesc._generate.paddlerec.scripts import AUC_STATISTICS, BATCH, GPUBOX, OFFLINE_INFER, ONLINE, Setup
 
@@ -62,10 +62,10 @@ def missing_keys(setup: Setup) -> Iterator[Finding]:
 
 
 def _do(settings: dict[str, object]) -> str:
-    return f"{sentence(str(Change(settings)))}."
+    return f"{sentence(str(ConfigEdit(settings)))}."
 
 
-def _values_for(setup: Setup, missing: list[str]) -> Change:
+def _values_for(setup: Setup, missing: list[str]) -> ConfigEdit:
     known: dict[str, object] = {**_USUAL, "thread_num": setup.get("train_thread_num") or 1}
     if setup.trainer is GPUBOX:
         known |= {"use_gpu": True, "sync_mode": "gpubox"}
@@ -80,8 +80,8 @@ def _values_for(setup: Setup, missing: list[str]) -> Change:
         reader = feeding.reader_for_the_data(setup)
     elif "train_reader_path" in missing and script and (setup.folder / script.name).is_file():
         piping = feeding.piping_through(setup, setup.folder / script.name)
-        reader = Change({key: value for key, value in piping.items() if value != setup.get(key)})
-    return Change({**settings, **reader.settings}, reader.command) if reader else Change(settings)
+        reader = ConfigEdit({key: value for key, value in piping.items() if value != setup.get(key)})
+    return ConfigEdit({**settings, **reader.settings}, reader.command) if reader else ConfigEdit(settings)
 
 
 def _days_at_hand(setup: Setup) -> list[str]:
@@ -113,17 +113,17 @@ def missing_attributes(setup: Setup, attributes: Collection[str], model_file: st
         yield TRAINER_NEEDS.finding(message, setup.at("use_auc"), fix=fix)
 
 
-def missing_data(setup: Setup) -> tuple[Finding, Change] | None:
+def missing_data(setup: Setup) -> tuple[Finding, ConfigEdit] | None:
     """With the change to a sample that its fix offers, which is empty if there is none."""
     key, script = setup.trainer.data_key, setup.trainer.script
     written, folder = setup.get(key), feeding.data_folder(setup)
     if isinstance(written, list) and written:
         message = f"{script} takes one folder as `{key}`, and raises on a list."
-        first = Change({key: str(written[0])})
+        first = ConfigEdit({key: str(written[0])})
         return TRAINER_NEEDS.finding(message, setup.at(key), fix=f"{sentence(str(first))}."), first
     if folder and setup.trainer.online:
         finding = _missing_passes(setup, folder)
-        return (finding, Change({})) if finding else None
+        return (finding, ConfigEdit({})) if finding else None
     if not folder or feeding.holds_data(folder):
         return None
     state, fix = "has no files" if folder.is_dir() else "does not exist", "Put the data there."
@@ -134,7 +134,7 @@ def missing_data(setup: Setup) -> tuple[Finding, Change] | None:
         )
     elif scripts := [setup.shown(file) for file in _shell_scripts(setup) if "data" in file.name]:
         fix = f"Put the data there; see {listed(scripts)}."
-    change = Change({})
+    change = ConfigEdit({})
     if sample := feeding.sample(setup):
         change = sample[1]
         fix += f" To run on the data of {sample[0].name} instead, {change}."

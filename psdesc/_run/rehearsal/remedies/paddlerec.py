@@ -17,7 +17,7 @@ from psdesc._core.settings import Values
 from psdesc._core.wording import listed, sentence
 from psdesc._core.yaml_tree import read_yaml
 from psdesc._generate.paddlerec import feeding, needs
-from psdesc._generate.paddlerec.feeding import Change
+from psdesc._generate.paddlerec.feeding import ConfigEdit
 from psdesc._generate.paddlerec.rules import TRAINER_NEEDS
 from psdesc._generate.paddlerec.scripts import (
     BATCH,
@@ -172,7 +172,7 @@ class PaddleRecLaunch:
             settings["sync_mode"] = "async"
         if setup.is_on("use_gpu") and setup.trainer is not OFFLINE_INFER:
             settings["use_gpu"] = False
-        steps = [str(Change(settings))] if settings else []
+        steps = [str(ConfigEdit(settings))] if settings else []
         if setup.trainer is GPUBOX:
             steps.append(f"launch it with {BATCH.script}")
             self._setup = setup._replace(trainer=BATCH)
@@ -198,7 +198,7 @@ class PaddleRecLaunch:
         setup, code = self._setup, text_if_any(self._script)
         for key, (turned_on, fault) in _BROKEN_SWITCHES.items():
             if setup.trainer is ONLINE and setup.is_on(key) and turned_on in code:
-                fix = f"{sentence(str(Change({key: False})))}."
+                fix = f"{sentence(str(ConfigEdit({key: False})))}."
                 yield TRAINER_NEEDS.finding(f"With `{key}`, {ONLINE.script} {fault}.", setup.at(key), fix=fix)
         checkpoint = setup.get("init_model_path") if setup.trainer is OFFLINE_INFER else None
         if isinstance(checkpoint, str) and not (
@@ -229,9 +229,9 @@ class PaddleRecLaunch:
             if not beside.is_file():
                 change = feeding.reader_for_the_data(setup)
             elif beside is script:
-                change = Change({"pipe_command": f"{setup.python} {shlex.join(words[1:])}"})
+                change = ConfigEdit({"pipe_command": f"{setup.python} {shlex.join(words[1:])}"})
             else:
-                change = Change(feeding.piping_through(setup, beside))
+                change = ConfigEdit(feeding.piping_through(setup, beside))
             fix = f"{sentence(str(change))}." if change else f"Put `{script.name}` beside the config."
             message = f"The `pipe_command` cannot run: {', and '.join(causes)}."
             yield TRAINER_NEEDS.finding(message, setup.at("pipe_command"), fix=fix)
