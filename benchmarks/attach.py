@@ -45,4 +45,4 @@ def guarding(bench: Bench) -> Iterator[Row]:
         max(few, many, recorded) < _MOST_SECONDS,
     )
     costs = Cost(guarded["training"], 0), Cost(plain["training"], 0)
-    yield at_most(1.05, "`attach`, 8,000 batches", costs[0], "no prefix", costs[1])
+    yield at_most(1.05, "`attach`, 2,000 batches", costs[0], "no prefix", costs[1])

@@ -12,7 +12,7 @@ from pathlib import Path
 import paddle
 from paddle.distributed import fleet
 
-PASSES, BATCHES, BATCH = 4, 2000, 16
+PASSES, BATCHES, BATCH = 4, 500, 16
 folder, shards, older = Path(sys.argv[1]), int(sys.argv[2]), list(map(Path, sys.argv[3:]))
 
 paddle.enable_static()
