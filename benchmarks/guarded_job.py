@@ -4,6 +4,7 @@ Paddle's own load is switched off, so that the time of a load is the guard's.
 """
 
 import json
+import os
 import shutil
 import sys
 import time
@@ -15,6 +16,7 @@ from paddle.distributed import fleet
 PASSES, BATCHES, BATCH = 4, 500, 16
 folder, shards, older = Path(sys.argv[1]), int(sys.argv[2]), list(map(Path, sys.argv[3:]))
 
+os.chdir(folder)  # Paddle leaves a file in the working folder for each pass
 paddle.enable_static()
 fleet.init()
 click, ids = paddle.static.data("click", [-1, 1], "float32"), paddle.static.data("ids", [-1, 1], "int64")
