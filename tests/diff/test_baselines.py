@@ -60,7 +60,10 @@ def test_a_learning_rate_reads_as_it_was_typed(project):
 def test_a_change_of_the_model_points_at_the_program(project):
     project.edit("psdesc.yaml", "program: ads", f"program: {CORPUS / 'one_ps/data_norm_async/forward'}")
     breaks = [error for error in run_json("diff").errors if error["rule"] == BREAKS]
-    assert {(error["file"], error["line"]) for error in breaks} == {("psdesc.yaml", 3)}
+    assert {(error["file"], error["line"]) for error in breaks} == {
+        ("psdesc.yaml", 3),
+        ("models/data_norm.py", 13),  # the op that is new
+    }
 
 
 def test_a_deleted_key_is_not_blamed_on_another_line(project):
