@@ -153,6 +153,20 @@ def test_the_order_of_a_set_is_no_change(tmp_path):
     assert baseline_files(old._descriptors) == baseline_files(new._descriptors)
 
 
+@pytest.mark.parametrize(
+    ("caption", "passes"), [("Day 20260102 pass 10 loss", True), ("Day 2 pass 1 AUC", False)]
+)
+def test_the_day_in_a_caption_is_no_change(tmp_path, caption, passes):
+    source = ROOT / "tests/second_release/command/baselines/main"
+    old, new = (shutil.copytree(source, tmp_path / name) for name in ("old", "new"))
+    for folder, text in ((old, "Day 20260101 pass 1 loss"), (new, caption)):
+        edit(
+            folder / "trainer.prototxt",
+            lambda desc, text=text: desc.fetch_config.fetch_var_str_format.append(text),
+        )
+    assert psdesc.diff(old, new).passed == passes
+
+
 def test_what_only_a_pass_shows_is_no_change_before_training(tmp_path, monkeypatch):
     """As `attach --baseline` compares. The baseline's job fetches its loss, and here also dumps."""
     source = ROOT / "tests/second_release/command/baselines/main"

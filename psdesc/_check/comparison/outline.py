@@ -116,6 +116,9 @@ class Outline:
             value = self._table_ids.get(value, value)
         elif type(value) is list and TABLE_ID_LIST.fullmatch(name):
             value = sorted(id for id in (self._table_ids.get(id, id) for id in value) if id is not None)
+        elif name == "fetch_var_str_format":
+            # Scripts put the epoch or the day into these captions.
+            value = [re.sub(r"\d+", "0", str(caption)) for caption in value]
         # As text, a list is one value and NaN equals itself. Adding zero turns -0.0 into 0.0.
         return repr([x + 0 if type(x) is float else x for x in (value if type(value) is list else [value])])
 
