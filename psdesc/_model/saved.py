@@ -111,15 +111,17 @@ def _program_files(program: Program, folder: Path) -> dict[str, bytes]:
         if data is not None:
             desc = message_class("program").FromString(data)
             make_portable(desc, program.file, folder)
-            if name == MAIN_FILE and all(op.is_forward for op in program.blocks[0].ops):
-                _mark_losses(desc, program)
+            if name == MAIN_FILE:
+                mark_losses(desc, program)
             files[name] = desc.SerializeToString(deterministic=True)
     return files
 
 
-def _mark_losses(desc: Message, program: Program) -> None:
-    """As `append_backward` would, so that the saved program needs no `--loss`."""
+def mark_losses(desc: Message, program: Program) -> None:
+    """In a forward program, as `append_backward` would, so that it needs no `--loss`."""
     ops = program.blocks[0].ops
+    if not all(op.is_forward for op in ops):
+        return
     last_writers = {name: op for op in ops for name in op.output_names}
     marked = {last_writers.get(loss) for loss in program.losses}
     for op, saved in zip(ops, desc.blocks[0].ops, strict=True):

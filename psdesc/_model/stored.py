@@ -19,6 +19,7 @@ from psdesc._model.call_stacks import CALL_STACK
 from psdesc._model.graph import Op, ProgramBlock
 from psdesc._model.model import Model, Program
 from psdesc._model.program_desc import read_program
+from psdesc._model.saved import mark_losses
 from psdesc._model.stored_ops import (
     Entry,
     add_variable,
@@ -83,6 +84,8 @@ def _paddle_lines(program: Program) -> Iterator[str]:
         if data is None:
             continue
         desc = message_class("program").FromString(data)
+        if part == "main":
+            mark_losses(desc, program)  # as an export does, which is the same model
         used = {op.type for block in blocks for op in block.ops}
         versions = {p.op_name: p.op_version.version for p in desc.op_version_map.pair if p.op_name in used}
         yield _json({"part": part, "op_versions": dict(sorted(versions.items()))})

@@ -18,6 +18,11 @@ def tables(generated):
     return tables_in(generated.files["server.prototxt"].decode())
 
 
+def descriptor_files(generated):
+    """Without the model, to which `minimize` adds ops."""
+    return {name: data for name, data in generated.files.items() if name != "model.jsonl"}
+
+
 def assumptions(report):
     return [finding.message for finding in report.findings if finding.rule == "program-assumption"]
 
@@ -30,8 +35,8 @@ def every_stage_gives_the_same():
     assert any(finding.file == jobs.__file__ and finding.line for finding in geo.findings), geo.findings
     paddle.optimizer.SGD(RATE).minimize(model.loss)
     for program in (default_main_program(), (default_main_program(), default_startup_program())):
-        assert psdesc.generate(program, settings()).files == forward.files
-        assert psdesc.generate(program, make_strategy()).files == forward.files
+        assert descriptor_files(psdesc.generate(program, settings())) == descriptor_files(forward)
+        assert descriptor_files(psdesc.generate(program, make_strategy())) == descriptor_files(forward)
 
 
 def fleets_rewriting_is_seen_through(role):
@@ -77,7 +82,7 @@ def a_parameter_frozen_later_is_in_no_table():
     forward = psdesc.generate(default_main_program(), settings())
     paddle.optimizer.SGD(RATE).minimize(model.loss)
     assert tables(forward)[1].accessor.fea_dim == 2
-    assert forward.files == psdesc.generate(default_main_program(), settings()).files
+    assert descriptor_files(forward) == descriptor_files(psdesc.generate(default_main_program(), settings()))
 
 
 def objects_that_do_not_fit_are_refused():
