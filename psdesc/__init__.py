@@ -6,6 +6,8 @@ The names in `__all__` are the whole public API. Each is imported on first use, 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from psdesc._core import __version__ as __version__
+
 if TYPE_CHECKING:
     from psdesc._check.diff import diff
     from psdesc._check.validate import validate
@@ -34,7 +36,6 @@ if TYPE_CHECKING:
     from psdesc._run.smoke import smoke
     from psdesc._run.torch_engine.run import under_torchrun
 
-__version__ = "0.2.0"
 __all__ = [
     "CannotRunError",
     "Finding",

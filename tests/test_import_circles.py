@@ -4,15 +4,10 @@ import graphlib
 
 import grimp
 
-# These ask the front page for its version or folder, and it imports every public function for type checkers.
-OF_THE_FRONT_PAGE = {"psdesc._checkpoint.migration.migration"}
-
 
 def test_there_is_no_import_circle():
     graph = grimp.build_graph("psdesc", exclude_type_checking_imports=False, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert "psdesc._run.smoke" in imports["psdesc"], "Imports for type checkers must count."
-    for module in OF_THE_FRONT_PAGE & imports.keys():
-        imports[module].discard("psdesc")
     # The error that this raises lists the modules of a circle.
     graphlib.TopologicalSorter(imports).prepare()

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from psdesc import __version__
+from psdesc._core import __version__
 from psdesc._core.arguments import PROJECT_FILE
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Location

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from psdesc import __version__
 from psdesc._checkpoint.blocks import Texts, bytes_of
 from psdesc._checkpoint.folder import INFERENCE_FOLDER, INFERENCE_PROGRAM, table_folder
 from psdesc._checkpoint.migration import rows
@@ -32,6 +31,7 @@ from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.vectors import Vectors, read_vectors, vector_files
 from psdesc._checkpoint.workers import Workers, in_tasks
 from psdesc._checkpoint.writer import write_part
+from psdesc._core import __version__
 from psdesc._core.catalog.tables import shards_per_server
 from psdesc._core.errors import cannot_run
 from psdesc._core.findings import Finding

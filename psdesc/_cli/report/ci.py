@@ -10,10 +10,10 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from psdesc import __version__
 from psdesc._cli.report.outcome import Outcome, ReportSection, place_of
 from psdesc._cli.report.smoke import curve_of, describe_run
 from psdesc._cli.report.user_text import clipped, printable
+from psdesc._core import __version__
 from psdesc._core.arguments import PROJECT_FILE
 from psdesc._core.findings import Finding, Rule
 from psdesc._core.repository import repository_root

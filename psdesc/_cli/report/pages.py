@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from psdesc import __version__
 from psdesc._cli.report.evaluation import charts_of, exhibits_of
 from psdesc._cli.report.outcome import Outcome, place_of, tally
 from psdesc._cli.report.reading import MOST_FOLLOWERS, for_reading
 from psdesc._cli.report.smoke import curve_of, describe_run
 from psdesc._cli.report.user_text import Excerpts, clipped, printable, spans
+from psdesc._core import __version__
 from psdesc._core.templates import template_environment, templates_folder
 
 
