@@ -35,7 +35,7 @@ _START_GUEST = """
 import types
 sys.modules["psdesc"] = types.ModuleType("psdesc")
 sys.modules["psdesc"].__path__ = [sys.argv.pop(1)]
-from psdesc._guest.main import main
+from {module} import main
 main(*sys.argv[1:])
 """
 _OF_ANOTHER_JOB = ("PADDLE_", "GLOG_", "TRAINING_ROLE", "TEST_MODE", "FLAGS_communicator_", "FLAGS_rocksdb_")
@@ -70,8 +70,7 @@ class PaddlePython:
         return run_alone(command, self.environment() | _OF_USER_CODE, folder, role, timeout_s=timeout_s)
 
     def _command(self, *arguments: str) -> list[str]:
-        package = str(Path(__file__).parents[1])
-        return [self.executable, "-c", _WITHOUT_WORKING_FOLDER + _START_GUEST, package, *arguments]
+        return guest_command(self.executable, "psdesc._guest.main", *arguments)
 
     def environment(self) -> dict[str, str]:
         # Paddle 3 builds a `ProgramDesc`, the form that the parameter server runs, only with PIR off.
@@ -79,6 +78,12 @@ class PaddlePython:
         if self.executable != sys.executable:
             environment.pop("PYTHONHOME", None)
         return environment
+
+
+def guest_command(python: str, module: str, *arguments: str) -> list[str]:
+    """Runs `module.main(*arguments)` in an interpreter that has nothing of psdesc's installed."""
+    code = _WITHOUT_WORKING_FOLDER + _START_GUEST.format(module=module)
+    return [python, "-c", code, str(Path(__file__).parents[1]), *arguments]
 
 
 def find_paddle_python(given: StrPath | None = None, *, purpose: str) -> PaddlePython:

@@ -19,6 +19,7 @@ Path("one table/000").mkdir(parents=True)  # Paddle then saves there, and loads 
 fleet.save_one_table(0, "one table", 0)
 train(dataset)
 fleet.stop_worker()
+Path("data").rename("consumed")
 """
 
 
@@ -30,7 +31,11 @@ def test_each_kind_of_save_is_loaded_into_fresh_servers(python):
     report = psdesc.rehearse(
         [python, "train.py"], servers=2, strategy="wanted.yaml", ignore=["setting-not-passed"]
     )
-    assert_said(report, r"error launch-save <fleet.save_one_table.*rows that were compared differ.*spaces")
+    assert_said(
+        report,
+        r"error launch-save <fleet.save_one_table.*rows that were compared differ.*spaces",
+        "note launch-data-sampled .*was gone",
+    )
     assert report.details["launch"]["loaded_back"] == ["unfinished", "serving", "delta", "one table"]
 
 

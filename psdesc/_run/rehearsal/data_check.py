@@ -129,7 +129,7 @@ class DataCheck:
         )
         if not files:
             self.coverage = self._coverage({})
-            return []
+            return list(self._of_what_was_not_read({}))
         firsts = {file.reader: file.path for file in reversed(files)}
         repeats = [(i, path) for i, path in sorted(firsts.items()) if self._readers[i]["command"] != "cat"]
         repeats = repeats[:_REPEATED_READERS]

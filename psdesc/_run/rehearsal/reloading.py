@@ -14,17 +14,13 @@ from psdesc._guest.plan import SNAPSHOT
 from psdesc._job.descriptors.tables import Table
 from psdesc._processes.cluster import ClusterRun, Launcher
 from psdesc._processes.events import role_file
+from psdesc._processes.interpreter import guest_command
 from psdesc._processes.paddle_logs import cause_in, is_dying
 from psdesc._processes.reporter import Reporter
 from psdesc._processes.supervisor import ClusterError, Ending
 from psdesc._run.rehearsal import rules
 from psdesc._run.rehearsal.launch import FIRST_TRAINER, PLAN_FILE, RELOADER, Event, Launch, OnPhase
 
-_START_GUEST = (
-    "import sys, types; sys.path[:] = filter(None, sys.path); "
-    "sys.modules['psdesc'] = types.ModuleType('psdesc'); sys.modules['psdesc'].__path__ = [sys.argv[1]]; "
-    "from psdesc._guest.reloading import main; main()"
-)
 _SOME_ROWS_MODES = (1, 2)
 """These save only the rows whose scores pass a threshold."""
 _PRECISION: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-5}
@@ -49,7 +45,7 @@ class _FreshCluster(ClusterRun):
 def load_back(reporter: Reporter) -> list[str | None]:
     """The role inside the isolation. Returns for each save how its cluster failed, if it did."""
     plan, failures = json.loads((reporter.folder / PLAN_FILE).read_text()), list[str | None]()
-    command = [plan["python"], "-c", _START_GUEST, str(Path(__file__).parents[2])]
+    command = guest_command(plan["python"], "psdesc._guest.reloading")
     roles = [*(f"server {rank}" for rank in range(len(plan["servers"]))), FIRST_TRAINER]
     with Launcher(command, plan["environment"]) as launcher:
         for save in plan["saves"]:

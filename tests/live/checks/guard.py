@@ -192,7 +192,8 @@ def damage():
     role = without_servers()
     refused(lambda: fleet.load_model("delta", 1), "This is a delta")
     refused(lambda: fleet.load_model("base", 0), "This is a base")
-    refused(lambda: fleet.load_model("day_1", 0), "day_1", "no such folder")
+    missing = refused(lambda: fleet.load_model("day_1", 0), "day_1", "no such folder")
+    assert [finding.rule for finding in missing.findings] == ["load-path"]
     refused(lambda: fleet.load_model("afs:/day_1", 0), "no such folder")
     refused(lambda: fleet.load_model(copy_of("day1", "day 1"), 0), "a space")
     refused(lambda: fleet.load_model("serving", 0), "--layout persistables")
