@@ -219,7 +219,9 @@ def _require_recorded_job(saved: "SavedCheckpoint", old: Job) -> None:
     if not saved.record:
         return
     recorded = recorded_descriptors(saved, "`--from`")
-    changes = compare(recorded, old.descriptors, "checkpoint", passwords=False, models=(None, old.model))
+    # The files show how many servers saved them, so the old job's count does not matter.
+    given = old.descriptors.on_cluster(recorded.cluster.servers, None, None)
+    changes = compare(recorded, given, "checkpoint", passwords=False, models=(None, old.model))
     if change := next((each for each in changes if each.severity == "error"), None):
         message = f"The old job is not the one in the checkpoint's record. Since that one: {change.message}"
         fix = "Leave out `--from` and `--old-program`. If the record is wrong, delete it."

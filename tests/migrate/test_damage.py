@@ -1,17 +1,18 @@
 """Every kind of damage to a checkpoint, through every command that reads one."""
 
 import shutil
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import psdesc
 from psdesc._checkpoint import damage
+from psdesc._checkpoint.storage import StoredPath
 from psdesc._core.findings import Location
+from psdesc._core.limits import MIB
 from psdesc._job.descriptors.reader import read_descriptors
+from psdesc._job.job import Job
 from psdesc._run import smoke
-from psdesc._run.rehearsal.checkpoints import CheckpointWatch
+from psdesc._run.guard.loads import Load, LoadJudge
 from tests.migrate.damage import CASES, HARMLESS
 from tests.migrate.jobs import lines_in, write_checkpoint
 from tests.migrate.test_rows import KEYS, PROGRAM, job
@@ -31,15 +32,10 @@ def sound(tmp_path_factory):
 
 
 def rehearsals_check(descriptors, saved):
-    """What a rehearsal finds when its script calls `load_model`."""
-    load = {"kind": "load", "at": "train.py:9", "mode": 0, "path": str(saved), "shown": "yesterday"}
-    launch = SimpleNamespace(
-        all=lambda kind: [load] if kind == "load" else [], seen=Path, place=lambda _: Location("train.py", 9)
-    )
-    watch = CheckpointWatch()
-    watch._descriptors = read_descriptors(descriptors)
-    watch.look(launch)
-    return [*watch._found.values(), *watch._remarks.values()]
+    """What `rehearse` and `attach` find when a script calls `load_model`."""
+    judge = LoadJudge(Job(read_descriptors(descriptors)), lambda _: None, MIB)
+    folder = StoredPath.unresolved(saved)
+    return judge.judge(Load("load_model", "yesterday", 0, None, Location("train.py", 9), folder, folder))
 
 
 def torch_engines_load(descriptors, saved):

@@ -26,3 +26,8 @@ def trained_parameters(generated):
 
 def read_desc(path):
     return message_class("program").FromString(path.read_bytes())
+
+
+def descriptor_files(generated):
+    """Without the model, to which `minimize` adds ops."""
+    return {name: data for name, data in generated.files.items() if name != "model.jsonl"}

@@ -5,7 +5,14 @@ import json
 import pytest
 
 import psdesc
-from tests.programs.helpers import PROGRAMS, RELEASES, STRATEGY, server_tables, trained_parameters
+from tests.programs.helpers import (
+    PROGRAMS,
+    RELEASES,
+    STRATEGY,
+    descriptor_files,
+    server_tables,
+    trained_parameters,
+)
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -39,7 +46,7 @@ def test_text_as_windows_saves_it(tmp_path):
 @pytest.mark.parametrize("release", ["paddle-2.6.2", "paddle-3.3.1"])
 def test_minimize_changes_no_descriptor(release):
     forward, whole = (psdesc.generate(PROGRAMS / release / form, STRATEGY) for form in ("forward", "program"))
-    assert forward.files == whole.files
+    assert descriptor_files(forward) == descriptor_files(whole)
     unseen = [[f.severity for f in x.findings if f.rule == "optimizer-unseen"] for x in (forward, whole)]
     assert unseen == [["note"], []]
 

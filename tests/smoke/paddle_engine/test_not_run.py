@@ -101,7 +101,13 @@ def test_an_ordinary_user_gets_a_private_network():
 
 
 def test_what_runs_beside_paddle_needs_only_paddles_own_dependencies_and_python_3_8():
-    shared = ["_processes.events", "_processes.launcher", "_processes.reporter", "_core.catalog.ops"]
+    shared = [
+        "_processes.events",
+        "_processes.launcher",
+        "_processes.reporter",
+        "_core.catalog.ops",
+        "_core.catalog.paths",
+    ]
     files = [ROOT / f"psdesc/{name.replace('.', '/')}.py" for name in shared]
     files += [ROOT / f"psdesc/{package}/__init__.py" for package in ("_processes", "_core", "_core/catalog")]
     imported = set()
