@@ -30,7 +30,7 @@ def test_diff_sees_inputs_in_another_order(join, tmp_path):
     job("plain", out=tmp_path / "old"), job(join, out=tmp_path / "new")
     (finding,) = psdesc.diff(tmp_path / "old", tmp_path / "new").findings
     assert finding.rule == "breaks-checkpoint"
-    assert "`top.weight`" in finding.message
+    assert {"swapped": "another order", "flipped": "gains the op"}[join] in finding.message
 
 
 @pytest.mark.parametrize("join", JOINS)

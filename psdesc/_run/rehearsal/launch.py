@@ -228,6 +228,13 @@ class Launch(Run):
         errors = [e for e in self.all("error", role, call=None) if e["pid"] in scripts or not scripts]
         return errors[-1] if errors and (scripts or self.first("ended", role)) else None
 
+    def fatal_calls(self, role: str) -> list[str]:
+        """The calls of Paddle's that raised `fatal_error`. What the script caught is not among them."""
+        fatal = self.fatal_error(role)
+        return [
+            e["call"] for e in self.all("error", role) if fatal and e["call"] and e["cause"] == fatal["cause"]
+        ]
+
     def _has_failed(self, role: str) -> bool:
         if self.fatal_error(role):
             return True

@@ -65,7 +65,7 @@ def _of_the_ending(
     polling = next((trainer for trainer in launch.trainers if trainer in launch.polling()), None)
     if how == "failed" and role:
         calls = [(launch.open_call(each) or {}).get("name", "") for each in (role, *launch.trainers)]
-        calls += [event["call"] or "" for event in launch.all("error", role)]
+        calls += launch.fatal_calls(role)
         of_data = bad_data and any(call in _READ_DATA for call in calls)
         of_load = bad_load and any(call.startswith(("load_", "init_server")) for call in calls)
         if not (of_data or of_load):
