@@ -121,7 +121,7 @@ def test_a_project_keeps_its_target_in_the_baseline(tmp_path):
     assert psdesc.accept(tmp_path).passed
     assert [f.rule for f in psdesc.check(tmp_path, smoke=False).findings] == ["optimizer-unseen"]
     assert "zero_init: true" in (tmp_path / "baselines/main/server.prototxt").read_text()
-    assert psdesc.validate(tmp_path / "baselines/main").findings == ()
+    assert [f.rule for f in psdesc.validate(tmp_path / "baselines/main").findings] == ["optimizer-unseen"]
 
 
 @pytest.mark.parametrize(("version", "target"), [("2.6.2", "2.6"), ("3.0.0", "3.0"), ("3.1.0", "3.3")])
