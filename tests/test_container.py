@@ -11,6 +11,7 @@ import pytest
 from psdesc._processes.namespaces import network_remedy
 from tests.container import container, needs_landlock
 from tests.project.helpers import snapshot
+from tests.raised import RAISED
 from tests.support import Run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Rehearsals need Linux")
@@ -32,7 +33,9 @@ def rehearse(place, *command, env=None, flags=()):
     words = [*place, sys.executable, "-m", "psdesc", "rehearse", "--format", "json", *flags, "--", *command]
     done = subprocess.run(words, capture_output=True, text=True, env=os.environ | (env or {}), timeout=120)
     assert done.stdout, done.stderr
-    return Run(done.returncode, done.stdout, done.stderr)
+    run = Run(done.returncode, done.stdout, done.stderr)
+    RAISED.update(finding["rule"] for finding in run.findings)
+    return run
 
 
 def as_trainer(script):

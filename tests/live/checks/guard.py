@@ -20,6 +20,7 @@ from paddle.distributed import fleet
 import psdesc
 from tests.live.checks.cluster import is_listening
 from tests.live.checks.jobs import raises, rules
+from tests.raised import RAISED
 from tools.record_one_ps import cluster_env
 
 RECORD = "psdesc-record.json"
@@ -91,10 +92,12 @@ class Role:
 
 def in_a_process(function):
     """Fleet holds one job in a process. Returns its id."""
+    raised = Path("raised").resolve()
     if pid := os.fork():
         return pid
     try:
         function()
+        raised.write_text(" ".join(RAISED))
         os._exit(0)
     except BaseException:
         traceback.print_exc()
@@ -104,6 +107,7 @@ def in_a_process(function):
 def run(*functions):
     for function in functions:
         assert os.waitpid(in_a_process(function), 0)[1] == 0, function.__name__
+        RAISED.update(Path("raised").read_text().split())
 
 
 def record_in(folder):
