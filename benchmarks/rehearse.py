@@ -41,7 +41,8 @@ def against_a_launch(bench: Bench) -> Iterator[Row]:
     part.write_bytes((EXAMPLE / "data/clicks.csv").read_bytes() * _COPIES_IN_A_FILE)
     large, huge = (_copies(part, count * cores) for count in (_FILES_PER_CORE, 100 * _FILES_PER_CORE))
     whole = (*rehearsal[:2], "--all-data", *rehearsal[2:], "--data", large)
-    each_file = f'{PADDLE_PYTHON} {EXAMPLE / "reader.py"} < "$0" > /dev/null'
+    # A rehearsal lets the reader buffer its output, whatever this shell has set.
+    each_file = f'PYTHONUNBUFFERED= {PADDLE_PYTHON} {EXAMPLE / "reader.py"} < "$0" > /dev/null'
     alone = ("sh", "-c", f"find {large} -type f | xargs -n 1 -P {cores} sh -c '{each_file}'")
     sampled, sampled_huge, checked, reader = bench.compare(
         (*rehearsal, "--data", large), (*rehearsal, "--data", huge), whole, alone
