@@ -47,7 +47,7 @@ def check_checkpoint(
         message = "A checkpoint is checked against the server's tables, and these descriptors have none."
         raise cannot_run(message, path.at(), fix="Give the server or fleet descriptor too.")
     saved = SavedCheckpoint(path)
-    check = LoadCheck(saved, Job(descriptors), Sample(READ_BYTES))
+    check = LoadCheck(saved, Job(descriptors), ReadLimit(READ_BYTES))
     tables = [table for table in descriptors.tables if table.kind in ("sparse", "dense")]
     by_name = saved_by_name(saved, tables)
     if by_name:
@@ -75,7 +75,7 @@ def inference_layout(saved: SavedCheckpoint, *, is_error: bool) -> Finding:
     return rules.CHECKPOINT_INFERENCE.finding(message, at, fix=fix, severity="error" if is_error else None)
 
 
-class Sample(NamedTuple):
+class ReadLimit(NamedTuple):
     """How much of a checkpoint is read."""
 
     stored_bytes: int
@@ -89,7 +89,7 @@ class Sample(NamedTuple):
 class LoadCheck:
     """Checks tables as a load reads them, and adds to the checkpoint's findings."""
 
-    def __init__(self, saved: SavedCheckpoint, job: Job, sample: Sample) -> None:
+    def __init__(self, saved: SavedCheckpoint, job: Job, sample: ReadLimit) -> None:
         self._saved, self._job, self._sample = saved, job, sample
         self._stored = self._read = 0
 

@@ -9,7 +9,7 @@ from psdesc._check.comparison.changes import Change, to_findings
 from psdesc._check.comparison.compare import changes_between
 from psdesc._checkpoint import damage
 from psdesc._checkpoint.folder import DOWNLOAD_IT, INFERENCE_FOLDER
-from psdesc._checkpoint.loading import LoadCheck, Sample, inference_layout, saved_by_name
+from psdesc._checkpoint.loading import LoadCheck, ReadLimit, inference_layout, saved_by_name
 from psdesc._checkpoint.opening import recorded_descriptors
 from psdesc._checkpoint.rules import (
     CHECKPOINT_FILES,
@@ -133,11 +133,11 @@ class LoadJudge:
         changes = changes_between(old, new.descriptors, passwords=False, models=(None, new.model))
         return [change for change in changes if change.effect.grade == "checkpoint"]
 
-    def _sample_of(self, saved: SavedCheckpoint) -> Sample:
+    def _sample_of(self, saved: SavedCheckpoint) -> ReadLimit:
         """A record vouches for the layout and the length of each part."""
         remote_parts = 0 if saved.record else _SAMPLED_REMOTE_PARTS
         parts = None if saved.folder.is_local else remote_parts
-        return Sample(self._read_bytes, parts, whole_dense=not saved.record)
+        return ReadLimit(self._read_bytes, parts, whole_dense=not saved.record)
 
     def _check_files(self, load: Load, saved: SavedCheckpoint, tables: list[Table]) -> None:
         unknown = [table for table in tables if _has_unknown_files(table, load.mode)]
@@ -158,7 +158,7 @@ class LoadJudge:
             at = (load.trainers_folder / INFERENCE_FOLDER).at()
             return [damage.NO_TENSOR.finding("There is no such folder.", at, DOWNLOAD_IT)]
         named = SavedCheckpoint(load.trainers_folder)
-        LoadCheck(named, self._job, Sample(self._read_bytes)).by_name(tables)
+        LoadCheck(named, self._job, ReadLimit(self._read_bytes)).by_name(tables)
         return named.findings
 
 

@@ -29,7 +29,7 @@ _NETWORK_FILE_SYSTEMS = (
 )
 
 
-class Place(NamedTuple):
+class CheckpointPlace(NamedTuple):
     folder: StoredPath
     trainers_folder: StoredPath
     """Where the inference layout has its dense weights."""
@@ -37,22 +37,22 @@ class Place(NamedTuple):
     """The servers see what is seen here, so what is absent here is absent for them."""
 
 
-def remote_place(call: CheckpointCall, fs_client: Any) -> Place:
+def remote_place(call: CheckpointCall, fs_client: Any) -> CheckpointPlace:
     """Through the job's own Hadoop client. Raises `CannotRunError` where there is none."""
     folder = StoredPath.of("path", call.path, fs_client=fs_client, environment=call.environment)
-    return Place(folder, _local(Path(call.cwd)))
+    return CheckpointPlace(folder, _local(Path(call.cwd)))
 
 
-def local_place(call: CheckpointCall, *, loading: bool) -> Place:
+def local_place(call: CheckpointCall, *, loading: bool) -> CheckpointPlace:
     path = _as_the_shell_reads(call, loading=loading)
     here, own = Path(call.cwd, path), _local(Path(call.cwd, call.path))
     if MATCHES_OTHERS.search(path) and not os.path.exists(here):  # noqa: PTH110 (it never raises)
-        return Place(_local(here), own, is_certain=False)
+        return CheckpointPlace(_local(here), own, is_certain=False)
     if call.servers is None:
-        return Place(_local(here), own)
+        return CheckpointPlace(_local(here), own)
     if theirs := _as_a_server_sees(path, call.servers):
-        return Place(theirs, own)
-    return Place(_local(here), own, _is_shared(here))
+        return CheckpointPlace(theirs, own)
+    return CheckpointPlace(_local(here), own, _is_shared(here))
 
 
 def _local(path: Path) -> StoredPath:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from psdesc._check.comparison.repair import Repair, repair_options
 from psdesc._check.comparison.rules import BREAKS_CHECKPOINT
-from psdesc._checkpoint.loading import LoadCheck, Sample, saved_by_name
+from psdesc._checkpoint.loading import LoadCheck, ReadLimit, saved_by_name
 from psdesc._checkpoint.online import root_of
 from psdesc._checkpoint.saved import SavedCheckpoint
 from psdesc._core.errors import InputError, PsdescError
@@ -63,7 +63,7 @@ def by_record(
 
 
 def by_files(
-    findings: Sequence[Finding], saved: SavedCheckpoint, new: Job, keep: KeepJob, sample: Sample
+    findings: Sequence[Finding], saved: SavedCheckpoint, new: Job, keep: KeepJob, sample: ReadLimit
 ) -> list[Finding]:
     """The same without a record. Of the job that saved them, the files show only the numbers of shards."""
     old = _with_saved_shards(saved, new, sample)
@@ -89,7 +89,7 @@ def _conversion(saved: SavedCheckpoint, target: str | None, options: list[str]) 
     return f"convert the checkpoint{Repair(options).price}: `{shlex.join(words)}`. {then}"
 
 
-def _with_saved_shards(saved: SavedCheckpoint, job: Job, sample: Sample) -> Job | None:
+def _with_saved_shards(saved: SavedCheckpoint, job: Job, sample: ReadLimit) -> Job | None:
     """`job` with as many shards as there are parts, if that would load the files."""
     try:
         counts = {t.id: len(saved.parts(t.id)) for t in job.descriptors.tables if t.kind == "sparse"}

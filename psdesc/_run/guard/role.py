@@ -20,7 +20,7 @@ from psdesc._job.descriptors.manifest import Dataset
 from psdesc._job.descriptors.reader import parse_document
 from psdesc._job.job import Job
 from psdesc._run.guard.loads import Load, LoadJudge
-from psdesc._run.guard.places import Place, local_place, remote_place
+from psdesc._run.guard.places import CheckpointPlace, local_place, remote_place
 from psdesc._run.guard.repair import keep_job
 from psdesc._run.guard.rules import LOAD_UNCHECKED, SAVE_UNRECORDED
 from psdesc._run.guard.saves import Recorder
@@ -76,7 +76,7 @@ class RoleGuard:
         manifest = descriptors.manifest._replace(dataset=dataset)
         return Job(replace(descriptors, trainer_descs=tuple(trainers), manifest=manifest), model)
 
-    def _place(self, call: CheckpointCall, *, loading: bool) -> Place:
+    def _place(self, call: CheckpointCall, *, loading: bool) -> CheckpointPlace:
         if call.path.startswith(REMOTE_PREFIXES):
             return remote_place(call, self._fs_client)
         return local_place(call, loading=loading)
@@ -106,7 +106,7 @@ class RoleGuard:
         return SAVE_UNRECORDED.finding(f"The save to `{call.path}` has no record. {cause}", at, fix=fix)
 
 
-def _require_sight(place: Place) -> None:
+def _require_sight(place: CheckpointPlace) -> None:
     if place.is_certain:
         return
     if not (place.folder.exists() and any(map(is_table_folder, place.folder.entries()))):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from psdesc._checkpoint.layout import RESUMABLE_SAVE_MODES
-from psdesc._checkpoint.loading import READ_BYTES, LoadCheck, Sample
+from psdesc._checkpoint.loading import READ_BYTES, LoadCheck, ReadLimit
 from psdesc._checkpoint.rules import CHECKPOINT_UNCHECKED
 from psdesc._checkpoint.saved import SavedCheckpoint
 from psdesc._checkpoint.storage import StoredPath
@@ -115,7 +115,7 @@ class CheckpointWatch:
         try:
             saved = SavedCheckpoint(folder)
             saved.record = None
-            LoadCheck(saved, self._job, Sample(READ_BYTES)).by_id(written)
+            LoadCheck(saved, self._job, ReadLimit(READ_BYTES)).by_id(written)
             findings = saved.findings
         except CannotRunError as error:
             findings = list(error.findings)
