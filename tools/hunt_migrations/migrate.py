@@ -33,7 +33,7 @@ def migrate(folder, seed):
     shutil.rmtree(after / "migrated", ignore_errors=True)
     paths = before / "checkpoint", describe(old, before), describe(new, after), after / "migrated"
     programs = {"old_program": before / "program", "program": after / "program", **new["options"]}
-    report = psdesc.migrate(*paths, **(programs if with_programs else {}))
+    report = psdesc.migrate(*paths, **(programs if with_programs else new["options"]))
     if report.passed:
         return "carried over", ""
     errors = [finding for finding in report.findings if finding.severity == "error"]
