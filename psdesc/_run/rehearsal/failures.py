@@ -70,8 +70,7 @@ def refusal(launch: Launch) -> Finding:
 
 def failure(launch: Launch, role: str) -> Finding:
     error, ended, name = launch.fatal_error(role), launch.first("ended", role), sentence(role)
-    raised = (e for e in launch.all("error", role) if error and e["call"] and e["cause"] == error["cause"])
-    call = next((event["call"] for event in raised), None) or (launch.open_call(role) or {}).get("name")
+    call = next(iter(launch.fatal_calls(role)), None) or (launch.open_call(role) or {}).get("name")
     at = launch.place((error or launch.open_call(role) or {}).get("at"))
     during = f" in `{call}`" if call else ""
     if error and "SystemExit" in error["classes"]:  # the script has said why
