@@ -43,6 +43,15 @@ def test_the_second_releases_baseline_differs_only_at_the_strategys_changed_line
 
 
 @pytest.mark.paddle
+@pytest.mark.usefixtures("project")
+def test_a_sample_that_ends_before_any_row_leaves_zero_does_not_show_a_frozen_table():
+    """Half of each batch are clicks, so on rows of zeros even the last bias has no gradient."""
+    edit("config.yaml", "embedx_threshold: 0", "embedx_threshold: 10")
+    report = psdesc.rehearse(["python", "train.py"], servers=1, trainers=1)
+    assert (report.passed, [each.rule for each in report.findings]) == (True, ["launch-little-data"])
+
+
+@pytest.mark.paddle
 @pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_the_baseline_is_what_paddle_builds_on_the_production_cluster(tmp_path):

@@ -110,16 +110,23 @@ class PassWatch:
         self.losses: list[float] = []
         self.desc = type(program.desc)(program.desc)
         tensors = [name for each in self._lookups for name in (each.ids, each.rows, gradient_name(each.rows))]
+        gradients = (gradient_name(name) for names, _ in self._dense.values() for name in names)
+        plain = [n for n in gradients if n in written and block.var(n).type == block.var(gradient_of(n)).type]
+        self._signals = [*(each.rows for each in self._lookups), *plain]
+        self._is_dense_due = not self._lookups
+        """Rows are zero until pushes arrive, and on such rows a network may have no gradient at all."""
         op = self.desc.block(0).append_op()
         op.set_type("py_func")
-        op.set_input("X", [*self._loss_names, *self._feeds, *tensors])
+        op.set_input("X", [*self._loss_names, *self._feeds, *tensors, *self._signals])
         op.set_output("Out", [])
         op._set_attr("forward_callable_id", PyFuncRegistry(lambda *all: self._after_batch(all)).id)
         op.check_attrs()
 
     def _after_batch(self, tensors: tuple[Any, ...]) -> None:
-        count = len(self._loss_names)
+        count, end = len(self._loss_names), len(tensors) - len(self._signals)
+        tensors, signals = tensors[:end], tensors[end:]
         with self._lock:
+            self._is_dense_due = self._is_dense_due or any(s is None or np.array(s).any() for s in signals)
             self.losses.append(
                 sum(float(np.array(each).mean()) for each in tensors[:count] if each is not None)
             )
@@ -163,7 +170,8 @@ class PassWatch:
     def _movements(self) -> list[dict[str, Any]]:
         if not self._geo:
             self._client.client_flush()
-        found = [movement(str(i), self._start[i], end) for i, end in self._read_dense().items()]
+        ends = self._read_dense().items()
+        found = [movement(str(i), self._start[i], end, due=self._is_dense_due) for i, end in ends]
         for index, lookup in enumerate(self._lookups if self._first else ()):
             found.append(self._rows(lookup, *self._first[3 * index : 3 * index + 3]))
         return found
