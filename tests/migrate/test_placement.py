@@ -20,6 +20,11 @@ BY_HAND = "p = F.sigmoid(logit); loss = -paddle.mean(label * paddle.log(p) + (1 
 BOTH = "y = feed('both', 2); loss = log_loss(logit, y[:, :1]) + log_loss(second, y[:, 1:])"
 HEAD = "logit = h[:, {0}:{0} + 1]; other = log_loss(h[:, {1}:{1} + 1], feed('bought'))"
 POOLS = "e = paddle.stack(rows, 1); logit = layers(paddle.concat([e.{}(1), e.{}(1)], 1), 8, 1)"
+TWINS = "main = layers(x, 8, 1{})", "aux = layers(x, 8, 1{})"
+NAMED_TWINS = TWINS[0].format(", name='main'"), TWINS[1].format(", name='aux'")
+PLAIN_TWINS = [line.format("") for line in TWINS]
+ON_ONE_LABEL = "logit = main; loss = {} * log_loss({}, label) + {} * log_loss({}, label)"
+EXPERTS = "logit = layers(paddle.stack([F.relu(layers(x, *sizes)) for sizes in ([8], {})], 1).sum(1), 8, 1)"
 MADE_UP = table(None, feed="item", kind="dense"), table(None, feed="user", kind="dense")
 SERVED_MADE_UP = table(None, slots=1, feed="item"), table(None, slots=1, feed="user")
 
@@ -52,6 +57,18 @@ CARRIED = {
     "named_head_on_the_same_label": (
         code("logit = layers(x, 8, 1, name='main')"),
         code("other = log_loss(layers(x, 8, 1, name='aux'), label); logit = layers(x, 8, 1, name='main')"),
+    ),
+    "named_heads_on_one_label_swapped": (
+        code(*NAMED_TWINS, ON_ONE_LABEL.format(1, "main", 1, "aux")),
+        code(*NAMED_TWINS[::-1], ON_ONE_LABEL.format(1, "aux", 1, "main")),
+    ),
+    "weighted_heads_on_one_label_swapped": (
+        code(*PLAIN_TWINS, ON_ONE_LABEL.format(1, "main", 0.3, "aux")),
+        code(*PLAIN_TWINS[::-1], ON_ONE_LABEL.format(0.3, "aux", 1, "main")),
+    ),
+    "two_layers_added_to_an_expert": (
+        code(EXPERTS.format([8])),
+        code(EXPERTS.format([8, 8, 8])),
     ),
     "residual_added": (
         code(CLICK),
@@ -124,6 +141,10 @@ OTHERS = {
     "feature_inserted": (spec(), spec(dense=[0, 4, 1, 2, 3])),
     "feature_removed": (spec(), spec(dense=[0, 2, 3])),
     "head_on_the_same_label": (code(CLICK), code("other = log_loss(layers(x, 8, 1), label)", CLICK)),
+    "output_on_the_same_label": (
+        code(CLICK),
+        code("h = layers(x, 8, 2)", "other = log_loss(h[:, 1:], label); logit = h[:, :1]"),
+    ),
     "other_label": (code(CLICK), code(CLICK, "loss = log_loss(logit, feed('bought'))")),
     "label_masked": (code(CLICK), code(CLICK, "loss = log_loss(logit, label * feed('valid'))")),
     "two_pools_changed": (code(POOLS.format("sum", "max")), code(POOLS.format("min", "mean"))),
@@ -202,6 +223,16 @@ def test_two_heads_on_one_label_need_a_name(changes, call_paddle):
     assert rules(refused) == [("migration-unproven", "error")]
     was, now = advice(refused, "rename")[1].split("=")
     assert_carried_over(change, call_paddle, rename={was: now})
+
+
+def test_two_outputs_of_a_layer_on_one_label_need_the_users_word(changes, call_paddle):
+    change = changes("output_on_the_same_label")
+    refused = change.migrate()
+    assert rules(refused) == [("migration-unproven", "error")]
+    assert "`--same-order`" in refused.findings[0].fix
+    assert rules(assert_carried_over(change, call_paddle, same_order=True)) == [
+        ("migration-unproven", "warning")
+    ]
 
 
 def test_a_tower_goes_to_another_label_only_if_told(changes, call_paddle):

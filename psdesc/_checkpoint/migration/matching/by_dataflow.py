@@ -198,6 +198,12 @@ class ByDataflow:
         return f"a `{op.type}` on `{names[0]}`" if len(names) == 1 else f"a `{op.type}`"
 
     def _ambiguity(self, guess: Guess, rival: Guess) -> Finding:
+        task = next(task for task, now in guess.tasks.items() if rival.tasks.get(task) is not now)
+        message = f"Tasks on one label come or go, and nothing shows where {_named(task)} goes on."
+        if guess.origins == rival.origins:
+            layer, *_ = min(set(guess.moved_outputs) ^ set(rival.moved_outputs))
+            fix = f"Put the new outputs of `{layer}` behind its old ones, and give `--same-order`."
+            return MIGRATION_UNPROVEN.finding(message, self.new.by_name[layer].at, fix=fix)
         options = [
             {f"{choice.old}={name}": name for name, choice in reversed(each.choices.items()) if choice.old}
             for each in (guess, rival)
@@ -210,8 +216,6 @@ class ByDataflow:
             or next((pair for pair in mine if pair not in theirs), next(iter(mine)))
             for mine, theirs in (options, options[::-1])
         )
-        task = next(task for task, now in guess.tasks.items() if rival.tasks.get(task) is not now)
-        message = f"Tasks on one label come or go, and nothing shows where {_named(task)} goes on."
         fix = f"Say where a layer of it goes, as with {flags('rename', [one])} or {flags('rename', [other])}."
         return MIGRATION_UNPROVEN.finding(message, self.new.by_name[options[0][one]].at, fix=fix)
 

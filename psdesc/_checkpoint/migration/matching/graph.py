@@ -141,6 +141,11 @@ class Graph:
         sums = {each for each in self.readers[op.inputs["X"][0]] if each.type in _ADDITIONS}
         return bool(sums) and not sums.isdisjoint(self._downstream([op], bool))
 
+    def is_in_the_way(self, op: Op) -> bool:
+        """Whether it reads the result of an activation that nothing else reads."""
+        source = self._sources[op].get(op.inputs["X"][0])
+        return bool(source and source.type in ACTIVATIONS and self._followers[source] == [op])
+
     @cached_property
     def behind_batch_norm(self) -> set[Op]:
         """The ops that read the result of a batch norm, with no layer in between."""

@@ -75,9 +75,24 @@ class Guess(NewTrace):
         self.run()
 
     @cached_property
+    def origins(self) -> dict[str, str | None]:
+        return {name: choice.old for name, choice in self.choices.items()}
+
+    @cached_property
+    def moved_outputs(self) -> list[tuple[str, int, int]]:
+        """Each output of a layer that changes its place: the layer, the old place and the new one."""
+        orders = {name: each.columns for name, each in self.choices.items() if each.columns is not None}
+        return [
+            (name, old, new)
+            for name, columns in orders.items()
+            for new, old in enumerate(columns.tolist())
+            if old not in (-1, new)
+        ]
+
+    @cached_property
     def orphans(self) -> list[str]:
         """The old parameters that served only tasks which are gone."""
-        kept = {choice.old for choice in self.choices.values()}
+        kept = set(self.origins.values())
         served = {name: self.old.network.tasks_of(name) for name in self.old.parameters if name not in kept}
         return [name for name, tasks in served.items() if tasks and self.tasks.keys().isdisjoint(tasks)]
 
@@ -262,7 +277,7 @@ class Guess(NewTrace):
             # A relu lets only those values through that have passed one already.
             inputs = use.data[np.isin(use.meets, handed_on)].tolist()
             passes = self.ignored is not None or self._rectified.issuperset(inputs)
-            first = passes and not silent and wanted is not None
+            first = passes and (use.graph.is_in_the_way(use.op) if wanted is None else not silent)
             options.insert(0 if first else 1, Choice(handed_on=handed_on))
         return options
 

@@ -59,6 +59,8 @@ def match(question: Question) -> Match:
         needs_vouching |= not other.lost
         if question.same_order and other.lost_count < best.lost_count:
             best, needs_vouching = other, True
+    if rival and rival.origins == best.origins and question.same_order:
+        rival, needs_vouching = None, True
     return Match(best, Start(old, best), rival, needs_vouching)
 
 
@@ -97,26 +99,30 @@ def _tells_inputs_apart(loose: OldTrace, exact: OldTrace) -> bool:
 
 def _best_of(old: OldTrace, groups: list[_Group]) -> tuple[Guess, Guess | None]:
     """The best guess over all pairings of tasks, and its rival."""
-    guesses = []
-    # Where none comes or goes, the predictions of one label are taken to keep their order.
     counts_change = any(len(was) != len(now) for was, now in groups)
-    for parts in islice(product(*(_pairings(*group) for group in groups)), _MOST_PAIRINGS):
-        guesses.append(_search(old, {was: now for part in parts for was, now in part}))
-        if guesses[-1].is_right and not counts_change:
-            return guesses[-1], None
+    every_op = [op for graph in old.network.graphs for op in graph.ops]
+    names = {name for name in old.parameters if name in old.question.new.feeds_of and not is_numbered(name)}
 
-    def merit(guess: Guess) -> tuple[bool, int, int, int]:
-        named = sum(name == choice.old and not is_numbered(name) for name, choice in guess.choices.items())
+    def merit(guess: Guess) -> tuple[bool, int, int, int, int]:
+        renamed = sum(guess.origins.get(name) != name for name in names)
         orphaned = sum(old.parameters[name].use.var.size for name in guess.orphans)
         given_up = sum(map(old.question.is_given_up, guess.tasks))
-        return guess.is_right, named, -given_up, 0 if guess.is_right else -guess.lost_count - orphaned
+        missing = 0 if guess.is_right else guess.lost_count + orphaned
+        # Where none comes or goes, the predictions of a label go by their losses, or keep their order.
+        other_losses = 0 if counts_change else guess.lacks(every_op)
+        return guess.is_right, -renamed, -given_up, -missing, -other_losses
 
-    def origins(guess: Guess) -> dict[str, str | None]:
-        return {name: choice.old for name, choice in guess.choices.items()}
-
-    best = max(guesses, key=merit)
-    rivals = (other for other in guesses if merit(other) == merit(best) and origins(other) != origins(best))
-    return best, next(rivals, None) if counts_change and not best.lost else None
+    merits = {}
+    for parts in islice(product(*(_pairings(*group) for group in groups)), _MOST_PAIRINGS):
+        guess = _search(old, {was: now for part in parts for was, now in part})
+        merits[guess] = merit(guess)
+        if merits[guess] == (True, 0, 0, 0, 0) and not (counts_change or guess.moved_outputs):
+            break
+    ties = [guess for guess in merits if merits[guess] == max(merits.values())]
+    best = min(ties, key=lambda guess: len(guess.moved_outputs))
+    rivals = [other for other in ties if other.origins != best.origins]
+    rivals += [other for other in ties if other.moved_outputs != best.moved_outputs]
+    return best, rivals[0] if rivals and counts_change and not best.lost else None
 
 
 def _search(old: OldTrace, pairing: Pairing) -> Guess:
