@@ -1,5 +1,8 @@
 """What Paddle itself generated gives errors only where the job is broken."""
 
+import re
+import shutil
+
 import pytest
 
 import psdesc
@@ -123,3 +126,15 @@ def test_a_model_that_paddle_cannot_train_is_named_at_its_line(name, words):
     assert words in finding.message
     assert finding.file.endswith(".py")
     assert finding.line
+
+
+@pytest.mark.parametrize(
+    ("name", "warned"),
+    [("SparseNaiveSGDRule", True), ("StdAdaGradSGDRule", True), ("SparseAdaGradSGDRule", False)],
+)
+def test_a_gpubox_table_that_saves_other_columns_than_it_loads(name, warned, tmp_path):
+    folder = shutil.copytree(RECORDED["one_ps/gpubox_defaults"] / "expected", tmp_path / "job")
+    for file in (folder / "server.prototxt", folder / "worker.prototxt"):
+        file.write_text(re.sub(r'(embedx_sgd_param {\s+name: )"\w+"', rf'\1"{name}"', file.read_text()))
+    found = [each.severity for each in psdesc.validate(folder).findings if each.rule == "accessor-unfit"]
+    assert found == ["warning"] * warned

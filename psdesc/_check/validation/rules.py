@@ -121,7 +121,8 @@ ACCESSOR_UNFIT = Rule(
     "error",
     "The accessor cannot work with this update rule, or in this mode.",
     "CtrDoubleAccessor keeps one float of state for each part of a row, and a rule that needs more writes "
-    "over the weights. CtrDymfAccessor never trains embedx outside gpubox.",
+    "over the weights. CtrDymfAccessor never trains embedx outside gpubox, and does not save all the state "
+    "of some rules.",
 )
 SHARD_COUNT = Rule(
     "shard-count",

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from psdesc._check.validation import rules
 from psdesc._check.validation.update_rules import check_updates
-from psdesc._core.catalog.accessors import ACCESSORS, CTR_ACCESSOR, PLAIN_ACCESSOR, Accessor
+from psdesc._core.catalog.accessors import ACCESSORS, CTR_ACCESSOR, NOT_IN_DYMF, PLAIN_ACCESSOR, Accessor
 from psdesc._core.catalog.ops import show_click_names
 from psdesc._core.catalog.tables import shards_per_server
+from psdesc._core.catalog.update_rules import ADAGRAD, sparse_rule_name
 from psdesc._core.findings import Finding
 from psdesc._core.wording import counted, sentence
 from psdesc._job.job import Job
@@ -38,6 +39,13 @@ def _one_ps_caveats(job: Job, table: JobTable) -> Iterator[Finding]:
         )
         fix = f"Use {CTR_ACCESSOR}."
         yield table.finding(rules.ACCESSOR_UNFIT, table.accessor_node, "accessor_class", message, fix)
+    elif table.accessor and table.accessor.gpu_only and (rule := table.rule_of("embedx")).kind in NOT_IN_DYMF:
+        message = (
+            f"With {rule.name} on the embedx of {{table}}, {table.accessor_class} saves other columns "
+            "than it loads. That was seen on Paddle's CPU build, and is inferred for gpubox."
+        )
+        fix = f"Use {sparse_rule_name(table.dialect, ADAGRAD)}."
+        yield table.finding(rules.ACCESSOR_UNFIT, rule.node, "name", message, fix, "warning")
     if table.in_program and table.name not in (None, table.in_program.name):
         message = (
             f"The `table_name` of table {table.id} is `{table.name}`, but the program keeps "
