@@ -37,6 +37,7 @@ from psdesc._cli.rehearse import rehearse
 from psdesc._core.arguments import (
     DEFAULT_BATCH_SIZE,
     DEFAULT_STEPS,
+    FULL_STEPS,
     Device,
     Engine,
     FailOn,
@@ -272,7 +273,7 @@ _OF_ONE_JOB = (
     "--steps",
     type=int,
     metavar="N",
-    help=f"For each trainer. [default: {DEFAULT_STEPS} on torch, or more if in doubt]",
+    help=f"For each trainer. [default: {DEFAULT_STEPS} to {FULL_STEPS}, as the model needs]",
 )
 @click.option(
     "--batch-size",

@@ -21,6 +21,8 @@ OnProgress = Callable[[str, int, int], None]
 PROJECT_FILE = "psdesc.yaml"
 DEFAULT_ROUNDS = 2
 DEFAULT_STEPS = 40
+FULL_STEPS = 800
+"""A rate that is too high can take hundreds of steps to show."""
 DEFAULT_BATCH_SIZE = 64
 DEFAULT_TIMEOUT_S = 300.0
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-FULL_STEPS = 800
-"""A rate that is too high can take hundreds of steps to show."""
+from psdesc._core.arguments import FULL_STEPS
+
 _TENTH = 0.1
 """A gain of less than this share of a loss may be luck."""
 _FAR_ABOVE, _FAR_ABOVE_WHEN_SHORT = 3, 30

@@ -1,8 +1,7 @@
 """The passes of a run, and their batches. `learning.is_decided` may end it after any pass."""
 
-from psdesc._core.arguments import DEFAULT_STEPS
+from psdesc._core.arguments import DEFAULT_STEPS, FULL_STEPS
 from psdesc._run.job import SmokeJob
-from psdesc._run.learning import FULL_STEPS
 
 SHORT_STEPS = 3 * DEFAULT_STEPS
 """What even the largest model may take."""
