@@ -58,6 +58,10 @@ CARRIED = {
         code("logit = layers(x, 8, 1, name='main')"),
         code("other = log_loss(layers(x, 8, 1, name='aux'), label); logit = layers(x, 8, 1, name='main')"),
     ),
+    "head_with_another_loss_on_the_same_label": (
+        code(CLICK, SQUARED),
+        code(CLICK, f"{SQUARED} + log_loss(layers(x, 1), label)"),
+    ),
     "named_heads_on_one_label_swapped": (
         code(*NAMED_TWINS, ON_ONE_LABEL.format(1, "main", 1, "aux")),
         code(*NAMED_TWINS[::-1], ON_ONE_LABEL.format(1, "aux", 1, "main")),

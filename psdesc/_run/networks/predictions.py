@@ -91,13 +91,26 @@ class _Loss:
     def predictions(self) -> list[Prediction]:
         found: list[Prediction] = []
         for candidates in (self._of_loss_ops(), self._of_activations(), self._of_differences()):
-            # A focal weight and its like come from a prediction that is known already.
-            known = {each.label_feeds for each in found}
+            known = list(found)
             for variable, scale, label in candidates:
-                if variable in self._learned and self._is_fed(label) and self._feeds[label] not in known:
+                if variable in self._learned and self._is_fed(label):
                     reads = frozenset(needed_for(self._program.blocks, [variable]).names)
-                    found.append(Prediction(self._name, variable, scale, label, self._feeds[label], reads))
+                    new = Prediction(self._name, variable, scale, label, self._feeds[label], reads)
+                    found += [] if any(self._are_one(new, each) for each in known) else [new]
         return list({(each.variable, each.label_feeds): each for each in found}.values())
+
+    def _are_one(self, one: Prediction, other: Prediction) -> bool:
+        """A focal weight and its like come from a prediction that is known already."""
+        is_derived = self._logit(one.variable) in other.reads or self._logit(other.variable) in one.reads
+        return is_derived and one.label_feeds == other.label_feeds
+
+    def _logit(self, name: str) -> str:
+        """What a last activation made the variable of, or else itself."""
+        writer = self._writer(name)
+        return (writer.input("X") or name) if writer and writer.type in _LAST_ACTIVATIONS else name
+
+    def _writer(self, name: str) -> Op | None:
+        return next((op for op in self._ops if name in op.output_names), None)
 
     def _is_fed(self, name: str) -> bool:
         return name not in self._learned and bool(self._feeds.get(name))
@@ -120,7 +133,7 @@ class _Loss:
 
     def _is_negation(self, name: str) -> bool:
         """As in `logsigmoid(-logit)`, the term of the examples without a click."""
-        writer = next((op for op in self._ops if name in op.output_names), None)
+        writer = self._writer(name)
         return bool(writer and (writer.type == "torch.neg" or writer.attrs.get("scale", 1) < 0))
 
     def _of_differences(self) -> Iterator[tuple[str, Scale, str]]:
