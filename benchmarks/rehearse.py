@@ -16,7 +16,8 @@ _PRIVATE += ('ip link set lo up; hostname localhost; exec "$@"', "sh")
 def launch_and_rehearsal(bench: Bench, launched: Command, rehearsed: Command) -> tuple[Command, Command]:
     """Of a script with its arguments."""
     fleetrun = (PADDLE_PYTHON, "-m", "paddle.distributed.fleet.launch", "--log_dir", bench.folder / "log")
-    plain = (*_PRIVATE, *fleetrun, "--server_num=2", "--worker_num=2", *launched)
+    # Paddle writes its TrainerDesc to the working folder.
+    plain = ("env", "-C", bench.folder, *_PRIVATE, *fleetrun, "--server_num=2", "--worker_num=2", *launched)
     return plain, (*PSDESC, "rehearse", "--servers", 2, "--trainers", 2, "--", PADDLE_PYTHON, *rehearsed)
 
 

@@ -8,7 +8,10 @@ def main() -> None:
     gc.set_threshold(200_000)
     from psdesc._cli.commands import cli
 
-    cli(prog_name="psdesc")
+    try:
+        cli(prog_name="psdesc")
+    finally:
+        gc.freeze()  # the last collection would take half a second once torch is imported
 
 
 if __name__ == "__main__":

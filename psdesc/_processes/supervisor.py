@@ -109,7 +109,8 @@ def supervise(run: Run, pid: int, is_running: Callable[[], bool], deadline: floa
         running, now = is_running(), time.monotonic()  # before the events, so that none is missed
         events = run.channel.new_events()
         for event in events:
-            heard_at = now
+            if event["kind"] != "progress":  # nothing waits on that, so it is no reason to look sooner
+                heard_at = now
             run.take(event)
             if event["kind"] == "ask":
                 run.channel.reply(event, run.reply(event))

@@ -84,7 +84,7 @@ class Table:
     def on_disk(self) -> bool:
         return bool(self.kind) and TABLE_CLASSES[self.table_class].on_disk
 
-    @property
+    @cached_property
     def type_name(self) -> str:
         message = self.node.message
         return format_value(message.DESCRIPTOR.fields_by_name["type"], message.type)

@@ -121,8 +121,11 @@ def _train(config: ClusterConfig, link: ClusterLink, device: torch.device, repor
     def alone() -> LocalLink:
         return LocalLink(_server(read_config(reporter.folder, "server"), 0, 1, device))
 
+    # A large program is a million objects that stay, and each collection would visit them all.
+    gc.disable()
     run = TrainingRun(read_config(reporter.folder, "trainer"), link, device, reporter, alone)
-    gc.freeze()  # a large program is a million objects that stay, and each collection would visit them all
+    gc.freeze()
+    gc.enable()
     return run.run().to_json()
 
 
