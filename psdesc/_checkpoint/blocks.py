@@ -150,6 +150,14 @@ class Block:
         starts = np.where(indexes, self._ends[indexes - 1] + 1, 0)
         return self._parsed(starts, self._ends[indexes], dtype, "a number")
 
+    def digits(self, indexes: Counts) -> Counts | None:
+        """The words at `indexes` as numbers, if each is one digit. That is far quicker than `parsed`."""
+        ends = self._ends.take(indexes)
+        digits = self.data.take(ends - 1) - ord("0")
+        # Before the first word stands the block's last line end.
+        is_alone = self.data.take(ends - 2) <= _SPACE
+        return digits if (is_alone & (digits <= 9)).all() else None
+
     def _between(self, starts: Counts, ends: Counts) -> Texts:
         """Without a copy. Every other piece is what lies between two of them, and is marked as missing."""
         offsets = np.empty(2 * len(ends) + 1, np.int32)

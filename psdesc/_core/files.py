@@ -132,21 +132,29 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
         raise cannot_run(f"Cannot read this file: {error.strerror}.", Location(str(path))) from None
 
 
-def read_lines(stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int) -> Iterator[str]:
-    """Of a plain text that may be huge. Only as much is read as is asked for."""
+def read_lines(
+    stream: BinaryIO, file: str, *, gzipped: bool, line_bytes: int, at_least: int = 0
+) -> Iterator[bytes]:
+    """Of a plain text that may be huge: one by one, or as many together as hold `at_least` so many bytes.
+
+    Only as much is read as is asked for.
+    """
     # Python's own zlib would crash the process once Paddle 2.6 is imported.
     from isal import igzip, igzip_threaded, isal_zlib
 
     unpack: Any = igzip_threaded.open
     try:
         with unpack(stream, block_size=MIB // 16) if gzipped else contextlib.nullcontext(stream) as source:
-            for number, line in enumerate(iter(lambda: source.readline(line_bytes + 1), b""), 1):
-                if b"\0" in line:
+            count = 0
+            while lines := source.read(at_least) + source.readline(line_bytes + 1):
+                last = lines.rfind(b"\n", 0, -1) + 1
+                count += lines.count(b"\n", 0, last) + 1
+                if b"\0" in lines:
                     raise unreadable(file, "This is a binary or UTF-16 file, where Paddle reads plain text.")
-                if len(line) > line_bytes:
+                if len(lines) - last > line_bytes:
                     message = f"The line is longer than the limit of {line_bytes // MIB} MiB."
-                    raise InputError(OVER_LIMIT.finding(message, Location(file, number)))
-                yield line.decode(errors="replace")
+                    raise InputError(OVER_LIMIT.finding(message, Location(file, count)))
+                yield lines
     except (EOFError, isal_zlib.IsalError, igzip.BadGzipFile):  # type: ignore[misc]
         raise unreadable(file, "This gzip file is cut short or damaged.") from None
 

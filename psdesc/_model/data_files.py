@@ -61,7 +61,7 @@ def read_data(path: Path, *, limit: int, prefixes: int = 0, reader: PipeCommand 
         own = list(islice(lines_of(file, name), -(-limit // len(files))))
         if reader:
             name, own = output_name(name), _piped(own, name, reader)[:limit]
-        lines += [(Location(name, number), line) for number, line in enumerate(own, 1)]
+        lines += [(Location(name, n), line.decode(errors="replace")) for n, line in enumerate(own, 1)]
     if not lines:
         empty = "The folder has no file with a line in it." if files != [path] else "The file is empty."
         raise unreadable(path, "The reader gives no line for this data." if reader and files else empty)
@@ -91,26 +91,27 @@ def misnamed(file: Path) -> Finding | None:
     return LOADER_REFUSES.finding(message, Location(str(file)), fix=fix)
 
 
-def lines_of(file: Path, name: str) -> Iterator[str]:
+def lines_of(file: Path, name: str, at_least: int = 0) -> Iterator[bytes]:
+    """As `read_lines` gives them."""
     if str(file) == STANDARD_INPUT:
-        yield from read_lines(sys.stdin.buffer, name, gzipped=False, line_bytes=LINE_BYTES)
+        yield from read_lines(sys.stdin.buffer, name, gzipped=False, line_bytes=LINE_BYTES, at_least=at_least)
         return
     with opened(file) as stream:
-        yield from lines_in(stream, name)
+        yield from lines_in(stream, name, at_least)
 
 
-def lines_in(stream: io.BufferedReader, name: str) -> Iterator[str]:
+def lines_in(stream: io.BufferedReader, name: str, at_least: int) -> Iterator[bytes]:
     """Packed or not, whatever the name."""
     gzipped = stream.peek(len(GZIP_START)).startswith(GZIP_START)
-    return read_lines(stream, name, gzipped=gzipped, line_bytes=LINE_BYTES)
+    return read_lines(stream, name, gzipped=gzipped, line_bytes=LINE_BYTES, at_least=at_least)
 
 
-def through_reader(lines: Iterable[str], name: str, reader: PipeCommand) -> Iterator[str]:
+def through_reader(lines: Iterable[bytes], name: str, reader: PipeCommand, at_least: int) -> Iterator[bytes]:
     """Its output for a whole file, as it comes. Raises `InputError` if the reader fails."""
 
     def feed(pipe: IO[bytes]) -> None:
         with contextlib.suppress(BrokenPipeError), pipe:
-            pipe.writelines(line.encode() for line in lines)
+            pipe.writelines(lines)
 
     with tempfile.TemporaryFile() as stderr, ThreadPoolExecutor(1) as thread:
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
@@ -120,7 +121,9 @@ def through_reader(lines: Iterable[str], name: str, reader: PipeCommand) -> Iter
             raise cannot_run(f"The reader did not run: {error.strerror}.") from None
         fed = thread.submit(feed, process.stdin)
         try:
-            yield from read_lines(process.stdout, output_name(name), gzipped=False, line_bytes=LINE_BYTES)
+            yield from read_lines(
+                process.stdout, output_name(name), gzipped=False, line_bytes=LINE_BYTES, at_least=at_least
+            )
             process.wait()
         finally:
             # What the shell has started ends at its next write.
@@ -133,11 +136,11 @@ def through_reader(lines: Iterable[str], name: str, reader: PipeCommand) -> Iter
             raise _reader_error(process.returncode, stderr.read(), name, reader)
 
 
-def _piped(lines: list[str], name: str, reader: PipeCommand) -> list[str]:
+def _piped(lines: list[bytes], name: str, reader: PipeCommand) -> list[bytes]:
     try:
         done = subprocess.run(
             reader.words,
-            input="".join(lines).encode(),
+            input=b"".join(lines),
             cwd=reader.folder,
             capture_output=True,
             timeout=_READER_SECONDS,

@@ -18,7 +18,7 @@ from psdesc._model.data_files import DataText
 from psdesc._model.graph import Variable
 from psdesc._model.multislot import read_samples
 from psdesc._run.data import whole_data
-from psdesc._run.data.examples import parse_lines
+from psdesc._run.data.examples import parse_text
 from psdesc._run.evaluation import figures, rows
 from tests.evaluate.criteo import KEYS, PROGRAM, auc, strategy
 from tests.migrate.jobs import lines_in, pulled, write_checkpoint, write_part
@@ -48,7 +48,7 @@ def test_every_format_shows_the_figures(criteo):
 
 
 def test_data_in_many_files_blocks_and_batches(criteo, tmp_path, monkeypatch):
-    monkeypatch.setattr(whole_data, "_BLOCK_CHARACTERS", 9000)
+    monkeypatch.setattr(whole_data, "_BLOCK_BYTES", 9000)
     monkeypatch.setattr(rows, "_KEYS_AT_ONCE", 10)
     monkeypatch.setattr("psdesc._run.evaluation.figures.BATCH_SIZE", 64)
     lines = [f"1 id-0x{n} {line}" for n, line in enumerate(criteo.lines)]
@@ -176,7 +176,7 @@ def test_a_gate_without_an_auc_does_not_pass(criteo, tmp_path):
     ],
 )
 def test_a_wrong_line_is_named_and_nothing_is_written(criteo, tmp_path, monkeypatch, change, said):
-    monkeypatch.setattr(whole_data, "_BLOCK_CHARACTERS", 9000)
+    monkeypatch.setattr(whole_data, "_BLOCK_BYTES", 9000)
     lines = [change(line) if number == 250 else line for number, line in enumerate(criteo.lines, 1)]
     (data := tmp_path / "data.txt").write_text("".join(lines))
     done = criteo.evaluate("--out", tmp_path / "out.txt", data=data)
@@ -235,9 +235,9 @@ def test_whole_blocks_are_parsed_as_single_lines_are():
         if isinstance(items[1], Finding):
             refused += 1
             with pytest.raises(InputError):
-                parse_lines(lines, Location("f", 1), slots, 0)
+                parse_text("".join(lines).encode(), Location("f", 1), slots, 0)
             continue
-        parsed = parse_lines(lines, Location("f", 1), slots, 0)
+        parsed = parse_text("".join(lines).encode(), Location("f", 1), slots, 0)
         for slot, *own in zip(parsed.values(), *(item.values for item in items), strict=True):
             assert slot.values.tolist() == np.array([*own[0], *own[1]], slot.values.dtype).tolist()
     assert 100 < refused < 550
@@ -259,3 +259,14 @@ def test_keys_are_found_among_many():
     known = rows.KeySet(keys[::2])
     assert (known.keys[known.find(keys[::2])] == keys[::2]).all()
     assert (known.find(keys[1::2]) == len(known)).all()
+
+
+def test_a_reader_gets_the_bytes_of_the_file_in_any_encoding(criteo, tmp_path):
+    """It may hash a word into an id."""
+    (raw := tmp_path / "raw.txt").write_bytes("".join(f"点击 {line}" for line in criteo.lines).encode("gbk"))
+    reader = f"tee {tmp_path}/seen | cut -b 6-"
+    assert (
+        criteo.evaluate("--reader", reader, data=raw).json["evaluation"]
+        == criteo.evaluate().json["evaluation"]
+    )
+    assert (tmp_path / "seen").read_bytes() == raw.read_bytes()

@@ -97,16 +97,19 @@ class Examples:
         return Examples(slots, np.concatenate([self.numbers, more.numbers]), [*self.ids, *more.ids])
 
 
-def parse_lines(
-    lines: Sequence[str], first: Location, slots: Sequence[Variable], prefixes: int
+def parse_text(
+    text: bytes, first: Location, slots: Sequence[Variable], prefixes: int
 ) -> dict[str, SlotValues]:
-    """Raises `InputError` for a line that does not fit `slots`.
+    """Of whole lines that each have their end. Raises `InputError` for a line that does not fit `slots`.
 
     Text as readers write it is parsed whole. `read_samples` judges any other, and words what is wrong.
     """
     with contextlib.suppress(ValueError, InputError):
-        return _parse_whole("".join(lines).encode(), len(lines), slots, prefixes)
-    placed = [(Location(first.file, number), line) for number, line in enumerate(lines, first.line or 1)]
+        # Many readers end a line with a space, which a block would take out line by line.
+        is_spaced = text.endswith(b" \n")
+        return _parse_whole(text.replace(b" \n", b"\n") if is_spaced else text, slots, prefixes)
+    lines = enumerate(text.decode(errors="replace").split("\n")[:-1], first.line or 1)
+    placed = [(Location(first.file, number), f"{line}\n") for number, line in lines]
     items = list(read_samples(DataText(first.file or "", placed, prefixes), slots))
     if findings := [item for item in items if isinstance(item, Finding)]:
         raise InputError(*findings[:_FINDINGS])
@@ -117,28 +120,16 @@ def parse_lines(
     }
 
 
-def parse_text(
-    text: bytes, first: Location, slots: Sequence[Variable], prefixes: int
-) -> dict[str, SlotValues]:
-    """As `parse_lines`, of whole lines that each have their end."""
-    with contextlib.suppress(ValueError, InputError):
-        # Many readers end a line with a space, which a block would take out line by line.
-        return _parse_whole(text.replace(b" \n", b"\n"), text.count(b"\n"), slots, prefixes)
-    return parse_lines(
-        [f"{line}\n" for line in text.decode(errors="replace").split("\n")[:-1]], first, slots, prefixes
-    )
-
-
-def _parse_whole(text: bytes, count: int, slots: Sequence[Variable], prefixes: int) -> dict[str, SlotValues]:
+def _parse_whole(text: bytes, slots: Sequence[Variable], prefixes: int) -> dict[str, SlotValues]:
     """Raises `ValueError` or `InputError` wherever `read_samples` might think otherwise."""
 
     def require(condition: object) -> None:
         if not condition:
             raise ValueError
 
-    block = Block(text if text.endswith(b"\n") else text + b"\n", _NOWHERE, 1)
-    require(len(block) == count and all(var.dtype in SLOT_TYPES for var in slots))
-    for line in text.split(b"\n")[:count] if prefixes else ():
+    block = Block(text, _NOWHERE, 1)
+    require(len(block) == block.lines_read and all(var.dtype in SLOT_TYPES for var in slots))
+    for line in text.split(b"\n")[:-1] if prefixes else ():
         require(line.split(None, 2 * prefixes)[: 2 * prefixes : 2] == [b"1"] * prefixes)
     # Arrow also reads hexadecimal numbers.
     has_x = b"x" in text or b"X" in text
@@ -150,7 +141,8 @@ def _parse_whole(text: bytes, count: int, slots: Sequence[Variable], prefixes: i
     parsed, position = {}, block.first_words + 2 * prefixes
     for var in slots:
         require((position < block.last_words).all())
-        counts = numbers(position, np.uint32).astype(np.int64)
+        digits = block.digits(position)
+        counts = (numbers(position, np.uint32) if digits is None else digits).astype(np.int64)
         require(counts.min() > 0 and (position + counts <= block.last_words).all())
         require(var.lod_level or -1 in var.shape[1:] or (counts == math.prod(var.shape[1:])).all())
         words = _runs(position + 1, counts)

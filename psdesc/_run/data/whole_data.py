@@ -6,7 +6,7 @@ import pickle
 import tempfile
 from bisect import bisect
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -18,7 +18,7 @@ from psdesc._checkpoint.storage import StoredPath
 from psdesc._checkpoint.workers import cores
 from psdesc._core.arguments import OnProgress
 from psdesc._core.errors import cannot_run
-from psdesc._core.files import opened, unreadable
+from psdesc._core.files import unreadable
 from psdesc._core.findings import Finding, Location
 from psdesc._core.limits import MIB
 from psdesc._job.descriptors.manifest import Dataset
@@ -27,9 +27,9 @@ from psdesc._job.job import Job
 from psdesc._model import data_files
 from psdesc._model.graph import Variable
 from psdesc._run.data.batches import slots_of
-from psdesc._run.data.examples import Examples, parse_lines
+from psdesc._run.data.examples import Examples, parse_text
 
-_BLOCK_CHARACTERS = 4 * MIB
+_BLOCK_BYTES = 4 * MIB
 _MOST_THREADS = 4
 """One thread reads the lines, and keeps no more than these busy."""
 
@@ -38,17 +38,14 @@ class _DataFile(NamedTuple):
     name: str
     source: Path | StoredPath
 
-    def lines(self) -> Iterator[str]:
+    def blocks(self) -> Iterator[bytes]:
+        """Of whole lines."""
         source: Any = self.source
-        if str(source) == data_files.STANDARD_INPUT:
-            yield from data_files.lines_of(source, self.name)
+        if isinstance(source, Path):
+            yield from data_files.lines_of(source, self.name, _BLOCK_BYTES)
             return
-        # Each read lets the threads that parse take the interpreter's lock, so there must be few.
-        with (
-            opened(source) if isinstance(source, Path) else source.reading() as stream,
-            io.BufferedReader(stream, MIB) as buffered,
-        ):
-            yield from data_files.lines_in(buffered, self.name)
+        with source.reading() as stream, io.BufferedReader(stream, MIB) as buffered:
+            yield from data_files.lines_in(buffered, self.name, _BLOCK_BYTES)
 
 
 def _files(given: Any) -> list[_DataFile]:
@@ -61,18 +58,6 @@ def _files(given: Any) -> list[_DataFile]:
         return [_DataFile(path.shown, path)]
     files = [e.path for name, e in path.entries().items() if not e.is_folder and name[0] not in "._"]
     return [_DataFile(file.shown, file if remote else Path(file.shown)) for file in files]
-
-
-def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
-    block, size = [], 0
-    for line in lines:
-        block.append(line)
-        size += len(line)
-        if size >= _BLOCK_CHARACTERS:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
 
 
 class WholeData:
@@ -147,25 +132,30 @@ def whole_data(options: DataOptions, job: Job, on_progress: OnProgress | None) -
     has_ids = options.parse_ins_id or own.parse_ins_id
     prefixes = [has_ids, options.parse_content or own.parse_content].count(True)
 
-    def parse(lines: Sequence[str], at: Location, first: int) -> Examples:
-        parsed = parse_lines(lines, at, slots, prefixes)
-        ids = [line.split(None, 2)[1] for line in lines] if has_ids else ()
-        return Examples(parsed, np.arange(first, first + len(lines)), ids)
+    def parse(text: bytes, at: Location, numbers: range) -> Examples:
+        parsed = parse_text(text, at, slots, prefixes)
+        lines = text.decode(errors="replace").split("\n")[:-1] if has_ids else ()
+        return Examples(
+            parsed, np.arange(numbers.start, numbers.stop), [line.split(None, 2)[1] for line in lines]
+        )
 
     threads = min(cores(), _MOST_THREADS)
     with tempfile.TemporaryFile() as spool:
         data, waiting, count = WholeData(spool), deque[Future[Examples]](), 0
         with ThreadPoolExecutor(threads) as pool:
             for done, file in enumerate(files):
-                name, lines, start = file.name, file.lines(), count
+                name, blocks, start = file.name, file.blocks(), count
                 if options.reader:
-                    lines = data_files.through_reader(lines, name, data_files.PipeCommand(options.reader))
+                    reader = data_files.PipeCommand(options.reader)
+                    blocks = data_files.through_reader(blocks, name, reader, _BLOCK_BYTES)
                     name = data_files.output_name(name)
                 data.start_file(name, start)
-                with contextlib.closing(lines):  # type: ignore[type-var]
-                    for block in _blocks(lines):
-                        waiting.append(pool.submit(parse, block, Location(name, count - start + 1), count))
-                        count += len(block)
+                with contextlib.closing(blocks):  # type: ignore[type-var]
+                    for block in blocks:
+                        text = block if block.endswith(b"\n") else block + b"\n"
+                        numbers = range(count, count + text.count(b"\n"))
+                        waiting.append(pool.submit(parse, text, Location(name, count - start + 1), numbers))
+                        count = numbers.stop
                         if len(waiting) > threads:
                             data.add(waiting.popleft().result())
                         if on_progress:
