@@ -5,9 +5,11 @@ It starts two servers and a trainer at once, with no launcher to wait for, and e
 
 import os
 import runpy
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 CRITEO = Path(__file__).resolve().parent.parent / "examples/criteo_dnn/model.py"
@@ -20,6 +22,15 @@ CLUSTER = {
     "FLAGS_LAUNCH_BARRIER": "0",
     "POD_IP": "127.0.0.1",
 }
+
+
+def wait_for_server(port: int) -> None:
+    """Paddle's own barrier sleeps for seconds, and without any a trainer that comes early aborts."""
+    while True:
+        with socket.socket() as probe:
+            if not probe.connect_ex(("127.0.0.1", port)):
+                return
+        time.sleep(0.01)
 
 
 def play_role(checkpoint: str, data: str, shards: str) -> None:
@@ -42,6 +53,8 @@ def play_role(checkpoint: str, data: str, shards: str) -> None:
         return
     main, executor = loss.block.program, paddle.static.Executor(paddle.CPUPlace())
     executor.run(paddle.static.default_startup_program())
+    wait_for_server(36000)
+    wait_for_server(36001)
     fleet.init_worker()
     fleet.load_model(checkpoint, 0)
     dataset, files = paddle.distributed.QueueDataset(), sorted(map(str, Path(data).iterdir()))
