@@ -5,7 +5,7 @@ HAS_PADDLE := $(shell $(PYTHON) -c 'import platform as p, sys; \
 	print(p.system() == "Linux" and p.machine() == "x86_64" and sys.version_info < (3, 13))')
 PADDLE := $(if $(filter True,$(HAS_PADDLE)),.venv-paddle-2.6/installed .venv-paddle-3.0/installed .venv-paddle-3.3/installed)
 
-.PHONY: rehearsal versions demo test lint bench gpu-wheels gpu-check hunt hunt-migrations paddle generated
+.PHONY: rehearsal versions demo test test-all lint bench gpu-wheels gpu-check hunt hunt-migrations paddle generated
 
 demo: .venv/installed
 	$(BIN)/psdesc check
@@ -14,9 +14,12 @@ rehearsal: .venv/installed .venv-paddle-2.6/installed
 	$(BIN)/psdesc rehearse --servers 2 --trainers 2 --strategy examples/fleet_script/config.yaml \
 		-- .venv-paddle-2.6/bin/python examples/fleet_script/train.py
 
-test: lint paddle
+# Tests of clusters often wait, so there is a worker more than two cores need.
+# `make test` leaves out some rarer cases on real clusters, to stay under 15 minutes on two cores.
+test: LEFT_OUT := @tests/rarer_cases.args
+test test-all: lint paddle
 	$(BIN)/python -m compileall -q psdesc
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(if $(PADDLE),--every-rule)
+	$(BIN)/pytest -n 3 --dist worksteal $(if $(PADDLE),--every-rule) $(LEFT_OUT) $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

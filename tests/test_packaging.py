@@ -17,7 +17,7 @@ SAVED_JOBS = ("criteo_async", "criteo_geo", "downpour_use_cvm", "downpour_withou
 
 
 def call(*command, cwd=None, code=0):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env, timeout=600)
     assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stdout + done.stderr
     return done.stdout
@@ -59,7 +59,7 @@ def test_the_base_install_does_the_static_work(tmp_path, kind, python, protobuf)
     environment, project = tmp_path / "environment", copy(PROJECT, tmp_path / "project")
     call(interpreter(python) if python else sys.executable, "-m", "venv", "--without-pip", environment)
     pip = (sys.executable, "-m", "pip", "--python", environment / "bin/python")
-    call(*pip, "install", distribution(kind, tmp_path / "source"), f"protobuf=={protobuf}.*")
+    call(*pip, "install", "--no-compile", distribution(kind, tmp_path / "source"), f"protobuf=={protobuf}.*")
     psdesc = environment / "bin/psdesc"
     (package,) = environment.glob("lib/*/site-packages/psdesc")
     assert (package / "py.typed").exists()

@@ -37,6 +37,7 @@ def test_the_command_needs_no_torch_and_leaves_nothing_behind(tmp_path):
     job = BASES / "async_2x2"
     done = run_process(
         *("smoke", job, "--program", job / "program", "--engine", "paddle", "--format", "json"),
+        *("--steps", 20),
         cwd=tmp_path / "work",
         env={
             "PSDESC_PADDLE_PYTHON": str(paddle_python()),
