@@ -110,8 +110,10 @@ def test_copies_and_waits_do_not_grow_with_the_slots_or_tables():
 
 
 def test_resume_passes_a_model_whose_gpu_kernels_do_not_repeat_their_results():
+    draw = random.Random(0)
+
     def forward(self, ids, click):
-        noise = 0 if ids.device == CPU else random.SystemRandom().random() / 100
+        noise = 0 if ids.device == CPU else draw.uniform(-1, 1)
         return log_loss(self.out(self.emb(ids) + noise), click)
 
     source = psdesc.generate((module_of(forward, emb=table(), out=nn.Linear(4, 1)), (IDS, CLICK)), ONE_PS)
