@@ -15,7 +15,7 @@ rehearsal: .venv/installed .venv-paddle-2.6/installed
 		-- .venv-paddle-2.6/bin/python examples/fleet_script/train.py
 
 # Tests of clusters often wait, so there is a worker more than two cores need.
-# `make test` leaves out some rarer cases on real clusters, to stay under 15 minutes on two cores.
+# `make test` leaves out some rarer and slower cases, to stay under 15 minutes on two cores.
 test: LEFT_OUT := @tests/rarer_cases.args
 test test-all: lint paddle
 	$(BIN)/python -m compileall -q psdesc

@@ -17,6 +17,11 @@ table_parameters:
 """
 
 
+def test_every_job_of_this_repository_equals_its_baseline():
+    report = psdesc.check(ROOT, smoke=False)
+    assert report.passed, report.findings
+
+
 @pytest.mark.slow
 def test_every_job_of_this_repository_passes_and_trains():
     phases = set()
