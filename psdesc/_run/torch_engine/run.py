@@ -107,6 +107,7 @@ _ENVIRONMENT = {
     # glibc would hand every large tensor back to the system, and fault it in again in the next step.
     "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),
     "MALLOC_TRIM_THRESHOLD_": str(512 * MIB),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # or what it has freed after a load would be of no use to torch
     "OMP_WAIT_POLICY": "PASSIVE",  # a spinning thread takes its core from another role
     "OPENBLAS_NUM_THREADS": "1",  # numpy, if torch finds it, would start threads before the fork
 }

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from psdesc._checkpoint.reader import Shard
     from psdesc._checkpoint.storage import Entry
 
-_FLOATS_AT_ONCE = 2**19
+_FLOATS_AT_ONCE = 2**18
 
 
 def _widths(table: Table) -> tuple[int, int]:
