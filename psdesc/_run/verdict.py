@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+from psdesc._core.arguments import FULL_STEPS
 from psdesc._core.catalog.tables import TRAINER_SIDE_MODES
 from psdesc._core.findings import Finding, Location, Report, Rule, has_error
 from psdesc._core.wording import counted, sentence
@@ -164,6 +165,10 @@ class _Judge:
                 message += f" The checkpoint is no better than a constant guess, at {history.guess:.4g}."
                 likely = likely._replace(
                     fix=f"Load an earlier checkpoint, if this one has diverged. {likely.fix}"
+                )
+            if self.job.steps and history.steps < FULL_STEPS:
+                likely = likely._replace(
+                    fix=f"{likely.fix} A sound model can overshoot early, so also try it without `--steps`."
                 )
         finding = self._finding(
             rules.UNSTEADY if fault.kind == "relapse" else rules.LOSS_NOT_FALLING, message, likely
