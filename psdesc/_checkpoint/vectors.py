@@ -124,7 +124,7 @@ def _read_parquet(file: StoredPath, width: int) -> Batches:
 def _parquet_columns(file: StoredPath, schema: Any) -> tuple[str, list[str]]:
     """The key, and a column of lists or a column for each number. Their types tell where names do not."""
     types = {field.name: field.type for field in schema if not field.name.startswith("__index_level_")}
-    lists = [name for name, kind in types.items() if pa.types.is_nested(kind)]
+    lists = [name for name, kind in types.items() if kind.num_fields]
     floats = [name for name, kind in types.items() if pa.types.is_floating(kind)]
     others = [name for name in types if name not in lists + floats]
     keys = ["key"] if "key" in types else [n for n in others if pa.types.is_integer(types[n])] or others
@@ -155,7 +155,7 @@ def _parquet_keys(file: StoredPath, keys: Any) -> NDArray[Any]:
 
 
 def _parquet_values(file: StoredPath, columns: list[Any], width: int) -> NDArray[np.float32]:
-    if not pa.types.is_nested(columns[0].type):
+    if not columns[0].type.num_fields:
         return np.stack([to_numpy(each.cast(pa.float32()), np.float32) for each in columns], axis=1)
     lengths = to_numpy(pc.list_value_length(columns[0]).cast(pa.int64()), np.int64)
     if (wrong := lengths[lengths != width]).size:

@@ -258,7 +258,7 @@ def seeded() -> Iterator[None]:
 @contextlib.contextmanager
 def _keeping_the_default_device() -> Iterator[None]:
     """A file may call `torch.set_default_device`, which would move psdesc's own tensors too."""
-    was_unset = torch.get_default_device() == CPU
+    was_unset = torch.empty(0).device == CPU  # in torch 2.4, `get_default_device` raises after a reset
     try:
         yield
     finally:
