@@ -74,7 +74,9 @@ class PreparedProgram:
 
     def _zero_rows(self, requests: Sequence[RowRequest]) -> list[Tensor]:
         widths = (self.program.variables[each.lookups[0].table].shape[-1] for each in requests)
-        return [x.ids.new_zeros(len(x.ids), n).float() for x, n in zip(requests, widths, strict=True)]
+        return [
+            torch.zeros(len(x.ids), n, device=x.ids.device) for x, n in zip(requests, widths, strict=True)
+        ]
 
     @torch.no_grad()
     def guess_loss(self, values: Mapping[str, Tensor]) -> float:

@@ -86,7 +86,8 @@ class TrainingRun:
         reporter.phase("preparing the program")
         self.programs = [PreparedProgram(job, i, link, device) for i in range(len(job.model.programs))]
         self.start = start_values(job, self.programs)
-        use_threads(job.batch_size * sum(value.numel() for value in self.start.values()), link.trainers)
+        self._products = job.batch_size * sum(value.numel() for value in self.start.values())
+        use_threads(self._products, link.trainers)
         self.ids: list[dict[str, Tensor]] = []
         """For each program, what the trainers look up in each table."""
         self.seen = Observations(
@@ -249,6 +250,7 @@ class TrainingRun:
         if optimizer is None or job.load or job.stand_in or max(taken) > _ONE_PROCESS_STEPS:
             return None
         self.reporter.phase("training in one process, to compare")
+        use_threads(self._products, 1)  # the other trainers have ended
         client = self._connect(self._alone())
         worker, loss = Worker(job, client, self.programs, self.start, self.device, alone_with=optimizer), 0.0
         for prepared, steps in zip(self.programs, taken, strict=True):
