@@ -35,7 +35,7 @@ def output(*command, **options):
 def test_the_commands_of_the_readme(script, clone):
     for program, *arguments in (shlex.split(line, comments=True) for line in script.splitlines()):
         if program == "make":
-            # This is `make test` running, and tests/project runs the jobs of `make demo`.
+            # This is `make test` running, and tests/project has the jobs of `make demo`.
             wanted = {"demo": "psdesc check", "rehearsal": "psdesc rehearse", "test": "pytest"}[arguments[0]]
             assert wanted in output("make", "--dry-run", *arguments)
         elif program == "pip":
